@@ -1,0 +1,22 @@
+// What all grammars and vocabularies share. It takes no lock: its callers take turns.
+#pragma once
+
+#include "parser.hpp"
+
+namespace cfg {
+
+// Thresholds of the masker. They decide how a mask is computed, never what it is; tests set them
+// to their extremes.
+struct Tuning {
+  uint32_t light_frontier = 64;  // trie nodes; at most so many are walked, not split by structure
+  uint32_t max_splits = 200000;  // a mask; past it, what is left is walked
+};
+
+struct Engine {
+  Store store;
+  Terms terms{store};
+  Parser parser{store, terms};
+  Tuning tuning;
+};
+
+}  // namespace cfg

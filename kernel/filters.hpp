@@ -1,0 +1,30 @@
+// Intersections and differences of regular terms.
+//
+// Their derivatives are taken side by side, and nothing is determinised ahead. But such a term can
+// have no sentence though both of its sides do, so each new one is searched for a sentence.
+#pragma once
+
+#include "terms.hpp"
+
+namespace cfg {
+
+class Parser;
+
+class Filters {
+ public:
+  Filters(Terms& terms, Parser& parser) : terms_(terms), parser_(parser) {}
+
+  // `nothing` if it has no sentence.
+  Term* make(Kind kind, Term* left, Term* right);
+
+ private:
+  void search(Term* start);
+
+  template <class Visit>
+  bool any_successor(Term* term, Visit visit);
+
+  Terms& terms_;
+  Parser& parser_;
+};
+
+}  // namespace cfg

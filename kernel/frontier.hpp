@@ -1,0 +1,46 @@
+// A frontier is the unread ends of some tokens: trie nodes whose byte is to be read next.
+#pragma once
+
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "store.hpp"
+#include "trie.hpp"
+
+namespace cfg {
+
+struct Frontier {
+  std::vector<uint32_t> nodes;  // by byte, then by number
+  ByteSet first;                // their bytes
+  size_t weight = 0;            // the nodes in their subtrees
+  uint64_t hash = 0;
+
+  bool same_content(const Frontier& other) const { return nodes == other.nodes; }
+};
+
+// Interns the frontiers of one trie, so that a pointer can be the key of a memo.
+class Frontiers {
+ public:
+  Frontiers(Store& store, const Trie& trie) : store_(store), trie_(trie) {}
+
+  // Every token, whole.
+  const Frontier* whole();
+
+  // `nodes` may come in any order, and repeat.
+  const Frontier* of(std::span<const uint32_t> nodes);
+
+  std::span<const uint32_t> nodes_with(const Frontier& frontier, uint8_t byte) const;
+
+  void clear();
+
+ private:
+  Store& store_;
+  const Trie& trie_;
+  std::deque<Frontier> all_;
+  InternTable<const Frontier> table_;
+  const Frontier* whole_ = nullptr;
+  std::vector<uint64_t> keys_;
+};
+
+}  // namespace cfg

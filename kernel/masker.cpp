@@ -1,0 +1,173 @@
+#include "masker.hpp"
+
+#include <algorithm>
+
+namespace cfg {
+
+namespace {
+
+// Splitting by structure recurses. Walking is always right, and takes over at this depth.
+constexpr int max_depth = 100;
+
+// Terms that are best walked whole: taking them apart would only multiply frontiers.
+bool is_lexeme(const Term* term) {
+  switch (term->kind) {
+    case Kind::concat:
+    case Kind::call:
+    case Kind::nonempty:
+      return false;
+    case Kind::choice:
+      return term->enumerated;
+    case Kind::repeat:
+      return term->is_star() && !term->recursive;
+    default:
+      return true;
+  }
+}
+
+template <class T>
+void sort_unique(std::vector<T>& values) {
+  std::ranges::sort(values);
+  values.erase(std::unique(values.begin(), values.end()), values.end());
+}
+
+}  // namespace
+
+Masker::Masker(Engine& engine, std::vector<Trie::Entry> tokens, size_t words)
+    : Cache(engine.store),
+      engine_(engine),
+      trie_(std::move(tokens)),
+      words_(words),
+      frontiers_(engine.store, trie_),
+      walker_(engine.parser, trie_, frontiers_) {}
+
+void Masker::fill(Term* state, Bitmask mask) {
+  auto known = known_masks_.find(state);
+  if (known == known_masks_.end()) {
+    work_ = 0;
+    std::vector<const TokenSet*> sets = follow(frontiers_.whole(), state, 0).inside;
+    compact(sets);
+    store_.charge(128 + sets.capacity() * sizeof(void*));
+    known = known_masks_.emplace(state, std::move(sets)).first;
+  }
+  TokenSet::fill(mask, known->second);
+}
+
+const Masker::Split& Masker::split(const Frontier* frontier, Term* term, int depth) {
+  term = within_reach(term);
+  if (auto known = known_splits_.find({frontier, term}); known != known_splits_.end())
+    return *known->second;
+
+  Split result;
+  if (is_walked(frontier, term, depth)) {
+    result = walk(frontier, term);
+  } else {
+    bool wrapper = term->kind == Kind::call || term->kind == Kind::nonempty;
+    result = follow(frontier, wrapper ? term->left : term, depth + 1);
+    compact(result.inside);
+    compact(result.rests);
+  }
+  store_.charge(192 + (result.inside.capacity() + result.rests.capacity()) * sizeof(void*));
+  const Split& kept = splits_.emplace_back(std::move(result));
+  known_splits_.emplace(Key{frontier, term}, &kept);
+  return kept;
+}
+
+bool Masker::is_walked(const Frontier* frontier, const Term* term, int depth) const {
+  return is_lexeme(term) || frontier->weight <= engine_.tuning.light_frontier ||
+         depth >= max_depth || work_ > engine_.tuning.max_splits;
+}
+
+Masker::Split Masker::walk(const Frontier* frontier, Term* term) {
+  const Walker::Result& found = walker_.walk(*frontier, term);
+  Split result;
+  if (!found.tokens.empty()) result.inside.push_back(keep(TokenSet(found.tokens, words_)));
+  if (!found.exits.empty()) result.rests.push_back(frontiers_.of(found.exits));
+  return result;
+}
+
+// Splits by the structure of `term`: each part takes the frontiers that the part before it left.
+Masker::Split Masker::follow(const Frontier* start, Term* whole, int depth) {
+  Terms& terms = engine_.terms;
+  Split result;
+  std::vector<Key> todo;
+  Set<Key> seen;
+  auto visit = [&](const Frontier* frontier, Term* term) {
+    if (frontier->first.intersects(term->first) && seen.try_emplace({frontier, term}).second)
+      todo.emplace_back(frontier, term);
+  };
+  auto read = [&](const Frontier* frontier, Term* head, Term* tail) {
+    if (!frontier->first.intersects(head->first)) return;
+    const Split& part = split(frontier, head, depth);
+    result.inside.insert(result.inside.end(), part.inside.begin(), part.inside.end());
+    for (const Frontier* rest : part.rests) {
+      if (tail->nullable()) result.rests.push_back(rest);
+      visit(rest, tail);
+    }
+  };
+
+  visit(start, whole);
+  while (!todo.empty()) {
+    auto [frontier, term] = todo.back();
+    todo.pop_back();
+    term = within_reach(term);
+    if (++work_ > engine_.tuning.max_splits || is_lexeme(term)) {
+      read(frontier, term, terms.empty());
+    } else if (term->kind == Kind::concat) {
+      read(frontier, term->left, term->right);
+      if (term->left->nullable()) visit(frontier, term->right);
+    } else if (term->kind == Kind::choice) {
+      for (Term* option : term->options) visit(frontier, option);
+    } else if (term->kind == Kind::repeat) {
+      read(frontier, term->left, terms.after_one(term));
+    } else {
+      read(frontier, term, terms.empty());
+    }
+  }
+  return result;
+}
+
+// No token can tell apart the counts that lie beyond its length.
+Term* Masker::within_reach(Term* term) {
+  if (term->kind != Kind::repeat || term->max <= trie_.height()) return term;
+  uint32_t min = std::min(term->min, trie_.height());
+  if (min == term->min && term->max == unbounded) return term;
+  return engine_.terms.repeat(term->left, min, unbounded);
+}
+
+// Keeps a union quick to apply.
+void Masker::compact(std::vector<const TokenSet*>& sets) {
+  sort_unique(sets);
+  size_t cost = 0;
+  for (const TokenSet* set : sets) cost += set->cost() + 32;
+  if (sets.size() > 1 && cost > 4 * TokenSet::dense_cost(words_))
+    sets = {keep(TokenSet::union_of(sets, words_))};
+}
+
+// Heavy frontiers stay apart, since a union of them would have to be walked anew.
+void Masker::compact(std::vector<const Frontier*>& frontiers) {
+  sort_unique(frontiers);
+  auto light = std::ranges::partition(
+      frontiers, [&](const Frontier* f) { return f->weight > engine_.tuning.light_frontier; });
+  if (light.size() < 2) return;
+  std::vector<uint32_t> nodes;
+  for (const Frontier* frontier : light)
+    nodes.insert(nodes.end(), frontier->nodes.begin(), frontier->nodes.end());
+  frontiers.erase(light.begin(), light.end());
+  frontiers.push_back(frontiers_.of(nodes));
+}
+
+const TokenSet* Masker::keep(TokenSet set) {
+  store_.charge(set.memory());
+  return &sets_.emplace_back(std::move(set));
+}
+
+void Masker::drop() {
+  known_masks_ = {};
+  known_splits_ = {};
+  splits_.clear();
+  sets_.clear();
+  frontiers_.clear();
+}
+
+}  // namespace cfg

@@ -1,0 +1,69 @@
+// Moves from state to state by derivatives (Brzozowski, 1964): the derivative of a term by a byte
+// is the language of what may follow that byte.
+//
+// A step opens each part of the state once, for all of its callers together, and so adds only
+// as many terms as the grammar has. As in Earley's algorithm, that keeps ambiguity polynomial.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "filters.hpp"
+
+namespace cfg {
+
+class Parser {
+ public:
+  // A part that reads the next symbol, and all that follows that part.
+  struct Branch {
+    Term* reader;
+    Term* rest;
+  };
+
+  Parser(Store& store, Terms& terms) : store_(store), terms_(terms), filters_(terms, *this) {}
+
+  Filters& filters() { return filters_; }
+
+  Term* step(Term* state, uint8_t byte) {
+    if (!state->first.contains(byte)) return terms_.nothing();
+    Term* known = state->row ? state->row[byte - state->row_begin] : nullptr;
+    return known ? known : derive(state, byte);
+  }
+
+  Term* step(Term* state, std::string_view text) {
+    for (char byte : text) state = step(state, static_cast<uint8_t>(byte));
+    return state;
+  }
+
+  // The token references that can come next.
+  std::vector<Branch> token_branches(Term* state);
+
+ private:
+  struct Waiting {
+    Term* rest;
+    uint32_t next;  // in the list of the same term
+  };
+
+  Term* derive(Term* state, uint8_t byte);
+
+  // These also narrow `alike` to bytes that have the same derivative.
+  Term* derive_filter(Term* state, uint8_t byte, ByteSet& alike);
+  Term* derive_branches(Term* state, uint8_t byte, ByteSet& alike);
+
+  ByteSet bytes_like(const Term* state, uint8_t byte) const;
+  Term* merge_waiting(const Term* term);
+
+  template <class Wanted>
+  void expand(Term* state, Wanted wanted, bool keep_lists);
+
+  Store& store_;
+  Terms& terms_;
+  Filters filters_;
+  uint64_t visit_ = 0;
+  std::vector<std::pair<uint32_t, Term*>> queue_;  // a heap, highest rank first
+  std::vector<Waiting> waiting_;
+  std::vector<Term*> rests_;
+  std::vector<Branch> branches_;  // a stack, since `derive` may call itself
+};
+
+}  // namespace cfg

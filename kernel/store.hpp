@@ -1,0 +1,76 @@
+// Owns the terms, interns them by content, and keeps memory under a limit.
+//
+// Terms are freed only by `trim`. Between two calls of it a bare `Term*` is safe; across one it
+// needs a `Pin`.
+#pragma once
+
+#include <memory>
+#include <unordered_set>
+#include <vector>
+
+#include "hash.hpp"
+#include "term.hpp"
+
+namespace cfg {
+
+class Store;
+
+// Memoised results that mention terms. Dropping them changes no answer.
+class Cache {
+ public:
+  explicit Cache(Store& store);
+  Cache(const Cache&) = delete;
+  Cache& operator=(const Cache&) = delete;
+  virtual ~Cache();
+
+  virtual void drop() = 0;
+
+ protected:
+  Store& store_;
+};
+
+class Store {
+ public:
+  static constexpr size_t default_limit = size_t{256} << 20;
+
+  // The stored term with the content of `draft`, and whether it is new. A new one takes the
+  // draft's place, and the caller fills in its derived fields.
+  std::pair<Term*, bool> intern(Term& draft);
+
+  // A term that is equal to no other.
+  Term* allocate();
+
+  // Gives a term its row of derivatives, all unknown.
+  void add_row(Term* term);
+
+  // Counts memory that a cache has taken.
+  void charge(size_t bytes) { charged_ += bytes; }
+
+  // Over the limit, drops every cache and frees every term that no `Pin` reaches.
+  void trim() {
+    if (charged_ > limit_) collect();
+  }
+
+  void set_limit(size_t bytes) { limit_ = bytes; }
+  size_t term_count() const { return blocks_.size() * block_size - free_.size(); }
+
+ private:
+  friend class Cache;
+  static constexpr size_t block_size = 256;
+  static constexpr size_t row_block_size = 8192;
+
+  void collect();
+  void mark_pinned();
+  void sweep();
+
+  InternTable<Term> table_;
+  std::vector<std::unique_ptr<Term[]>> blocks_;
+  std::vector<Term*> free_;
+  std::vector<std::unique_ptr<Term*[]>> row_blocks_;
+  size_t row_block_used_ = row_block_size;
+  std::unordered_set<Cache*> caches_;
+  size_t charged_ = 0;  // since the last collection
+  size_t limit_ = default_limit;
+};
+
+}  // namespace cfg

@@ -1,0 +1,93 @@
+#include "string_table.hpp"
+
+#include <algorithm>
+
+namespace cfg {
+
+namespace {
+
+// Each suffix of `text`, up to the first character that `alphabet` lacks.
+std::vector<std::string_view> suffixes(std::string_view text, const Alphabet& alphabet) {
+  std::vector<std::string_view> found;
+  size_t stop = text.size(), next = text.size();
+  for (size_t i = text.size(); i-- > 0;) {
+    if (utf8::continues(text[i])) continue;
+    if (alphabet.has(text.substr(i, next - i)))
+      found.push_back(text.substr(i, stop - i));
+    else
+      stop = i;
+    next = i;
+  }
+  return found;
+}
+
+}  // namespace
+
+std::shared_ptr<const Machine> StringTable::of_strings(std::span<const std::string_view> strings) {
+  auto storage = std::make_shared<std::string>();
+  for (std::string_view string : strings) storage->append(string);
+  std::vector<std::string_view> kept;
+  const Alphabet unicode;
+  size_t offset = 0;
+  for (std::string_view string : strings) {
+    if (unicode.has(string)) kept.emplace_back(storage->data() + offset, string.size());
+    offset += string.size();
+  }
+  return std::make_shared<StringTable>(storage, std::move(kept), false);
+}
+
+std::shared_ptr<const Machine> StringTable::of_spans(std::string_view text) {
+  auto storage = std::make_shared<std::string>(text);
+  return std::make_shared<StringTable>(storage, suffixes(*storage, {}), true);
+}
+
+StringTable::StringTable(std::shared_ptr<const std::string> storage,
+                         std::vector<std::string_view> strings, bool prefixes)
+    : storage_(std::move(storage)), strings_(std::move(strings)), prefixes_(prefixes) {
+  // A merge sort, since the suffixes of a repetitive text are a bad case for quicksort.
+  if (!std::ranges::is_sorted(strings_)) std::ranges::stable_sort(strings_);
+  bytes_.add(*storage_);
+}
+
+std::shared_ptr<const Machine> StringTable::restricted(const Alphabet& alphabet) const {
+  std::vector<std::string_view> kept;
+  if (prefixes_)
+    kept = suffixes(*storage_, alphabet);
+  else
+    std::ranges::copy_if(strings_, std::back_inserter(kept),
+                         [&](std::string_view string) { return alphabet.has(string); });
+  return std::make_shared<StringTable>(storage_, std::move(kept), prefixes_);
+}
+
+Term* StringTable::start(Terms& terms) const {
+  return state(terms, 0, static_cast<uint32_t>(strings_.size()), 0);
+}
+
+Term* StringTable::step(Terms& terms, const Term& from, uint8_t byte) const {
+  uint32_t begin = first_above(from.min, from.max, from.depth, byte - 1);
+  return state(terms, begin, first_above(begin, from.max, from.depth, byte), from.depth + 1);
+}
+
+Term* StringTable::state(Terms& terms, uint32_t begin, uint32_t end, uint32_t depth) const {
+  uint32_t longer = first_above(begin, end, depth, -1);
+  bool ends =
+      longer > begin || (prefixes_ && depth > 0 && !utf8::continues(strings_[longer][depth]));
+  ByteSet first;
+  while (longer < end) {
+    uint8_t byte = static_cast<uint8_t>(strings_[longer][depth]);
+    first.add(byte);
+    longer = first_above(longer, end, depth, byte);
+  }
+  return terms.machine(shared_from_this(), {begin, end, depth, first, !ends});
+}
+
+// The first string of a run whose byte at `depth` is above `byte`. One that ends there has -1.
+uint32_t StringTable::first_above(uint32_t begin, uint32_t end, uint32_t depth, int byte) const {
+  auto found = std::partition_point(
+      strings_.begin() + begin, strings_.begin() + end, [&](std::string_view string) {
+        return string.size() == depth || static_cast<uint8_t>(string[depth]) <= byte;
+      });
+  return static_cast<uint32_t>(found - strings_.begin());
+}
+
+}  // namespace cfg

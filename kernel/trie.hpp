@@ -1,0 +1,46 @@
+// The bytes of all tokens as a trie in preorder, so that a walk reads memory front to back and
+// skips a subtree with one jump.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace cfg {
+
+class Trie {
+ public:
+  static constexpr size_t max_token_length = 65535;
+
+  struct Node {
+    uint32_t end;          // the first node after this subtree
+    uint32_t first_token;  // in `tokens_`
+    uint16_t depth;
+    uint8_t byte;
+  };
+
+  struct Entry {
+    std::string_view bytes;
+    uint32_t token;
+  };
+
+  explicit Trie(std::vector<Entry> entries);
+
+  // Node 0 is the root.
+  const Node& operator[](uint32_t node) const { return nodes_[node]; }
+  uint32_t size() const { return nodes_[0].end; }
+  uint32_t height() const { return height_; }
+
+  // The tokens that end at the nodes from `begin` up to `end`. Several may share one node.
+  std::span<const uint32_t> tokens(uint32_t begin, uint32_t end) const {
+    return {tokens_.data() + nodes_[begin].first_token, tokens_.data() + nodes_[end].first_token};
+  }
+
+ private:
+  std::vector<Node> nodes_;  // and one past the last, which bounds its tokens
+  std::vector<uint32_t> tokens_;
+  uint32_t height_ = 0;
+};
+
+}  // namespace cfg
