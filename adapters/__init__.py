@@ -1,0 +1,1 @@
+"""One thin module an inference engine. None holds any grammar logic."""

@@ -1,0 +1,1 @@
+"""The built-in grammars, one GBNF file each. `Grammar.builtin` loads them."""

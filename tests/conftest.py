@@ -1,0 +1,65 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from transformers_cfg import _kernel
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+# Each decides how a mask is computed. None may change what it is.
+TUNINGS = {
+    "default": {},
+    "no caches": {"cache_bytes": 0, "light_frontier": 2},
+    "always split": {"light_frontier": 0},
+    "never split": {"max_splits": 0},
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--corpus",
+        type=Path,
+        default=os.environ.get("CORPUS") or None,
+        help="the folder of third-party grammars and schemas, for the conformance tests",
+    )
+
+
+@pytest.fixture(scope="session")
+def corpus(request):
+    folder = request.config.getoption("--corpus")
+    if folder is None:
+        pytest.skip("needs the corpus: pass --corpus=FOLDER, or set CORPUS")
+    return folder
+
+
+@pytest.fixture(params=TUNINGS)
+def tuning(request):
+    _kernel.tune(**TUNINGS[request.param])
+    yield request.param
+    _kernel.tune()
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    """A real chat model and its byte-level BPE tokenizer. Tests must leave both as they are."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
+    return AutoModelForCausalLM.from_pretrained(name).float(), tokenizer
+
+
+@pytest.fixture(scope="session")
+def llama3():
+    from helpers import Llama3
+
+    return Llama3()

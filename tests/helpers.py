@@ -1,0 +1,62 @@
+"""What many tests need: real vocabularies, and the verdict of the masks on a text."""
+
+import base64
+import json
+from importlib.metadata import distribution
+from pathlib import Path
+
+import numpy as np
+import tiktoken
+
+from transformers_cfg import Matcher, Vocabulary
+
+ROOT = Path(__file__).parent.parent
+
+# Token 0 ends the text, and token n + 1 is byte n.
+BYTES = Vocabulary([None, *(bytes([byte]) for byte in range(256))], 0)
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def hard_cases(kind):
+    cases = read_jsonl(ROOT / "tests" / "hard-cases.jsonl")
+    return [case for case in cases if case["kind"] == kind]
+
+
+def masks_accept(grammar, vocabulary, tokens):
+    """Whether each token in turn, and then an end token, is in the mask."""
+    matcher = Matcher(grammar, vocabulary)
+    mask = np.zeros((len(vocabulary) + 31) // 32, np.int32)
+    for token in [*tokens, vocabulary.eos_token_ids[0]]:
+        matcher.fill_bitmask(mask)
+        allowed = bool(mask[token // 32] >> token % 32 & 1)
+        assert matcher.advance(token) == allowed
+        if not allowed:
+            return False
+    return True
+
+
+class Llama3:
+    """The 128,256 tokens of Llama 3, from Meta's llama-models package."""
+
+    def __init__(self):
+        path = distribution("llama-models").locate_file("llama_models/llama3/tokenizer.model")
+        pieces = [base64.b64decode(line.split()[0]) for line in path.read_bytes().splitlines()]
+        self.token_bytes = pieces + [None] * 256
+        self.vocabulary = Vocabulary(self.token_bytes, [128001, 128009])
+        self.encode = tiktoken.Encoding(
+            "llama3",
+            pat_str=r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s+",
+            mergeable_ranks={piece: token for token, piece in enumerate(pieces)},
+            special_tokens={},
+        ).encode_ordinary
+
+    def accepts(self, grammar, text):
+        return masks_accept(grammar, self.vocabulary, self.encode(text))
+
+    def mistakes(self, grammar, case):
+        """The strings of a case with `accept` and `reject` lists that the masks get wrong."""
+        refused = [text for text in case["accept"] if not self.accepts(grammar, text)]
+        return refused + [text for text in case["reject"] if self.accepts(grammar, text)]

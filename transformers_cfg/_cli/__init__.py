@@ -1,0 +1,1 @@
+"""The `transformers-cfg` command: one module a subcommand."""

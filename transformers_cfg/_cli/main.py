@@ -1,0 +1,48 @@
+"""Parses the command line, and turns errors into one message with no traceback."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+
+from . import generate
+
+_COMMANDS = [generate]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="transformers-cfg", description="Grammar-constrained text generation."
+    )
+    parser.add_argument("--version", action="version", version=version("transformers-cfg"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in _COMMANDS:
+        command.add_to(commands.add_parser)
+    arguments = parser.parse_args(argv)
+    return report_errors(lambda: arguments.run(arguments))
+
+
+def report_errors(run: Callable[[], int]) -> int:
+    """The exit status of `run`, or 2 after an error."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            # Text stays as the grammar has it, in any locale and with any line ends.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            return run()
+        except KeyboardInterrupt:
+            return 130
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
+            return 141
+        except (ValueError, OSError, ImportError) as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 2
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"warning: {message}", file=sys.stderr)

@@ -1,0 +1,39 @@
+"""Arguments that several commands share."""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+from .._errors import GrammarError, did_you_mean
+from .._grammar import Grammar
+from .._readers.files import builtin_names
+
+AddParser = Callable[..., argparse.ArgumentParser]
+
+
+def load_grammar(name: str) -> Grammar:
+    """A file, or else a built-in grammar."""
+    if Path(name).exists() and not Path(name).is_dir():
+        return Grammar.from_file(name)
+    names = builtin_names()
+    if name in names:
+        return Grammar.builtin(name)
+    cure = did_you_mean(name, names) or f"; the built-in ones are: {', '.join(names)}"
+    raise GrammarError(f"{name!r} is neither a grammar file nor a built-in grammar{cure}")
+
+
+def whole_number(least: int, most: float = math.inf) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= most:
+            limit = f"from {least} " + ("up" if most == math.inf else f"to {most}")
+            raise argparse.ArgumentTypeError(f"expected a whole number {limit}, not {text!r}")
+        return int(text)
+
+    return parse
+
+
+def temperature(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a number from 0 up, not {text!r}")
+    return float(text)

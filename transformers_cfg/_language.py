@@ -1,0 +1,75 @@
+"""Binds a grammar to a vocabulary, or says why the vocabulary cannot write it."""
+
+from . import _kernel
+from ._errors import GrammarError, did_you_mean
+from ._expression import Characters, Span, Strings, Tagged, Text, Tokens, walk
+from ._grammar import Grammar
+from ._vocabulary import Vocabulary
+
+_SHOWN = 12  # characters named in one message
+
+
+def bind(grammar: Grammar, vocabulary: Vocabulary) -> _kernel.Language:
+    language = grammar._languages.get(vocabulary)
+    if language is None:
+        references = [(_ids(tokens, vocabulary), tokens.negated) for tokens in grammar._references]
+        language = _kernel.Language(grammar._compiled, vocabulary._compiled, references)
+        if not language.has_sentences:
+            raise GrammarError(
+                f"{grammar._name}: this vocabulary cannot spell any sentence of the grammar: "
+                f"{_what_is_missing(grammar, vocabulary)}. Change the grammar, or use another model"
+            )
+        grammar._languages[vocabulary] = language
+    return language
+
+
+def _ids(tokens: Tokens, vocabulary: Vocabulary) -> list[int]:
+    if not isinstance(tokens.which, str):
+        size = len(vocabulary)
+        return [token for ids in tokens.which for token in range(ids.start, min(ids.stop, size))]
+    if tokens.which in vocabulary._special_tokens:
+        return [vocabulary._special_tokens[tokens.which]]
+    spelling = tokens.which.encode("utf-8", "surrogatepass")
+    if ids := [token for token, found in enumerate(vocabulary._token_bytes) if found == spelling]:
+        return ids
+    cure = did_you_mean(tokens.which, vocabulary._special_tokens) or "; put it in quotes for text"
+    message = f"{tokens.which!r} is not one token of this vocabulary{cure}"
+    raise tokens.source.error(tokens.offset, message)
+
+
+def _what_is_missing(grammar: Grammar, vocabulary: Vocabulary) -> str:
+    spellings = set(filter(None, vocabulary._token_bytes))
+    missing = [
+        character
+        for character in _characters_named(grammar)
+        if not _can_write(character.encode("utf-8", "surrogatepass"), spellings)
+    ]
+    if missing:
+        more = ", ..." if len(missing) > _SHOWN else ""
+        return f"it has no token for {', '.join(map(repr, missing[:_SHOWN]))}{more}"
+    if grammar._references:
+        return "the tokens that it names are missing, end the text, or are also needed as text"
+    return "its tokens cannot be put together in the order that the grammar needs"
+
+
+def _characters_named(grammar: Grammar) -> dict[str, None]:
+    """In order of appearance. Of a wide class, its first few characters stand for all."""
+    texts: list[str] = []
+    for node in walk(grammar._expression):
+        if isinstance(node, Text):
+            texts.append(node.value)
+        elif isinstance(node, Strings):
+            texts.extend(node.values)
+        elif isinstance(node, (Span, Tagged)):
+            texts.append(node.text)
+        elif isinstance(node, Characters) and node.ranges and node.ranges[0][0] > 0:
+            texts.extend(chr(low) for low, _ in node.ranges[:_SHOWN])
+    return dict.fromkeys("".join(texts))
+
+
+def _can_write(text: bytes, spellings: set[bytes]) -> bool:
+    reached = [0]
+    for end in range(1, len(text) + 1):
+        if any(text[start:end] in spellings for start in reached):
+            reached.append(end)
+    return reached[-1] == len(text)

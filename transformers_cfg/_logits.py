@@ -1,0 +1,44 @@
+"""Applies packed token masks to torch logits, on their own device."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from . import _kernel
+
+_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+# For each float type, the integer type of its size, and minus infinity read as that integer.
+_AS_INTEGER = {
+    dtype: (integer, int(torch.tensor(-torch.inf, dtype=dtype, device="cpu").view(integer)))
+    for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+    for integer in [_INTEGERS[dtype.itemsize]]
+}
+
+
+def mask_logits(logits: torch.Tensor, masks: NDArray[np.int32]) -> tuple[torch.Tensor, list[int]]:
+    """A copy with -inf for all that the masks lack, and the rows that are then wholly -inf.
+
+    It is a copy because hosts keep the tensor that they pass.
+    """
+    if not logits.is_cpu or logits.requires_grad or logits.dtype not in _AS_INTEGER:
+        return mask_with_torch(logits, masks)
+    integer, minus_infinity = _AS_INTEGER[logits.dtype]
+    logits = logits if logits.stride(1) == 1 else logits.contiguous()
+    out = torch.empty(logits.shape, dtype=logits.dtype, device="cpu")
+    starved = _kernel.mask_logits(
+        logits.view(integer).numpy(), masks, out.view(integer).numpy(), minus_infinity
+    )
+    return out, starved
+
+
+def mask_with_torch(
+    logits: torch.Tensor, masks: NDArray[np.int32]
+) -> tuple[torch.Tensor, list[int]]:
+    """The same for any device. Only the packed bits travel there."""
+    words = torch.from_numpy(masks).to(logits.device)
+    shifts = torch.arange(32, dtype=torch.int32, device=logits.device)
+    bits = (words.unsqueeze(-1) >> shifts & 1).flatten(1)
+    bits = torch.nn.functional.pad(bits, (0, logits.shape[1] - bits.shape[1]))
+    out = logits.masked_fill(bits == 0, -torch.inf)
+    return out, torch.isneginf(out).all(dim=1).nonzero().flatten().tolist()

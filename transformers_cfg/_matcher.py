@@ -1,0 +1,69 @@
+"""`Matcher`: where one sequence of tokens stands in a grammar."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from . import _kernel
+from ._grammar import Grammar
+from ._language import bind
+from ._vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+class Matcher:
+    """Follows one sequence through a grammar, token by token.
+
+    A token is allowed if and only if the text can still become a sentence after it. An end token
+    is allowed when the text is a sentence, and after it only end tokens are.
+    """
+
+    __slots__ = ("__weakref__", "_state", "_vocabulary")
+
+    def __init__(self, grammar: Grammar, vocabulary: Vocabulary) -> None:
+        if not isinstance(grammar, Grammar):
+            raise TypeError("expected a Grammar; make one with Grammar.from_gbnf(text)")
+        if not isinstance(vocabulary, Vocabulary):
+            raise TypeError("expected a Vocabulary; make one with Vocabulary.from_tokenizer")
+        self._vocabulary = vocabulary
+        self._state = _kernel.Matcher(bind(grammar, vocabulary))
+
+    def fill_bitmask(self, out: NDArray[np.int32]) -> None:
+        """Overwrites a 1-D int32 array: token `t` is allowed if bit `t % 32` of `out[t // 32]` is.
+
+        It needs `(len(vocabulary) + 31) // 32` words; any further ones are cleared.
+        """
+        self._state.fill_bitmask(out)
+
+    def allowed_tokens(self) -> list[int]:
+        """The ids that may come next, ascending."""
+        return self._state.allowed_tokens()
+
+    def advance(self, token_id: int) -> bool:
+        """Reads a token. If it is not allowed, returns False and changes nothing."""
+        return self._state.advance(token_id)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the text so far is a whole sentence."""
+        return self._state.is_complete
+
+    def fork(self) -> Matcher:
+        """An independent copy, in constant time."""
+        twin = object.__new__(type(self))
+        twin._vocabulary = self._vocabulary
+        twin._state = self._state.fork()
+        return twin
+
+    def rollback(self, count: int) -> None:
+        """Forgets the last `count` tokens."""
+        self._state.rollback(count)
+
+    def __copy__(self) -> Matcher:
+        return self.fork()
+
+    def __deepcopy__(self, memo: object) -> Matcher:
+        return self.fork()

@@ -1,0 +1,36 @@
+"""Sets of code points, as inclusive ranges that ascend and do not touch."""
+
+from collections.abc import Iterable
+
+Ranges = tuple[tuple[int, int], ...]
+
+LAST_CODE_POINT = 0x10FFFF
+EVERYTHING: Ranges = ((0, LAST_CODE_POINT),)
+
+
+def union(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    """Takes ranges in any order. A reversed one is empty."""
+    merged: list[tuple[int, int]] = []
+    for low, high in sorted(ranges):
+        high = min(high, LAST_CODE_POINT)
+        if low > high:
+            continue
+        if not merged or low > merged[-1][1] + 1:
+            merged.append((low, high))
+        elif high > merged[-1][1]:
+            merged[-1] = (merged[-1][0], high)
+    return tuple(merged)
+
+
+def complement(ranges: Ranges) -> Ranges:
+    lows = [0, *(high + 1 for _, high in ranges)]
+    highs = [*(low - 1 for low, _ in ranges), LAST_CODE_POINT]
+    return tuple((low, high) for low, high in zip(lows, highs, strict=True) if low <= high)
+
+
+def intersection(a: Ranges, b: Ranges) -> Ranges:
+    return complement(union(complement(a) + complement(b)))
+
+
+def of_characters(characters: Iterable[str]) -> Ranges:
+    return union((code, code) for code in map(ord, characters))

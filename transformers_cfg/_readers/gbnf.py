@@ -1,0 +1,214 @@
+"""Reads GBNF, the grammar format of llama.cpp. docs/gbnf.md describes the dialect."""
+
+import re
+import unicodedata
+import warnings
+from dataclasses import dataclass, field
+
+from .._errors import GrammarError, Source, did_you_mean
+from .._expression import (
+    ANY_CHARACTER,
+    EMPTY,
+    NOTHING,
+    Expression,
+    Repeat,
+    Rule,
+    Tokens,
+    choice,
+    sequence,
+    walk,
+)
+from .gbnf_terminals import read_class, read_count, read_literal, read_tokens
+
+_BLANKS = re.compile(r"[ \t]*(?:#[^\r\n\0]*)?")
+_BLANKS_AND_LINES = re.compile(r"[ \t\r\n]*(?:#[^\r\n\0]*[ \t\r\n]*)*")
+_WORD = re.compile(r"[-\w]*")
+_OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_ITEM = 'a "literal", a [class], a rule name, a <token>, . or ('
+
+# What people mean by characters that GBNF has no use for.
+_HINTS = {
+    **dict.fromkeys("\u201c\u201d\u2018\u2019\u201e", 'write straight quotes (") for curly ones'),
+    "\xa0": "that is a non-breaking space; write a plain one",
+    "`": "remove the Markdown fence around the grammar",
+    ";": "a rule ends with its line, without a semicolon",
+    "/": "a comment starts with #, and GBNF has no /regex/ terminals",
+    "%": "this looks like a Lark grammar; read it as Lark",
+    "\\": "an escape belongs inside quotes or a [class]",
+    "]": r"the first ] closes a class; write \] for the character",
+}
+
+
+def read_gbnf(source: Source, start: str = "root") -> Expression:
+    return _Reader(source).read(start)
+
+
+@dataclass(slots=True)
+class _Group:
+    """An open parenthesis, or the body of a rule."""
+
+    offset: int
+    options: list[Expression] = field(default_factory=list)
+    items: list[Expression] = field(default_factory=list)  # of the option being read
+
+    def end_option(self) -> None:
+        self.options.append(sequence(*self.items))
+        self.items = []
+
+    def close(self) -> Expression:
+        self.end_option()
+        return choice(*self.options)
+
+
+class _Reader:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.text = source.text
+        self.offset = 1 if self.text.startswith("\ufeff") else 0
+        self.rules: dict[str, Rule] = {}
+        self.first_seen: dict[str, int] = {}
+        self.defined_at: dict[str, int] = {}
+        self.references: list[Tokens] = []
+
+    def read(self, start: str) -> Expression:
+        # As in llama.cpp, a NUL ends the file.
+        while self.skip(_BLANKS_AND_LINES) not in ("", "\0"):
+            self.read_rule()
+        if self.text[self.offset :].strip("\0"):
+            self.warn(self.offset, "a NUL character ends the grammar; the rest is ignored")
+
+        self.check_defined()
+        if start not in self.defined_at:
+            cure = did_you_mean(start, self.defined_at) or f"; add a line `{start} ::= ...`"
+            raise self.source.error(0, f"there is no start rule {start!r}{cure}")
+        if not self.references:
+            return self.rules[start]
+        # A token named in any rule is special for the whole grammar, so a dead branch keeps all.
+        return choice(self.rules[start], sequence(NOTHING, *self.references))
+
+    def read_rule(self) -> None:
+        offset = self.offset
+        name = self.read_name()
+        if not name:
+            raise self.unexpected("a rule name")
+        self.skip(_BLANKS)
+        if not self.text.startswith("::=", self.offset):
+            raise self.unexpected(f"::= after the rule name {name!r}")
+        self.offset += len("::=")
+        if name in self.defined_at:
+            line, _ = self.source.position(self.defined_at[name])
+            self.warn(offset, f"this definition of {name!r} replaces the one on line {line}")
+        self.defined_at[name] = offset
+        self.rule(name, offset).body = self.read_body()
+
+    def read_body(self) -> Expression:
+        group = _Group(self.offset)
+        outer: list[_Group] = []
+        next_character = self.skip(_BLANKS_AND_LINES)
+        while True:
+            if next_character == "|":
+                group.end_option()
+                self.offset += 1
+                next_character = self.skip(_BLANKS_AND_LINES)
+                continue
+            if next_character in ("", "\0", "\r", "\n"):
+                if outer:
+                    raise self.source.error(group.offset, "expected a ) to close this (")
+                next_character = self.skip(_BLANKS_AND_LINES)
+                if next_character == "|":
+                    continue
+                return group.close()
+
+            if next_character == "(":
+                outer.append(group)
+                group = _Group(self.offset)
+                self.offset += 1
+            elif next_character == ")" and outer:
+                outer[-1].items.append(group.close())
+                group = outer.pop()
+                self.offset += 1
+            elif next_character in "*+?{" and group.items:
+                group.items[-1] = self.read_repeat(group.items[-1])
+            elif next_character == ":" and self.text.startswith("::=", self.offset):
+                raise self.ran_into_rule(group if outer else None)
+            else:
+                group.items.append(self.read_item(next_character))
+            next_character = self.skip(_BLANKS_AND_LINES if outer else _BLANKS)
+
+    def read_item(self, first: str) -> Expression:
+        item: Expression
+        offset = self.offset
+        if first in "\"'":
+            item, self.offset = read_literal(self.source, offset)
+        elif first == "[":
+            item, self.offset = read_class(self.source, offset)
+        elif first in "<!":
+            item, self.offset = read_tokens(self.source, offset)
+            self.references.append(item)
+        elif first == ".":
+            item, self.offset = ANY_CHARACTER, offset + 1
+        elif name := self.read_name():
+            item = self.rule(name, offset)
+        else:
+            raise self.unexpected(_ITEM)
+        return item
+
+    def read_repeat(self, body: Expression) -> Expression:
+        if counts := _OPERATORS.get(self.text[self.offset]):
+            self.offset += 1
+            return Repeat(body, *counts)
+        least, most, self.offset = read_count(self.source, self.offset)
+        return EMPTY if most == 0 else Repeat(body, least, most)
+
+    def read_name(self) -> str:
+        start = self.offset
+        # Many scripts write vowels as combining marks, which \w leaves out.
+        while (after := self.skip(_WORD)) > "\x7f" and unicodedata.category(after)[0] == "M":
+            self.offset += 1
+        return self.text[start : self.offset]
+
+    def skip(self, pattern: re.Pattern[str]) -> str:
+        """Moves past a match, and returns the next character, or "" at the end."""
+        if match := pattern.match(self.text, self.offset):
+            self.offset = match.end()
+        return self.text[self.offset : self.offset + 1]
+
+    def rule(self, name: str, offset: int) -> Rule:
+        if name not in self.rules:
+            self.rules[name] = Rule(name, NOTHING)
+            self.first_seen[name] = offset
+        return self.rules[name]
+
+    def check_defined(self) -> None:
+        undefined = [name for name in self.rules if name not in self.defined_at]
+        if not undefined:
+            return
+        # llama.cpp can overlook a use that {0} or a second definition has erased.
+        used = set(walk(*(self.rules[name] for name in self.defined_at)))
+        for name in undefined:
+            if self.rules[name] in used:
+                cure = did_you_mean(name, self.defined_at) or "; define it, or quote it as text"
+                message = f"the rule {name!r} is not defined{cure}"
+                raise self.source.error(self.first_seen[name], message)
+
+    def unexpected(self, expected: str) -> GrammarError:
+        found = self.text[self.offset : self.offset + 1]
+        what = {"": "the end of the grammar", "\r": "a line end", "\n": "a line end"}
+        hint = f": {_HINTS[found]}" if found in _HINTS else ""
+        at_line_start = not self.text[: self.offset].rpartition("\n")[2].strip()
+        if not hint and at_line_start and self.defined_at and expected != _ITEM:
+            hint = ": a rule goes on in the next line only inside ( ), or before or after a |"
+        message = f"expected {expected}, but found {what.get(found, repr(found))}{hint}"
+        return self.source.error(self.offset, message)
+
+    def ran_into_rule(self, open_group: _Group | None) -> GrammarError:
+        if open_group:
+            return self.source.error(open_group.offset, "expected a ) to close this (")
+        return self.source.error(
+            self.offset,
+            "expected the previous rule to end before this one: give each rule its own line, and "
+            'write "" for an empty body or after a last |',
+        )
+
+    def warn(self, offset: int, message: str) -> None:
+        warnings.warn(self.source.describe(offset, message), stacklevel=6)

@@ -1,0 +1,89 @@
+"""`Vocabulary`: the bytes that each token of a model writes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from . import _kernel
+from ._tokenizers import read_tokenizer
+
+
+class Vocabulary:
+    """The tokens of a model, with the caches that make its masks fast. Build it once, and share it.
+
+    `token_bytes[i]` is the bytes of token `i`, or None for a special token. `eos_token_ids` are
+    the tokens that end a text. `special_tokens` gives names to ids, for references such as
+    `<think>` in a grammar; those tokens never match text.
+    """
+
+    def __init__(
+        self,
+        token_bytes: Iterable[bytes | None],
+        eos_token_ids: int | Iterable[int],
+        *,
+        special_tokens: Mapping[str, int] | None = None,
+        _opening_bytes: Iterable[bytes | None] = (),
+    ) -> None:
+        self._token_bytes = list(token_bytes)
+        # Where a decoder spells the first token of a text otherwise, these are its bytes there.
+        self._opening_bytes = list(_opening_bytes)
+        self._special_tokens = dict(special_tokens or {})
+        self._eos_token_ids = token_ids(eos_token_ids)
+        self._check()
+        self._compiled = _kernel.Vocabulary(
+            self._token_bytes,
+            self._opening_bytes,
+            list(self._special_tokens.values()),
+            list(self._eos_token_ids),
+        )
+
+    @classmethod
+    def from_tokenizer(
+        cls, tokenizer: Any, eos_token_ids: int | Iterable[int] | None = None
+    ) -> Vocabulary:
+        """The vocabulary of a Hugging Face tokenizer. By default, its own EOS token ends a text."""
+        tokens = read_tokenizer(tokenizer)
+        return cls(
+            tokens.token_bytes,
+            tokens.eos_token_ids if eos_token_ids is None else eos_token_ids,
+            special_tokens=tokens.special_tokens,
+            _opening_bytes=tokens.opening_bytes,
+        )
+
+    @property
+    def eos_token_ids(self) -> tuple[int, ...]:
+        return self._eos_token_ids
+
+    def __len__(self) -> int:
+        return len(self._token_bytes)
+
+    def __repr__(self) -> str:
+        return f"Vocabulary({len(self)} tokens, eos_token_ids={self._eos_token_ids})"
+
+    def __deepcopy__(self, memo: object) -> Vocabulary:
+        return self
+
+    def _check(self) -> None:
+        for token, spelling in enumerate(self._token_bytes):
+            if spelling is not None and not isinstance(spelling, bytes):
+                raise TypeError(
+                    f"token_bytes[{token}] is a {type(spelling).__name__}; "
+                    "give bytes, or None for a special token"
+                )
+        if not self._eos_token_ids:
+            raise ValueError("no token ends a text, so generation cannot stop; give eos_token_ids")
+        for token in (*self._eos_token_ids, *self._special_tokens.values()):
+            if not 0 <= token < len(self):
+                raise ValueError(
+                    f"the end or special token {token} is not one of the {len(self)} tokens; "
+                    "give ids of this vocabulary"
+                )
+
+
+def token_ids(ids: Any) -> tuple[int, ...]:
+    """One id or several, as transformers' configurations have them."""
+    ids = ids.tolist() if hasattr(ids, "tolist") else ids
+    several = ids if isinstance(ids, Iterable) else [] if ids is None else [ids]
+    return tuple(dict.fromkeys(map(operator.index, several)))
