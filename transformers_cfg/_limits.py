@@ -1,0 +1,43 @@
+"""Limits that keep a hostile grammar from exhausting the process. docs/limits.md explains each."""
+
+from dataclasses import dataclass, fields, replace
+
+from . import _kernel
+from ._errors import GrammarError
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    source_size: int = 5_000_000  # characters of one grammar, pattern or schema
+    nesting: int = 200  # levels of a pattern, a Lark grammar or a schema
+    expansion: int = 200_000  # alternatives and nodes that a reader may derive from its source
+    cache_bytes: int = 256 * 2**20
+
+
+_current = Limits()
+
+
+def limits() -> Limits:
+    return _current
+
+
+def set_limits(**changes: int) -> dict[str, int]:
+    """Changes limits for the whole process, and returns all of them as they were before."""
+    global _current
+    before = {field.name: getattr(_current, field.name) for field in fields(Limits)}
+    for name, value in changes.items():
+        if name not in before:
+            raise TypeError(f"there is no limit {name!r}; there are: {', '.join(before)}")
+        if not isinstance(value, int) or not 0 <= value < 2**63:
+            raise ValueError(f"the limit {name} must be a whole number from 0 up, not {value!r}")
+    _current = replace(_current, **changes)
+    _kernel.tune(cache_bytes=_current.cache_bytes)
+    return before
+
+
+def over_limit(name: str, what: str) -> GrammarError:
+    """`what` gives the place and the fault, as in "#/items: the schema is nested too deeply"."""
+    return GrammarError(
+        f"{what} (the limit {name} is {getattr(_current, name):,}). Simplify the grammar, or raise "
+        f"the limit with transformers_cfg.set_limits({name}=...)"
+    )
