@@ -2,6 +2,7 @@
 
 Hosts reorder, duplicate and rewind rows and never say so. Each row is therefore matched by its
 tokens to a row of the previous call, whose state it takes over and moves on by what is new.
+Rows are compared as blocks of bytes, so the work in Python does not grow with their length.
 """
 
 from __future__ import annotations
@@ -33,12 +34,6 @@ class _Beam(Generic[S]):
     def fork(self) -> _Beam[S]:
         return _Beam(self.state.fork(), self.read, self.saved)
 
-    def read_on(self, tokens: Ids, end: int) -> None:
-        for token in tokens[self.read : end].tolist():
-            if not self.state.advance(token):
-                break
-            self.read += 1
-
 
 class BeamTracker(Generic[S]):
     """`new_state(prompt)` starts a row. Rows come in `prompts` equal runs, one for each prompt.
@@ -56,26 +51,50 @@ class BeamTracker(Generic[S]):
 
     def reset(self, prompt_length: int | None = None) -> None:
         self._prompt_length = prompt_length
-        self._prompts: Ids = np.empty((0, 0), np.int64)
-        self._generated: Ids = self._prompts
-        self._origins: list[int] = []  # equal for rows that may take over each other's state
-        self._beams: list[_Beam[S]] = []
+        self.forced_token: int | None = None  # no state sees it, where it opens the output
+        self.began = False  # whether the last ids had new prompts
+        self._width = 0  # of the prompts
+        self._prompts = b""
+        # Rows have one origin if they may take over each other's state.
+        self._origins: list[int] = []
+        self._origin_of: dict[tuple[int, bytes], int] = {}
+        self.length = 0  # of the output
+        self._generated = b""
+        self.drop_states()
 
-    @property
-    def generated_length(self) -> int:
-        return int(self._generated.shape[1])
+    def drop_states(self) -> None:
+        """The next call starts each row afresh, and reads all of its output."""
+        self._beams: list[_Beam[S]] = []
 
     def follow(self, ids: Ids) -> list[S | None]:
         """The state of each row, or None for a row that holds a token that was not allowed."""
+        if ids.itemsize != 8:
+            ids = ids.astype(np.int64)
         try:
-            width = self._prompts.shape[1]
-            if not (_equal(ids[:, :width], self._prompts) and self._move(ids[:, width:])):
+            self.began = not (self._step(ids) or self._move(ids))
+            if self.began:
                 self._begin(ids)
         except BaseException:
-            self._restart_beams()  # some rows have moved and others not
+            self.reset(self._prompt_length)  # some rows have moved and others not
             raise
-        length = self.generated_length
+        length = self.length
         return [beam.state if beam.read == length else None for beam in self._beams]
+
+    def _step(self, ids: Ids) -> bool:
+        """The usual call, in which each row has stayed in its place and gained one token."""
+        width, length = self._width, self.length
+        if (
+            ids.shape != (len(self._beams), width + length + 1)
+            or ids[:, width:-1].tobytes() != self._generated
+            or ids[:, :width].tobytes() != self._prompts
+            or (length == 0 and self.forced_token is not None)
+        ):
+            return False
+        for beam, token in zip(self._beams, ids[:, -1].tolist(), strict=True):
+            if beam.read == length and beam.state.advance(token):
+                beam.read += 1
+        self._generated, self.length = ids[:, width:].tobytes(), length + 1
+        return True
 
     def _begin(self, ids: Ids) -> None:
         rows, length = ids.shape
@@ -87,83 +106,104 @@ class BeamTracker(Generic[S]):
                 f"there are {self._prompt_count} grammars, but {rows} rows; give one grammar for "
                 "each prompt, or a single grammar for all"
             )
-        self._prompts = ids[:, :width].copy()
-        first_rows: dict[tuple[int, bytes], int] = {}
+        self._width, self._prompts = width, ids[:, :width].tobytes()
+        self._origin_of = {}
         self._origins = [
-            first_rows.setdefault((self._prompt_of(row), prompt.tobytes()), row)
-            for row, prompt in enumerate(self._prompts)
+            self._origin_of.setdefault(key, row) for row, key in enumerate(self._prompt_keys(ids))
         ]
-        self._restart_beams()
-        self._move(ids[:, width:])
+        self._start_rows(ids[:, width:])
 
-    def _restart_beams(self) -> None:
-        self._generated = self._prompts[:, :0]
-        self._beams = []
+    def _start_rows(self, generated: Ids) -> None:
+        rows, self.length = generated.shape
+        self._generated = generated.tobytes()
+        self._beams = [_Beam(self._new_state(self._prompt_of(row, rows))) for row in range(rows)]
+        for beam, tokens in zip(self._beams, generated, strict=True):
+            self._read(beam, tokens)
 
-    def _prompt_of(self, row: int) -> int:
-        return row * self._prompt_count // len(self._prompts)
-
-    def _move(self, generated: Ids) -> bool:
-        """Brings the beams to these tokens. False if they must belong to a new prompt."""
+    def _move(self, ids: Ids) -> bool:
+        """Follows rows that were reordered or rewound. False if they must have new prompts."""
+        origins = self._find_origins(ids)
+        if origins is None:
+            return False
+        generated = ids[:, self._width :]
         rows, length = generated.shape
-        if not self._beams:
-            self._beams = [_Beam(self._new_state(self._prompt_of(row))) for row in range(rows)]
         guessing = self._prompt_length is None
-        is_step = length == self.generated_length + 1
-
-        if is_step and _equal(generated[:, :-1], self._generated):
-            shared = [length - 1] * rows
+        parents, shared = self._find_parents(generated, origins)
+        if guessing and min(shared) < length - 1:
+            return False
+        if not self._beams or length == 0 < self.length:
+            self._start_rows(generated)
         else:
-            parents, shared = self._find_parents(generated)
-            if guessing and min(shared) < length - 1:
-                return False
             heirs = {parent: row for row, parent in enumerate(parents)}
             heirs.update((row, row) for row, parent in enumerate(parents) if row == parent)
             self._beams = [
                 self._beams[parent] if heirs[parent] == row else self._beams[parent].fork()
                 for row, parent in enumerate(parents)
             ]
-
-        self._generated = generated.copy()
-        for row, beam in enumerate(self._beams):
-            if beam.read > shared[row]:
-                self._rewind(row, shared[row])
-            if beam.read == shared[row]:
-                beam.read_on(generated[row], length)
-                # After a rewind a host takes a token that we allowed.
-                if guessing and not is_step and beam.read < length:
-                    return False
+            for row, beam in enumerate(self._beams):
+                if beam.read > shared[row]:
+                    self._rewind(beam, generated[row, : shared[row]], self._prompt_of(row, rows))
+                if beam.read == shared[row]:
+                    self._read(beam, generated[row])
+            # After a rewind a host takes a token that we allowed, in some row at least.
+            if guessing and length <= self.length and self._all_refuse(shared, length):
+                return False
+            self._generated, self.length = generated.tobytes(), length
+        if origins is not self._origins:
+            self._origins, self._prompts = origins, ids[:, : self._width].tobytes()
         return True
 
-    def _find_parents(self, generated: Ids) -> tuple[list[int], list[int]]:
+    def _all_refuse(self, shared: list[int], length: int) -> bool:
+        return min(shared) < length and all(beam.read < length for beam in self._beams)
+
+    def _find_origins(self, ids: Ids) -> list[int] | None:
+        """None unless each row has the prompt of some previous row."""
+        if not self._origins or ids.shape[1] < self._width or len(ids) % self._prompt_count:
+            return None
+        if len(ids) == len(self._origins) and ids[:, : self._width].tobytes() == self._prompts:
+            return self._origins
+        origins = [self._origin_of.get(key, -1) for key in self._prompt_keys(ids)]
+        return origins if set(origins) <= set(self._origins) else None
+
+    def _find_parents(self, generated: Ids, origins: list[int]) -> tuple[list[int], list[int]]:
         """For each row, the previous row that shares the most tokens with it, and how many."""
-        known = min(generated.shape[1], self.generated_length)
-        old, new = self._generated[:, :known], generated[:, :known]
+        known = min(generated.shape[1], self.length)
+        previous = np.frombuffer(self._generated, np.int64)
+        previous = previous.reshape(len(self._origins), self.length)
+        old, new = previous[:, :known], generated[:, :known]
         keys = [(origin, row.tobytes()) for origin, row in zip(self._origins, old, strict=True)]
         rows_by_key = {key: row for row, key in enumerate(keys)}
         parents, shared = [], []
-        for row, origin in enumerate(self._origins):
+        for row, origin in enumerate(origins):
             key = origin, new[row].tobytes()
-            parent, count = row if keys[row] == key else rows_by_key.get(key), known
+            parent, count = row if keys[row : row + 1] == [key] else rows_by_key.get(key), known
             if parent is None:
-                kin = [row, *(other for other, o in enumerate(self._origins) if o == origin)]
+                kin = [other for other, o in enumerate(self._origins) if o == origin]
                 counts = (old[kin] != new[row]).argmax(axis=1)
                 parent, count = kin[counts.argmax()], int(counts.max())
             parents.append(parent)
             shared.append(count)
         return parents, shared
 
-    def _rewind(self, row: int, length: int) -> None:
+    def _rewind(self, beam: _Beam[S], kept: Ids, prompt: int) -> None:
         """States only go forward. Drafts rewind to ever later places, so the replay stays short."""
-        beam = self._beams[row]
-        if beam.saved and beam.saved[1] <= length:
+        if beam.saved and beam.saved[1] <= len(kept):
             beam.state, beam.read = beam.saved[0].fork(), beam.saved[1]
         else:
-            beam.state, beam.read = self._new_state(self._prompt_of(row)), 0
-        beam.read_on(self._generated[row], length)
+            beam.state, beam.read = self._new_state(prompt), 0
+        self._read(beam, kept)
         beam.saved = beam.state.fork(), beam.read
 
+    def _read(self, beam: _Beam[S], tokens: Ids) -> None:
+        for token in tokens[beam.read :].tolist():
+            is_forced = beam.read == 0 and token == self.forced_token
+            if not (is_forced or beam.state.advance(token)):
+                break
+            beam.read += 1
 
-def _equal(a: Ids, b: Ids) -> bool:
-    # Several times quicker than `np.array_equal` on rows of a usual length.
-    return a.shape == b.shape and a.tobytes() == b.tobytes()
+    def _prompt_keys(self, ids: Ids) -> list[tuple[int, bytes]]:
+        prompts = enumerate(ids[:, : self._width])
+        return [(self._prompt_of(row, len(ids)), prompt.tobytes()) for row, prompt in prompts]
+
+    def _prompt_of(self, row: int, rows: int) -> int:
+        return row * self._prompt_count // rows

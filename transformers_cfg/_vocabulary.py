@@ -9,6 +9,8 @@ from typing import Any
 from . import _kernel
 from ._tokenizers import read_tokenizer
 
+_VARIANTS_KEPT = 4
+
 
 class Vocabulary:
     """The tokens of a model, with the caches that make its masks fast. Build it once, and share it.
@@ -31,6 +33,7 @@ class Vocabulary:
         self._opening_bytes = list(_opening_bytes)
         self._special_tokens = dict(special_tokens or {})
         self._eos_token_ids = token_ids(eos_token_ids)
+        self._variants: dict[tuple[int, tuple[int, ...]], Vocabulary] = {}
         self._check()
         self._compiled = _kernel.Vocabulary(
             self._token_bytes,
@@ -64,6 +67,21 @@ class Vocabulary:
 
     def __deepcopy__(self, memo: object) -> Vocabulary:
         return self
+
+    def _variant(self, size: int, ends: tuple[int, ...]) -> Vocabulary:
+        """The first `size` tokens, with these end tokens. The last few variants are kept."""
+        if (size, ends) == (len(self), self._eos_token_ids):
+            return self
+        if (size, ends) not in self._variants:
+            if len(self._variants) == _VARIANTS_KEPT:
+                del self._variants[next(iter(self._variants))]
+            self._variants[size, ends] = Vocabulary(
+                self._token_bytes[:size],
+                ends,
+                special_tokens={n: t for n, t in self._special_tokens.items() if t < size},
+                _opening_bytes=self._opening_bytes[:size],
+            )
+        return self._variants[size, ends]
 
     def _check(self) -> None:
         for token, spelling in enumerate(self._token_bytes):

@@ -1,0 +1,70 @@
+"""Sets of tokens as packed words: token `t` is bit `t % 32` of word `t // 32`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bitmask = NDArray[np.int32]
+
+_ID_LIMIT = 1 << 26  # far beyond any vocabulary; a stray number must not allocate gigabytes
+
+
+def word_count(tokens: int) -> int:
+    return (tokens + 31) // 32
+
+
+def pack(allowed: Any) -> Bitmask:
+    """The mask of some ids, or of a boolean array. It may be shorter or longer than the logits."""
+    values = _as_array(allowed)
+    if values.dtype != np.bool_:
+        if values.size and not 0 <= values.min() <= values.max() < _ID_LIMIT:
+            stray = values.min() if values.min() < 0 else values.max()
+            raise ValueError(f"allowed_tokens() returned {stray}, which is not a token id")
+        ids, values = values, np.zeros(int(values.max(initial=0)) + 1, np.bool_)
+        values[ids] = True
+    packed = np.zeros(word_count(len(values)) * 4, np.uint8)
+    packed[: (len(values) + 7) // 8] = np.packbits(values, bitorder="little")
+    return packed.view("<i4")
+
+
+def unpack(mask: Bitmask) -> NDArray[np.bool_]:
+    return np.unpackbits(mask.view(np.uint8), bitorder="little").view(np.bool_)
+
+
+def contains(mask: Bitmask, token: int) -> bool:
+    return 0 <= token < len(mask) * 32 and bool(mask.item(token // 32) >> token % 32 & 1)
+
+
+def fill(out: Bitmask, mask: Bitmask | None) -> None:
+    """Overwrites `out` with a mask of any length. None stands for every token."""
+    if mask is None:
+        out.fill(-1)
+    else:
+        out[: len(mask)] = mask[: len(out)]
+        out[len(mask) :] = 0
+
+
+def clear_from(out: Bitmask, token: int) -> None:
+    """Clears the spare bits of the last word, for logits that end before `token`."""
+    if token % 32:
+        out[-1] &= (1 << token % 32) - 1
+
+
+def _as_array(allowed: Any) -> NDArray[Any]:
+    if hasattr(allowed, "detach"):  # a torch tensor, on any device
+        allowed = allowed.numpy(force=True)
+    elif isinstance(allowed, range):
+        allowed = np.arange(allowed.start, allowed.stop, allowed.step)
+    elif isinstance(allowed, Iterable) and not isinstance(allowed, (np.ndarray, list, str)):
+        allowed = list(allowed)
+    values = np.asarray(allowed)
+    if values.shape == (0,):
+        return values.astype(np.intp)
+    if values.ndim != 1 or values.dtype.kind not in "biu":
+        raise TypeError(
+            "allowed_tokens() must return token ids, a 1-D boolean array or None, not "
+            f"{type(allowed).__name__} of {values.dtype} with shape {values.shape}"
+        )
+    return values

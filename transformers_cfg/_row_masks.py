@@ -1,0 +1,199 @@
+"""From the token ids of a batch to a mask for each row. Every host's processor is built on this."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ._bitmasks import Bitmask, clear_from, fill, pack, word_count
+from ._constraints import ConstraintFactory, ConstraintState
+from ._grammar import Grammar
+from ._matcher import Matcher
+from ._tracker import BeamTracker, Ids
+from ._vocabulary import Vocabulary, token_ids
+
+Constraint = Grammar | Sequence[Grammar | None] | ConstraintFactory
+
+_ANOTHER_TOKENIZER = (
+    "An assistant model with another tokenizer is not supported: use one with the same tokenizer, "
+    "or prompt_lookup_num_tokens. To move a processor to another model, call its reset() first"
+)
+
+
+class RowMasks:
+    """`constraint` is a grammar, a grammar or None for each prompt, or a factory of constraints.
+
+    A factory needs no vocabulary; `eos_token_ids` then says which tokens end a row, if any do.
+    A row that has ended, or that holds a token that was not allowed, may only take an end token.
+    """
+
+    def __init__(
+        self,
+        constraint: Constraint,
+        vocabulary: Vocabulary | None,
+        *,
+        prompt_length: int | None = None,
+        max_new_tokens: int | None = None,
+        eos_token_ids: int | Iterable[int] | None = None,
+    ) -> None:
+        self.vocabulary = vocabulary
+        self.ends = token_ids(eos_token_ids) if vocabulary is None else vocabulary.eos_token_ids
+        self._end_mask = pack(self.ends) if self.ends else None
+        self._factory = constraint if callable(constraint) else None
+        self._grammars = [] if callable(constraint) else _as_list(constraint)
+        self._prompt_length = _count("prompt_length", prompt_length)
+        self._max_new_tokens = _count("max_new_tokens", max_new_tokens)
+        if self._factory and max_new_tokens is not None:
+            raise ValueError("only a grammar can plan for max_new_tokens; leave it out")
+        self._tracker = BeamTracker(self._new_state, len(self._grammars) or 1)
+        self._bound: tuple[Vocabulary | None, int | None] | None = None
+        self._starts: list[Matcher | None] = []
+        self.reset()
+
+    def reset(self, prompt_length: int | None = None) -> None:
+        """Forgets every row. Without a `prompt_length`, the constructor's holds again."""
+        prompt_length = _count("prompt_length", prompt_length)
+        self._tracker.reset(self._prompt_length if prompt_length is None else prompt_length)
+        self._width = 0
+        self.states: list[Matcher | _UserRow | None] = []  # of the rows last seen
+        self._bind()
+
+    @property
+    def generated_length(self) -> int:
+        return self._tracker.length
+
+    def masks(self, ids: Ids, width: int) -> Bitmask:
+        """A mask for each row of `ids`, prompt included, for logits of `width` entries."""
+        if width == self._width:
+            self.states = self._tracker.follow(ids)
+        else:
+            self._follow_at_width(ids, width)
+        if self._tracker.began and self._tracker.length and not any(self.states):
+            warnings.warn(
+                "the input after prompt_length already breaks the constraint, so generation ends "
+                "here; give the length of this call's prompt, padding included",
+                stacklevel=2,
+            )
+        masks = np.empty((len(ids), word_count(width)), np.int32)
+        for row, state in enumerate(self.states):
+            if type(state) is Matcher:
+                state.fill_bitmask(masks[row])
+            else:
+                self._fill_other(row, ids[row], masks[row])
+        return masks
+
+    def let_through(self, token: int) -> None:
+        """Counts a token that the host forces first, such as BART's BOS, as part of the prompt."""
+        self._tracker.forced_token = token
+        self._bind()
+
+    def _follow_at_width(self, ids: Ids, width: int) -> None:
+        previous, self._width = self._width, width
+        try:
+            self._bind()
+            self.states = self._tracker.follow(ids)
+            if previous and self._tracker.began:
+                raise ValueError(
+                    f"the logits had {previous} entries, and now have {width}, for other token "
+                    f"ids. {_ANOTHER_TOKENIZER}"
+                )
+        except BaseException:
+            self._width = 0
+            raise
+
+    def _bind(self) -> None:
+        """Makes the grammars' first states, for the tokens and the budget that the host has."""
+        vocabulary, budget = self.vocabulary, self._max_new_tokens
+        if self._factory or vocabulary is None:
+            return
+        if 0 < self._width < len(vocabulary):
+            # Cutting the masks short would leave branches that only the missing tokens finish.
+            ends = tuple(token for token in self.ends if token < self._width)
+            if not ends:
+                raise ValueError(
+                    f"the logits have {self._width} entries, so the end token {self.ends[0]} is "
+                    f"out of reach; give this model's own tokenizer. {_ANOTHER_TOKENIZER}"
+                )
+            vocabulary = vocabulary._variant(self._width, ends)
+        if budget and self._tracker.forced_token is not None:
+            budget -= 1
+        if self._bound != (vocabulary, budget):
+            options = {} if budget is None else {"max_new_tokens": budget}
+            self._starts = [g and Matcher(g, vocabulary, **options) for g in self._grammars]
+            self._bound = vocabulary, budget
+            self._tracker.drop_states()
+
+    def _new_state(self, prompt: int) -> Matcher | _UserRow:
+        if self._factory:
+            return _UserRow(ConstraintState(self._factory()), self.ends)
+        start = self._starts[prompt]
+        return _UserRow(ConstraintState(_Anything()), ()) if start is None else start.fork()
+
+    def _fill_other(self, row: int, ids: Ids, out: Bitmask) -> None:
+        state = self.states[row]
+        user = state.live if isinstance(state, _UserRow) else None
+        fill(out, user.mask() if user else self._end_mask)
+        clear_from(out, self._width)
+        if user and not out.any():
+            length = self.generated_length
+            cure = f"; if token {ids[-1]} ends the text, pass it as eos_token_ids"
+            raise ValueError(
+                f"{type(user.constraint).__name__} allows none of the {self._width} tokens in row "
+                f"{row}, after {length} generated tokens. It must allow an end token when its "
+                f"text is finished{cure if length and not self.ends else ''}"
+            )
+
+
+class _UserRow:
+    """A user's constraint, which is dropped after an end token so that it is asked nothing more."""
+
+    __slots__ = ("_ends", "live")
+
+    def __init__(self, live: ConstraintState | None, ends: tuple[int, ...]) -> None:
+        self.live = live
+        self._ends = ends
+
+    def advance(self, token_id: int) -> bool:
+        if self.live is None:
+            return token_id in self._ends
+        if not self.live.advance(token_id):
+            return False
+        if token_id in self._ends:
+            self.live = None
+        return True
+
+    def fork(self) -> _UserRow:
+        return _UserRow(self.live and self.live.fork(), self._ends)
+
+
+class _Anything:
+    def allowed_tokens(self) -> None:
+        return None
+
+    def advance(self, token_id: int) -> None:
+        pass
+
+    def fork(self) -> _Anything:
+        return self
+
+
+def _as_list(grammars: object) -> list[Grammar | None]:
+    several = list(grammars) if isinstance(grammars, (list, tuple)) else [grammars]
+    if not several:
+        raise ValueError("the list of grammars is empty; give a Grammar or None for each prompt")
+    for grammar in several:
+        if grammars is None or not isinstance(grammar, Grammar | None):
+            raise TypeError(
+                "expected a Grammar, or a list with a Grammar or None for each prompt, not "
+                f"{type(grammar).__name__}; make one with Grammar.from_gbnf(text)"
+            )
+    return several
+
+
+def _count(name: str, value: int | None) -> int | None:
+    if value is not None and operator.index(value) < 0:
+        raise ValueError(f"{name} is {value}; give a number of tokens, from 0 up")
+    return value
