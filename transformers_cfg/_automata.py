@@ -1,0 +1,94 @@
+"""Makes an expression of a finite automaton.
+
+States are eliminated one by one (Brzozowski and McCluskey, 1963), since masks are fastest on plain
+loops. That takes cubic time on a dense automaton, so well-connected states become rules instead.
+"""
+
+import heapq
+from dataclasses import dataclass
+
+from . import _ranges
+from ._expression import EMPTY, NOTHING, Characters, Expression, Repeat, Rule, choice, sequence
+from ._limits import limits, over_limit
+
+_END = -1  # the one final state, which every final state of the automaton leads to
+_CHEAP = 4  # the most paths through a state that is eliminated when rules are allowed
+
+
+@dataclass(slots=True)
+class Automaton:
+    """It starts in state 0, and need not be deterministic."""
+
+    edges: list[dict[int, _ranges.Ranges]]  # for each state, the characters that lead to others
+    finals: set[int]
+
+
+def expression_of(automaton: Automaton, name: str, *, rules: bool = True) -> Expression:
+    graph = _Graph(automaton)
+    work_left = limits().expansion
+    queue = sorted((graph.paths(state), -state) for state in graph.edges if state)
+    while queue:
+        paths, state = heapq.heappop(queue)
+        state = -state
+        if state not in graph.edges or paths != graph.paths(state):
+            continue
+        if rules and paths > _CHEAP:
+            break
+        work_left -= paths
+        if work_left < 0 and not rules:
+            raise over_limit("expansion", f"{name}: its lookarounds need too many states")
+        for neighbour in graph.eliminate(state) - {0, _END}:
+            heapq.heappush(queue, (graph.paths(neighbour), -neighbour))
+
+    if len(graph.edges) == 1:
+        return sequence(*graph.take_loop(0), graph.edges[0].get(_END, NOTHING))
+    named = {state: Rule("", NOTHING) for state in graph.edges}
+    for state, rule in named.items():
+        loop = graph.take_loop(state)
+        exits = [_path(on, named.get(to, EMPTY)) for to, on in graph.edges[state].items()]
+        rule.body = sequence(*loop, choice(*exits))
+    return named[0]
+
+
+class _Graph:
+    """An automaton whose edges are expressions."""
+
+    def __init__(self, automaton: Automaton) -> None:
+        self.edges: dict[int, dict[int, Expression]] = {}
+        self.sources: dict[int, set[int]] = {s: set() for s in range(_END, len(automaton.edges))}
+        classes: dict[int, Characters] = {}  # by identity, since a wide class is slow to hash
+        for state, edges in enumerate(automaton.edges):
+            self.edges[state] = {}
+            for target, ranges in edges.items():
+                self.add(state, target, classes.setdefault(id(ranges), Characters(ranges)))
+            if state in automaton.finals:
+                self.add(state, _END, EMPTY)
+
+    def add(self, source: int, target: int, on: Expression) -> None:
+        edges = self.edges[source]
+        edges[target] = choice(edges[target], on) if target in edges else on
+        if source != target:
+            self.sources[target].add(source)
+
+    def paths(self, state: int) -> int:
+        return len(self.sources[state]) * (len(self.edges[state]) - (state in self.edges[state]))
+
+    def take_loop(self, state: int) -> list[Expression]:
+        edges = self.edges[state]
+        return [Repeat(edges.pop(state), 0, None)] if state in edges else []
+
+    def eliminate(self, state: int) -> set[int]:
+        """Returns the neighbours that it had."""
+        loop = self.take_loop(state)
+        exits, sources = self.edges.pop(state), self.sources.pop(state)
+        for target in exits:
+            self.sources[target].discard(state)
+        for source in sources:
+            entry = self.edges[source].pop(state)
+            for target, on in exits.items():
+                self.add(source, target, _path(entry, *loop, on))
+        return {*sources, *exits}
+
+
+def _path(*parts: Expression) -> Expression:
+    return sequence(*(part for part in parts if part is not EMPTY))

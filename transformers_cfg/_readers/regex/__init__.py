@@ -1,0 +1,5 @@
+"""Reads regular expressions. Each dialect makes a `tree`, which `builder` makes an expression."""
+
+from .ecma import read_ecma_search
+
+__all__ = ["read_ecma_search"]

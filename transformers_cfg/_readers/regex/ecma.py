@@ -1,0 +1,238 @@
+"""Reads the patterns of ECMA-262, which JSON Schema uses.
+
+The meanings are those of Unicode mode. What that mode refuses and Annex B allows, such as `\\-` or
+a lone `]`, is read as Annex B reads it, since real schemas are full of it.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from ... import _ranges
+from ..._errors import GrammarError
+from ..._expression import Expression
+from ..._limits import limits, over_limit
+from . import tree, unicode
+from .builder import build
+from .tree import AHEAD, BEHIND, Node, OneOf
+
+_NAME = "the pattern"
+
+_WORD = _ranges.union([(48, 57), (65, 90), (95, 95), (97, 122)])
+_LINE_ENDS = _ranges.of_characters("\n\r\u2028\u2029")
+_SPACES = _ranges.of_characters("\t\v\f \xa0\u1680\u202f\u205f\u3000\ufeff")
+_CLASSES = {
+    "d": ((48, 57),),
+    "w": _WORD,
+    "s": _ranges.union([*_SPACES, *_LINE_ENDS, (0x2000, 0x200A)]),
+}
+_CLASSES |= {name.upper(): _ranges.complement(ranges) for name, ranges in _CLASSES.items()}
+_DOT = OneOf(_ranges.complement(_LINE_ENDS))
+_CONTROLS = {"b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13}
+_OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+
+# \A, \Z and \z are not ECMA's, but whoever writes them means the anchors and not the letters.
+_ASSERTIONS = {
+    "b": tree.word_boundary(_WORD, negated=False),
+    "B": tree.word_boundary(_WORD, negated=True),
+    "A": tree.START,
+    "Z": tree.END,
+    "z": tree.END,
+}
+
+_COUNT = re.compile(r"\{([0-9]+)(,([0-9]*))?\}")
+_GROUP = re.compile(
+    r"\?(?:(?P<look><?[=!])|P?<[^\s<>()]+>|(?P<on>[ims]*)(?:-(?P<off>[ims]*))?:|(?P<all>[ims]+)\))"
+)
+_ESCAPE = re.compile(
+    r"u(?P<high>[dD][89abAB][0-9a-fA-F]{2})\\u(?P<low>[dD][c-fC-F][0-9a-fA-F]{2})"
+    r"|(?P<hex>x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|u\{[0-9a-fA-F]+\})"
+    r"|(?P<octal>[0-3][0-7]{0,2}|[4-7][0-7]?)"
+    r"|c(?P<control>[a-zA-Z])"
+    r"|[pP]\{(?P<property>[\w=& -]*)\}"
+    r"|.",
+    re.DOTALL,
+)
+_BACK_REFERENCE = re.compile(r"[1-9]|k<")
+
+
+def read_ecma_search(pattern: str) -> Expression:
+    """The texts in which the pattern finds a match. The expression has no `Rule`."""
+    if len(pattern) > limits().source_size:
+        raise over_limit("source_size", f"{_NAME} is too long")
+    try:
+        return build(_Parser(pattern).parse(), _NAME, search=True, rules=False)
+    except RecursionError:
+        raise over_limit("nesting", f"{_NAME} is nested too deeply") from None
+
+
+@dataclass(slots=True)
+class _Group:
+    offset: int
+    flags: str
+    wrap: Callable[[Node], Node] | None = None
+    options: list[Node] = field(default_factory=list)
+    items: list[Node] = field(default_factory=list)  # of the option being read
+
+    def close(self) -> Node:
+        body = tree.either([*self.options, tree.concat(self.items)])
+        return self.wrap(body) if self.wrap else body
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.offset = 0
+        self.ranges_left = limits().expansion * 10
+
+    def parse(self) -> Node:
+        text, group = self.text, _Group(0, "")
+        outer: list[_Group] = []
+        repeatable = False
+        while (start := self.offset) < len(text):
+            first = text[start]
+            self.offset += 1
+            if first in "*+?{" and (counts := self.read_counts(start)):
+                if not repeatable:
+                    raise self.error(start, f"there is nothing for {first} to repeat")
+                group.items[-1] = tree.loop(group.items[-1], *counts)
+                self.skip("?")  # lazy or not, the same texts have a match
+                repeatable = False
+                continue
+            repeatable = first not in "|("
+            if first == "|":
+                group.options.append(tree.concat(group.items))
+                group.items = []
+            elif first == "(":
+                if inner := self.open_group(group):
+                    outer.append(group)
+                    group = inner
+                if len(outer) > limits().nesting:
+                    raise over_limit("nesting", f"{_NAME} is nested too deeply")
+            elif first == ")":
+                if not outer:
+                    raise self.error(start, "this ) closes nothing")
+                outer[-1].items.append(group.close())
+                group = outer.pop()
+            else:
+                group.items.append(self.read_item(first, group.flags))
+        if outer:
+            raise self.error(group.offset, "this ( is never closed")
+        return group.close()
+
+    def read_counts(self, start: int) -> tuple[int, int | None] | None:
+        if self.text[start] != "{":
+            return _OPERATORS[self.text[start]]
+        if not (match := _COUNT.match(self.text, start)):
+            return None
+        self.offset = match.end()
+        if len(match[0]) > 100:
+            raise self.error(start, "this count is too large")
+        least = int(match[1])
+        most = int(match[3]) if match[3] else None if match[2] else least
+        if most is not None and most < least:
+            raise self.error(start, "this count's maximum is below its minimum")
+        return least, most
+
+    def open_group(self, outer: _Group) -> _Group | None:
+        """None for flags, such as `(?i)`, that hold for the rest of the outer group."""
+        group = _Group(self.offset - 1, outer.flags)
+        if not self.text.startswith("?", self.offset):
+            return group
+        if not (match := _GROUP.match(self.text, self.offset)):
+            raise self.error(group.offset, "ECMA-262 has no group of this kind")
+        self.offset = match.end()
+        if match["all"]:
+            outer.flags = "".join({*outer.flags, *match["all"]})
+            return None
+        if kind := match["look"]:
+            group.wrap = partial(tree.look, BEHIND if "<" in kind else AHEAD, negated="!" in kind)
+        group.flags = "".join({*group.flags, *(match["on"] or "")} - {*(match["off"] or "")})
+        return group
+
+    def read_item(self, first: str, flags: str) -> Node:
+        found: int | _ranges.Ranges = ord(first)
+        if first == "[":
+            return self.read_class(flags)
+        if first == ".":
+            return tree.ANY if "s" in flags else _DOT
+        if first in "^$":
+            side = BEHIND if first == "^" else AHEAD
+            return tree.look(side, _DOT if "m" in flags else tree.ANY, negated=True)
+        if first == "\\":
+            if assertion := _ASSERTIONS.get(self.text[self.offset : self.offset + 1]):
+                self.offset += 1
+                return assertion
+            if _BACK_REFERENCE.match(self.text, self.offset):
+                message = "a back-reference is not regular; write out the alternatives"
+                raise self.error(self.offset - 1, message)
+            found = self.read_escape()
+        ranges = _as_ranges(found)
+        return OneOf(unicode.in_any_case(ranges) if "i" in flags else ranges)
+
+    def read_class(self, flags: str) -> Node:
+        start, text = self.offset - 1, self.text
+        negated = self.skip("^")
+        members: list[tuple[int, int]] = []
+        while not self.skip("]"):
+            low = self.read_member(start)
+            if text.startswith("-", self.offset) and not text.startswith("-]", self.offset):
+                self.offset += 1
+                high = self.read_member(start)
+                if not isinstance(low, int) or not isinstance(high, int):
+                    members += (*_as_ranges(low), *_as_ranges(ord("-")), *_as_ranges(high))
+                elif low > high:
+                    raise self.error(start, f"the range {chr(low)!r}-{chr(high)!r} is reversed")
+                else:
+                    members.append((low, high))
+            else:
+                members += _as_ranges(low)
+        ranges = _ranges.union(members)
+        if "i" in flags:
+            ranges = unicode.in_any_case(ranges)
+        return OneOf(_ranges.complement(ranges) if negated else ranges)
+
+    def read_member(self, class_start: int) -> int | _ranges.Ranges:
+        if self.offset == len(self.text):
+            raise self.error(class_start, "this [ is never closed")
+        self.offset += 1
+        character = self.text[self.offset - 1]
+        return self.read_escape() if character == "\\" else ord(character)
+
+    def read_escape(self) -> int | _ranges.Ranges:
+        start = self.offset - 1
+        if not (match := _ESCAPE.match(self.text, self.offset)):
+            raise self.error(start, "nothing follows this backslash")
+        self.offset = match.end()
+        if match.lastgroup is None:
+            return _CLASSES.get(match[0]) or _CONTROLS.get(match[0]) or ord(match[0])
+        if match["high"]:
+            return 0x10000 + (int(match["high"], 16) % 0x400 << 10) + int(match["low"], 16) % 0x400
+        if match["octal"]:
+            return int(match["octal"], 8)
+        if match["control"]:
+            return ord(match["control"]) % 32
+        if match["hex"]:
+            if (code := int(match["hex"].strip("xu{}"), 16)) > _ranges.LAST_CODE_POINT:
+                raise self.error(start, "there is no such code point")
+            return code
+        if (ranges := unicode.with_property(match["property"])) is None:
+            raise self.error(start, f"there is no Unicode property {match['property']!r}")
+        self.ranges_left -= len(ranges)
+        if self.ranges_left < 0:
+            raise over_limit("expansion", f"{_NAME} has too many Unicode classes")
+        return _ranges.complement(ranges) if match[0][0] == "P" else ranges
+
+    def skip(self, character: str) -> bool:
+        found = self.text.startswith(character, self.offset)
+        self.offset += found
+        return found
+
+    def error(self, offset: int, message: str) -> GrammarError:
+        near = self.text[offset : offset + 20]
+        return GrammarError(f"at character {offset + 1} of {_NAME} ({near!r}): {message}")
+
+
+def _as_ranges(found: int | _ranges.Ranges) -> _ranges.Ranges:
+    return ((found, found),) if isinstance(found, int) else found
