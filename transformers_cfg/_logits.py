@@ -8,11 +8,10 @@ from . import _kernel
 
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
-# For each float type, the integer type of its size, and minus infinity read as that integer.
-_AS_INTEGER = {
-    dtype: (integer, int(torch.tensor(-torch.inf, dtype=dtype, device="cpu").view(integer)))
+# For each float type, the bits of minus infinity as an integer.
+_MINUS_INFINITY = {
+    dtype: int(torch.tensor(-torch.inf, dtype=dtype, device="cpu").view(_INTEGERS[dtype.itemsize]))
     for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-    for integer in [_INTEGERS[dtype.itemsize]]
 }
 
 
@@ -21,15 +20,15 @@ def mask_logits(logits: torch.Tensor, masks: NDArray[np.int32]) -> tuple[torch.T
 
     It is a copy because hosts keep the tensor that they pass.
     """
-    if not logits.is_cpu or logits.requires_grad or logits.dtype not in _AS_INTEGER:
+    dtype = logits.dtype
+    if not logits.is_cpu or logits.requires_grad or dtype not in _MINUS_INFINITY:
         return mask_with_torch(logits, masks)
-    integer, minus_infinity = _AS_INTEGER[logits.dtype]
-    logits = logits if logits.stride(1) == 1 else logits.contiguous()
-    out = torch.empty(logits.shape, dtype=logits.dtype, device="cpu")
-    starved = _kernel.mask_logits(
-        logits.view(integer).numpy(), masks, out.view(integer).numpy(), minus_infinity
-    )
-    return out, starved
+    logits = logits.contiguous() if logits.stride(1) != 1 else logits
+    out = torch.empty_like(logits, memory_format=torch.contiguous_format)
+    source, target = logits, out
+    if dtype is torch.bfloat16:  # NumPy has no such type, and the kernel only moves bits
+        source, target = logits.view(torch.int16), out.view(torch.int16)
+    return out, _kernel.mask_logits(source.numpy(), masks, target.numpy(), _MINUS_INFINITY[dtype])
 
 
 def mask_with_torch(

@@ -3,59 +3,124 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from transformers import LogitsProcessor
 
+from ._bitmasks import Bitmask
+from ._constraints import ConstraintFactory
 from ._grammar import Grammar
 from ._logits import mask_logits
-from ._matcher import Matcher
-from ._tracker import BeamTracker
-from ._vocabulary import Vocabulary
+from ._row_masks import RowMasks, as_grammars
+from ._vocabulary import as_vocabulary
 
 
-class GrammarLogitsProcessor(LogitsProcessor):
+class MaskingProcessor(LogitsProcessor):
+    """Applies the masks of a `RowMasks`. One object serves one `generate` call at a time."""
+
+    def __init__(self, rows: RowMasks) -> None:
+        self._rows = rows
+        self._warned = False
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
+        ids = (input_ids if input_ids.is_cpu else input_ids.cpu()).numpy()
+        masks = self._rows.masks(ids, scores.shape[1])
+        masked, starved = mask_logits(scores, masks)
+        return self._rescue(ids, scores, masked, masks, starved) if starved else masked
+
+    def reset(self, prompt_length: int | None = None) -> None:
+        """Says that the next ids begin a new call, and optionally how long its prompt is."""
+        self._rows.reset(prompt_length)
+
+    def set_begin_index(self, begin_index: int) -> None:
+        """Whisper calls this with the length of each segment's prompt."""
+        self.reset(begin_index)
+
+    def _rescue(
+        self, ids: Any, scores: torch.Tensor, masked: torch.Tensor, masks: Bitmask, rows: list[int]
+    ) -> torch.Tensor:
+        """Earlier processors have banned every legal token of these rows."""
+        if (forced := self._forced_opening(scores)) is not None:
+            self._rows.let_through(forced)
+            return scores.clone()
+        # Their scores are lost, so the legal tokens come back as equals.
+        masked[rows] = mask_logits(torch.zeros_like(scores[rows]), masks[rows])[0]
+        if not self._warned and any(self._rows.is_live(row, ids[row]) for row in rows):
+            self._warned = True
+            warnings.warn(
+                "other settings ban every token that the grammar or constraint allows, so they "
+                "are overruled there. Look at min_length, min_new_tokens, no_repeat_ngram_size, "
+                "forced and suppressed tokens, also in the model's generation_config",
+                stacklevel=3,
+            )
+        return masked
+
+    def _forced_opening(self, scores: torch.Tensor) -> int | None:
+        """The special token that the host forces first: it scores 0, and all others -inf."""
+        if self._rows.generated_length:
+            return None
+        possible = (~scores.isneginf()).any(dim=0).nonzero().flatten()
+        if len(possible) != 1 or scores[:, possible].any():
+            return None
+        token, vocabulary = int(possible), self._rows.vocabulary
+        is_text = vocabulary is not None and any(vocabulary._token_bytes[token : token + 1])
+        return None if is_text or token in self._rows.ends else token
+
+
+class GrammarLogitsProcessor(MaskingProcessor):
     """Masks every token that could not continue the grammar, with a parser state for each beam.
 
-    Only generated text is constrained, never the prompt.
+    `grammar` may be a list, with a grammar or None (free text) for each prompt of the batch.
+    `tokenizer` may be a `Vocabulary`. `eos_token_ids` are the tokens at which `generate` stops; by
+    default, the tokenizer's EOS. Only what follows the prompt is constrained, and the prompt is the
+    first input seen unless `prompt_length` says otherwise. With `max_new_tokens`, a token is
+    allowed only if a whole sentence still fits in that many.
     """
 
     def __init__(
         self,
-        grammar: Grammar,
+        grammar: Grammar | Sequence[Grammar | None],
         tokenizer: Any,
         *,
         eos_token_ids: int | Iterable[int] | None = None,
         prompt_length: int | None = None,
+        max_new_tokens: int | None = None,
     ) -> None:
-        if isinstance(tokenizer, Vocabulary):
-            vocabulary = tokenizer
-        else:
-            vocabulary = Vocabulary.from_tokenizer(tokenizer, eos_token_ids)
-        start = Matcher(grammar, vocabulary)
-        self._tracker = BeamTracker(lambda _: start.fork(), prompt_length=prompt_length)
-        self._end_mask = np.zeros((len(vocabulary) + 31) // 32, np.int32)
-        for token in vocabulary.eos_token_ids:
-            self._end_mask.view(np.uint32)[token // 32] |= 1 << token % 32
-        self._warned = False
+        grammars = as_grammars(grammar)
+        vocabulary = as_vocabulary(tokenizer, eos_token_ids)
+        super().__init__(
+            RowMasks(
+                grammars, vocabulary, prompt_length=prompt_length, max_new_tokens=max_new_tokens
+            )
+        )
 
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
-        matchers = self._tracker.follow(input_ids.numpy(force=True))
-        masks = np.empty((len(matchers), len(self._end_mask)), np.int32)
-        for row, matcher in enumerate(matchers):
-            if matcher is None:
-                masks[row] = self._end_mask  # the row has ended, or is a beam that has lost
-            else:
-                matcher.fill_bitmask(masks[row])
-        masked, starved = mask_logits(scores, masks)
-        if starved:
-            masked[starved], _ = mask_logits(torch.zeros_like(scores[starved]), masks[starved])
-            if not self._warned and any(matchers[row] for row in starved):
-                self._warned = True
-                warnings.warn(
-                    "other settings ban every legal token; the grammar wins", stacklevel=2
-                )
-        return masked
+
+class StatefulLogitsProcessor(MaskingProcessor):
+    """Gives each beam its own `TokenConstraint`, made by calling `prefix_allowed_tokens_cls()`.
+
+    The object is copied when its beam splits, and dropped when the beam dies. After one of the
+    `eos_token_ids` it is asked nothing more; without them it must go on allowing some token.
+    """
+
+    def __init__(
+        self,
+        prefix_allowed_tokens_cls: ConstraintFactory,
+        *,
+        eos_token_ids: int | Iterable[int] | None = None,
+        prompt_length: int | None = None,
+    ) -> None:
+        factory = as_factory(prefix_allowed_tokens_cls)
+        super().__init__(
+            RowMasks(factory, None, prompt_length=prompt_length, eos_token_ids=eos_token_ids)
+        )
+
+
+def as_factory(factory: ConstraintFactory) -> ConstraintFactory:
+    if not callable(factory):
+        raise TypeError(
+            "prefix_allowed_tokens_cls must be a class, or a function that makes a new constraint "
+            f"for each sequence, not a {type(factory).__name__} object"
+        )
+    return factory

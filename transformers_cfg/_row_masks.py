@@ -43,7 +43,7 @@ class RowMasks:
         self.ends = token_ids(eos_token_ids) if vocabulary is None else vocabulary.eos_token_ids
         self._end_mask = pack(self.ends) if self.ends else None
         self._factory = constraint if callable(constraint) else None
-        self._grammars = [] if callable(constraint) else _as_list(constraint)
+        self._grammars = [] if callable(constraint) else as_grammars(constraint)
         self._prompt_length = _count("prompt_length", prompt_length)
         self._max_new_tokens = _count("max_new_tokens", max_new_tokens)
         if self._factory and max_new_tokens is not None:
@@ -84,6 +84,11 @@ class RowMasks:
             else:
                 self._fill_other(row, ids[row], masks[row])
         return masks
+
+    def is_live(self, row: int, ids: Ids) -> bool:
+        """Whether a row of the last call, with these ids, is still writing its text."""
+        has_ended = self.generated_length > 0 and ids[-1] in self.ends
+        return self.states[row] is not None and not has_ended
 
     def let_through(self, token: int) -> None:
         """Counts a token that the host forces first, such as BART's BOS, as part of the prompt."""
@@ -180,7 +185,7 @@ class _Anything:
         return self
 
 
-def _as_list(grammars: object) -> list[Grammar | None]:
+def as_grammars(grammars: object) -> list[Grammar | None]:
     several = list(grammars) if isinstance(grammars, (list, tuple)) else [grammars]
     if not several:
         raise ValueError("the list of grammars is empty; give a Grammar or None for each prompt")

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from . import _kernel
-from ._tokenizers import read_tokenizer
+from ._tokenizers import fingerprint, own_end_token, read_tokenizer, unwrap
 
 _VARIANTS_KEPT = 4
+_BY_TOKENIZER: WeakKeyDictionary[Any, tuple[Hashable, Vocabulary]] = WeakKeyDictionary()
 
 
 class Vocabulary:
@@ -46,14 +49,28 @@ class Vocabulary:
     def from_tokenizer(
         cls, tokenizer: Any, eos_token_ids: int | Iterable[int] | None = None
     ) -> Vocabulary:
-        """The vocabulary of a Hugging Face tokenizer. By default, its own EOS token ends a text."""
+        """The vocabulary of a tokenizer of transformers, tokenizers, tiktoken or mistral-common.
+
+        By default, its own EOS token ends a text. A grammar sees the text that `decode` gives for
+        the generated tokens alone. The result is kept for as long as the tokenizer lives.
+        """
+        tokenizer = unwrap(tokenizer)
+        ends = token_ids(own_end_token(tokenizer) if eos_token_ids is None else eos_token_ids)
+        state = fingerprint(tokenizer)
+        with suppress(KeyError, TypeError):  # not every tokenizer can be referred to weakly
+            known_state, known = _BY_TOKENIZER[tokenizer]
+            if known_state == state:
+                return known._variant(len(known), ends)
         tokens = read_tokenizer(tokenizer)
-        return cls(
+        vocabulary = cls(
             tokens.token_bytes,
-            tokens.eos_token_ids if eos_token_ids is None else eos_token_ids,
+            ends,
             special_tokens=tokens.special_tokens,
             _opening_bytes=tokens.opening_bytes,
         )
+        with suppress(TypeError):
+            _BY_TOKENIZER[tokenizer] = state, vocabulary
+        return vocabulary
 
     @property
     def eos_token_ids(self) -> tuple[int, ...]:
@@ -98,6 +115,15 @@ class Vocabulary:
                     f"the end or special token {token} is not one of the {len(self)} tokens; "
                     "give ids of this vocabulary"
                 )
+
+
+def as_vocabulary(tokenizer: Any, eos_token_ids: int | Iterable[int] | None = None) -> Vocabulary:
+    """For arguments that take a tokenizer or a `Vocabulary`."""
+    if not isinstance(tokenizer, Vocabulary):
+        return Vocabulary.from_tokenizer(tokenizer, eos_token_ids)
+    if eos_token_ids is None:
+        return tokenizer
+    return tokenizer._variant(len(tokenizer), token_ids(eos_token_ids))
 
 
 def token_ids(ids: Any) -> tuple[int, ...]:

@@ -1,0 +1,187 @@
+"""`GrammarLogitsProcessor`, called as hosts call it, on vocabularies that are easy to read."""
+
+import random
+import warnings
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from hosts import tiny_gpt2
+
+from transformers_cfg import Grammar, GrammarLogitsProcessor, Matcher, Vocabulary
+from transformers_cfg._logits import mask_logits, mask_with_torch
+
+PIECES = [None, b"a", b"b", b"(", b")", b"ab", b"z"]
+END, A, B, OPEN, CLOSE, AB, Z = range(len(PIECES))
+SMALL = Vocabulary(PIECES, END)
+NESTED = Grammar.from_gbnf('root ::= ("a" "b"? | "(" root ")")+')
+
+
+def processor_for(gbnf, **options):
+    return GrammarLogitsProcessor(Grammar.from_gbnf(gbnf), SMALL, **options)
+
+
+def allowed(processor, rows, width=Z + 1):
+    scores = processor(torch.tensor(rows, dtype=torch.long), torch.zeros(len(rows), width))
+    return [row.isfinite().nonzero().flatten().tolist() for row in scores]
+
+
+def from_scratch(tokens):
+    matcher = Matcher(NESTED, SMALL)
+    return matcher.allowed_tokens() if all(map(matcher.advance, tokens)) else [END]
+
+
+def sample_uniformly(gbnf, count, max_new_tokens):
+    model = tiny_gpt2(len(PIECES), END)
+    torch.nn.init.zeros_(model.lm_head.weight)
+    output = model.generate(
+        torch.tensor([[Z]]),
+        logits_processor=[processor_for(gbnf)],
+        do_sample=True,
+        num_return_sequences=count,
+        max_new_tokens=max_new_tokens,
+    )
+    ended = [row[1 : row.index(END)] for row in output.tolist() if END in row]
+    return Counter(b"".join(PIECES[token] for token in row).decode() for row in ended)
+
+
+@pytest.mark.main_mode
+def test_a_star_gives_every_length_in_proportion():
+    texts = sample_uniformly('root ::= "a"*', 4000, 8)
+    for length in range(6):
+        expected = 4000 / 2 ** (length + 1)
+        assert abs(texts["a" * length] - expected) < 4 * expected**0.5
+
+
+def test_recursion_and_repetition_together():
+    assert "((aaa))" in sample_uniformly('root ::= s\ns ::= "a"+ | "(" s ")"', 1000, 8)
+
+
+def test_a_loop_does_not_swallow_what_follows_it():
+    texts = sample_uniformly('root ::= w "a"\nw ::= [a-z]+', 200, 8)
+    assert texts
+    assert all(len(text) > 1 and text.endswith("a") for text in texts)
+
+
+@pytest.mark.parametrize("prompt_length", [None, 2])
+@pytest.mark.parametrize("seed", range(20))
+def test_masks_depend_on_a_rows_tokens_alone(seed, prompt_length):
+    rng = random.Random(seed)
+    processor = GrammarLogitsProcessor(NESTED, SMALL, prompt_length=prompt_length)
+    rows = [[Z, Z], [Z, Z], [CLOSE, B], [CLOSE, B]]
+    for _ in range(60):
+        assert allowed(processor, rows) == [from_scratch(row[2:]) for row in rows]
+        move = rng.choice(["step", "step", "shuffle", "shuffle", "repeat", "rewind"])
+        if move == "shuffle":
+            rows = rng.choices(rows, k=rng.choice([3, 4, 4, 5]))
+        if move == "rewind":
+            length = rng.randint(2, len(rows[0]))
+            rows = [row[:length] for row in rows]
+        elif move != "repeat":
+            strays = [Z] if rng.random() < 0.1 else []
+            rows = [[*row, rng.choice(from_scratch(row[2:]) + strays)] for row in rows]
+
+
+@pytest.mark.parametrize("reorder", [False, True])
+def test_a_step_reads_only_the_new_token(monkeypatch, reorder):
+    read, advance = [], Matcher.advance
+    monkeypatch.setattr(Matcher, "advance", lambda m, token: read.append(token) or advance(m, token))
+    processor = GrammarLogitsProcessor(NESTED, SMALL)
+    rows = [[Z] * 500, [Z] * 500]
+    allowed(processor, rows)
+    assert read == []
+    for _ in range(50):
+        rows = [[*rows[reorder], A], [*rows[not reorder], OPEN]]
+        read.clear()
+        allowed(processor, rows)
+        assert sorted(read) == [A, OPEN]
+
+
+def test_rows_past_their_end_or_off_the_grammar_may_only_end():
+    processor = processor_for('root ::= "a" "b"?')
+    allowed(processor, [[Z]] * 2)
+    assert allowed(processor, [[Z, A], [Z, B]]) == [[END, B], [END]]
+    assert allowed(processor, [[Z, A, END], [Z, B, A]]) == [[END], [END]]
+    assert allowed(processor, [[Z, A, END, B], [Z, B, A, B]]) == [[END], [END]]
+
+
+def test_prompt_length_makes_the_rest_of_the_input_output():
+    assert allowed(processor_for('root ::= "ab"', prompt_length=1), [[Z, A]]) == [[B]]
+    with pytest.warns(UserWarning, match="already breaks the constraint"):
+        allowed(processor_for('root ::= "ab"', prompt_length=1), [[Z, Z]])
+    with pytest.raises(ValueError, match="prompt_length is 3, but the input has only 1"):
+        allowed(processor_for('root ::= "ab"', prompt_length=3), [[Z]])
+
+
+def test_wide_logits_are_masked_beyond_the_vocabulary_unless_the_row_is_free():
+    processor = GrammarLogitsProcessor([Grammar.from_gbnf("root ::= .*"), None], SMALL)
+    assert allowed(processor, [[Z], [Z]], width=70) == [list(range(7)), list(range(70))]
+
+
+def test_narrow_logits_close_the_branches_that_need_the_missing_tokens():
+    processor = processor_for('root ::= "az" | "b"')
+    assert allowed(processor, [[Z]]) == [[A, B]]
+    assert allowed(processor, [[Z]], width=Z) == [[B]]
+
+
+def test_logits_without_the_end_token():
+    processor = GrammarLogitsProcessor(NESTED, SMALL, eos_token_ids=Z)
+    with pytest.raises(ValueError, match="end token 6 is out of reach"):
+        allowed(processor, [[A]], width=Z)
+
+
+def test_another_model_needs_a_reset():
+    processor = processor_for('root ::= "b"')
+    allowed(processor, [[Z]])
+    with pytest.raises(ValueError, match="another tokenizer"):
+        allowed(processor, [[A]], width=9)
+    processor.reset()
+    assert allowed(processor, [[A]], width=9) == [[B]]
+
+
+def test_a_ban_on_the_end_token_of_a_finished_row_gives_no_warning():
+    processor = processor_for('root ::= "a"*')
+    allowed(processor, [[Z]])
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        scores = processor(torch.tensor([[Z, END]]), torch.tensor([[-torch.inf, *[0.0] * 6]]))
+    assert scores.argmax() == END
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("apply", [mask_logits, mask_with_torch])
+@pytest.mark.parametrize("width", [50, 96, 131])
+def test_masking_keeps_the_type_and_the_input(apply, dtype, width):
+    masks = np.random.default_rng(0).integers(-(2**31), 2**31, (3, 3)).astype(np.int32)
+    masks[1] = 0
+    logits = torch.randn(width, 3).to(dtype).T  # rows that are not contiguous
+    before, expected = logits.clone(), logits.clone()
+    for row, token in np.ndindex(3, width):
+        if token >= 96 or not int(masks[row, token // 32]) >> token % 32 & 1:
+            expected[row, token] = -torch.inf
+    masked, starved = apply(logits, masks)
+    assert (masked.dtype, starved) == (dtype, [1])
+    assert torch.equal(masked, expected)
+    assert torch.equal(logits, before)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_masks_are_applied_on_the_gpu():
+    ids, scores = torch.tensor([[Z]], device="cuda"), torch.zeros(1, 7, device="cuda")
+    masked = processor_for('root ::= "b"')(ids, scores)
+    assert (masked.device, masked.isfinite().nonzero()[:, 1].tolist()) == (scores.device, [B])
+
+
+@pytest.mark.parametrize(
+    ("grammar", "error", "message"),
+    [
+        ('root ::= "a"', TypeError, "Grammar.from_gbnf"),
+        (None, TypeError, "expected a Grammar"),
+        ([], ValueError, "empty"),
+        ([NESTED, NESTED], ValueError, "2 grammars, but 3 rows"),
+    ],
+)
+def test_mistaken_grammars(grammar, error, message):
+    with pytest.raises(error, match=message):
+        allowed(GrammarLogitsProcessor(grammar, SMALL), [[Z]] * 3)

@@ -1,0 +1,219 @@
+"""`attach`: teaches one model's `generate` to take a grammar."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from transformers import LogitsProcessorList
+
+from ._constraints import ConstraintFactory
+from ._processors import MaskingProcessor, as_factory
+from ._row_masks import RowMasks, as_grammars
+from ._vocabulary import as_vocabulary, token_ids
+
+_DEFAULT_LENGTH = 20  # the new tokens that transformers allows when nothing is set
+_UNSUPPORTED = (
+    "{} would ignore the constraint, since continuous batching runs no logits processors of "
+    "yours. Call generate() on a padded batch, with another cache and attention implementation"
+)
+
+
+def attach(model: Any, tokenizer: Any, *, budget: bool = True) -> Attachment:
+    """Lets this model's `generate` take `grammar=` and `prefix_allowed_tokens_cls=`.
+
+    Pipelines built on the model take them too. With `budget`, a grammar's sentence is completed
+    within the call's `max_new_tokens` or `max_length`. No other model or class is changed, and
+    attaching again replaces the earlier attachment.
+    """
+    if not (hasattr(model, "generate") and hasattr(model, "generation_config")):
+        raise TypeError(
+            f"expected a transformers model that can generate, not {type(model).__name__}; "
+            "for a pipeline, write attach(pipe.model, pipe.tokenizer)"
+        )
+    if isinstance(earlier := vars(model).get("generate"), _Method):
+        earlier.attachment.detach()
+    return Attachment(model, tokenizer, budget)
+
+
+class Attachment:
+    """What `attach` returns. `detach()` undoes it, as does the end of a `with` block."""
+
+    def __init__(self, model: Any, tokenizer: Any, budget: bool) -> None:
+        self._model, self._tokenizer, self._budget = model, tokenizer, budget
+        names = [name for name in ("generate", "generate_batch") if hasattr(model, name)]
+        self._replaced = {name: vars(model).get(name) for name in names}
+        for name in names:
+            setattr(model, name, _Method(self, name))
+
+    def detach(self) -> None:
+        for name, replaced in self._replaced.items():
+            current = vars(self._model).get(name)
+            if isinstance(current, _Method) and current.attachment is self:
+                delattr(self._model, name)
+                if replaced is not None:
+                    setattr(self._model, name, replaced)
+
+    def __enter__(self) -> Attachment:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.detach()
+
+    def _original(self, name: str) -> Any:
+        return self._replaced[name] or getattr(type(self._model), name).__get__(self._model)
+
+    def _generate(
+        self,
+        *args: Any,
+        grammar: Any = None,
+        prefix_allowed_tokens_cls: ConstraintFactory | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        generate = self._original("generate")
+        call = _Call(self._model, generate, args, kwargs)
+        if grammar is None and prefix_allowed_tokens_cls is None:
+            if _has_our_processor(call.options):
+                call.refuse_paging()
+            return generate(*args, **kwargs)
+        if grammar is not None and prefix_allowed_tokens_cls is not None:
+            raise ValueError(
+                "give grammar= or prefix_allowed_tokens_cls=, not both; to enforce both, let the "
+                "latter return all_of(Matcher(grammar, vocabulary), your_constraint)"
+            )
+        call.refuse_paging()
+        call.refuse_other_tokenizer()
+        ends = token_ids(call.setting("eos_token_id"))
+        if prefix_allowed_tokens_cls is not None:
+            factory = as_factory(prefix_allowed_tokens_cls)
+            processor = _OneCall(lambda _: RowMasks(factory, None, eos_token_ids=ends))
+        else:
+            processor = self._for_grammar(grammar, call, ends)
+
+        output = call.run(processor)
+        if not processor.was_called:
+            raise RuntimeError(
+                "this way of generating ran no logits processors, so the output was not "
+                "constrained; leave out custom_generate, or make it call logits_processor"
+            )
+        return output
+
+    def _for_grammar(self, grammar: Any, call: _Call, ends: tuple[int, ...]) -> _OneCall:
+        grammars = as_grammars(grammar)
+        call.check_prompt_count(len(grammars))
+        vocabulary = as_vocabulary(self._tokenizer, ends or None)
+        if not ends:  # or nothing would stop at the end of the sentence
+            call.options["eos_token_id"] = list(vocabulary.eos_token_ids)
+
+        def make_rows(prompt_length: int) -> RowMasks:
+            budget = call.new_tokens(prompt_length) if self._budget else None
+            return RowMasks(grammars, vocabulary, max_new_tokens=budget)
+
+        return _OneCall(make_rows)
+
+    def _generate_batch(self, *args: Any, **kwargs: Any) -> Any:
+        constraints = [kwargs.pop(name, None) for name in ("grammar", "prefix_allowed_tokens_cls")]
+        if constraints != [None, None] or _has_our_processor(kwargs):
+            raise ValueError(_UNSUPPORTED.format("generate_batch"))
+        return self._original("generate_batch")(*args, **kwargs)
+
+
+class _Method:
+    """Not a closure, so that a deep copy of the model generates with its own weights."""
+
+    def __init__(self, attachment: Attachment, name: str) -> None:
+        self.attachment, self.__name__ = attachment, name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self.attachment, f"_{self.__name__}")(*args, **kwargs)
+
+    @property
+    def __wrapped__(self) -> Any:
+        """Libraries read the signature of `generate`."""
+        return self.attachment._original(self.__name__)
+
+
+class _OneCall(MaskingProcessor):
+    """It lives for one call, so the first ids that it sees are surely the prompt."""
+
+    def __init__(self, make_rows: Callable[[int], RowMasks]) -> None:
+        self._make_rows = make_rows
+        self._warned = self.was_called = False
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
+        if not self.was_called:
+            self.set_begin_index(input_ids.shape[1])
+        return super().__call__(input_ids, scores)
+
+    def set_begin_index(self, begin_index: int) -> None:
+        self._rows, self.was_called = self._make_rows(begin_index), True
+        self.reset(begin_index)
+
+
+class _Call:
+    """The arguments of one call to `generate`, and the settings that they amount to."""
+
+    def __init__(
+        self, model: Any, generate: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self._model, self._generate = model, generate
+        parameters = inspect.signature(generate).parameters.values()
+        names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        # The first argument has many names. The others are wanted by name.
+        named = dict(zip(names[1:], args[1:], strict=False))
+        self._args = args[:1] if len(named) == len(args) - 1 else args
+        self.options = dict(**named, **kwargs)
+
+    def run(self, processor: MaskingProcessor) -> Any:
+        # Last, so that no processor of the user's can bring a masked token back.
+        processors = LogitsProcessorList([*(self.options.get("logits_processor") or ()), processor])
+        return self._generate(*self._args, **{**self.options, "logits_processor": processors})
+
+    def setting(self, name: str) -> Any:
+        if name in self.options:
+            return self.options[name]
+        value = getattr(self.options.get("generation_config"), name, None)
+        return getattr(self._model.generation_config, name, None) if value is None else value
+
+    def new_tokens(self, prompt_length: int) -> int:
+        """How many tokens the call has for the text."""
+        count, total = self.setting("max_new_tokens"), self.setting("max_length")
+        if count is None:
+            embeds = self.options.get("inputs_embeds")
+            if embeds is not None and not self._model.config.is_encoder_decoder:
+                prompt_length = embeds.shape[1]
+            # transformers 4 keeps its default in the configuration, and adds the prompt to it.
+            default = getattr(type(self._model.generation_config)(), "max_length", None)
+            if total is None or (total == default and "max_length" not in self.options):
+                positions = getattr(self._model.config, "max_position_embeddings", None)
+                total = min(prompt_length + _DEFAULT_LENGTH, positions or float("inf"))
+            count = total - prompt_length
+        return max(0, int(count) - (self.setting("forced_eos_token_id") is not None))
+
+    def check_prompt_count(self, grammars: int) -> None:
+        """Rows alone cannot tell: two grammars would be shared out among one prompt's beams."""
+        names = ("inputs", "input_ids", "inputs_embeds", "input_features")
+        given = [*self._args[:1], *map(self.options.get, names)]
+        prompts = next((len(x) for x in given if isinstance(x, torch.Tensor)), grammars)
+        if grammars not in (1, prompts):
+            raise ValueError(
+                f"there are {grammars} grammars, but {prompts} prompts in this batch; give one "
+                "grammar for each prompt, or a single grammar for all"
+            )
+
+    def refuse_paging(self) -> None:
+        if self.setting("cache_implementation") == "paged":
+            raise ValueError(_UNSUPPORTED.format('cache_implementation="paged"'))
+
+    def refuse_other_tokenizer(self) -> None:
+        if self.options.get("assistant_tokenizer") is not None:
+            raise ValueError(
+                "an assistant model with another tokenizer cannot follow a constraint; use one "
+                "with the same tokenizer, or prompt_lookup_num_tokens"
+            )
+
+
+def _has_our_processor(options: dict[str, Any]) -> bool:
+    return any(isinstance(p, MaskingProcessor) for p in options.get("logits_processor") or ())
