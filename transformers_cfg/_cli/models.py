@@ -1,37 +1,78 @@
-"""Loads a transformers model for the command line."""
+"""Loads a model of any engine for the command line."""
 
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from .._engines import Messages, engine_class, engine_for, engine_names, loading
 
 
-def load_model(name: str, device: str) -> tuple[Any, Any]:
-    """The model and its tokenizer. accelerate places the weights."""
-    if device != "auto":
-        try:
-            torch.zeros(1, device=device).item()
-        except Exception as error:  # its type depends on the backend
-            reason = str(error).partition("\n")[0]
-            raise ValueError(f"cannot use --device {device} ({reason}); try auto or cpu") from None
+def add_model_arguments(parser: argparse.ArgumentParser, default: str | None = None) -> None:
+    add = parser.add_argument
+    where = "a name on the Hugging Face Hub, a folder, or for llama.cpp a GGUF file"
+    add("--model", required=default is None, default=default, help=where)
+    add("--engine", choices=engine_names(), default="transformers", help="default: %(default)s")
+    add("--device", default="auto", help="cpu, cuda, cuda:1, mps, ...; default: auto")
+    add(
+        "--load-option",
+        type=_name_and_value,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="an argument for the engine's loader, such as dtype=float32 or n_ctx=16384",
+    )
+
+
+def load_from_arguments(arguments: argparse.Namespace) -> tuple[Any, Any]:
+    options = dict(arguments.load_option)
+    return load_model(arguments.model, arguments.device, arguments.engine, **options)
+
+
+def load_model(
+    name: str, device: str, engine: str = "transformers", /, **options: Any
+) -> tuple[Any, Any]:
+    """A model and its tokenizer, as `generate` takes them. The tokenizer may be None."""
+    print(f"Loading {name} ...", file=sys.stderr)
+    with _stdout_to_stderr():
+        return engine_class(engine).load(name, device, options)
+
+
+def load_tokenizer(name: str) -> Any:
+    from transformers import AutoTokenizer
+
+    with loading(name):
+        return AutoTokenizer.from_pretrained(name)
+
+
+def as_prompt(model: Any, tokenizer: Any, text: str) -> str | Messages:
+    """A user's message if the model has a chat template, and else the text itself."""
+    is_chat = engine_for(model, tokenizer).has_chat_template
+    return [{"role": "user", "content": text}] if is_chat else text
+
+
+def _name_and_value(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not (equals and name.isidentifier()):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
     try:
-        tokenizer = AutoTokenizer.from_pretrained(name)
-        model = AutoModelForCausalLM.from_pretrained(name, device_map=device)
-    except Exception as error:  # the Hub, the weights and the configuration each have their own
-        reason = str(error).partition("\n")[0]
-        raise ValueError(
-            f"cannot load --model {name}: {reason}\n"
-            "Give the name of a text-generation model on the Hugging Face Hub, or its folder."
-        ) from None
-    return model, tokenizer
+        return name, json.loads(value.lower() if value in ("True", "False") else value)
+    except (ValueError, RecursionError):
+        return name, value
 
 
-def encode_prompt(model: Any, tokenizer: Any, prompt: str) -> Any:
-    if tokenizer.chat_template:
-        messages = [{"role": "user", "content": prompt}]
-        inputs = tokenizer.apply_chat_template(
-            messages, add_generation_prompt=True, return_tensors="pt", return_dict=True
-        )
-    else:
-        inputs = tokenizer(prompt or tokenizer.bos_token or " ", return_tensors="pt")
-    return inputs.to(model.device)
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Engines log to standard output. Loggers and workers that start here keep the other stream."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,36 @@
+"""Prints a text as it is generated, and says on standard error if it was cut short."""
+
+import sys
+from contextlib import closing
+from typing import Any
+
+from .._generate import Completion, join, stream
+
+
+def print_generated(model: Any, prompt: Any, grammar: Any, **options: Any) -> Completion:
+    """Takes the arguments of `generate`, for one text."""
+    pieces: list[Completion] = []
+    try:
+        with closing(stream(model, prompt, grammar, **options)) as coming:
+            for piece in coming:
+                pieces.append(piece)
+                print(piece.text, end="", flush=True)
+    except RuntimeError as error:  # such as a device that is out of memory
+        raise ValueError(f"the engine failed: {error}") from error
+    finally:
+        if pieces:
+            print(flush=True)
+    completion = join(pieces)
+    if grammar is not None:
+        print_notice(completion)
+    return completion
+
+
+def print_notice(completion: Completion) -> None:
+    count = len(completion.token_ids)
+    notices = {
+        "budget": f"the text was cut short, and closed after {count} tokens to fit the limit",
+        "length": f"the text was cut short after {count} tokens, and may not be a whole sentence",
+    }
+    if notice := notices.get(completion.finish_reason or ""):
+        print(f"note: {notice}; allow more new tokens for the rest", file=sys.stderr)

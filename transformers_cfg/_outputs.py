@@ -1,0 +1,185 @@
+"""Turns the tokens that an engine chooses into `Completion`s, in one way for all engines."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ._bitmasks import pack, word_count
+from ._constraints import ConstraintFactory
+from ._grammar import Grammar
+from ._matcher import Matcher
+from ._vocabulary import Vocabulary
+
+FinishReason = Literal["stop", "budget", "length"]
+
+
+@dataclass(frozen=True)
+class Completion:
+    """One generated text, or from `stream` the next piece of one.
+
+    `finish_reason` is "stop" for a natural end; "budget" for a whole sentence that was steered to
+    its end to fit `max_new_tokens`; "length" for text that is cut short; and None for a piece that
+    is not the last. `token_ids` has neither the prompt nor the end token. `index` is the text's
+    place in the list that `generate` returns.
+    """
+
+    __module__ = "transformers_cfg"
+
+    text: str
+    token_ids: list[int]
+    finish_reason: FinishReason | None
+    index: int = 0
+    prompt_length: int = 0
+
+
+class Output:
+    """One text in the making. An engine reads `prompt` and `constraint`, and calls `add`.
+
+    Every token is checked against the grammar once more here, so an engine that drops the
+    constraint, in whatever process, gives an error and not invalid text.
+    """
+
+    def __init__(
+        self,
+        index: int,
+        prompt: list[int],
+        constraint: Grammar | ConstraintFactory | None,
+        vocabulary: Vocabulary,
+        *,
+        max_new_tokens: int,
+        budget: int | None,
+        stop: Sequence[str],
+        deliver: Callable[[Completion], None],
+    ) -> None:
+        self.index = index
+        self.prompt = prompt
+        self.constraint = constraint
+        self.budget = budget if isinstance(constraint, Grammar) else None
+        self.length = 0
+        self.finished = False
+        self._ends = vocabulary.eos_token_ids
+        self._max_new_tokens = max_new_tokens
+        self._deliver = deliver
+        self._text = _Text(vocabulary, stop, names_specials=constraint is not None)
+        self._mask = np.empty(word_count(len(vocabulary)), np.int32)
+        self._matcher = None
+        if isinstance(constraint, Grammar):
+            options = {} if budget is None else {"max_new_tokens": budget}
+            self._matcher = Matcher(constraint, vocabulary, **options)
+
+    def add(self, tokens: Iterable[int]) -> None:
+        """Takes the next tokens. Those after the text's end are padding, and are ignored."""
+        taken: list[int] = []
+        text = ""
+        reason: FinishReason | None = None
+        for token in () if self.finished else tokens:
+            allowed = self._read(token)
+            if token in self._ends:
+                # An engine pads a text that it gave up with end tokens.
+                reason = self._whole() if allowed else "length"
+                break
+            if not allowed:
+                raise RuntimeError(
+                    f"the engine chose token {token}, which the grammar does not allow after "
+                    f"{self.length} tokens; remove any option that overrides its choice"
+                )
+            taken.append(token)
+            self.length += 1
+            text += self._text.add(token)
+            if self._text.stopped:
+                reason = self._reason_at_stop_string()
+                break
+            if self.length == self._max_new_tokens:
+                reason = self._reason_at_limit()
+                break
+        if taken or reason:
+            self._send(text, taken, reason)
+
+    def close(self) -> None:
+        """Ends a text that the engine gave up for a reason of its own."""
+        if not self.finished:
+            self._send("", [], self._reason_at_limit())
+
+    def _send(self, text: str, tokens: list[int], reason: FinishReason | None) -> None:
+        if reason:
+            self.finished = True
+            text += self._text.rest()
+        self._deliver(Completion(text, tokens, reason, self.index, len(self.prompt)))
+
+    def _read(self, token: int) -> bool:
+        if self._matcher is None:
+            return True
+        if self.budget:
+            self._matcher.fill_bitmask(self._mask)  # lets it notice when the budget bites
+        return self._matcher.advance(token)
+
+    def _whole(self) -> FinishReason:
+        return "budget" if self._matcher and self.budget and self._matcher._hurried else "stop"
+
+    def _reason_at_limit(self) -> FinishReason:
+        """The text is whole only if an end token was sure to come next."""
+        if self._matcher is None:
+            return "length"
+        self._matcher.fill_bitmask(self._mask)
+        ends = pack(self._ends)
+        self._mask[: len(ends)] &= ~ends
+        return "length" if self._mask.any() else self._whole()
+
+    def _reason_at_stop_string(self) -> FinishReason:
+        if isinstance(self.constraint, Grammar) and not self.constraint.accepts(self._text.shown()):
+            return "length"
+        return self._whole()
+
+
+class _Text:
+    """The very bytes that the grammar saw, which a tokenizer's `decode` may tidy up.
+
+    It holds back half a character, and what may be the start of a stop string.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, stop: Sequence[str], names_specials: bool) -> None:
+        self.stopped = False
+        self._vocabulary = vocabulary
+        self._stop = stop
+        self._names_specials = names_specials
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._pieces: list[str] = []
+        self._held = ""
+
+    def add(self, token: int) -> str:
+        """The text that is now sure."""
+        text = self._held + self._decoder.decode(self._spell(token))
+        places = [place for stop in self._stop if (place := text.find(stop)) >= 0]
+        self.stopped = bool(places)
+        end = min(places or (_start_of_partial(text, stop) for stop in self._stop), default=None)
+        sure = text[:end]
+        self._held = "" if self.stopped else text[len(sure) :]
+        self._pieces.append(sure)
+        return sure
+
+    def rest(self) -> str:
+        """What was held back. Half a character is dropped: the text stays a sentence's start."""
+        return self._held
+
+    def shown(self) -> str:
+        return "".join(self._pieces)
+
+    def _spell(self, token: int) -> bytes:
+        vocabulary = self._vocabulary
+        opens = not self._pieces and vocabulary._opening_bytes
+        spellings = vocabulary._opening_bytes if opens else vocabulary._token_bytes
+        spelling = spellings[token] if token < len(spellings) else None
+        if spelling is None and self._names_specials:
+            names = (name for name, named in vocabulary._special_tokens.items() if named == token)
+            return next(names, "").encode()
+        return spelling or b""
+
+
+def _start_of_partial(text: str, stop: str) -> int:
+    starts = range(max(0, len(text) - len(stop) + 1), len(text))
+    return next((start for start in starts if stop.startswith(text[start:])), len(text))

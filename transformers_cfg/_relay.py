@@ -1,0 +1,57 @@
+"""Turns a function that calls back into an iterator, since engines keep their own loops."""
+
+from __future__ import annotations
+
+import contextvars
+import sys
+from collections.abc import Callable, Generator
+from queue import SimpleQueue
+from threading import Thread, current_thread
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class _Closed(BaseException):
+    """Unwinds the function once nobody listens. No `except Exception` in an engine stops it."""
+
+
+class Relay(Generic[T]):
+    """The function runs in a thread, but only while the reader waits for an item.
+
+    As with a generator, then, the two never touch the model at the same time.
+    """
+
+    def __init__(self) -> None:
+        self._items: SimpleQueue[tuple[T] | BaseException | None] = SimpleQueue()
+        self._go_on: SimpleQueue[bool] = SimpleQueue()
+
+    def put(self, item: T) -> None:
+        """For the function to call. Returns when the reader wants another item."""
+        self._items.put((item,))
+        if not self._go_on.get():
+            raise _Closed
+
+    def run(self, function: Callable[[], None]) -> Generator[T, None, None]:
+        context = contextvars.copy_context()
+        thread = Thread(target=context.run, args=(self._work, function), daemon=True)
+        thread.start()
+        try:
+            while isinstance(message := self._items.get(), tuple):
+                yield message[0]
+                self._go_on.put(True)
+        finally:
+            self._go_on.put(False)
+            # The collector may close us from any thread, and at exit the thread never wakes.
+            if thread is not current_thread() and not sys.is_finalizing():
+                thread.join()
+        if message is not None:
+            raise message
+
+    def _work(self, function: Callable[[], None]) -> None:
+        try:
+            function()
+        except BaseException as error:
+            self._items.put(error)
+        else:
+            self._items.put(None)

@@ -1,0 +1,75 @@
+"""The decoding options that mean the same on every engine."""
+
+from __future__ import annotations
+
+import math
+import secrets
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+_SEEDS = 2**32 - 1  # llama.cpp has 32 bits, and takes their last value to mean "any seed"
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Temperature applies first, then top-k, then top-p. Without `do_sample`, they are neutral."""
+
+    do_sample: bool
+    temperature: float
+    top_k: int  # 0 for all tokens
+    top_p: float
+    seed: int | None
+    num_beams: int
+    num_return_sequences: int
+
+    @classmethod
+    def take_from(cls, options: dict[str, Any]) -> Sampling:
+        """Checks the common options, and removes them. None stands for an option's default."""
+        temperature = _real(options, "temperature", math.inf)
+        top_k = _whole(options, "top_k", 0)
+        top_p = _real(options, "top_p", 1)
+        seed = _whole(options, "seed", -math.inf)
+        beams = _whole(options, "num_beams", 1) or 1
+        sequences = _whole(options, "num_return_sequences", 1) or 1
+        do_sample = options.pop("do_sample", None)
+        if do_sample is None:
+            do_sample = (temperature, top_k, top_p) != (None, None, None)
+        do_sample = bool(do_sample) and temperature != 0
+
+        if sequences > beams and (beams > 1 or not do_sample):
+            cure = "raise num_beams" if beams > 1 else "set do_sample=True, or num_beams"
+            raise ValueError(f"this search cannot give {sequences} sequences for a prompt; {cure}")
+        if not do_sample:
+            return cls(False, 1.0, 0, 1.0, None, beams, sequences)
+        if top_p == 0:  # engines disagree on whether that is one token or all of them
+            top_k, top_p = 1, 1.0
+        return cls(True, temperature or 1.0, top_k or 0, top_p or 1.0, seed, beams, sequences)
+
+    def seed_for(self, index: int) -> int:
+        """A seed for one output: its own, so that the outputs of one prompt differ."""
+        if self.seed is None:
+            return secrets.randbelow(_SEEDS)
+        return (self.seed + index * 0x9E3779B1) % _SEEDS
+
+
+def whole_number(name: str, value: Any, least: float) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        limit = f" from {least} up" if least > -math.inf else ""
+        raise ValueError(f"{name} must be a whole number{limit}, not {value!r}")
+    return int(value)
+
+
+def _whole(options: dict[str, Any], name: str, least: float) -> int | None:
+    value = options.pop(name, None)
+    return None if value is None else whole_number(name, value, least)
+
+
+def _real(options: dict[str, Any], name: str, most: float) -> float | None:
+    value = options.pop(name, None)
+    if value is None:
+        return None
+    if not isinstance(value, Real) or not 0 <= float(value) <= most or math.isinf(value):
+        limit = "up" if math.isinf(most) else f"to {most}"
+        raise ValueError(f"{name} must be a number from 0 {limit}, not {value!r}")
+    return float(value)
