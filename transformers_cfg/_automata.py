@@ -5,6 +5,7 @@ loops. That takes cubic time on a dense automaton, so well-connected states beco
 """
 
 import heapq
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from . import _ranges
@@ -19,7 +20,8 @@ _CHEAP = 4  # the most paths through a state that is eliminated when rules are a
 class Automaton:
     """It starts in state 0, and need not be deterministic."""
 
-    edges: list[dict[int, _ranges.Ranges]]  # for each state, the characters that lead to others
+    # For each state, the characters or longer texts that lead to others.
+    edges: Sequence[Mapping[int, _ranges.Ranges | Expression]]
     finals: set[int]
 
 
@@ -36,7 +38,7 @@ def expression_of(automaton: Automaton, name: str, *, rules: bool = True) -> Exp
             break
         work_left -= paths
         if work_left < 0 and not rules:
-            raise over_limit("expansion", f"{name}: its lookarounds need too many states")
+            raise over_limit("expansion", f"{name} needs too many states")
         for neighbour in graph.eliminate(state) - {0, _END}:
             heapq.heappush(queue, (graph.paths(neighbour), -neighbour))
 
@@ -59,8 +61,10 @@ class _Graph:
         classes: dict[int, Characters] = {}  # by identity, since a wide class is slow to hash
         for state, edges in enumerate(automaton.edges):
             self.edges[state] = {}
-            for target, ranges in edges.items():
-                self.add(state, target, classes.setdefault(id(ranges), Characters(ranges)))
+            for target, on in edges.items():
+                if isinstance(on, tuple):
+                    on = classes.setdefault(id(on), Characters(on))
+                self.add(state, target, on)
             if state in automaton.finals:
                 self.add(state, _END, EMPTY)
 

@@ -1,48 +1,84 @@
-"""`Grammar`: a set of sentences, from any of the readers."""
+"""`Grammar`: a set of sentences, from any of the readers or from other grammars."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from typing import Any, Literal
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakKeyDictionary
 
-from . import _kernel
+from . import _combining, _free_text, _kernel
 from ._errors import GrammarError, Source
-from ._expression import Expression
+from ._expression import Expression, Span, Tagged, Text, Tokens
 from ._lowering import lower
-from ._readers.files import read_builtin, read_file
+from ._pickling import Flat, flatten, unflatten
+from ._readers.files import Format, format_of, naming_the_cause, read_builtin, read_file
+from ._readers.fsm import read_fsm
 from ._readers.gbnf import read_gbnf
+from ._readers.guards import check_size
+from ._readers.literals import read_choices, read_token
+from ._tagging import Labels, tags_of
+
+if TYPE_CHECKING:
+    from ._workbench.explain import Explanation
+
+_COMBINED = "<combination>"
 
 
 class Grammar:
     """A set of sentences. It never changes, and serves any number of vocabularies and matchers.
 
-    Make one with `from_file`, `builtin` or one of the other `from_` methods.
+    Make one with `from_file`, `builtin` or another class method. Combine grammars with `|`, `+`,
+    `&` and `-`, where a plain str stands for that literal.
     """
 
-    def __init__(self, expression: Expression, name: str = "<grammar>") -> None:
+    def __init__(
+        self,
+        expression: Expression,
+        name: str = "<grammar>",
+        source: Source | None = None,
+        format: Format | None = None,
+    ) -> None:
         if not isinstance(expression, Expression):
             raise TypeError("make a Grammar with Grammar.from_gbnf(text) or another from_ method")
         self._expression = expression
         self._name = name
-        self._compiled, self._references = lower(expression)
+        self._source = source
+        self._format = format
         self._languages: WeakKeyDictionary[object, _kernel.Language] = WeakKeyDictionary()
-        if not self._compiled.has_sentences:
-            raise GrammarError(
-                f"{name}: no text matches this grammar. Look for a rule that has no way to finish "
-                "without itself, or for conditions that exclude each other"
-            )
+        # Errors should come at once, but a long chain of `|` and `+` should compile only once.
+        if name != _COMBINED:
+            _ = self._lowered
 
     @classmethod
     def from_gbnf(cls, text: str, start: str = "root") -> Grammar:
         """Reads GBNF, the format of llama.cpp. `start` names the rule for a whole sentence."""
-        return cls(read_gbnf(_source(text), start))
+        return cls._read(_source(text), "gbnf", start)
+
+    @classmethod
+    def from_lark(cls, text: str, start: str = "start") -> Grammar:
+        """Reads a Lark grammar. It can import lark's own grammars, but no files."""
+        return cls._read(_source(text), "lark", start)
+
+    @classmethod
+    def from_regex(cls, pattern: str | re.Pattern[str]) -> Grammar:
+        """The texts that `re.fullmatch` accepts."""
+        from ._readers.regex import read_regex
+
+        flags = 0
+        if isinstance(pattern, re.Pattern):
+            pattern, flags = pattern.pattern, pattern.flags
+        source = Source(_text(pattern, "the pattern"), "<regex>")
+        return cls(read_regex(source, flags), source.name, source, "regex")
 
     @classmethod
     def from_json_schema(
         cls,
-        schema: Any,
+        schema_or_type: Any,
         *,
         whitespace: Literal["bounded", "compact", "any"] = "bounded",
         key_order: Literal["declared", "any"] = "declared",
@@ -60,43 +96,197 @@ class Grammar:
         from ._readers.json_schema import read_json_schema
 
         expression = read_json_schema(
-            schema,
+            schema_or_type,
             whitespace=whitespace,
             key_order=key_order,
             additional_properties=additional_properties,
             strict=strict,
             references=references or {},
         )
-        return cls(expression, "<schema>")
+        return cls(expression, "<schema>", format="schema")
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str]) -> Grammar:
-        """Reads a GBNF file."""
-        source = read_file(path)
-        return cls(read_gbnf(source), source.name)
+    def from_choices(cls, strings: Iterable[str]) -> Grammar:
+        """Any one of these strings. There can be millions."""
+        return cls(read_choices(strings), "<choices>")
+
+    @classmethod
+    def from_fsm(cls, fsm: Any) -> Grammar:
+        """The texts that a finite-state machine of interegular accepts."""
+        return cls(read_fsm(fsm), "<fsm>")
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], start: str | None = None) -> Grammar:
+        """Reads a `.lark` file as Lark, a `.json` file as a JSON Schema, and any other as GBNF."""
+        source, format = read_file(path), format_of(path)
+        with naming_the_cause(source, format):
+            if format != "schema":
+                return cls._read(source, format, start, Path(source.name))
+            return cls(cls.from_json_schema(source.text)._expression, source.name, source, format)
 
     @classmethod
     def builtin(cls, name: str) -> Grammar:
         """One of the grammars that come with the package, such as "json"."""
-        source = read_builtin(name)
-        return cls(read_gbnf(source), source.name)
+        return cls._read(read_builtin(name), "gbnf")
+
+    @classmethod
+    def span(cls, text: str) -> Grammar:
+        """Any part of this text that is not empty, copied exactly."""
+        if not _text(text, "the text"):
+            raise GrammarError("an empty text has no span to copy")
+        return cls(Span(text), "<span>")
+
+    @classmethod
+    def tagged(cls, text: str, labels: Labels) -> Grammar:
+        """This text, with any parts of it put in `<label>...</label>`. See `tagged_spans`.
+
+        For other tags, map each label to its opening and its closing tag.
+        """
+        return cls(Tagged(_text(text, "the text"), tuple(tags_of(labels).values())), "<tagged>")
+
+    @classmethod
+    def token(cls, name_or_id: str | int) -> Grammar:
+        """One whole token, such as "</think>". It is special in every grammar that has it."""
+        return cls(read_token(name_or_id), "<token>")
+
+    @classmethod
+    def free_text(cls, *, without: Grammar | str | None = None) -> Grammar:
+        """Any text, even none, in which the marker `without` does not occur."""
+        marker = None if without is None else _marker(without)
+        return cls(_free_text.without(marker), "<free text>")
+
+    @classmethod
+    def until(
+        cls, marker: Grammar | str, *, max_length: int | None = None, max_tokens: int | None = None
+    ) -> Grammar:
+        """Any text up to the first marker, and that marker: a str, a token or a regular grammar.
+
+        `max_length` limits the characters before the marker. `max_tokens` limits the tokens
+        instead, if the marker is a `Grammar.token`.
+        """
+        return cls(_free_text.until(_marker(marker), max_length, max_tokens), "<free text>")
+
+    def optional(self) -> Grammar:
+        """A sentence of this grammar, or the empty text."""
+        return self.repeat(0, 1)
+
+    def repeat(self, min: int = 0, max: int | None = None) -> Grammar:
+        """From `min` to `max` sentences in a row; by default, any number."""
+        return Grammar(_combining.repeat(self._expression, min, max), _COMBINED)
 
     def accepts(self, text: str) -> bool:
         """Whether the text is a whole sentence. Token references match no text."""
-        return self._compiled.accepts(text.encode("utf-8", "surrogatepass"))
+        return self._compiled.accepts(_text(text, "the text").encode("utf-8", "surrogatepass"))
+
+    def explain(self, text: str) -> Explanation:
+        """Says whether the text is a sentence, and if not, where it fails and what could follow."""
+        explanation: Explanation = _workbench("explain").explain(self, text)
+        return explanation
+
+    def sample(self, seed: int | None = None) -> str:
+        """A random sentence. The same seed gives the same one."""
+        sentence: str = _workbench("sample").sample(self, seed)
+        return sentence
+
+    def __or__(self, other: Grammar | str) -> Grammar:
+        return _combine(self, "|", other)
+
+    def __ror__(self, other: str) -> Grammar:
+        return _combine(other, "|", self)
+
+    def __add__(self, other: Grammar | str) -> Grammar:
+        return _combine(self, "+", other)
+
+    def __radd__(self, other: str) -> Grammar:
+        return _combine(other, "+", self)
+
+    def __and__(self, other: Grammar | str) -> Grammar:
+        return _combine(self, "&", other)
+
+    def __rand__(self, other: str) -> Grammar:
+        return _combine(other, "&", self)
+
+    def __sub__(self, other: Grammar | str) -> Grammar:
+        return _combine(self, "-", other)
+
+    def __rsub__(self, other: str) -> Grammar:
+        return _combine(other, "-", self)
 
     def __repr__(self) -> str:
         return f"Grammar({self._name})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (flatten(self._expression), self._name, self._source, self._format)
 
     # `generate` and pipelines deep-copy their arguments.
     def __deepcopy__(self, memo: object) -> Grammar:
         return self
 
+    def __copy__(self) -> Grammar:
+        return self
+
+    @classmethod
+    def _read(
+        cls, source: Source, format: Format, start: str | None = None, path: Path | None = None
+    ) -> Grammar:
+        check_size(source)
+        if format == "gbnf":
+            return cls(read_gbnf(source, start or "root"), source.name, source, format)
+        from ._readers.lark import read_lark
+
+        return cls(read_lark(source, start or "start", path), source.name, source, format)
+
+    @cached_property
+    def _lowered(self) -> tuple[_kernel.Grammar, list[Tokens]]:
+        compiled, references = lower(self._expression)
+        if not compiled.has_sentences:
+            raise GrammarError(
+                f"{self._name}: no text matches this grammar. Look for a rule that has no way to "
+                "finish without itself, or for conditions that exclude each other"
+            )
+        return compiled, references
+
+    @property
+    def _compiled(self) -> _kernel.Grammar:
+        return self._lowered[0]
+
+    @property
+    def _references(self) -> list[Tokens]:
+        return self._lowered[1]
+
+
+def _combine(left: Grammar | str, operator: str, right: Grammar | str) -> Grammar:
+    what = f"each side of {operator}"
+    expression = _combining.combine(_operand(left, what), operator, _operand(right, what))
+    return Grammar(expression, _COMBINED if operator in "|+" else f"<a {operator} b>")
+
+
+def _marker(marker: Grammar | str) -> Expression:
+    return _operand(marker, "a marker")
+
+
+def _operand(value: Grammar | str, what: str) -> Expression:
+    if isinstance(value, str):
+        return Text(value)
+    if not isinstance(value, Grammar):
+        raise TypeError(f"{what} must be a Grammar or a str, not {type(value).__name__}")
+    return value._expression
+
 
 def _source(text: str) -> Source:
+    return Source(_text(text, "the grammar", "; Grammar.from_file reads a path"))
+
+
+def _text(text: str, what: str, cure: str = "") -> str:
     if not isinstance(text, str):
-        raise TypeError(
-            f"expected the grammar as a str, not {type(text).__name__}; "
-            "Grammar.from_file reads a path"
-        )
-    return Source(text)
+        raise TypeError(f"expected {what} as a str, not {type(text).__name__}{cure}")
+    return text
+
+
+def _workbench(module: str) -> Any:
+    """The workbench is built on grammars and matchers, so it is loaded only when it is used."""
+    return import_module(f"._workbench.{module}", __package__)
+
+
+def _unpickle(flat: Flat, name: str, source: Source | None, format: Format | None) -> Grammar:
+    return Grammar(unflatten(flat), name, source, format)

@@ -12,6 +12,22 @@ from .._readers.files import builtin_names
 AddParser = Callable[..., argparse.ArgumentParser]
 
 
+def add_grammar_options(parser: argparse.ArgumentParser) -> None:
+    """Exactly one of them is needed. `chosen_grammar` reads it."""
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("--grammar", help="a .gbnf, .lark or .json (schema) file, or a built-in name such as json")
+    add("--regex", metavar="PATTERN", help="a Python regular expression for the whole text")
+    add("--choice", action="append", metavar="TEXT", help="an allowed text; repeat it for each")
+
+
+def chosen_grammar(arguments: argparse.Namespace) -> Grammar:
+    if arguments.regex is not None:
+        return Grammar.from_regex(arguments.regex)
+    if arguments.choice:
+        return Grammar.from_choices(arguments.choice)
+    return load_grammar(arguments.grammar)
+
+
 def load_grammar(name: str) -> Grammar:
     """A file, or else a built-in grammar."""
     if Path(name).exists() and not Path(name).is_dir():

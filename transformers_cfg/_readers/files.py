@@ -1,32 +1,99 @@
 """Finds grammar files, and reads them as people save them."""
 
-import codecs
+import json
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import resources
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from .._errors import GrammarError, Source, did_you_mean
+from .._limits import limits, over_limit
+from .typos import unexpected
 
-# UTF-32's marks begin like UTF-16's, so they come first.
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+Format = Literal["gbnf", "lark", "schema", "regex"]
+
+
+class _Kind(NamedTuple):
+    title: str
+    extension: str
+    sign: re.Pattern[str]  # what nearly every file of this kind has
+
+
+_KINDS: dict[Format, _Kind] = {
+    "schema": _Kind("a JSON Schema", ".json", re.compile(r"\A\s*\{")),
+    "gbnf": _Kind("a GBNF grammar", ".gbnf", re.compile(r"^[ \t]*[-\w]+[ \t]*::=", re.MULTILINE)),
+    "lark": _Kind(
+        "a Lark grammar",
+        ".lark",
+        re.compile(r"^[ \t]*(?:[?!]*[\w.]+[ \t]*:(?![:=])|%import|%ignore)", re.MULTILINE),
+    ),
+}
+_FENCE = re.compile(r"^[ \t]*(```|~~~)", re.MULTILINE)
+
+
+def format_of(path: str | os.PathLike[str]) -> Format:
+    extension = Path(path).suffix.lower()
+    return next((name for name, kind in _KINDS.items() if kind.extension == extension), "gbnf")
 
 
 def read_file(path: str | os.PathLike[str]) -> Source:
     name = os.fspath(path)
-    data = Path(path).read_bytes()
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8-sig")
+    most = 4 * limits().source_size + 4  # in UTF-32, with a byte-order mark
+    data = bytearray()
+    with Path(path).open("rb") as file:
+        while block := file.read(2**16):
+            data += block
+            if len(data) > most:
+                raise over_limit("source_size", f"{name} is too long")
+    encoding = json.detect_encoding(data)  # by the byte-order mark, or else by where zeros are
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(encoding, "replace")
         shown = Source(data.decode(encoding, "replace"), name)
         raise shown.error(len(before), "this is not Unicode text; save the file as UTF-8") from None
-    return Source(text, name)
+    # A line end inside a literal means the same whichever system saved it.
+    text = text.replace("\r\n" if "\n" in text else "\r", "\n")
+    return Source(text.lstrip("\ufeff"), name)
+
+
+@contextmanager
+def naming_the_cause(source: Source, format: Format) -> Iterator[None]:
+    """Replaces a reader's error where the fault is in the file as a whole."""
+    try:
+        yield
+    except GrammarError as error:
+        if cause := _cause(source, format):
+            raise cause from None
+        if str(error).startswith(source.name):
+            raise
+        raise GrammarError(f"{source.name}: {error}") from None
+
+
+def _cause(source: Source, format: Format) -> GrammarError | None:
+    text = source.text
+    if not text.strip():
+        return GrammarError(f"{source.name} is empty")
+    if fence := _FENCE.search(text):
+        return source.error(fence.start(1), "remove the Markdown fence, and any prose around it")
+    if not _KINDS[format].sign.search(text):
+        for kind in _KINDS.values():
+            if kind.sign.search(text):
+                return GrammarError(
+                    f"{source.name} looks like {kind.title}, but its name has it read as "
+                    f"{_KINDS[format].title}; give it the extension {kind.extension}"
+                )
+    if format == "schema":
+        with suppress(RecursionError, ValueError):  # the reader has named the limit
+            try:
+                json.loads(text)
+            except json.JSONDecodeError as error:
+                fault = error.msg.removesuffix(" at").removesuffix(" starting")
+                return unexpected(source, error.pos, f"this is not JSON ({fault})")
+    return None
 
 
 def builtin_names() -> list[str]:

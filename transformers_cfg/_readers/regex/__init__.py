@@ -1,5 +1,6 @@
 """Reads regular expressions. Each dialect makes a `tree`, which `builder` makes an expression."""
 
 from .ecma import read_ecma_search
+from .python import read_regex
 
-__all__ = ["read_ecma_search"]
+__all__ = ["read_ecma_search", "read_regex"]

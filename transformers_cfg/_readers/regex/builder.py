@@ -52,7 +52,7 @@ def build(node: Node, name: str, *, search: bool = False, rules: bool = True) ->
     if isinstance(node, Either):
         return Choice(tuple(build(part, name, rules=rules) for part in node.parts))
 
-    parts = list(node.parts) if isinstance(node, Concat) else [node]
+    parts: list[Node] = list(node.parts) if isinstance(node, Concat) else [node]
     peeled = _peel(parts, AHEAD) + _peel(parts, BEHIND)
     rest = concat(parts)
     if peeled:

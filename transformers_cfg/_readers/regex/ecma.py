@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ... import _ranges
-from ..._errors import GrammarError
+from ..._errors import GrammarError, Source
 from ..._expression import Expression
 from ..._limits import limits, over_limit
+from ..guards import check_size, refusing_deep_nesting, too_deep
 from . import tree, unicode
 from .builder import build
 from .tree import AHEAD, BEHIND, Node, OneOf
@@ -59,12 +60,9 @@ _BACK_REFERENCE = re.compile(r"[1-9]|k<")
 
 def read_ecma_search(pattern: str) -> Expression:
     """The texts in which the pattern finds a match. The expression has no `Rule`."""
-    if len(pattern) > limits().source_size:
-        raise over_limit("source_size", f"{_NAME} is too long")
-    try:
+    check_size(Source(pattern, _NAME))
+    with refusing_deep_nesting(_NAME):
         return build(_Parser(pattern).parse(), _NAME, search=True, rules=False)
-    except RecursionError:
-        raise over_limit("nesting", f"{_NAME} is nested too deeply") from None
 
 
 @dataclass(slots=True)
@@ -109,7 +107,7 @@ class _Parser:
                     outer.append(group)
                     group = inner
                 if len(outer) > limits().nesting:
-                    raise over_limit("nesting", f"{_NAME} is nested too deeply")
+                    raise too_deep(_NAME)
             elif first == ")":
                 if not outer:
                     raise self.error(start, "this ) closes nothing")

@@ -83,10 +83,10 @@ class _Explorer:
         )
         states = [(_Thread(self.rest(self.root, None)), past)]
         numbers = {states[0]: 0}
-        automaton = Automaton([], set())
+        all_edges, finals = [], set()
         for number, (thread, past) in enumerate(states):
             if self.accepts(thread, past):
-                automaton.finals.add(number)
+                finals.add(number)
             edges: dict[int, list[int]] = defaultdict(list)
             for front in self.fronts(thread, past):
                 for letter in self.expected(front):
@@ -96,8 +96,8 @@ class _Explorer:
                             numbers[state] = len(states)
                             states.append(state)
                         edges[numbers[state]].append(letter)
-            automaton.edges.append({to: self.ranges(frozenset(on)) for to, on in edges.items()})
-        return automaton
+            all_edges.append({to: self.ranges(frozenset(on)) for to, on in edges.items()})
+        return Automaton(all_edges, finals)
 
     def fronts(self, thread: _Thread, past: _Past) -> list[_Thread]:
         """Where a thread gets without reading: to a character, or to its end."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import cache, lru_cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ def matched_by(run: Any) -> _ranges.Ranges:
 @lru_cache(maxsize=256)
 def with_property(name: str) -> _ranges.Ranges | None:
     """The characters of `\\p{name}`, or None if there is no such property."""
-    import regex
+    regex = import_module("regex")
 
     try:
         return matched_by(regex.compile(rf"\p{{{name}}}+"))
@@ -33,10 +34,15 @@ def cased_characters() -> str:
     return "".join(filter(_has_case, "".join(filter(_has_case, blocks))))
 
 
+@cache
+def cased_ranges() -> _ranges.Ranges:
+    return _ranges.of_characters(cased_characters())
+
+
 @lru_cache(maxsize=1024)
 def in_any_case(ranges: _ranges.Ranges) -> _ranges.Ranges:
     """These characters, and all that have the same simple case folding as one of them."""
-    cased = _ranges.intersection(ranges, _ranges.of_characters(cased_characters()))
+    cased = _ranges.intersection(ranges, cased_ranges())
     codes = (code for low, high in cased for code in range(low, high + 1))
     variants = "".join(_by_folding()[chr(code).casefold()] for code in codes)
     return _ranges.union(ranges + _ranges.of_characters(variants))

@@ -1,0 +1,40 @@
+"""What the operators of `Grammar` build."""
+
+from ._errors import GrammarError
+from ._expression import Choice, Difference, Expression, Intersection, Repeat, Sequence
+from ._regularity import why_not_regular
+
+_FLAT = 10_000  # more options than this are not copied, since `a | a` doubles them
+
+
+def combine(left: Expression, operator: str, right: Expression) -> Expression:
+    if operator == "|":
+        return Choice(_options(left) + _options(right))
+    if operator == "+":
+        return Sequence((left, right))
+    for name, side in (("left", left), ("right", right)):
+        if reason := why_not_regular(side):
+            raise GrammarError(
+                f"both sides of {operator} must be regular, and the {name} one is not: {reason}. "
+                f"Apply {operator} to its regular parts, and join the results with | and +"
+            )
+    return Intersection(left, right) if operator == "&" else Difference(left, right)
+
+
+def repeat(body: Expression, least: int, most: int | None) -> Expression:
+    check_count("min", least)
+    check_count("max", least if most is None else most)
+    if most is not None and most < least:
+        raise GrammarError(f"max ({most}) is below min ({least}); give the smaller count first")
+    return Repeat(body, least, most)
+
+
+def check_count(name: str, count: int) -> None:
+    if not isinstance(count, int):
+        raise TypeError(f"{name} must be an int, not {type(count).__name__}")
+    if count < 0:
+        raise GrammarError(f"{name} must be 0 or more, not {count}")
+
+
+def _options(node: Expression) -> tuple[Expression, ...]:
+    return node.parts if isinstance(node, Choice) and len(node.parts) < _FLAT else (node,)

@@ -1,0 +1,133 @@
+"""Any text, up to a marker or without one.
+
+Markers that are a few strings become the automaton of Aho and Corasick (1975), which gives plain
+loops and so the fastest masks. Other regular markers become a difference.
+"""
+
+from dataclasses import replace
+
+from . import _ranges
+from ._automata import Automaton, expression_of
+from ._combining import check_count
+from ._errors import GrammarError
+from ._expression import (
+    ANY_CHARACTER,
+    NOTHING,
+    Choice,
+    Difference,
+    Expression,
+    Intersection,
+    Repeat,
+    Strings,
+    Text,
+    Tokens,
+    choice,
+    sequence,
+)
+from ._lowering import lower
+from ._regularity import why_not_regular
+
+_ANY_TEXT = Repeat(ANY_CHARACTER, 0, None)
+_FEW = 200  # characters, in all of the strings
+
+
+def without(marker: Expression | None) -> Expression:
+    if marker is None:
+        return _ANY_TEXT
+    texts, tokens = _split(marker)
+    text = _avoiding(texts + _spellings(tokens))
+    # The dead branch names the tokens, which makes them special.
+    return choice(text, sequence(NOTHING, *tokens)) if tokens else text
+
+
+def until(marker: Expression, max_length: int | None, max_tokens: int | None) -> Expression:
+    texts, tokens = _split(marker)
+    if max_tokens is not None:
+        check_count("max_tokens", max_tokens)
+        if max_length is not None or not isinstance(marker, Tokens):
+            raise GrammarError(
+                "max_tokens needs a marker that is one Grammar.token(...), and no max_length. "
+                "For a marker that is text, limit the characters with max_length"
+            )
+        return sequence(Repeat(replace(marker, negated=not marker.negated), 0, max_tokens), marker)
+
+    if max_length is not None:
+        check_count("max_length", max_length)
+    room = Repeat(ANY_CHARACTER, 0, max_length)
+    spellings = _spellings(tokens)
+    options = []
+    if texts:
+        text = _ending_at_first(texts, spellings)
+        if max_length is not None:
+            text = Intersection(text, sequence(room, choice(*texts)))
+        options.append(text)
+    if tokens:
+        text = _avoiding(texts + spellings)
+        if max_length is not None:
+            text = Intersection(text, room)
+        options.append(sequence(text, choice(*tokens)))
+    return choice(*options)
+
+
+def _split(marker: Expression) -> tuple[list[Expression], list[Tokens]]:
+    """The options of a marker that are text, and those that are tokens."""
+    options = marker.parts if isinstance(marker, Choice) else (marker,)
+    texts: list[Expression] = [option for option in options if not isinstance(option, Tokens)]
+    if reason := why_not_regular(choice(*texts)):
+        raise GrammarError(f"a marker must be a token or a regular grammar, but {reason}")
+    if lower(choice(*texts))[0].accepts(b""):
+        raise GrammarError("a marker must not match the empty text, which occurs everywhere")
+    return texts, [option for option in options if isinstance(option, Tokens)]
+
+
+def _spellings(tokens: list[Tokens]) -> list[Expression]:
+    """Free text must not spell a marker's name: once decoded, that would pass for the marker."""
+    return [Text(t.which) for t in tokens if isinstance(t.which, str) and not t.negated]
+
+
+def _avoiding(markers: list[Expression]) -> Expression:
+    if (strings := _few_strings(markers)) is None:
+        return Difference(_ANY_TEXT, sequence(_ANY_TEXT, choice(*markers), _ANY_TEXT))
+    prefixes, edges = _searcher(strings)
+    finals = {state for state, prefix in enumerate(prefixes) if not prefix.endswith(strings)}
+    return expression_of(Automaton(edges, finals), "the marker")
+
+
+def _ending_at_first(markers: list[Expression], banned: list[Expression]) -> Expression:
+    ends, strings = _few_strings(markers), _few_strings(markers + banned)
+    if ends is None or strings is None:
+        too_late = sequence(_ANY_TEXT, choice(*markers, *banned), Repeat(ANY_CHARACTER, 1, None))
+        return Difference(sequence(_ANY_TEXT, choice(*markers)), too_late)
+    prefixes, edges = _searcher(strings)
+    finals = {state for state, prefix in enumerate(prefixes) if prefix.endswith(ends)}
+    return expression_of(Automaton(edges, finals), "the marker")
+
+
+def _few_strings(markers: list[Expression]) -> tuple[str, ...] | None:
+    strings: list[str] = []
+    for marker in markers:
+        if not isinstance(marker, (Text, Strings)):
+            return None
+        strings += [marker.value] if isinstance(marker, Text) else marker.values
+    return tuple(strings) if sum(map(len, strings)) <= _FEW else None
+
+
+def _searcher(strings: tuple[str, ...]) -> tuple[list[str], list[dict[int, _ranges.Ranges]]]:
+    """A state is the longest start of a string that the text ends with. A whole one stops it."""
+    starts = {string[:end] for string in strings for end in range(len(string) + 1)}
+    prefixes = sorted(starts | {""}, key=lambda prefix: (len(prefix), prefix))
+    states = {prefix: state for state, prefix in enumerate(prefixes)}
+    edges: list[dict[int, _ranges.Ranges]] = []
+    for prefix in prefixes:
+        if prefix.endswith(strings):
+            edges.append({})
+            continue
+        targets: dict[str, int] = {}
+        for start in range(len(prefix) + 1):
+            for string in strings:
+                if string.startswith(prefix[start:]):
+                    longer = string[: len(prefix) - start + 1]
+                    targets.setdefault(longer[-1], states[longer])
+        edges.append({target: _ranges.of_characters(on) for on, target in targets.items()})
+        edges[-1][0] = _ranges.complement(_ranges.of_characters(targets))
+    return prefixes, edges

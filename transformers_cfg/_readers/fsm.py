@@ -1,0 +1,51 @@
+"""Reads the finite-state machines of interegular, which need not be installed otherwise."""
+
+from collections import defaultdict
+from functools import cache
+from typing import Any
+
+from .. import _ranges
+from .._automata import Automaton, expression_of
+from .._expression import Expression
+
+
+def read_fsm(fsm: Any) -> Expression:
+    if not all(hasattr(fsm, name) for name in ("alphabet", "initial", "finals", "map")):
+        raise TypeError(
+            f"expected an interegular FSM, not {type(fsm).__name__}; "
+            "interegular.parse_pattern(pattern).to_fsm() makes one"
+        )
+    characters = _characters_by_key(fsm.alphabet)
+
+    @cache
+    def ranges(keys: tuple[int, ...]) -> _ranges.Ranges:
+        return _ranges.union(pair for key in keys for pair in characters[key])
+
+    states = [fsm.initial]
+    numbers = {fsm.initial: 0}
+    edges = []
+    for state in states:
+        keys: dict[int, list[int]] = defaultdict(list)
+        for key, target in fsm.map.get(state, {}).items():
+            if target not in numbers:
+                numbers[target] = len(states)
+                states.append(target)
+            keys[numbers[target]].append(key)
+        edges.append({target: ranges(tuple(on)) for target, on in keys.items()})
+    finals = {numbers[state] for state in fsm.finals if state in numbers}
+    return expression_of(Automaton(edges, finals), "<fsm>")
+
+
+def _characters_by_key(alphabet: Any) -> dict[int, list[tuple[int, int]]]:
+    # Ignoring case leaves symbols such as "SS" in an alphabet. No character ever matches those.
+    named = [symbol for symbol in alphabet if isinstance(symbol, str) and len(symbol) == 1]
+    characters: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for symbol in named:
+        characters[alphabet[symbol]].append((ord(symbol), ord(symbol)))
+    for symbol in alphabet:
+        if isinstance(symbol, str):
+            continue
+        if repr(symbol) != "anything_else":
+            raise TypeError(f"the symbols of an FSM must be characters, not {symbol!r}")
+        characters[alphabet[symbol]] += _ranges.complement(_ranges.of_characters(named))
+    return characters

@@ -1,0 +1,24 @@
+"""Applies the limits to readers that rest on other people's parsers, which recurse."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .._errors import GrammarError, Source
+from .._limits import limits, over_limit
+
+
+def check_size(source: Source) -> None:
+    if len(source.text) > limits().source_size:
+        raise over_limit("source_size", f"{source.name} is too long")
+
+
+def too_deep(name: str) -> GrammarError:
+    return over_limit("nesting", f"{name} is nested too deeply")
+
+
+@contextmanager
+def refusing_deep_nesting(name: str) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise too_deep(name) from None

@@ -1,0 +1,161 @@
+"""Reads the patterns of Python's `re`, with its own parser and its own idea of each character."""
+
+import re
+import sys
+from functools import cache, lru_cache
+from importlib import import_module
+from typing import Any
+
+from ... import _ranges
+from ..._errors import GrammarError, Source
+from ..._expression import Expression
+from ..._limits import limits, over_limit
+from ..guards import check_size, refusing_deep_nesting, too_deep
+from . import tree, unicode
+from .builder import build
+from .tree import AHEAD, BEHIND, Node, OneOf
+
+_parser = import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
+
+_DOT = OneOf(_ranges.complement(_ranges.of_characters("\n")))
+_LAST_LINE_END = tree.look(AHEAD, tree.concat([tree.loop(tree.literal(10), 0, 1), tree.END]))
+_CATEGORIES = {"DIGIT": "d", "SPACE": "s", "WORD": "w"}
+_REFERENCE = re.compile(r"(?<!\\)(?:\\\\)*(\\[1-9]|\(\?P=|\(\?\()")
+
+# What to write for the syntax of other dialects, by how `re` complains of it.
+_CURES = {
+    r"bad escape \p": r"; Python has no \p{...}, so write a class such as [^\W\d_] for letters",
+    r"bad escape \z": r"; write \Z",
+    "unknown extension ?<": "; a named group is (?P<name>...)",
+    "unknown extension ?R": "; for recursion, write a GBNF or Lark grammar",
+}
+
+
+def read_regex(source: Source, flags: int = 0) -> Expression:
+    """The texts that `re.fullmatch` accepts."""
+    with refusing_deep_nesting(source.name):
+        return build(PatternReader().read(source, flags), source.name)
+
+
+class PatternReader:
+    """The patterns that one reader reads share one limit on their expansion."""
+
+    def __init__(self) -> None:
+        self.work_left = limits().expansion
+        self.classes: dict[tuple[Any, ...], OneOf] = {}
+
+    def read(self, source: Source, flags: int = 0) -> Node:
+        check_size(source)
+        self.source = source
+        try:
+            parsed = _parser.parse(source.text, flags)
+        except re.error as error:
+            cure = next((_CURES[key] for key in _CURES if error.msg.startswith(key)), "")
+            raise source.error(error.pos or 0, error.msg + cure) from None
+        except (OverflowError, ValueError) as error:
+            raise GrammarError(f"{source.name}: {error}") from None
+        return self.read_items(parsed, parsed.state.flags, 0)
+
+    def read_items(self, items: Any, flags: int, depth: int) -> Node:
+        if depth > limits().nesting:
+            raise too_deep(self.source.name)
+        parts: list[Node] = []
+        for operation, value in items:
+            kind = operation.name
+            if kind == "SUBPATTERN":
+                _, on, off, body = value
+                kept = flags & ~(re.ASCII | re.UNICODE) if on & (re.ASCII | re.UNICODE) else flags
+                parts.append(self.read_items(body, (kept | on) & ~off, depth + 1))
+            elif kind == "BRANCH":
+                parts.append(tree.either([self.read_items(o, flags, depth) for o in value[1]]))
+            elif kind.endswith("_REPEAT"):
+                parts.append(_repeat(kind, self.read_items(value[2], flags, depth), *value[:2]))
+            elif kind in ("ASSERT", "ASSERT_NOT"):
+                body = self.read_items(value[1], flags, depth + 1)
+                parts.append(tree.look(AHEAD if value[0] > 0 else BEHIND, body, kind != "ASSERT"))
+            elif kind == "ATOMIC_GROUP":
+                parts.append(tree.atomic(self.read_items(value, flags, depth + 1)))
+            else:
+                parts.append(self.read_leaf(kind, value, flags))
+        return tree.concat(parts)
+
+    def read_leaf(self, kind: str, value: Any, flags: int) -> Node:
+        if kind == "LITERAL" and not flags & re.IGNORECASE.value:
+            return tree.literal(value)
+        if kind in ("LITERAL", "NOT_LITERAL", "IN"):
+            members = value if kind == "IN" else [(_parser.LITERAL, value)]
+            if kind == "NOT_LITERAL":
+                members.append((_parser.NEGATE, None))
+            key = (flags, *((operation.name, value) for operation, value in members))
+            if key not in self.classes:
+                self.classes[key] = OneOf(self.read_class(key[1:], flags))
+            return self.classes[key]
+        if kind == "ANY":
+            return tree.ANY if flags & re.DOTALL else _DOT
+        if kind == "AT":
+            return _anchor(value.name, flags)
+        if kind == "FAILURE":
+            return tree.NOTHING
+        place = _REFERENCE.search(self.source.text)
+        raise self.source.error(
+            place.start(1) if place else 0,
+            "a back-reference, or a condition on a group, is not regular; "
+            "write out the alternatives, or use a GBNF or Lark grammar",
+        )
+
+    def read_class(self, members: tuple[tuple[str, Any], ...], flags: int) -> _ranges.Ranges:
+        listed: list[tuple[int, int]] = []
+        written = ""
+        for kind, value in members:
+            if kind == "CATEGORY":
+                letter = _CATEGORIES[value.name.rpartition("_")[2]]
+                escape = "\\" + (letter.upper() if "NOT" in value.name else letter)
+                listed += _category(escape, flags & re.ASCII)
+                written += escape
+            elif kind == "RANGE":
+                listed.append(value)
+                written += rf"\U{value[0]:08x}-\U{value[1]:08x}"
+            elif kind == "LITERAL":
+                listed.append((value, value))
+                written += rf"\U{value:08x}"
+        ranges = _ranges.union(listed)
+        self.work_left -= len(listed) // 8
+        if flags & re.IGNORECASE:
+            # `re` visits each character of a range when it ignores case.
+            spans = (min(value[1], 0xFFFF) - value[0] for kind, value in members if kind == "RANGE")
+            self.work_left -= 20 + sum(max(span, 0) for span in spans) // 32
+            ranges = _ignoring_case(ranges, f"[{written}]", flags & re.ASCII)
+        if self.work_left < 0:
+            raise over_limit("expansion", f"{self.source.name} has too many large classes")
+        return _ranges.complement(ranges) if ("NEGATE", None) in members else ranges
+
+
+def _repeat(kind: str, body: Node, least: int, most: int) -> Node:
+    limit = None if most == _parser.MAXREPEAT else most
+    if kind == "POSSESSIVE_REPEAT":  # `re` never goes back into an earlier round either
+        return tree.atomic(tree.loop(tree.atomic(body) if least > 1 else body, least, limit))
+    return tree.loop(body, least, limit, lazy=kind == "MIN_REPEAT")
+
+
+def _anchor(name: str, flags: int) -> Node:
+    if name.endswith("BOUNDARY"):
+        boundary = tree.word_boundary(_category(r"\w", flags & re.ASCII), negated="NON" in name)
+        if "NON" in name and not re.match(r"\B", ""):  # true before Python 3.14
+            some_text = tree.either(tree.look(side, tree.ANY) for side in (AHEAD, BEHIND))
+            return tree.concat([boundary, some_text])
+        return boundary
+    if flags & re.MULTILINE and not name.endswith("STRING"):
+        return tree.look(BEHIND if name == "AT_BEGINNING" else AHEAD, _DOT, negated=True)
+    return {"AT_END": _LAST_LINE_END, "AT_END_STRING": tree.END}.get(name, tree.START)
+
+
+@cache
+def _category(escape: str, flags: int) -> _ranges.Ranges:
+    return unicode.matched_by(re.compile(escape + "+", flags))
+
+
+@lru_cache(maxsize=1024)
+def _ignoring_case(ranges: _ranges.Ranges, written: str, flags: int) -> _ranges.Ranges:
+    matched = re.findall(written, unicode.cased_characters(), flags | re.IGNORECASE)
+    caseless = _ranges.intersection(ranges, _ranges.complement(unicode.cased_ranges()))
+    return _ranges.union(caseless + _ranges.of_characters(matched))
