@@ -1,5 +1,7 @@
 """Applies packed token masks to torch logits, on their own device."""
 
+from functools import cache
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -23,21 +25,29 @@ def mask_logits(logits: torch.Tensor, masks: NDArray[np.int32]) -> tuple[torch.T
     dtype = logits.dtype
     if not logits.is_cpu or logits.requires_grad or dtype not in _MINUS_INFINITY:
         return mask_with_torch(logits, masks)
-    logits = logits.contiguous() if logits.stride(1) != 1 else logits
-    out = torch.empty_like(logits, memory_format=torch.contiguous_format)
-    source, target = logits, out
-    if dtype is torch.bfloat16:  # NumPy has no such type, and the kernel only moves bits
-        source, target = logits.view(torch.int16), out.view(torch.int16)
-    return out, _kernel.mask_logits(source.numpy(), masks, target.numpy(), _MINUS_INFINITY[dtype])
+    if logits.stride(1) != 1:
+        logits = logits.contiguous()
+    is_foreign = dtype is torch.bfloat16  # NumPy has no such type, and the kernel only moves bits
+    source = (logits.view(torch.int16) if is_foreign else logits).numpy()
+    # NumPy allocates, since older glibc fails to reuse torch's aligned blocks: the heap would
+    # grow by one copy of the logits a step.
+    target = np.empty(source.shape, source.dtype)
+    starved = _kernel.mask_logits(source, masks, target, _MINUS_INFINITY[dtype])
+    out = torch.from_numpy(target)
+    return out.view(dtype) if is_foreign else out, starved
 
 
 def mask_with_torch(
     logits: torch.Tensor, masks: NDArray[np.int32]
 ) -> tuple[torch.Tensor, list[int]]:
     """The same for any device. Only the packed bits travel there."""
-    words = torch.from_numpy(masks).to(logits.device)
-    shifts = torch.arange(32, dtype=torch.int32, device=logits.device)
-    bits = (words.unsqueeze(-1) >> shifts & 1).flatten(1)
+    packed = torch.from_numpy(masks.view(np.uint8)).to(logits.device)
+    bits = (packed.unsqueeze(-1) & _bit_values(logits.device)).flatten(1)
     bits = torch.nn.functional.pad(bits, (0, logits.shape[1] - bits.shape[1]))
     out = logits.masked_fill(bits == 0, -torch.inf)
-    return out, torch.isneginf(out).all(dim=1).nonzero().flatten().tolist()
+    return out, out.amax(dim=1).isneginf().nonzero().flatten().tolist()
+
+
+@cache
+def _bit_values(device: torch.device) -> torch.Tensor:
+    return torch.tensor([1 << bit for bit in range(8)], dtype=torch.uint8, device=device)
