@@ -37,7 +37,6 @@ from .tree import (
     may_be_empty,
 )
 
-
 _T = TypeVar("_T")
 
 

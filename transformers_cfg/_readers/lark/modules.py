@@ -1,0 +1,169 @@
+"""Finds what each name of a Lark grammar stands for, across the files that it imports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import resources
+from pathlib import Path
+
+from lark import Token
+
+from ..._errors import GrammarError, Source, did_you_mean
+from ..._limits import limits, over_limit
+from ..files import read_file
+from .syntax import Tree, error_at, parse
+
+
+@dataclass(slots=True, eq=False)
+class Definition:
+    """A rule, a template or a terminal. `%extend` adds a body, and `%declare` gives none."""
+
+    name: str
+    parameters: list[str]
+    bodies: list[tuple[Tree, Module]]
+
+    @property
+    def is_terminal(self) -> bool:
+        return self.name.isupper()
+
+
+@dataclass(slots=True, eq=False)
+class Module:
+    """One file, as one importer sees it: an `%override` changes it for that importer alone."""
+
+    source: Source
+    definitions: dict[str, Definition] = field(default_factory=dict)
+    ignored: list[Tree] = field(default_factory=list)
+
+    def find(self, name: Token) -> Definition:
+        if name not in self.definitions:
+            cure = did_you_mean(name, self.definitions) or "; define it, or %import it"
+            raise self.error(name, f"{name.value!r} is not defined{cure}")
+        return self.definitions[name]
+
+    def error(self, token: Token, message: str) -> GrammarError:
+        return error_at(self.source, token, message)
+
+
+def load(source: Source, path: Path | None) -> Module:
+    """Only a grammar that has a path can import files, and only those in or below its folder."""
+    return _Loader().load(source, parse(source), [path] if path else [])
+
+
+class _Loader:
+    def __init__(self) -> None:
+        self.files: dict[Path, tuple[Source, list[Tree]]] = {}
+        self.work_left = limits().expansion
+
+    def load(self, source: Source, statements: list[Tree], chain: list[Path]) -> Module:
+        """`chain` has the files that are being imported, and ends with this one."""
+        module = Module(source)
+        imported: dict[tuple[str, ...], Module] = {}
+        for statement in statements:
+            if statement.data == "import":
+                self.read_import(module, statement, imported, chain)
+        for statement in statements:
+            if statement.data in ("rule", "term"):
+                _define(module, *_definition(module, statement))
+            elif statement.data in ("override", "extend"):
+                _change(module, statement.data, *_definition(module, statement.children[0]))
+            elif statement.data == "ignore":
+                module.ignored.append(statement.children[0])
+            elif statement.data == "declare":
+                for name in (symbol.children[0] for symbol in statement.children):
+                    _define(module, name, Definition(name.value, [], []))
+        return module
+
+    def read_import(
+        self,
+        module: Module,
+        statement: Tree,
+        imported: dict[tuple[str, ...], Module],
+        chain: list[Path],
+    ) -> None:
+        place, *rest = statement.children
+        if rest and not isinstance(rest[0], Token):
+            words, names = place.children, [(name, name) for name in rest[0].children]
+        else:
+            *words, name = place.children
+            names = [(name, rest[0] if rest else name)]
+            if not words:
+                raise module.error(name, "expected a grammar and a name, as in %import common.WS")
+        key = (place.data, *words)
+        if key not in imported:
+            imported[key] = self.open(module, words, place.data == "import_rel", chain)
+        for name, alias in names:
+            definition = imported[key].definitions.get(name)
+            if definition is None:
+                cure = did_you_mean(name, imported[key].definitions)
+                raise module.error(name, f"{'.'.join(words)} has no {name.value!r}{cure}")
+            if module.definitions.get(alias) is not definition:
+                _define(module, alias, definition)
+
+    def open(self, module: Module, words: list[Token], relative: bool, chain: list[Path]) -> Module:
+        file_name = "/".join(words) + ".lark"
+        path = chain[-1].parent / file_name if chain else None
+        is_standard = file_name in _standard_names()
+        if path and (relative or not is_standard) and _is_file(path):
+            if path in chain:
+                raise module.error(words[0], f"{file_name} imports itself; merge the files")
+            if path not in self.files:
+                source = read_file(path)
+                self.files[path] = source, parse(source)
+            (source, statements), chain = self.files[path], [*chain, path]
+        elif is_standard:
+            (source, statements), chain = _standard(file_name), []
+        else:
+            cure = "put it beside this file" if path else "only Grammar.from_file imports files"
+            raise module.error(words[0], f"lark has no grammar {file_name}; {cure}")
+        self.work_left -= 10 + len(statements)
+        if self.work_left < 0:
+            raise over_limit("expansion", f"{module.source.name} imports too much")
+        return self.load(source, statements, chain)
+
+
+def _definition(module: Module, statement: Tree) -> tuple[Token, Definition]:
+    if statement.data == "term":
+        name, parameters = statement.children[0], []
+    else:
+        name, parameters = statement.children[1], statement.children[2].children
+    if len(set(parameters)) < len(parameters):
+        raise module.error(name, "each parameter of a template needs its own name")
+    return name, Definition(name.value, parameters, [(statement.children[-1], module)])
+
+
+def _define(module: Module, name: Token, definition: Definition) -> None:
+    if name in module.definitions:
+        message = f"{name.value!r} is defined twice; rename one, or use %override or %extend"
+        raise module.error(name, message)
+    module.definitions[name.value] = definition
+
+
+def _change(module: Module, how: str, name: Token, new: Definition) -> None:
+    old = module.find(name)
+    if how == "override":
+        old.parameters, old.bodies = new.parameters, new.bodies
+    elif old.bodies and old.parameters == new.parameters:
+        old.bodies.insert(0, new.bodies[0])
+    else:
+        raise module.error(name, "%extend needs a definition with a body and the same parameters")
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # a name that is too long
+        return False
+
+
+@cache
+def _standard_names() -> set[str]:
+    return {file.name for file in resources.files("lark.grammars").iterdir()}
+
+
+@cache
+def _standard(file_name: str) -> tuple[Source, list[Tree]]:
+    text = (resources.files("lark.grammars") / file_name).read_text(encoding="utf-8")
+    source = Source(text, file_name)
+    return source, parse(source)

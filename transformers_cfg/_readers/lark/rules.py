@@ -1,0 +1,110 @@
+"""Builds the rules that the start rule reaches."""
+
+from itertools import repeat
+from pathlib import Path
+
+from lark import Token
+
+from ..._errors import Source, did_you_mean
+from ..._expression import NOTHING, Expression, Repeat, Rule, choice, sequence
+from ..._limits import limits, over_limit
+from ..guards import refusing_deep_nesting
+from .gaps import Gaps
+from .modules import Definition, Module, load
+from .syntax import Tree
+from .terminals import Terminals, as_lark_matches, check_has_body, read_counts
+
+_Argument = Expression | Definition  # a template can be the argument of another
+_Scope = tuple[Module, dict[str, _Argument]]
+
+
+def read_lark(source: Source, start: str = "start", path: Path | None = None) -> Expression:
+    with refusing_deep_nesting(source.name):
+        return _Builder(load(source, path)).build(start)
+
+
+class _Builder:
+    def __init__(self, main: Module) -> None:
+        self.main = main
+        self.name = main.source.name
+        self.terminals = Terminals(main.source)
+        self.gaps = Gaps([self.terminals.read(part, main) for part in main.ignored], self.name)
+        self.leaves: dict[Definition | tuple[str, ...], Expression] = {}
+        self.rules: dict[tuple[Definition, tuple[_Argument, ...]], Rule] = {}
+        self.unbuilt: list[tuple[Definition, tuple[_Argument, ...]]] = []
+        self.work_left = limits().expansion + 2 * len(main.source.text)
+
+    def build(self, start: str) -> Expression:
+        names = [name for name, found in self.main.definitions.items() if not found.is_terminal]
+        if start not in names:
+            cure = did_you_mean(start, names) or f"; add a line `{start}: ...`"
+            raise self.main.source.error(0, f"there is no start rule {start!r}{cure}")
+        root = self.rule(self.main.definitions[start], (), Token("RULE", start), self.main)
+        while self.unbuilt:
+            definition, arguments = key = self.unbuilt.pop()
+            given = dict(zip(definition.parameters, arguments, strict=True))
+            options = (self.read(body, (module, given)) for body, module in definition.bodies)
+            self.rules[key].body = choice(*options)
+        return sequence(root, self.gaps.last()) if self.main.ignored else root
+
+    def read(self, part: Tree, scope: _Scope) -> Expression:
+        self.work_left -= 1
+        if self.work_left < 0:
+            raise over_limit("expansion", f"{self.name}: its rules and templates expand too far")
+        if part.data == "expansions":
+            return choice(*map(self.read, part.children, repeat(scope)))
+        if part.data == "expansion":
+            return sequence(*map(self.read, part.children, repeat(scope)))
+        if part.data == "alias":
+            return self.read(part.children[0], scope)
+        if part.data == "maybe":
+            return Repeat(self.read(part.children[0], scope), 0, 1)
+        if part.data == "expr":
+            return Repeat(self.read(part.children[0], scope), *read_counts(part, scope[0]))
+        found = self.value(part, scope)
+        if isinstance(found, Definition):
+            return self.rule(found, (), part.children[0].children[0], scope[0])
+        return found
+
+    def value(self, value: Tree, scope: _Scope) -> _Argument:
+        (part,), (module, _) = value.children, scope
+        if part.data == "nonterminal":
+            return self.find(part.children[0], scope)
+        if part.data == "template_usage":
+            name = part.children[0].children[0]
+            template = self.find(name, scope)
+            if not isinstance(template, Definition):
+                raise module.error(
+                    name, f"{name.value!r} is not a template, so it takes no {{...}}"
+                )
+            arguments = tuple(map(self.value, part.children[1:], repeat(scope)))
+            return self.rule(template, arguments, name, module)
+        return self.terminal(part, module)
+
+    def find(self, name: Token, scope: _Scope) -> _Argument:
+        module, given = scope
+        if name in given:
+            return given[name]
+        definition = module.find(name)
+        return definition if definition.parameters else self.rule(definition, (), name, module)
+
+    def rule(
+        self, definition: Definition, arguments: tuple[_Argument, ...], name: Token, module: Module
+    ) -> Rule:
+        key = (definition, arguments)
+        if key not in self.rules:
+            check_has_body(definition, name, module)
+            if len(arguments) != len(definition.parameters):
+                written = f"{name.value}{{{', '.join(definition.parameters)}}}"
+                raise module.error(name, f"expected one argument for each parameter of {written}")
+            self.rules[key] = Rule(name.value, NOTHING)
+            self.unbuilt.append(key)
+        return self.rules[key]
+
+    def terminal(self, part: Tree, module: Module) -> Expression:
+        name = part.children[0] if part.data == "terminal" else ""
+        key = module.find(part.children[0]) if name else tuple(part.children)
+        if key not in self.leaves:
+            node = as_lark_matches(self.terminals.read(part, module))
+            self.leaves[key] = self.gaps.before(node, str(name))
+        return self.leaves[key]

@@ -1,0 +1,71 @@
+"""Parses one file with lark's own parser, after checking for what would stall that parser."""
+
+import re
+from typing import Any
+
+from lark import Token, UnexpectedCharacters, UnexpectedToken, load_grammar
+
+from ..._errors import GrammarError, Source
+from ..._limits import limits, over_limit
+from ..guards import check_size, too_deep
+from ..typos import unexpected
+
+Tree = Any  # a `lark.Tree`, whose children are trees and tokens
+
+_PIECES = re.compile(
+    r'(?://|#).*|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|/[^/\\]*(?:\\[\s\S][^/\\]*)*/'
+    r'|(?P<unclosed>["/])|(?P<open>[(\[{])|(?P<close>[)\]}])|(?P<blanks>\s{20,})'
+)
+_HINTS = {
+    "'": "a literal has double quotes",
+    "=": "a definition is `name: ...`; if this is GBNF, read it as GBNF",
+    ";": "a definition ends with its line, without a semicolon",
+    "%": "lark knows %import, %ignore, %declare, %override and %extend",
+    "-": "a name has letters, digits and underscores; write a class as /[a-z]/",
+}
+
+
+def parse(source: Source) -> list[Tree]:
+    """The statements of a file."""
+    check_size(source)
+    _check_shape(source)
+    # A byte-order mark becomes a blank, so that offsets stay as they are.
+    text = re.sub(r"\A\ufeff", " ", source.text) + "\n"
+    parser = load_grammar._get_parser()
+    try:
+        return list(parser.parse(text, "start").children)
+    except UnexpectedCharacters as error:
+        raise _syntax_error(source, error.pos_in_stream, f"unexpected {error.char!r}") from None
+    except UnexpectedToken as error:
+        fault = load_grammar._translate_parser_exception(parser.parse, error) or "this is misplaced"
+        raise _syntax_error(source, error.token.start_pos, fault[0].lower() + fault[1:]) from None
+
+
+def error_at(source: Source, token: Token, message: str) -> GrammarError:
+    return source.error(token.start_pos or 0, message)
+
+
+def _syntax_error(source: Source, offset: int | None, message: str) -> GrammarError:
+    offset = min(offset or 0, len(source.text))
+    found = "=" if source.text.startswith(":=", offset) else source.text[offset : offset + 1]
+    if found in _HINTS:
+        return source.error(offset, f"{message}: {_HINTS[found]}")
+    return unexpected(source, offset, message)
+
+
+def _check_shape(source: Source) -> None:
+    """lark's lexer is exponential on an unclosed literal, and quadratic on blank lines."""
+    depth = work = 0
+    for piece in _PIECES.finditer(source.text):
+        if piece.lastgroup == "unclosed":
+            raise unexpected(source, piece.start(), f"expected a {piece[0]} to close this literal")
+        if piece.lastgroup == "open":
+            depth += 1
+            if depth > limits().nesting:
+                raise too_deep(source.name)
+        elif piece.lastgroup == "close":
+            depth -= 1
+        elif piece.lastgroup == "blanks":
+            work += piece[0].count("\n") * len(piece[0])
+            if work > 200 * limits().expansion:
+                raise over_limit("expansion", f"{source.name} has too many blank lines in a row")

@@ -1,0 +1,142 @@
+"""Reads terminals. lark joins their parts into one pattern, so they mean what they mean to lark."""
+
+from lark import Token, load_grammar
+from lark.exceptions import LarkError
+from lark.lexer import Pattern, PatternRE, PatternStr
+
+from ..._errors import GrammarError, Source
+from ..._limits import limits, over_limit
+from ..._lowering import MAX_COUNT
+from ..regex import tree
+from ..regex.edges import looks_outside
+from ..regex.python import PatternReader
+from ..regex.tree import Node
+from .modules import Definition, Module
+from .syntax import Tree
+
+_LITERALS = load_grammar.PrepareLiterals()
+_JOINER = load_grammar.TerminalTreeToPattern()
+
+
+class Terminals:
+    def __init__(self, source: Source) -> None:
+        self.name = source.name
+        self.reader = PatternReader()
+        self.patterns: dict[Definition, Pattern | None] = {}  # None while it is being read
+        self.nodes: dict[str, Node] = {}
+        self.work_left = limits().expansion + 4 * len(source.text)
+
+    def read(self, part: Tree, module: Module) -> Node:
+        """The texts that a terminal or a literal can match, laziness aside."""
+        pattern = self.pattern(part, module)
+        node = self.node(pattern, part, module)
+        if looks_outside(node):
+            raise module.error(
+                _first_token(part),
+                "this terminal has an anchor, a \\b or a lookaround at its edge, where it would "
+                "depend on its neighbours. Remove that, and put what may be next to it in the rules",
+            )
+        return node
+
+    def pattern(self, part: Tree, module: Module) -> Pattern:
+        while part.data in ("value", "expansion", "expansions") and len(part.children) == 1:
+            part = part.children[0]
+        if part.data == "terminal":
+            return self.named(part.children[0], module)
+        if part.data in ("literal", "range"):
+            return self.literal(part, module)
+        if part.data in ("nonterminal", "template_usage", "alias"):
+            token = _first_token(part.children[-1] if part.data == "alias" else part)
+            raise module.error(token, "a terminal cannot use rules or aliases; make it a rule")
+        if part.data == "expr":
+            read_counts(part, module)
+            parts = [self.pattern(part.children[0], module), *part.children[1:]]
+        else:
+            parts = []
+            for child in part.children:
+                parts.append(self.pattern(child, module))
+        return self.join(part.data, parts, part, module)
+
+    def named(self, name: Token, module: Module) -> Pattern:
+        definition = module.find(name)
+        check_has_body(definition, name, module)
+        if definition not in self.patterns:
+            self.patterns[definition] = None
+            *added, (body, home) = definition.bodies
+            if added:
+                options = [*added, *((option, home) for option in body.children)]
+                parts = [self.pattern(*option) for option in options]
+                self.patterns[definition] = self.join("expansions", parts, body, home)
+            else:
+                self.patterns[definition] = self.pattern(body, home)
+        if (pattern := self.patterns[definition]) is None:
+            raise module.error(name, f"the terminal {name.value} contains itself; make it a rule")
+        return pattern
+
+    def literal(self, part: Tree, module: Module) -> Pattern:
+        first = part.children[0]
+        if part.data == "literal" and first in ('""', '""i'):  # lark refuses it; others write it
+            return PatternStr("")
+        try:
+            pattern: Pattern = getattr(_LITERALS, part.data)(*part.children).children[0]
+        except AssertionError:
+            raise module.error(first, "each end of a range must be one character") from None
+        except (LarkError, ValueError) as error:
+            fault = error.args[0] if len(error.args) == 1 else "this literal has a bad escape"
+            raise module.error(first, f"{fault[0].lower()}{fault[1:100]}") from None
+        if isinstance(pattern, PatternRE):
+            self.node(pattern, part, module)  # here, a fault has its exact place
+        return pattern
+
+    def join(self, kind: str, parts: list[Pattern], whole: Tree, module: Module) -> Pattern:
+        self.work_left -= sum(len(part.value) + 1 for part in parts)
+        if self.work_left < 0:
+            raise over_limit("expansion", f"{self.name}: its terminals expand too far")
+        if kind == "expansions":
+            # lark sorts by width, and hands a pattern that `re` refuses to an engine with no limits.
+            for part in parts:
+                if isinstance(part, PatternRE):
+                    self.node(part, whole, module)
+        joined: Pattern = getattr(_JOINER, kind)(parts)
+        return joined
+
+    def node(self, pattern: Pattern, part: Tree, module: Module) -> Node:
+        text = pattern.to_regexp()
+        if text not in self.nodes:
+            try:
+                self.nodes[text] = self.reader.read(Source(text, "the pattern"))
+            except GrammarError as error:
+                raise module.error(_first_token(part), f"in {error}") from None
+        return self.nodes[text]
+
+
+def as_lark_matches(node: Node) -> Node:
+    """A terminal with a lazy repeat, such as a quoted string, ends where `re.match` ends it."""
+    is_lazy = any(isinstance(part, tree.Loop) and part.lazy for part in tree.inside_out(node))
+    return tree.atomic(node) if is_lazy else node
+
+
+def check_has_body(definition: Definition, name: Token, module: Module) -> None:
+    if not definition.bodies:
+        raise module.error(
+            name,
+            f"{name.value} is only declared (%declare), so it needs a post-lexer, and no text can "
+            "be constrained by one. Define it by its text, or remove the rules that use it",
+        )
+
+
+def read_counts(expr: Tree, module: Module) -> tuple[int, int | None]:
+    _, operator, *numbers = expr.children
+    if operator != "~":
+        return {"?": (0, 1), "*": (0, None), "+": (1, None)}[operator]
+    if any(len(number) > 20 or not 0 <= int(number) <= MAX_COUNT for number in numbers):
+        raise module.error(operator, f"expected counts from 0 up to the limit of {MAX_COUNT:,}")
+    least, most = int(numbers[0]), int(numbers[-1])
+    if most < least:
+        raise module.error(operator, f"expected the smaller count first: ~{most}..{least}")
+    return least, most
+
+
+def _first_token(part: Tree) -> Token:
+    tokens = part.scan_values(lambda value: isinstance(value, Token))
+    return next(tokens, Token("", ""))
