@@ -1,14 +1,11 @@
-// The module transformers_cfg._kernel. Every call holds the GIL, which is the engine's lock.
+// The module transformers_cfg._kernel.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <bit>
-
 #include "bindings_buffer.hpp"
-#include "limits.hpp"
+#include "bindings_turn.hpp"
 #include "logits.hpp"
 #include "matcher.hpp"
 #include "string_table.hpp"
@@ -18,12 +15,6 @@ namespace nb = nanobind;
 using namespace cfg;
 
 namespace {
-
-// Never destroyed, since Python objects that hold terms may outlive the module.
-Engine& engine() {
-  static Engine* shared = new Engine;
-  return *shared;
-}
 
 std::string_view view(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
@@ -85,22 +76,29 @@ void bind_program(nb::module_& module) {
           throw nb::index_error("no such rule or body");
         p.nodes[rule].parts = {body};
       });
-
-  nb::class_<Grammar>(module, "Grammar")
-      .def("__init__",
-           [](Grammar* self, Program& program, uint32_t start) {
-             if (start >= program.nodes.size()) throw nb::index_error("no such node");
-             program.start = start;
-             new (self) Grammar(engine(), std::exchange(program, {}));
-           })
-      .def_prop_ro("has_sentences", &Grammar::has_sentences)
-      .def("accepts", [](const Grammar& g, nb::bytes text) { return g.accepts(view(text)); })
-      .def("viable_length",
-           [](const Grammar& g, nb::bytes text) { return g.read(view(text)).first; });
 }
 
-void make_vocabulary(Vocabulary* self, nb::list token_bytes, nb::list opening_bytes,
-                     const std::vector<uint32_t>& named, const std::vector<uint32_t>& ends) {
+Handle<Grammar> make_grammar(Program& program, uint32_t start) {
+  if (start >= program.nodes.size()) throw nb::index_error("no such node");
+  program.start = start;
+  return Handle<Grammar>::make(Turn::engine(), std::exchange(program, {}));
+}
+
+void bind_grammar(nb::module_& module) {
+  using Self = const Handle<Grammar>&;
+  nb::class_<Handle<Grammar>>(module, "Grammar")
+      .def(nb::new_(&make_grammar))
+      .def_prop_ro("has_sentences", [](Self self) { return self.call(&Grammar::has_sentences); })
+      .def("accepts",
+           [](Self self, nb::bytes text) { return self.call(&Grammar::accepts, view(text)); })
+      .def("viable_length", [](Self self, nb::bytes text) {
+        return self.call(&Grammar::viable_length, view(text));
+      });
+}
+
+Handle<Vocabulary> make_vocabulary(nb::list token_bytes, nb::list opening_bytes,
+                                   const std::vector<uint32_t>& named,
+                                   const std::vector<uint32_t>& ends) {
   std::vector<Token> tokens;
   tokens.reserve(token_bytes.size());
   for (nb::handle item : token_bytes) {
@@ -115,62 +113,84 @@ void make_vocabulary(Vocabulary* self, nb::list token_bytes, nb::list opening_by
   for (nb::handle item : opening_bytes)
     opening.emplace_back(item.is_none() ? "" : view(nb::cast<nb::bytes>(item)));
   if (!opening.empty()) opening.resize(tokens.size());
-  new (self) Vocabulary(engine(), std::move(tokens), std::move(opening));
+  return Handle<Vocabulary>::make(Turn::engine(), std::move(tokens), std::move(opening));
 }
 
-void make_language(Language* self, const Grammar& grammar, std::shared_ptr<Vocabulary> vocabulary,
-                   std::vector<std::pair<std::vector<uint32_t>, bool>> sets) {
+Handle<Language> make_language(const Handle<Grammar>& grammar, const Handle<Vocabulary>& tokens,
+                               std::vector<std::pair<std::vector<uint32_t>, bool>> sets) {
+  const std::shared_ptr<Vocabulary>& vocabulary = tokens.object;
   std::vector<TokenReference> references;
   for (auto& [ids, negated] : sets) {
     std::erase_if(ids, [&](uint32_t id) { return id >= vocabulary->size(); });
     std::ranges::sort(ids);
     references.emplace_back(*vocabulary, std::move(ids), negated);
   }
-  new (self) Language(engine(), grammar, std::move(vocabulary), std::move(references));
+  return Handle<Language>::make(Turn::engine(), *grammar.object, vocabulary, std::move(references));
 }
 
-void fill_bitmask(const Matcher& matcher, nb::handle array) {
+// 0 if `budget` is enough, and otherwise the least that is.
+uint32_t budget_needed(Language& language, uint32_t budget) {
+  if (language.budget().fits(language.start(), budget)) return 0;
+  uint32_t least = language.budget().least(language.start());
+  return least <= budget ? 0 : least;
+}
+
+void bind_language(nb::module_& module) {
+  nb::class_<Handle<Vocabulary>>(module, "Vocabulary").def(nb::new_(&make_vocabulary));
+
+  using Self = const Handle<Language>&;
+  nb::class_<Handle<Language>>(module, "Language")
+      .def(nb::new_(&make_language))
+      .def_prop_ro("has_sentences", [](Self self) { return self.call(&Language::has_sentences); })
+      .def("budget_needed",
+           [](Self self, uint32_t budget) { return self.call(budget_needed, budget); });
+}
+
+void fill_bitmask(const Handle<Matcher>& self, nb::handle array) {
   Buffer out(array, "the bitmask");
   out.require(1, /*writable=*/true);
-  matcher.fill(out.words(0, matcher.words()));
+  self.call(&Matcher::fill, out.words(0, self.object->words()));
 }
 
-std::vector<uint32_t> allowed_tokens(const Matcher& matcher) {
-  std::vector<uint32_t> mask(matcher.words()), ids;
-  matcher.fill(mask);
-  for (uint32_t i = 0; i < mask.size(); ++i)
-    for (uint32_t word = mask[i]; word; word &= word - 1)
-      ids.push_back(i * 32 + std::countr_zero(word));
+std::vector<uint32_t> allowed_tokens(const Handle<Matcher>& self) {
+  std::vector<uint32_t> mask(self.object->words()), ids;
+  self.call(&Matcher::fill, Bitmask(mask));
+  for_each_allowed(mask, [&](uint32_t token) { ids.push_back(token); });
   return ids;
 }
 
-// Takes any integer, NumPy's and torch's too. One too large for an id is clipped, and so refused.
-bool advance(Matcher& matcher, nb::handle token) {
-  Py_ssize_t id = PyNumber_AsSsize_t(token.ptr(), nullptr);
-  if (id == -1 && PyErr_Occurred()) throw nb::python_error();
-  return matcher.advance(id);
+// Takes any integer, NumPy's and torch's too. One too large is clipped, and so refused later.
+int64_t clipped(nb::handle integer) {
+  Py_ssize_t value = PyNumber_AsSsize_t(integer.ptr(), nullptr);
+  if (value == -1 && PyErr_Occurred()) throw nb::python_error();
+  return value;
+}
+
+void rollback(const Handle<Matcher>& self, nb::handle tokens) {
+  int64_t count = clipped(tokens);
+  if (count < 0 || !self.call(&Matcher::rollback, static_cast<size_t>(count)))
+    throw std::invalid_argument("cannot roll back " + std::to_string(count) +
+                                " tokens: the matcher has read " +
+                                std::to_string(self.call(&Matcher::length)));
 }
 
 void bind_matcher(nb::module_& module) {
-  nb::class_<Vocabulary>(module, "Vocabulary").def("__init__", make_vocabulary);
-
-  nb::class_<Language>(module, "Language")
-      .def("__init__", make_language)
-      .def_prop_ro("has_sentences", &Language::has_sentences);
-
-  nb::class_<Matcher>(module, "Matcher")
-      .def(nb::init<std::shared_ptr<Language>>())
+  using Self = const Handle<Matcher>&;
+  nb::class_<Handle<Matcher>>(module, "Matcher")
+      .def(nb::new_([](const Handle<Language>& language, uint32_t budget) {
+        return Handle<Matcher>::make(language.object, budget);
+      }))
       .def("fill_bitmask", fill_bitmask, nb::arg().none())
       .def("allowed_tokens", allowed_tokens)
-      .def("advance", advance)
-      .def_prop_ro("is_complete", &Matcher::is_complete)
-      .def("fork", [](const Matcher& m) { return m; })
-      .def("rollback", [](Matcher& m, int64_t count) {
-        if (count < 0 || static_cast<size_t>(count) > m.length())
-          throw std::invalid_argument("cannot roll back " + std::to_string(count) +
-                                      " tokens: the matcher has read " +
-                                      std::to_string(m.length()));
-        m.rollback(static_cast<size_t>(count));
+      .def("advance",
+           [](Self self, nb::handle token) { return self.call(&Matcher::advance, clipped(token)); })
+      .def("fork", [](Self self) { return Handle<Matcher>::make(*self.object); })
+      .def("rollback", rollback)
+      .def_prop_ro("is_complete", [](Self self) { return self.call(&Matcher::is_complete); })
+      .def_prop_ro("was_hurried", [](Self self) { return self.call(&Matcher::was_hurried); })
+      .def("forced_text", [](Self self, size_t most) {
+        std::string text = self.call(&Matcher::forced_text, most);
+        return nb::bytes(text.data(), text.size());
       });
 }
 
@@ -193,13 +213,43 @@ std::vector<size_t> mask_logits(nb::handle logits_array, nb::handle masks_array,
   return starved;
 }
 
-void translate(const std::exception_ptr& error, void*) {
+void translate(const std::exception_ptr& thrown, void*) {
   try {
-    std::rethrow_exception(error);
-  } catch (const LimitExceeded& limit) {
-    nb::object type = nb::module_::import_("transformers_cfg._errors").attr("GrammarError");
-    PyErr_SetString(type.ptr(), limit.what());
+    std::rethrow_exception(thrown);
+  } catch (const LimitExceeded& fault) {
+    nb::module_ limits = nb::module_::import_("transformers_cfg._limits");
+    nb::object error = fault.limit ? limits.attr("over_limit")(fault.limit, fault.what())
+                                   : limits.attr("GrammarError")(fault.what());
+    PyErr_SetObject(error.type().ptr(), error.ptr());
   }
+}
+
+void bind_engine(nb::module_& module) {
+  module.def("set_limits", [](size_t cache_bytes, uint64_t step_work, uint64_t step_bytes) {
+    Turn::take([&] {
+      Turn::engine().store.set_limit(cache_bytes);
+      Turn::engine().store.meter.limits = {step_work, step_bytes};
+    });
+  });
+  module.def(
+      "tune",
+      [](uint32_t light_frontier, uint32_t split_work) {
+        Turn::take([&] {
+          Turn::engine().tuning = {light_frontier, split_work};
+          Turn::engine().store.collect();
+        });
+      },
+      nb::arg("light_frontier") = Tuning().light_frontier,
+      nb::arg("split_work") = Tuning().split_work);
+  module.def("term_count",
+             [] { return Turn::take([] { return Turn::engine().store.term_count(); }); });
+
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(Turn::keep_gil_from_now_on));
+  if (nb::module_ os = nb::module_::import_("os"); nb::hasattr(os, "register_at_fork"))
+    os.attr("register_at_fork")(
+        nb::arg("before") = nb::cpp_function(Turn::before_fork),
+        nb::arg("after_in_parent") = nb::cpp_function([] { Turn::after_fork(false); }),
+        nb::arg("after_in_child") = nb::cpp_function([] { Turn::after_fork(true); }));
 }
 
 }  // namespace
@@ -207,20 +257,11 @@ void translate(const std::exception_ptr& error, void*) {
 NB_MODULE(_kernel, module) {
   // Programs commonly end with grammars still alive in module globals.
   nb::set_leak_warnings(false);
-  bind_program(module);
-  bind_matcher(module);
-  module.def("mask_logits", mask_logits);
   nb::register_exception_translator(translate);
-
-  Tuning standard;
-  module.def(
-      "tune",
-      [](size_t cache_bytes, uint32_t light_frontier, uint32_t max_splits) {
-        engine().store.set_limit(cache_bytes);
-        engine().tuning = {light_frontier, max_splits};
-      },
-      nb::arg("cache_bytes") = Store::default_limit,
-      nb::arg("light_frontier") = standard.light_frontier,
-      nb::arg("max_splits") = standard.max_splits);
-  module.def("term_count", [] { return engine().store.term_count(); });
+  bind_program(module);
+  bind_grammar(module);
+  bind_language(module);
+  bind_matcher(module);
+  bind_engine(module);
+  module.def("mask_logits", mask_logits);
 }

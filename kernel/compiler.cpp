@@ -12,6 +12,8 @@ namespace cfg {
 
 namespace {
 
+const ByteSet non_ascii_bytes = ByteSet::range(0x80, 0xF4) & ~ByteSet::range(0xC0, 0xC1);
+
 class Compiler {
  public:
   Compiler(Engine& engine, const Program& program, const Alphabet& alphabet,
@@ -71,16 +73,11 @@ class Compiler {
   }
 
   Term* characters(const utf8::Ranges& ranges) {
-    std::vector<Term*> options;
-    for (const auto& sequence : utf8::spellings(ranges)) {
-      Term* term = terms_.empty();
-      for (size_t i = sequence.size(); i-- > 0;) {
-        term = terms_.concat(terms_.bytes(sequence[i] & alphabet_.bytes), term);
-        used_ |= sequence[i];
-      }
-      options.push_back(term);
+    for (auto [low, high] : ranges) {
+      used_ |= ByteSet::range(low, std::min(high, 0x7Fu));
+      if (high > 0x7F) used_ |= non_ascii_bytes;
     }
-    return terms_.character(terms_.choice(options));
+    return terms_.character(terms_.spellings(ranges, alphabet_.bytes));
   }
 
   // Options of one character become one class, so that a mask splits the vocabulary once for all.
@@ -174,6 +171,7 @@ class Compiler {
 
 Compiled compile(Engine& engine, const Program& program, const Alphabet& alphabet,
                  const std::function<bool(uint32_t)>& can_match) {
+  engine.store.begin_step();
   return Compiler(engine, program, alphabet, can_match).run();
 }
 

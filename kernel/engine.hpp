@@ -9,7 +9,7 @@ namespace cfg {
 // to their extremes.
 struct Tuning {
   uint32_t light_frontier = 64;  // trie nodes; at most so many are walked, not split by structure
-  uint32_t max_splits = 200000;  // a mask; past it, what is left is walked
+  uint32_t split_work = 20000;   // for one mask; past it, the whole trie is walked
 };
 
 struct Engine {
@@ -17,6 +17,13 @@ struct Engine {
   Terms terms{store};
   Parser parser{store, terms};
   Tuning tuning;
+
+  // After an exception, forgets all that it may have left half made.
+  void recover() {
+    terms.take_unsettled();
+    parser.reset();
+    store.collect();
+  }
 };
 
 }  // namespace cfg

@@ -2,14 +2,11 @@
 
 #include <queue>
 
-#include "limits.hpp"
 #include "parser.hpp"
 
 namespace cfg {
 
 namespace {
-
-constexpr size_t max_searched = 1000000;
 
 bool is_decided(const Term* term) {
   return !term->is_filter() || term->nullable() || term->life != Life::unknown;
@@ -49,28 +46,47 @@ bool Filters::any_successor(Term* term, Visit visit) {
   return false;
 }
 
-// Best first, by the length of what is left, and among equals the newest.
+// A* (Hart, Nilsson and Raphael, 1968), towards terms whose shortest sentence is known.
 void Filters::search(Term* start) {
-  Map<Term*, Term*> parents{{start, nullptr}};
-  std::priority_queue<std::tuple<int64_t, size_t, Term*>> queue;
-  queue.emplace(0, 0, start);
-  while (!queue.empty()) {
-    Term* term = std::get<Term*>(queue.top());
+  struct Visit {
+    Term* parent;
+    uint32_t distance;
+  };
+  Map<Term*, Visit> visits{{start, {nullptr, 0}}};
+  // The least estimate first, and among equals the furthest from the start.
+  std::priority_queue<std::tuple<int64_t, uint32_t, Term*>> queue;
+  queue.emplace(-int64_t{start->shortest}, 0, start);
+  Term* last = nullptr;  // of the best path so far
+  int64_t best = INT64_MAX;
+
+  while (!queue.empty() && -std::get<0>(queue.top()) < best) {
+    const int64_t estimate = -std::get<0>(queue.top());
+    const uint32_t distance = std::get<1>(queue.top()) + 1;
+    Term* term = std::get<2>(queue.top());
     queue.pop();
-    bool found = any_successor(term, [&](Term* next) {
-      if (is_decided(next)) return is_alive(next);
-      if (parents.try_emplace(next, term).second)
-        queue.emplace(-int64_t{next->shortest}, parents.size(), next);
+    meter_.spend(64);
+    any_successor(term, [&](Term* next) {
+      meter_.spend(16);
+      int64_t length = int64_t{distance} + next->shortest;
+      if (is_decided(next)) {
+        if (is_alive(next) && length < best) best = length, last = term;
+        return best <= estimate;
+      }
+      if (auto seen = visits.find(next); seen == visits.end() || distance < seen->second.distance) {
+        visits[next] = {term, distance};
+        queue.emplace(-length, distance, next);
+      }
       return false;
     });
-    if (found) {
-      for (; term; term = parents[term]) term->life = Life::alive;
-      return;
-    }
-    if (parents.size() > max_searched)
-      throw LimitExceeded("an intersection or a difference has too many states; simplify it");
   }
-  for (auto [term, parent] : parents) term->life = Life::dead;
+
+  for (auto [term, visit] : visits) {
+    if (!last)
+      term->life = Life::dead;
+    else if (best > visit.distance)  // what this search has shown guides later ones
+      term->shortest = std::max(term->shortest, capped(best - visit.distance));
+  }
+  for (; last; last = visits[last].parent) last->life = Life::alive;
 }
 
 }  // namespace cfg

@@ -1,7 +1,7 @@
 // Intersections and differences of regular terms.
 //
 // Their derivatives are taken side by side, and nothing is determinised ahead. But such a term can
-// have no sentence though both of its sides do, so each new one is searched for a sentence.
+// have no sentence though both of its sides do, so each new one is searched for its shortest one.
 #pragma once
 
 #include "terms.hpp"
@@ -12,7 +12,8 @@ class Parser;
 
 class Filters {
  public:
-  Filters(Terms& terms, Parser& parser) : terms_(terms), parser_(parser) {}
+  Filters(Meter& meter, Terms& terms, Parser& parser)
+      : meter_(meter), terms_(terms), parser_(parser) {}
 
   // `nothing` if it has no sentence.
   Term* make(Kind kind, Term* left, Term* right);
@@ -23,6 +24,7 @@ class Filters {
   template <class Visit>
   bool any_successor(Term* term, Visit visit);
 
+  Meter& meter_;
   Terms& terms_;
   Parser& parser_;
 };

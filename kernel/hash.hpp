@@ -23,6 +23,12 @@ struct Hash {
   size_t operator()(const void* pointer) const { return mix(0, pointer); }
   size_t operator()(uint32_t number) const { return mix(0, number); }
 
+  template <class Key>
+    requires requires(Key key) { key.hash(); }
+  size_t operator()(const Key& key) const {
+    return key.hash();
+  }
+
   template <class A, class B>
   size_t operator()(const std::pair<A, B>& key) const {
     return mix(mix(0, key.first), key.second);

@@ -1,5 +1,7 @@
 #include "language.hpp"
 
+#include "budget.hpp"
+
 namespace cfg {
 
 Language::Language(Engine& engine, const Grammar& grammar, std::shared_ptr<Vocabulary> vocabulary,
@@ -31,74 +33,85 @@ Language::Language(Engine& engine, const Grammar& grammar, std::shared_ptr<Vocab
   may_strand_ |= compiled.bytes.intersects(alphabet.bound);
 }
 
+Language::~Language() = default;
+
 bool Language::has_sentences() {
-  if (start()->kind == Kind::nothing) return false;
-  if (start()->nullable() || !(may_strand_ || vocabulary_->has_opening())) return true;
+  State state = start();
+  if (state.term->kind == Kind::nothing) return false;
+  if (state.term->nullable() || !(may_strand_ || state.opening)) return true;
   std::vector<uint32_t> mask(vocabulary_->words());
-  fill(start(), /*opening=*/true, mask);
+  fill(state, mask);
   return std::ranges::any_of(mask, [](uint32_t word) { return word != 0; });
 }
 
-// Calls `visit(reference, utf8_state, rest)` for each token reference that can come next.
-template <class Visit>
-void Language::for_each_reference(Term* state, Visit visit) {
-  if (!state->opens_with_token) return;
-  for (auto [reader, rest] : engine_.parser.token_branches(state)) {
+std::vector<ReferenceMove> Language::reference_moves(Term* term) {
+  std::vector<ReferenceMove> moves;
+  if (!term->opens_with_token) return moves;
+  for (auto [reader, rest] : engine_.parser.token_branches(term)) {
     if (reader->kind == Kind::token) {
-      visit(references_[reader->min], utf8::boundary, rest);
+      moves.push_back({&references_[reader->min], utf8::boundary, rest});
       continue;
     }
     // A `mid_character` wraps a whole state, so nothing follows it.
     for (auto inner : engine_.parser.token_branches(reader->left))
-      visit(references_[inner.reader->min], static_cast<uint8_t>(reader->min), inner.rest);
+      moves.push_back(
+          {&references_[inner.reader->min], static_cast<uint8_t>(reader->min), inner.rest});
   }
+  return moves;
 }
 
-Term* Language::advance(Term* state, bool opening, uint32_t token) {
+State Language::advance(State state, uint32_t token, std::span<const ReferenceMove> moves) {
   Terms& terms = engine_.terms;
-  if (vocabulary_->role(token) == Role::end)
-    return state->nullable() ? terms.empty() : terms.nothing();
+  Role role = vocabulary_->role(token);
+  if (role == Role::end) return {state.term->nullable() ? terms.empty() : terms.nothing(), false};
 
-  Term* next = advance_as_text(state, opening, token);
-  for_each_reference(state, [&](TokenReference& reference, uint8_t before, Term* rest) {
-    uint8_t after = reference.match(before, token);
-    if (after != utf8::invalid && can_finish(rest, after))
-      next = terms.choice(next, after == utf8::boundary ? rest : terms.mid_character(rest, after));
-  });
-  return next;
+  Term* next = advance_as_text(state, token);
+  for (auto [reference, before, rest] : moves) {
+    uint8_t after = reference->match(before, token);
+    if (after == utf8::invalid || !can_finish(rest, after)) continue;
+    if (after != utf8::boundary) rest = terms.mid_character(rest, after);
+    next = next == terms.nothing() ? rest : terms.choice(next, rest);
+  }
+  return {next, state.opening && role != Role::text};
 }
 
-Term* Language::advance_as_text(Term* state, bool opening, uint32_t token) {
+Term* Language::advance_as_text(State state, uint32_t token) {
   if (vocabulary_->role(token) != Role::text || std::ranges::binary_search(hidden_, token))
     return engine_.terms.nothing();
-  Term* next = engine_.parser.step(state, vocabulary_->bytes(token, opening));
+  Term* next = engine_.parser.step(state.term, vocabulary_->bytes(token, state.opening));
   return can_finish(next, utf8::boundary) ? next : engine_.terms.nothing();
 }
 
-void Language::fill(Term* state, bool opening, Bitmask mask) {
-  Masker& masker = vocabulary_->masker(opening);
+void Language::fill(State state, Bitmask mask) {
+  Masker& masker = vocabulary_->masker(state.opening);
   if (may_strand_) {
-    speller().fill(state, masker.trie(), mask, vocabulary_->words());
+    speller().fill(state.term, masker.trie(), mask, vocabulary_->words());
   } else {
-    masker.fill(state, mask);
+    masker.fill(state.term, mask, backoff_);
     // An opening token may be spelled as nothing: a lone space that the decoder strips.
-    for (uint32_t token : masker.trie().tokens(0, 1)) allow(mask, token);
+    if (state.opening)
+      for (uint32_t token : masker.trie().tokens(0, 1)) allow(mask, token);
   }
   for (uint32_t token : hidden_) forbid(mask, token);
 
-  for_each_reference(state, [&](TokenReference& reference, uint8_t before, Term* rest) {
-    const TokenReference::Outcomes& outcomes = reference.outcomes(before);
+  for (const ReferenceMove& move : reference_moves(state.term))
     for (uint8_t after = 0; after < utf8::state_count; ++after)
-      if (!outcomes[after].empty() && can_finish(rest, after)) outcomes[after].add_to(mask);
-  });
-  if (state->nullable())
+      if (const TokenSet& set = move.outcomes()[after];
+          !set.empty() && can_finish(move.rest, after))
+        set.add_to(mask);
+  if (state.term->nullable())
     for (uint32_t token : vocabulary_->end_tokens()) allow(mask, token);
 }
 
-bool Language::can_finish(Term* state, uint8_t utf8_state) {
+bool Language::can_finish(Term* term, uint8_t utf8_state) {
   if (utf8_state == utf8::boundary && !may_strand_) return true;
-  if (utf8_state != utf8::boundary && !state->opens_with_token) return false;
-  return speller().can_finish(state, utf8_state);
+  if (utf8_state != utf8::boundary && !term->opens_with_token) return false;
+  return speller().can_finish(term, utf8_state);
+}
+
+Budget& Language::budget() {
+  if (!budget_) budget_ = std::make_unique<Budget>(*this);
+  return *budget_;
 }
 
 Speller& Language::speller() {

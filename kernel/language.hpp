@@ -8,39 +8,64 @@
 
 namespace cfg {
 
-// `opening` is true until the first token of text: see `Vocabulary`.
+class Budget;
+
+struct State {
+  Term* term;    // what may still follow
+  bool opening;  // the next token of text would be the first, which the vocabulary spells otherwise
+
+  bool operator==(const State&) const = default;
+  size_t hash() const { return mix(opening, term); }
+};
+
+// A token reference that can come next.
+struct ReferenceMove {
+  TokenReference* reference;
+  uint8_t utf8_state;  // before it
+  Term* rest;
+
+  const TokenReference::Outcomes& outcomes() const { return reference->outcomes(utf8_state); }
+};
+
 class Language {
  public:
   Language(Engine& engine, const Grammar& grammar, std::shared_ptr<Vocabulary> vocabulary,
            std::vector<TokenReference> references);
+  ~Language();
 
   const Vocabulary& vocabulary() const { return *vocabulary_; }
+  const Trie& trie(State state) const { return vocabulary_->masker(state.opening).trie(); }
   Engine& engine() const { return engine_; }
-  Term* start() const { return start_.get(); }
+  State start() const { return {start_.get(), vocabulary_->has_opening()}; }
+  Budget& budget();
+
+  // Whether some states have sentences that no tokens spell.
+  bool may_strand() const { return may_strand_; }
 
   // Whether the vocabulary can spell any sentence.
   bool has_sentences();
 
-  // `nothing` if the token is not allowed. After an end token, only end tokens are.
-  Term* advance(Term* state, bool opening, uint32_t token);
+  std::vector<ReferenceMove> reference_moves(Term* term);
 
-  void fill(Term* state, bool opening, Bitmask mask);
+  // The term is `nothing` if the token is not allowed. After an end token, only end tokens are.
+  State advance(State state, uint32_t token, std::span<const ReferenceMove> moves);
+
+  void fill(State state, Bitmask mask);
 
  private:
-  Term* advance_as_text(Term* state, bool opening, uint32_t token);
-  bool can_finish(Term* state, uint8_t utf8_state);
+  Term* advance_as_text(State state, uint32_t token);
+  bool can_finish(Term* term, uint8_t utf8_state);
   Speller& speller();
-
-  template <class Visit>
-  void for_each_reference(Term* state, Visit visit);
 
   Engine& engine_;
   std::shared_ptr<Vocabulary> vocabulary_;
   std::vector<TokenReference> references_;
   std::vector<uint32_t> hidden_;  // text tokens that the grammar names, and so are not text to it
   Pin start_;
-  bool may_strand_ = false;  // some states have sentences that no tokens spell
+  bool may_strand_ = false;
+  Backoff backoff_;
   std::unique_ptr<Speller> speller_;
+  std::unique_ptr<Budget> budget_;
 };
 
 }  // namespace cfg

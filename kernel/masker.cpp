@@ -9,6 +9,9 @@ namespace {
 // Splitting by structure recurses. Walking is always right, and takes over at this depth.
 constexpr int max_depth = 100;
 
+// In the time of one trie node.
+constexpr size_t lookup_cost = 16, walk_cost = 150, exit_cost = 6;
+
 // Terms that are best walked whole: taking them apart would only multiply frontiers.
 bool is_lexeme(const Term* term) {
   switch (term->kind) {
@@ -39,55 +42,63 @@ Masker::Masker(Engine& engine, std::vector<Trie::Entry> tokens, size_t words)
       trie_(std::move(tokens)),
       words_(words),
       frontiers_(engine.store, trie_),
-      walker_(engine.parser, trie_, frontiers_) {}
+      walker_(engine, trie_, frontiers_, words) {}
 
-void Masker::fill(Term* state, Bitmask mask) {
+void Masker::fill(Term* state, Bitmask mask, Backoff& backoff) {
   auto known = known_masks_.find(state);
   if (known == known_masks_.end()) {
-    work_ = 0;
-    std::vector<const TokenSet*> sets = follow(frontiers_.whole(), state, 0).inside;
-    compact(sets);
+    std::vector<const TokenSet*> sets = allowed_sets(state, backoff);
     store_.charge(128 + sets.capacity() * sizeof(void*));
     known = known_masks_.emplace(state, std::move(sets)).first;
   }
   TokenSet::fill(mask, known->second);
 }
 
-const Masker::Split& Masker::split(const Frontier* frontier, Term* term, int depth) {
+std::vector<const TokenSet*> Masker::allowed_sets(Term* state, Backoff& backoff) {
+  if (backoff.should_try()) {
+    work_ = 0;
+    std::optional<Split> found = follow(frontiers_.whole(), state, 0);
+    backoff.record(found.has_value());
+    if (found) {
+      compact(found->inside);
+      return std::move(found->inside);
+    }
+  }
+  return {keep(walker_.walk(*frontiers_.whole(), state).tokens)};
+}
+
+const Masker::Split* Masker::split(const Frontier* frontier, Term* term, int depth) {
   term = within_reach(term);
   if (auto known = known_splits_.find({frontier, term}); known != known_splits_.end())
-    return *known->second;
+    return known->second;
 
-  Split result;
-  if (is_walked(frontier, term, depth)) {
+  std::optional<Split> result;
+  if (is_lexeme(term) || frontier->weight <= engine_.tuning.light_frontier || depth >= max_depth) {
     result = walk(frontier, term);
   } else {
     bool wrapper = term->kind == Kind::call || term->kind == Kind::nonempty;
     result = follow(frontier, wrapper ? term->left : term, depth + 1);
-    compact(result.inside);
-    compact(result.rests);
+    if (!result) return nullptr;
+    compact(result->inside);
+    compact(result->rests);
   }
-  store_.charge(192 + (result.inside.capacity() + result.rests.capacity()) * sizeof(void*));
-  const Split& kept = splits_.emplace_back(std::move(result));
-  known_splits_.emplace(Key{frontier, term}, &kept);
+  store_.charge(192 + (result->inside.capacity() + result->rests.capacity()) * sizeof(void*));
+  const Split* kept = &splits_.emplace_back(std::move(*result));
+  known_splits_.emplace(Key{frontier, term}, kept);
   return kept;
 }
 
-bool Masker::is_walked(const Frontier* frontier, const Term* term, int depth) const {
-  return is_lexeme(term) || frontier->weight <= engine_.tuning.light_frontier ||
-         depth >= max_depth || work_ > engine_.tuning.max_splits;
-}
-
 Masker::Split Masker::walk(const Frontier* frontier, Term* term) {
-  const Walker::Result& found = walker_.walk(*frontier, term);
+  Walker::Result found = walker_.walk(*frontier, term);
+  work_ += walk_cost + found.visited + found.exits.size() * exit_cost;
   Split result;
-  if (!found.tokens.empty()) result.inside.push_back(keep(TokenSet(found.tokens, words_)));
+  if (!found.tokens.empty()) result.inside.push_back(keep(std::move(found.tokens)));
   if (!found.exits.empty()) result.rests.push_back(frontiers_.of(found.exits));
   return result;
 }
 
 // Splits by the structure of `term`: each part takes the frontiers that the part before it left.
-Masker::Split Masker::follow(const Frontier* start, Term* whole, int depth) {
+std::optional<Masker::Split> Masker::follow(const Frontier* start, Term* whole, int depth) {
   Terms& terms = engine_.terms;
   Split result;
   std::vector<Key> todo;
@@ -96,32 +107,31 @@ Masker::Split Masker::follow(const Frontier* start, Term* whole, int depth) {
     if (frontier->first.intersects(term->first) && seen.try_emplace({frontier, term}).second)
       todo.emplace_back(frontier, term);
   };
-  auto read = [&](const Frontier* frontier, Term* head, Term* tail) {
-    if (!frontier->first.intersects(head->first)) return;
-    const Split& part = split(frontier, head, depth);
-    result.inside.insert(result.inside.end(), part.inside.begin(), part.inside.end());
-    for (const Frontier* rest : part.rests) {
-      if (tail->nullable()) result.rests.push_back(rest);
-      visit(rest, tail);
-    }
-  };
 
   visit(start, whole);
   while (!todo.empty()) {
-    auto [frontier, term] = todo.back();
+    if ((work_ += lookup_cost) > engine_.tuning.split_work) return std::nullopt;
+    const Frontier* frontier = todo.back().first;
+    Term* term = within_reach(todo.back().second);
     todo.pop_back();
-    term = within_reach(term);
-    if (++work_ > engine_.tuning.max_splits || is_lexeme(term)) {
-      read(frontier, term, terms.empty());
-    } else if (term->kind == Kind::concat) {
-      read(frontier, term->left, term->right);
-      if (term->left->nullable()) visit(frontier, term->right);
-    } else if (term->kind == Kind::choice) {
+
+    Term *head = term, *tail = terms.empty();
+    if (term->kind == Kind::concat) {
+      head = term->left, tail = term->right;
+      if (head->nullable()) visit(frontier, tail);
+      if (!frontier->first.intersects(head->first)) continue;
+    } else if (term->kind == Kind::repeat && !is_lexeme(term)) {
+      head = term->left, tail = terms.after_one(term);
+    } else if (term->kind == Kind::choice && !is_lexeme(term)) {
       for (Term* option : term->options) visit(frontier, option);
-    } else if (term->kind == Kind::repeat) {
-      read(frontier, term->left, terms.after_one(term));
-    } else {
-      read(frontier, term, terms.empty());
+      continue;
+    }
+    const Split* part = split(frontier, head, depth);
+    if (!part) return std::nullopt;
+    result.inside.insert(result.inside.end(), part->inside.begin(), part->inside.end());
+    for (const Frontier* rest : part->rests) {
+      if (tail->nullable()) result.rests.push_back(rest);
+      visit(rest, tail);
     }
   }
   return result;

@@ -4,9 +4,13 @@
 // that run past its end. A split does not depend on what follows the term, so it is memoised once
 // for every context and every grammar. The mask of a new state is then a chain of lookups down its
 // stack, until no token is left unread.
+//
+// In a very ambiguous grammar the frontiers multiply. So splitting may only take about as long as
+// one walk over the whole trie, and then gives way to that walk.
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "engine.hpp"
@@ -15,6 +19,25 @@
 
 namespace cfg {
 
+// Spaces out the attempts to split, in a grammar where they keep failing.
+class Backoff {
+ public:
+  bool should_try() {
+    if (pause_ == 0) return true;
+    --pause_;
+    return false;
+  }
+
+  void record(bool succeeded) {
+    failures_ = succeeded ? failures_ / 2 : std::min(failures_ + 1, 12u);
+    pause_ = succeeded ? 0 : (1u << failures_) / 8;
+  }
+
+ private:
+  uint32_t failures_ = 0;
+  uint32_t pause_ = 0;
+};
+
 class Masker : Cache {
  public:
   Masker(Engine& engine, std::vector<Trie::Entry> tokens, size_t words);
@@ -22,7 +45,7 @@ class Masker : Cache {
   const Trie& trie() const { return trie_; }
 
   // Overwrites `mask`.
-  void fill(Term* state, Bitmask mask);
+  void fill(Term* state, Bitmask mask, Backoff& backoff);
 
  private:
   // Only sentences that are not empty count: the caller sees to a nullable term.
@@ -32,10 +55,13 @@ class Masker : Cache {
   };
   using Key = std::pair<const Frontier*, Term*>;
 
-  const Split& split(const Frontier* frontier, Term* term, int depth);
-  bool is_walked(const Frontier* frontier, const Term* term, int depth) const;
+  std::vector<const TokenSet*> allowed_sets(Term* state, Backoff& backoff);
+
+  // These two give nothing once the work for this mask is spent.
+  const Split* split(const Frontier* frontier, Term* term, int depth);
+  std::optional<Split> follow(const Frontier* frontier, Term* term, int depth);
+
   Split walk(const Frontier* frontier, Term* term);
-  Split follow(const Frontier* frontier, Term* term, int depth);
   Term* within_reach(Term* term);
   void compact(std::vector<const TokenSet*>& sets);
   void compact(std::vector<const Frontier*>& frontiers);
@@ -47,7 +73,7 @@ class Masker : Cache {
   const size_t words_;
   Frontiers frontiers_;
   Walker walker_;
-  size_t work_ = 0;  // for the current mask
+  size_t work_ = 0;  // for the current mask, in the time of one trie node
 
   std::deque<TokenSet> sets_;
   std::deque<Split> splits_;

@@ -2,66 +2,55 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
-#include "language.hpp"
+#include "budget.hpp"
 
 namespace cfg {
 
 class Matcher {
  public:
-  explicit Matcher(std::shared_ptr<Language> language)
-      : language_(std::move(language)),
-        last_(std::make_shared<Step>(language_->start(), true, nullptr)) {}
+  // `budget` is in tokens, or `unbounded`. It must be at least the language's least.
+  Matcher(std::shared_ptr<Language> language, uint32_t budget);
 
   size_t words() const { return language_->vocabulary().words(); }
   size_t length() const { return last_->length; }
-  bool is_complete() const { return last_->state.get()->nullable(); }
+  bool is_complete() const { return last_->term.get()->nullable(); }
 
   // `mask` has at least `words()` words; any further ones are cleared.
-  void fill(Bitmask mask) const {
-    language_->engine().store.trim();
-    language_->fill(last_->state.get(), last_->opening, mask);
-  }
+  void fill(Bitmask mask) const { fill_at(*last_, mask); }
 
-  bool advance(int64_t id) {
-    const Vocabulary& vocabulary = language_->vocabulary();
-    if (id < 0 || id >= vocabulary.size()) return false;
-    uint32_t token = static_cast<uint32_t>(id);
-    language_->engine().store.trim();
-    Term* next = language_->advance(last_->state.get(), last_->opening, token);
-    if (next->kind == Kind::nothing) return false;
-    Role role = vocabulary.role(token);
-    bool opening = last_->opening && role != Role::text && role != Role::end;
-    last_ = std::make_shared<Step>(next, opening, last_);
-    return true;
-  }
+  bool advance(int64_t id);
 
-  // `count` is at most `length()`.
-  void rollback(size_t count) {
-    while (count--) last_ = std::shared_ptr<Step>(last_->previous);
-  }
+  // False, and no change, if `count` is over `length()`.
+  bool rollback(size_t count);
+
+  // Whether the budget has taken a token out of any mask of this sequence.
+  bool was_hurried() const;
+
+  // The bytes that every way on begins with, up to `most` of them.
+  std::string forced_text(size_t most) const;
 
  private:
   struct Step {
-    Step(Term* state, bool opening, std::shared_ptr<Step> before)
-        : state(state),
-          opening(opening),
-          length(before ? before->length + 1 : 0),
-          previous(std::move(before)) {}
+    Step(State state, std::shared_ptr<Step> before);
+    ~Step();
 
-    // Unlinks in a loop: a long history would overflow the stack.
-    ~Step() {
-      while (previous.use_count() == 1) previous = std::exchange(previous->previous, nullptr);
-    }
+    State state() const { return {term.get(), opening}; }
 
-    Pin state;
+    Pin term;
     bool opening;
     size_t length;
     std::shared_ptr<Step> previous;
   };
 
+  // Says whether the budget narrowed the mask.
+  bool fill_at(const Step& step, Bitmask mask) const;
+  uint32_t tokens_left(const Step& step) const;
+
   std::shared_ptr<Language> language_;
   std::shared_ptr<Step> last_;
+  uint32_t budget_;
 };
 
 }  // namespace cfg

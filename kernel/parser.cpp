@@ -6,6 +6,8 @@
 
 namespace cfg {
 
+constexpr int max_filter_depth = 200;
+
 // Pushes on `branches_` the wanted parts of `state` that can read the next symbol. Grammars have
 // no left recursion by now, so in order of rank a term is opened after all of its callers.
 template <class Wanted>
@@ -28,6 +30,7 @@ void Parser::expand(Term* state, Wanted wanted, bool keep_lists) {
     std::ranges::pop_heap(queue_);
     Term* term = queue_.back().second;
     queue_.pop_back();
+    store_.meter.spend(8 + term->options.size());
     Term* rest = merge_waiting(term);
 
     switch (term->kind) {
@@ -80,10 +83,14 @@ Term* Parser::derive(Term* state, uint8_t byte) {
 }
 
 Term* Parser::derive_filter(Term* state, uint8_t byte, ByteSet& alike) {
+  if (++depth_ > max_filter_depth)
+    throw LimitExceeded(nullptr, "intersections and differences are nested over 200 deep");
   Term* left = step(state->left, byte);
   Term* right = step(state->right, byte);
   alike &= bytes_like(state->left, byte) & bytes_like(state->right, byte);
-  return filters_.make(state->kind, left, right);
+  Term* next = filters_.make(state->kind, left, right);
+  --depth_;
+  return next;
 }
 
 Term* Parser::derive_branches(Term* state, uint8_t byte, ByteSet& alike) {

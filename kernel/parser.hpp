@@ -20,7 +20,8 @@ class Parser {
     Term* rest;
   };
 
-  Parser(Store& store, Terms& terms) : store_(store), terms_(terms), filters_(terms, *this) {}
+  Parser(Store& store, Terms& terms)
+      : store_(store), terms_(terms), filters_(store.meter, terms, *this) {}
 
   Filters& filters() { return filters_; }
 
@@ -37,6 +38,12 @@ class Parser {
 
   // The token references that can come next.
   std::vector<Branch> token_branches(Term* state);
+
+  // After an exception.
+  void reset() {
+    branches_.clear();
+    depth_ = 0;
+  }
 
  private:
   struct Waiting {
@@ -59,6 +66,7 @@ class Parser {
   Store& store_;
   Terms& terms_;
   Filters filters_;
+  int depth_ = 0;  // of filters within filters, which are derived by recursion
   uint64_t visit_ = 0;
   std::vector<std::pair<uint32_t, Term*>> queue_;  // a heap, highest rank first
   std::vector<Waiting> waiting_;

@@ -50,6 +50,7 @@ void Speller::add_token(std::string_view token) {
 bool Speller::can_finish(Term* state, uint8_t utf8_state) {
   const Goal* wanted = goal(state, utf8_state);
   while (!unopened_.empty() || !news_.empty()) {
+    store_.meter.spend(16);
     if (news_.empty()) {
       Goal* next = unopened_.back();
       unopened_.pop_back();

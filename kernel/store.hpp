@@ -1,7 +1,7 @@
 // Owns the terms, interns them by content, and keeps memory under a limit.
 //
-// Terms are freed only by `trim`. Between two calls of it a bare `Term*` is safe; across one it
-// needs a `Pin`.
+// Terms are freed only between steps. Within one a bare `Term*` is safe; past its end it needs a
+// `Pin`.
 #pragma once
 
 #include <memory>
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "hash.hpp"
+#include "meter.hpp"
 #include "term.hpp"
 
 namespace cfg {
@@ -31,7 +32,7 @@ class Cache {
 
 class Store {
  public:
-  static constexpr size_t default_limit = size_t{256} << 20;
+  Meter meter;
 
   // The stored term with the content of `draft`, and whether it is new. A new one takes the
   // draft's place, and the caller fills in its derived fields.
@@ -44,12 +45,18 @@ class Store {
   void add_row(Term* term);
 
   // Counts memory that a cache has taken.
-  void charge(size_t bytes) { charged_ += bytes; }
-
-  // Over the limit, drops every cache and frees every term that no `Pin` reaches.
-  void trim() {
-    if (charged_ > limit_) collect();
+  void charge(size_t bytes) {
+    charged_ += bytes;
+    meter.allocate(bytes);
   }
+
+  void begin_step() {
+    if (charged_ > limit_) collect();
+    meter.begin_step();
+  }
+
+  // Drops every cache, and frees every term that no `Pin` reaches.
+  void collect();
 
   void set_limit(size_t bytes) { limit_ = bytes; }
   size_t term_count() const { return blocks_.size() * block_size - free_.size(); }
@@ -59,7 +66,6 @@ class Store {
   static constexpr size_t block_size = 256;
   static constexpr size_t row_block_size = 8192;
 
-  void collect();
   void mark_pinned();
   void sweep();
 
@@ -70,7 +76,7 @@ class Store {
   size_t row_block_used_ = row_block_size;
   std::unordered_set<Cache*> caches_;
   size_t charged_ = 0;  // since the last collection
-  size_t limit_ = default_limit;
+  size_t limit_ = SIZE_MAX;
 };
 
 }  // namespace cfg

@@ -6,6 +6,8 @@ namespace cfg {
 
 namespace {
 
+constexpr size_t block = 128;
+
 // Each suffix of `text`, up to the first character that `alphabet` lacks.
 std::vector<std::string_view> suffixes(std::string_view text, const Alphabet& alphabet) {
   std::vector<std::string_view> found;
@@ -47,6 +49,10 @@ StringTable::StringTable(std::shared_ptr<const std::string> storage,
   // A merge sort, since the suffixes of a repetitive text are a bad case for quicksort.
   if (!std::ranges::is_sorted(strings_)) std::ranges::stable_sort(strings_);
   bytes_.add(*storage_);
+  for (size_t i = 0; i < strings_.size(); ++i) {
+    if (i % block == 0) least_sizes_.push_back(SIZE_MAX);
+    least_sizes_.back() = std::min(least_sizes_.back(), strings_[i].size());
+  }
 }
 
 std::shared_ptr<const Machine> StringTable::restricted(const Alphabet& alphabet) const {
@@ -78,7 +84,25 @@ Term* StringTable::state(Terms& terms, uint32_t begin, uint32_t end, uint32_t de
     first.add(byte);
     longer = first_above(longer, end, depth, byte);
   }
-  return terms.machine(shared_from_this(), {begin, end, depth, first, !ends});
+  return terms.machine(shared_from_this(),
+                       {begin, end, depth, first, ends ? 0 : shortest(begin, end, depth)});
+}
+
+// The bytes from `depth` to the nearest end of a sentence, in a run where none ends there.
+uint32_t StringTable::shortest(uint32_t begin, uint32_t end, uint32_t depth) const {
+  if (begin == end) return unbounded;
+  size_t least = SIZE_MAX;
+  if (prefixes_) {  // the end of one character, and the lowest character is the shortest
+    std::string_view string = strings_[begin];
+    for (least = depth + 1; least < string.size() && utf8::continues(string[least]);) ++least;
+  } else {
+    for (size_t i = begin; i < end;) {
+      bool whole = i % block == 0 && i + block <= end;
+      least = std::min(least, whole ? least_sizes_[i / block] : strings_[i].size());
+      i += whole ? block : 1;
+    }
+  }
+  return capped(least - depth);
 }
 
 // The first string of a run whose byte at `depth` is above `byte`. One that ends there has -1.

@@ -24,10 +24,12 @@ class StringTable : public Machine {
  private:
   std::shared_ptr<const Machine> restricted(const Alphabet& alphabet) const override;
   Term* state(Terms& terms, uint32_t begin, uint32_t end, uint32_t depth) const;
+  uint32_t shortest(uint32_t begin, uint32_t end, uint32_t depth) const;
   uint32_t first_above(uint32_t begin, uint32_t end, uint32_t depth, int byte) const;
 
   std::shared_ptr<const std::string> storage_;
   std::vector<std::string_view> strings_;
+  std::vector<size_t> least_sizes_;  // of each block of strings
   bool prefixes_;
 };
 

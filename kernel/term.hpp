@@ -9,15 +9,17 @@
 #include <utility>
 #include <vector>
 
-#include "byte_set.hpp"
+#include "classes.hpp"
 
 namespace cfg {
 
 inline constexpr uint32_t unbounded = std::numeric_limits<uint32_t>::max();
 
-// Lengths saturate just under `unbounded`, which is kept for "no sentence".
+// As lengths, `unbounded` means "no sentence", and this is that of a `mid_character`.
+inline constexpr uint32_t unknown_length = unbounded - 1;
+
 inline uint32_t capped(uint64_t length) {
-  return length < unbounded ? static_cast<uint32_t>(length) : unbounded - 1;
+  return length < unknown_length ? static_cast<uint32_t>(length) : unknown_length - 1;
 }
 
 enum class Kind : uint8_t {
@@ -37,25 +39,30 @@ enum class Kind : uint8_t {
   mid_character,  // `left`, after a token reference stopped in UTF-8 state `min`
 };
 
-// Whether an intersection or a difference has a sentence. Only living ones leave `Filters`.
+// Whether an intersection or a difference has a sentence. Only living ones leave `Filters`; until
+// then, `shortest` may be too small.
 enum class Life : uint8_t { unknown, alive, dead };
 
 class Machine;
 
 struct Term {
-  // First come the fields that a walk over the vocabulary reads, to share a cache line.
+  // First come the fields that a walk over the vocabulary reads.
   ByteSet first;          // no sentence begins with another byte
   Term** row = nullptr;   // known derivatives, by byte from `row_begin` on
-  uint32_t shortest = 0;  // no sentence has fewer bytes and references; 0 only if one is empty
+  Stretch sure;           // text that is known to be the start of a sentence
+  uint32_t shortest = 0;  // the bytes and references of the shortest sentence
   uint8_t row_begin = 0;
   Kind kind = Kind::nothing;
-  bool opens_with_token = false;  // a sentence can begin with a token reference
-  bool recursive = false;         // contains a call
-  bool enumerated = false;        // a finite list of strings, with no loop and no wide class
-  bool settled = false;           // `first`, `opens_with_token` and `rank` are known
-  bool marked = false;            // for the collector
+  bool opens_with_filter = false;  // else each byte of `first` does begin a sentence
+  bool opens_with_token = false;   // a sentence can begin with a token reference
+
+  bool recursive = false;   // contains a call
+  bool enumerated = false;  // a finite list of strings, with no loop and no wide class
+  bool settled = false;     // what depends on the leading parts is known: see `Terms::settle`
+  bool marked = false;      // for the collector
   Life life = Life::unknown;
-  uint32_t rank = 0;  // above that of each leading part
+  uint32_t rank = 0;    // above that of each leading part
+  Classes singles = 0;  // characters that are known to be whole sentences
 
   Term* left = nullptr;
   Term* right = nullptr;

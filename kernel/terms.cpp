@@ -30,7 +30,9 @@ uint32_t shortest_sentence(const Term& term) {
       return std::max<uint32_t>(term.left->shortest, term.right->nullable());
     case Kind::machine:
       return term.shortest;
-    default:
+    case Kind::mid_character:
+      return unknown_length;
+    default:  // too small for a `nonempty`, but those are only at the head of a rule's body
       return std::max(term.left->shortest, 1u);
   }
 }
@@ -49,10 +51,33 @@ bool covers(const Term* whole, const Term* part) {
          (whole->is_star() && part->kind == Kind::repeat && part->left == whole->left);
 }
 
+// Both results may be too small, which only makes a walk slower.
+void find_sure_text(Term& term) {
+  auto offer = [&](Stretch stretch) {
+    if (stretch.worth() > term.sure.worth()) term.sure = stretch;
+  };
+  term.for_each_leading([&](const Term* part) {
+    offer(part->sure);
+    bool alone = term.kind == Kind::concat ? part != term.left || term.right->nullable()
+                                           : term.kind != Kind::repeat || term.min <= 1;
+    if (alone) term.singles |= part->singles;
+  });
+  if (term.kind == Kind::bytes) {
+    term.singles = classes_within(term.first);
+  } else if (term.kind == Kind::repeat) {
+    offer({term.left->singles, Stretch::at_most(term.max)});
+  } else if (term.kind == Kind::concat) {
+    offer({term.left->singles & term.right->sure.classes, term.right->sure.length});
+  }
+}
+
 }  // namespace
 
 Terms::Terms(Store& store)
-    : store_(store), nothing_(make(Kind::nothing)), empty_(make(Kind::empty)) {}
+    : store_(store),
+      nothing_(make(Kind::nothing)),
+      empty_(make(Kind::empty)),
+      non_ascii_(spellings({{0x80, 0x10FFFF}}, ByteSet::all())) {}
 
 Term* Terms::bytes(const ByteSet& set) {
   if (set.empty()) return nothing();
@@ -73,7 +98,20 @@ Term* Terms::literal(std::string_view text) {
 
 Term* Terms::character(Term* spellings) {
   if (spellings == nothing() || spellings->kind == Kind::bytes) return spellings;
-  return make(Kind::character, spellings);
+  Term* term = make(Kind::character, spellings);
+  if (std::ranges::includes(spellings->options, non_ascii_.get()->options))
+    term->singles |= non_ascii;
+  return term;
+}
+
+Term* Terms::spellings(const utf8::Ranges& ranges, const ByteSet& usable) {
+  std::vector<Term*> options;
+  for (const auto& sequence : utf8::spellings(ranges)) {
+    Term* term = empty();
+    for (size_t i = sequence.size(); i-- > 0;) term = concat(bytes(sequence[i] & usable), term);
+    options.push_back(term);
+  }
+  return choice(options);
 }
 
 Term* Terms::token(uint32_t reference) { return make(Kind::token, nullptr, nullptr, reference); }
@@ -95,6 +133,7 @@ Term* Terms::choice(std::span<Term* const> options) {
     else if (option != nothing())
       flat.push_back(option);
   }
+  store_.meter.spend(4 * flat.size());
   std::ranges::sort(flat);
   flat.erase(std::unique(flat.begin(), flat.end()), flat.end());
   if (flat.size() < 2) return flat.empty() ? nothing() : flat[0];
@@ -179,12 +218,15 @@ Term* Terms::call(uint32_t shortest) {
 
 void Terms::settle(Term* term) {
   term->opens_with_token = term->kind == Kind::token;
+  term->opens_with_filter = term->is_filter();
   term->for_each_leading([&](const Term* part) {
+    term->opens_with_filter |= part->opens_with_filter;
     if (term->kind != Kind::mid_character) term->first |= part->first;
     term->opens_with_token |= part->opens_with_token;
     term->rank = std::max(term->rank, part->rank + 1);
   });
   if (term->kind == Kind::intersection) term->first &= term->right->first;
+  if (!term->is_filter() && term->kind != Kind::mid_character) find_sure_text(*term);
   term->settled = true;
 }
 

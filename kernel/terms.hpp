@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "store.hpp"
+#include "utf8.hpp"
 
 namespace cfg {
 
@@ -19,6 +20,7 @@ class Terms {
 
   Term* bytes(const ByteSet& set);
   Term* literal(std::string_view text);
+  Term* spellings(const utf8::Ranges& ranges, const ByteSet& usable);
   Term* character(Term* spellings);
   Term* token(uint32_t reference);
   Term* concat(Term* left, Term* right);
@@ -59,6 +61,7 @@ class Terms {
   std::vector<Term*> spare_options_;  // saves an allocation when a choice is already known
   Pin nothing_;
   Pin empty_;
+  Pin non_ascii_;
 };
 
 }  // namespace cfg

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -14,19 +15,41 @@ using Bitmask = std::span<uint32_t>;
 inline size_t words_for(size_t tokens) { return (tokens + 31) / 32; }
 inline void allow(Bitmask mask, uint32_t token) { mask[token >> 5] |= 1u << (token & 31); }
 inline void forbid(Bitmask mask, uint32_t token) { mask[token >> 5] &= ~(1u << (token & 31)); }
+inline bool is_allowed(Bitmask mask, uint32_t token) {
+  return mask[token >> 5] >> (token & 31) & 1;
+}
+
+// In ascending order.
+template <class Visit>
+void for_each_allowed(std::span<const uint32_t> mask, Visit visit) {
+  for (uint32_t i = 0; i < mask.size(); ++i)
+    for (uint32_t word = mask[i]; word; word &= word - 1) visit(i * 32 + std::countr_zero(word));
+}
 
 class TokenSet {
  public:
   TokenSet() = default;
 
+  // An empty set, in the form that suits `count` ids.
+  TokenSet(size_t count, size_t words) : dense_(count > dense_cost(words)) {
+    dense_ ? data_.resize(words) : data_.reserve(count);
+  }
+
+  TokenSet(std::span<const uint32_t> ids, size_t words) : TokenSet(ids.size(), words) { add(ids); }
+
+  static TokenSet of_mask(std::vector<uint32_t> mask) {
+    TokenSet set;
+    set.dense_ = true;
+    set.data_ = std::move(mask);
+    return set;
+  }
+
   // `ids` may repeat.
-  TokenSet(std::span<const uint32_t> ids, size_t words) : dense_(ids.size() > dense_cost(words)) {
-    if (dense_) {
-      data_.resize(words);
+  void add(std::span<const uint32_t> ids) {
+    if (dense_)
       for (uint32_t id : ids) allow(data_, id);
-    } else {
-      data_.assign(ids.begin(), ids.end());
-    }
+    else
+      data_.insert(data_.end(), ids.begin(), ids.end());
   }
 
   static TokenSet union_of(std::span<const TokenSet* const> sets, size_t words) {
@@ -59,6 +82,22 @@ class TokenSet {
       for (size_t i = 0; i < data_.size(); ++i) mask[i] |= data_[i];
     else
       for (uint32_t id : data_) allow(mask, id);
+  }
+
+  template <class Visit>
+  void for_each(Visit visit) const {
+    if (dense_)
+      for_each_allowed(data_, visit);
+    else
+      std::ranges::for_each(data_, visit);
+  }
+
+  // Of a set that is not empty.
+  uint32_t front() const {
+    if (!dense_) return data_[0];
+    uint32_t i = 0;
+    while (!data_[i]) ++i;
+    return i * 32 + std::countr_zero(data_[i]);
   }
 
   bool empty() const { return data_.empty(); }

@@ -4,6 +4,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "utf8.hpp"
+
 namespace cfg {
 
 Trie::Trie(std::vector<Entry> entries) {
@@ -11,7 +13,7 @@ Trie::Trie(std::vector<Entry> entries) {
   std::vector<uint32_t> path;
   auto open = [&](char byte) {
     nodes_.push_back({0, static_cast<uint32_t>(tokens_.size()), static_cast<uint16_t>(path.size()),
-                      static_cast<uint8_t>(byte)});
+                      static_cast<uint8_t>(byte), 1, 0});
     path.push_back(static_cast<uint32_t>(nodes_.size() - 1));
   };
   auto close_down_to = [&](size_t size) {
@@ -35,6 +37,25 @@ Trie::Trie(std::vector<Entry> entries) {
   close_down_to(0);
   open(0);
   nodes_.shrink_to_fit();
+  summarise();
+}
+
+void Trie::summarise() {
+  // Bit s is set if all that a subtree spells is well-formed after UTF-8 state s.
+  std::vector<uint8_t> well_formed(size());
+  for (uint32_t i = size(); i-- > 1;) {
+    Node& node = nodes_[i];
+    uint8_t below = 0xFF;
+    node.classes = class_of[node.byte];
+    for (uint32_t child = i + 1; child < node.end; child = nodes_[child].end) {
+      node.classes |= nodes_[child].classes & ~ill_formed;
+      node.height = std::clamp<int>(nodes_[child].height + 1, node.height, Stretch::endless);
+      below &= well_formed[child];
+    }
+    for (uint8_t state = 0; state < utf8::state_count; ++state)
+      well_formed[i] |= (below >> utf8::step(state, node.byte) & 1) << state;
+    if (!(well_formed[i] >> utf8::boundary & 1)) node.classes |= ill_formed;
+  }
 }
 
 }  // namespace cfg

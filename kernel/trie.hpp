@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "classes.hpp"
+
 namespace cfg {
 
 class Trie {
@@ -18,6 +20,8 @@ class Trie {
     uint32_t first_token;  // in `tokens_`
     uint16_t depth;
     uint8_t byte;
+    uint8_t height;   // in bytes, with this one, up to `Stretch::endless`
+    Classes classes;  // of all that the subtree spells, from this byte on
   };
 
   struct Entry {
@@ -32,12 +36,21 @@ class Trie {
   uint32_t size() const { return nodes_[0].end; }
   uint32_t height() const { return height_; }
 
+  // 0 if there is none.
+  uint32_t child(uint32_t node, uint8_t byte) const {
+    for (uint32_t i = node + 1; i < nodes_[node].end; i = nodes_[i].end)
+      if (nodes_[i].byte == byte) return i;
+    return 0;
+  }
+
   // The tokens that end at the nodes from `begin` up to `end`. Several may share one node.
   std::span<const uint32_t> tokens(uint32_t begin, uint32_t end) const {
     return {tokens_.data() + nodes_[begin].first_token, tokens_.data() + nodes_[end].first_token};
   }
 
  private:
+  void summarise();
+
   std::vector<Node> nodes_;  // and one past the last, which bounds its tokens
   std::vector<uint32_t> tokens_;
   uint32_t height_ = 0;

@@ -36,10 +36,10 @@ class Vocabulary {
   bool has_opening() const { return !opening_.empty(); }
 
   std::string_view bytes(uint32_t id, bool opening = false) const {
-    return opening && !opening_.empty() ? opening_[id] : tokens_[id].bytes;
+    return opening ? opening_[id] : tokens_[id].bytes;
   }
 
-  Masker& masker(bool opening) { return opening && opening_masker_ ? *opening_masker_ : masker_; }
+  Masker& masker(bool opening) { return opening ? *opening_masker_ : masker_; }
 
   // The bytes of the text tokens, but for those in `hidden`, which is ascending.
   std::vector<std::string_view> spellings(const std::vector<uint32_t>& hidden, bool opening) const;

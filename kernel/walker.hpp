@@ -3,23 +3,23 @@
 
 #include <vector>
 
+#include "engine.hpp"
 #include "frontier.hpp"
-#include "parser.hpp"
+#include "token_set.hpp"
 
 namespace cfg {
 
 class Walker {
  public:
   struct Result {
-    std::vector<uint32_t> tokens;  // those whose unread end is the start of a sentence of the term
-    std::vector<uint32_t> exits;   // nodes right after a whole sentence, with other tokens below
+    TokenSet tokens;              // those whose unread end is the start of a sentence of the term
+    std::vector<uint32_t> exits;  // nodes right after a whole sentence, with other tokens below
+    size_t visited;
   };
 
-  Walker(Parser& parser, const Trie& trie, const Frontiers& frontiers)
-      : parser_(parser), trie_(trie), frontiers_(frontiers), path_(trie.height() + 1) {}
+  Walker(Engine& engine, const Trie& trie, const Frontiers& frontiers, size_t words);
 
-  // The result lasts until the next walk.
-  const Result& walk(const Frontier& frontier, Term* term);
+  Result walk(const Frontier& frontier, Term* term);
 
  private:
   struct Level {
@@ -27,13 +27,19 @@ class Walker {
     uint32_t node;
   };
 
-  void walk_subtree(uint32_t top, Term* state);
+  void walk_subtree(uint32_t top, Term* term);
+  void accept(uint32_t begin, uint32_t end);
+  TokenSet accepted_tokens();
 
+  Meter& meter_;
   Parser& parser_;
   const Trie& trie_;
   const Frontiers& frontiers_;
-  std::vector<Level> path_;  // by depth
-  Result result_;
+  std::vector<uint32_t> all_tokens_;  // a bitmask
+  std::vector<Level> path_;           // by depth
+  size_t visited_ = 0;
+  std::vector<uint32_t> exits_;
+  std::vector<std::pair<uint32_t, uint32_t>> runs_;  // of accepted nodes
 };
 
 }  // namespace cfg

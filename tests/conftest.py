@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from transformers_cfg import _kernel
+from transformers_cfg import _kernel, set_limits
 
 settings.register_profile(
     "seeded",
@@ -18,9 +18,10 @@ settings.load_profile("seeded")
 # Each decides how a mask is computed. None may change what it is.
 TUNINGS = {
     "default": {},
-    "no caches": {"cache_bytes": 0, "light_frontier": 2},
-    "always split": {"light_frontier": 0},
-    "never split": {"max_splits": 0},
+    "no caches": {"light_frontier": 2},
+    "always split": {"light_frontier": 0, "split_work": 10**9},
+    "split, then give up": {"light_frontier": 0, "split_work": 1000},
+    "never split": {"split_work": 0},
 }
 
 
@@ -41,8 +42,18 @@ def corpus(request):
     return folder
 
 
+@pytest.fixture
+def limits():
+    """`set_limits`, for one test."""
+    before = set_limits()
+    yield set_limits
+    set_limits(**before)
+
+
 @pytest.fixture(params=TUNINGS)
-def tuning(request):
+def tuning(request, limits):
+    if request.param == "no caches":
+        limits(cache_bytes=0)
     _kernel.tune(**TUNINGS[request.param])
     yield request.param
     _kernel.tune()

@@ -1,12 +1,9 @@
 """What many tests need: real vocabularies, and the verdict of the masks on a text."""
 
-import base64
 import json
-from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
-import tiktoken
 
 from transformers_cfg import Matcher, Vocabulary
 
@@ -42,16 +39,13 @@ class Llama3:
     """The 128,256 tokens of Llama 3, from Meta's llama-models package."""
 
     def __init__(self):
-        path = distribution("llama-models").locate_file("llama_models/llama3/tokenizer.model")
-        pieces = [base64.b64decode(line.split()[0]) for line in path.read_bytes().splitlines()]
-        self.token_bytes = pieces + [None] * 256
+        from llama_models.llama3.tokenizer import Tokenizer
+
+        encoding = Tokenizer.get_instance().model
+        self.token_bytes = [encoding.decode_single_token_bytes(token) for token in range(128000)]
+        self.token_bytes += [None] * 256
         self.vocabulary = Vocabulary(self.token_bytes, [128001, 128009])
-        self.encode = tiktoken.Encoding(
-            "llama3",
-            pat_str=r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s+",
-            mergeable_ranks={piece: token for token, piece in enumerate(pieces)},
-            special_tokens={},
-        ).encode_ordinary
+        self.encode = encoding.encode_ordinary
 
     def accepts(self, grammar, text):
         return masks_accept(grammar, self.vocabulary, self.encode(text))

@@ -1,5 +1,7 @@
 """Random grammars, each as GBNF for the product and as plain rules for the reference."""
 
+from itertools import pairwise
+
 from hypothesis import strategies as st
 from reference import Chars, Token
 
@@ -84,7 +86,7 @@ def _symbols(tree, rules):
             ranges = [(ord(low), ord(high)) for low, high in ranges]
             if negated:
                 cuts = sorted({0, 0x110000, *(a for a, _ in ranges), *(b + 1 for _, b in ranges)})
-                pieces = [(low, end - 1) for low, end in zip(cuts, cuts[1:], strict=False)]
+                pieces = [(low, end - 1) for low, end in pairwise(cuts)]
                 ranges = [piece for piece in pieces if not Chars(tuple(ranges)).meets(*piece)]
             return (Chars(tuple(ranges)),)
         case "rule", name:

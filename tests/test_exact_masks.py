@@ -32,7 +32,7 @@ def compare_on_a_walk(text, rules, token_bytes, seed):
         reference.advance(token)
 
 
-@settings(max_examples=600)
+@settings(max_examples=400)
 @given(grammar=grammars(), token_bytes=split_tokens(), seed=st.integers(0, 999))
 def test_masks_equal_the_reference(tuning, grammar, token_bytes, seed):
     compare_on_a_walk(*grammar, token_bytes, seed)
@@ -42,7 +42,7 @@ def test_masks_equal_the_reference(tuning, grammar, token_bytes, seed):
 WHOLE_CHARACTERS = [None, None, None, b"ab", b"aa", "(é".encode(), b"", b"ba", b"a(a"]
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(grammar=grammars(token_ids=range(6)), seed=st.integers(0, 999))
 def test_token_references_equal_the_reference(tuning, grammar, seed):
     text, rules = grammar

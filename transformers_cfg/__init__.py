@@ -12,33 +12,56 @@ if _find_spec("transformers_cfg._kernel") is None:
 
 from ._errors import GrammarError
 from ._grammar import Grammar
+from ._limits import set_limits
 from ._matcher import Matcher
 from ._vocabulary import Vocabulary
 
 __all__ = [
+    "Completion",
     "Grammar",
     "GrammarError",
     "GrammarLogitsProcessor",
     "Matcher",
+    "StatefulLogitsProcessor",
+    "TokenConstraint",
     "Vocabulary",
+    "after_thinking",
+    "all_of",
+    "any_of",
+    "attach",
+    "generate",
+    "parse_tool_calls",
+    "set_limits",
+    "stream",
+    "tagged_spans",
+    "tool_grammar",
 ]
 
-# These import torch, which takes seconds, so they load when they are first used.
+# These load when they are first used: some import torch, which takes seconds.
 _LAZY = {
     "Completion": "._generate",
     "GrammarLogitsProcessor": "._processors",
     "StatefulLogitsProcessor": "._processors",
     "TokenConstraint": "._constraints",
+    "after_thinking": "._thinking",
     "all_of": "._constraints",
     "any_of": "._constraints",
     "attach": "._attach",
     "generate": "._generate",
+    "parse_tool_calls": "._tools",
     "stream": "._generate",
     "tagged_spans": "._tagging",
+    "tool_grammar": "._tools",
 }
 
 if _TYPE_CHECKING:
-    from ._processors import GrammarLogitsProcessor
+    from ._attach import attach
+    from ._constraints import TokenConstraint, all_of, any_of
+    from ._generate import Completion, generate, stream
+    from ._processors import GrammarLogitsProcessor, StatefulLogitsProcessor
+    from ._tagging import tagged_spans
+    from ._thinking import after_thinking
+    from ._tools import parse_tool_calls, tool_grammar
 else:
 
     def __getattr__(name: str) -> object:

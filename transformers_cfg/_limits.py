@@ -11,6 +11,8 @@ class Limits:
     source_size: int = 5_000_000  # characters of one grammar, pattern or schema
     nesting: int = 200  # levels of a pattern, a Lark grammar or a schema
     expansion: int = 200_000  # alternatives and nodes that a reader may derive from its source
+    step_work: int = 250_000_000  # for one mask, token or compilation, in trie nodes' time
+    step_bytes: int = 2**30  # that one mask, token or compilation may allocate
     cache_bytes: int = 256 * 2**20
 
 
@@ -31,7 +33,7 @@ def set_limits(**changes: int) -> dict[str, int]:
         if not isinstance(value, int) or not 0 <= value < 2**63:
             raise ValueError(f"the limit {name} must be a whole number from 0 up, not {value!r}")
     _current = replace(_current, **changes)
-    _kernel.tune(cache_bytes=_current.cache_bytes)
+    _kernel.set_limits(_current.cache_bytes, _current.step_work, _current.step_bytes)
     return before
 
 
@@ -41,3 +43,6 @@ def over_limit(name: str, what: str) -> GrammarError:
         f"{what} (the limit {name} is {getattr(_current, name):,}). Simplify the grammar, or raise "
         f"the limit with transformers_cfg.set_limits({name}=...)"
     )
+
+
+set_limits()  # the kernel starts with none

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING
 
 from . import _kernel
+from ._errors import GrammarError
 from ._grammar import Grammar
 from ._language import bind
 from ._vocabulary import Vocabulary
@@ -19,17 +21,33 @@ class Matcher:
 
     A token is allowed if and only if the text can still become a sentence after it. An end token
     is allowed when the text is a sentence, and after it only end tokens are.
+
+    With `max_new_tokens`, a token is allowed only if a whole sentence still fits in that many
+    tokens, an end token aside.
     """
 
     __slots__ = ("__weakref__", "_state", "_vocabulary")
 
-    def __init__(self, grammar: Grammar, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, grammar: Grammar, vocabulary: Vocabulary, *, max_new_tokens: int | None = None
+    ) -> None:
         if not isinstance(grammar, Grammar):
             raise TypeError("expected a Grammar; make one with Grammar.from_gbnf(text)")
         if not isinstance(vocabulary, Vocabulary):
             raise TypeError("expected a Vocabulary; make one with Vocabulary.from_tokenizer")
         self._vocabulary = vocabulary
-        self._state = _kernel.Matcher(bind(grammar, vocabulary))
+        language = bind(grammar, vocabulary)
+        budget = _kernel.UNBOUNDED
+        if max_new_tokens is not None:
+            budget = min(operator.index(max_new_tokens), budget)
+            if budget < 0:
+                raise ValueError(f"max_new_tokens must be 0 or more, not {budget}")
+            if needed := language.budget_needed(budget):
+                raise GrammarError(
+                    f"{grammar._name}: no sentence was found that fits in {budget} tokens; "
+                    f"raise max_new_tokens to at least {needed}"
+                )
+        self._state = _kernel.Matcher(language, budget)
 
     def fill_bitmask(self, out: NDArray[np.int32]) -> None:
         """Overwrites a 1-D int32 array: token `t` is allowed if bit `t % 32` of `out[t // 32]` is.
@@ -50,6 +68,15 @@ class Matcher:
     def is_complete(self) -> bool:
         """Whether the text so far is a whole sentence."""
         return self._state.is_complete
+
+    def forced_text(self) -> bytes:
+        """The bytes that must come next, up to 4,096 of them. They may stop inside a character."""
+        return self._state.forced_text(4096)
+
+    @property
+    def _hurried(self) -> bool:
+        """Whether the budget took a token out of any mask so far. It looks at each one again."""
+        return self._state.was_hurried
 
     def fork(self) -> Matcher:
         """An independent copy, in constant time."""

@@ -1,0 +1,76 @@
+"""What the benchmarks run on: the Llama 3 vocabulary, and the grammars of the corpus."""
+
+import json
+import platform
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+TEXT_TOKENS = 128_000
+SIZE = 128_256
+EOS = 128_009
+
+
+@cache
+def encoding():
+    from llama_models.llama3.tokenizer import Tokenizer
+
+    return Tokenizer.get_instance().model
+
+
+def token_bytes():
+    text = [encoding().decode_single_token_bytes(token) for token in range(TEXT_TOKENS)]
+    return text + [None] * (SIZE - TEXT_TOKENS)
+
+
+@dataclass
+class Case:
+    name: str
+    source: str
+    accept: list[str]
+    reject: list[str]
+
+
+def gbnf_cases(corpus: Path):
+    for line in (corpus / "gbnf/sentences.jsonl").read_bytes().splitlines():
+        row = json.loads(line)
+        source = (corpus / "gbnf" / row["file"]).read_text("utf-8")
+        yield Case(row["file"], source, row["accept"], row["reject"])
+
+
+def schema_cases(corpus: Path):
+    for path in sorted((corpus / "maskbench").glob("*.json")):
+        row = json.loads(path.read_bytes())
+        texts = {True: [], False: []}
+        for test in row.get("tests", []):
+            texts[test["valid"]].append(json.dumps(test["data"], ensure_ascii=False))
+        yield Case(path.stem, json.dumps(row["schema"]), texts[True], texts[False])
+
+
+SUITES = {"gbnf": gbnf_cases, "schemas": schema_cases}
+
+
+def resident_megabytes():
+    import psutil
+
+    return psutil.Process().memory_info().rss / 2**20
+
+
+def print_table(header, rows):
+    """As Markdown, ready for the docs."""
+
+    def cell(value):
+        if isinstance(value, float):
+            return f"{value:,.0f}" if value >= 100 else f"{value:.2g}" if value < 1 else f"{value:.1f}"
+        return str(value)
+
+    print(f"\n| {' | '.join(header)} |\n|---|{'--:|' * (len(header) - 1)}")
+    for row in rows:
+        print(f"| {' | '.join(map(cell, row))} |", flush=True)
+
+
+def machine():
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return f"{names[0] if names else platform.processor()}, Python {platform.python_version()}"

@@ -1,0 +1,66 @@
+// Coarse classes of characters, one bit each, so that one comparison can tell that a term accepts
+// a whole subtree of tokens.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "byte_set.hpp"
+
+namespace cfg {
+
+using Classes = uint64_t;
+
+inline constexpr Classes non_ascii = 1;   // every character from U+0080 on, or the start of one
+inline constexpr Classes ill_formed = 2;  // in a trie only
+
+// Runs of letters, digits and control codes are classes; each other ASCII character is its own.
+inline constexpr std::array<Classes, 256> class_of = [] {
+  auto continues_run = [](int byte) {
+    auto in = [byte](int first, int last) { return first < byte && byte <= last; };
+    return in('a', 'f') || in('g', 'z') || in('A', 'F') || in('G', 'Z') || in('1', '9') ||
+           in(0, 8) || in(14, 31);
+  };
+  std::array<Classes, 256> table{};
+  Classes bit = ill_formed;
+  for (int byte = 0; byte < 256; ++byte)
+    table[byte] = byte > 127 ? non_ascii : continues_run(byte) ? bit : bit <<= 1;
+  return table;
+}();
+
+// The classes that lie wholly in a set of ASCII bytes.
+inline Classes classes_within(const ByteSet& set) {
+  Classes touched = 0, broken = non_ascii;
+  set.for_each([&](uint8_t byte) {
+    touched |= class_of[byte];
+    for (uint8_t neighbour : {static_cast<uint8_t>(byte - 1), static_cast<uint8_t>(byte + 1)})
+      if (!set.contains(neighbour) && class_of[neighbour] == class_of[byte])
+        broken |= class_of[byte];
+  });
+  return touched & ~broken;
+}
+
+// All text of at most `length` bytes whose characters are in `classes`.
+struct Stretch {
+  static constexpr uint8_t endless = 255;
+
+  static uint8_t at_most(uint32_t count) {
+    return count == UINT32_MAX ? endless : static_cast<uint8_t>(std::min(count, endless - 1u));
+  }
+
+  Classes classes = 0;
+  uint8_t length = 0;
+
+  bool contains(Classes other, uint8_t other_length) const {
+    return !(other & ~classes) && other_length <= length;
+  }
+
+  // A rough share of a vocabulary, which is mostly short words in lower case.
+  int worth() const {
+    return (std::popcount(classes) + (classes & class_of['z'] ? 32 : 0)) *
+           std::min<int>(length, 16);
+  }
+};
+
+}  // namespace cfg
