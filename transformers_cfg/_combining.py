@@ -2,6 +2,7 @@
 
 from ._errors import GrammarError
 from ._expression import Choice, Difference, Expression, Intersection, Repeat, Sequence
+from ._lowering import MAX_COUNT
 from ._regularity import why_not_regular
 
 _FLAT = 10_000  # more options than this are not copied, since `a | a` doubles them
@@ -24,6 +25,8 @@ def combine(left: Expression, operator: str, right: Expression) -> Expression:
 def repeat(body: Expression, least: int, most: int | None) -> Expression:
     check_count("min", least)
     check_count("max", least if most is None else most)
+    if least > MAX_COUNT:
+        raise GrammarError(f"min is over the limit of {MAX_COUNT:,}")
     if most is not None and most < least:
         raise GrammarError(f"max ({most}) is below min ({least}); give the smaller count first")
     return Repeat(body, least, most)

@@ -28,7 +28,8 @@ from ._lowering import lower
 from ._regularity import why_not_regular
 
 _ANY_TEXT = Repeat(ANY_CHARACTER, 0, None)
-_FEW = 200  # characters, in all of the strings
+_FEW = 8  # strings
+_SHORT = 64  # characters
 
 
 def without(marker: Expression | None) -> Expression:
@@ -53,19 +54,10 @@ def until(marker: Expression, max_length: int | None, max_tokens: int | None) ->
 
     if max_length is not None:
         check_count("max_length", max_length)
-    room = Repeat(ANY_CHARACTER, 0, max_length)
-    spellings = _spellings(tokens)
-    options = []
-    if texts:
-        text = _ending_at_first(texts, spellings)
-        if max_length is not None:
-            text = Intersection(text, sequence(room, choice(*texts)))
-        options.append(text)
+    banned = texts + _spellings(tokens)
+    options = [_ending_at_first(texts, banned, max_length)] if texts else []
     if tokens:
-        text = _avoiding(texts + spellings)
-        if max_length is not None:
-            text = Intersection(text, room)
-        options.append(sequence(text, choice(*tokens)))
+        options.append(sequence(_limited(_avoiding(banned), max_length), choice(*tokens)))
     return choice(*options)
 
 
@@ -85,22 +77,41 @@ def _spellings(tokens: list[Tokens]) -> list[Expression]:
     return [Text(t.which) for t in tokens if isinstance(t.which, str) and not t.negated]
 
 
-def _avoiding(markers: list[Expression]) -> Expression:
-    if (strings := _few_strings(markers)) is None:
-        return Difference(_ANY_TEXT, sequence(_ANY_TEXT, choice(*markers), _ANY_TEXT))
-    prefixes, edges = _searcher(strings)
-    finals = {state for state, prefix in enumerate(prefixes) if not prefix.endswith(strings)}
-    return expression_of(Automaton(edges, finals), "the marker")
+def _avoiding(banned: list[Expression]) -> Expression:
+    if (strings := _few_strings(banned)) is None:
+        return Difference(_ANY_TEXT, sequence(_ANY_TEXT, choice(*banned), _ANY_TEXT))
+    return _before("", strings)
 
 
-def _ending_at_first(markers: list[Expression], banned: list[Expression]) -> Expression:
-    ends, strings = _few_strings(markers), _few_strings(markers + banned)
+def _ending_at_first(
+    markers: list[Expression], banned: list[Expression], max_length: int | None
+) -> Expression:
+    """Text and then a marker, where nothing that is banned ends any sooner."""
+    ends, strings = _few_strings(markers), _few_strings(banned)
     if ends is None or strings is None:
-        too_late = sequence(_ANY_TEXT, choice(*markers, *banned), Repeat(ANY_CHARACTER, 1, None))
-        return Difference(sequence(_ANY_TEXT, choice(*markers)), too_late)
-    prefixes, edges = _searcher(strings)
-    finals = {state for state, prefix in enumerate(prefixes) if prefix.endswith(ends)}
+        too_late = sequence(_ANY_TEXT, choice(*banned), Repeat(ANY_CHARACTER, 1, None))
+        text = Repeat(ANY_CHARACTER, 0, max_length)
+        return Difference(sequence(text, choice(*markers)), too_late)
+    return choice(
+        *(sequence(_limited(_before(end[:-1], strings), max_length), Text(end)) for end in ends)
+    )
+
+
+def _before(ending: str, banned: tuple[str, ...]) -> Expression:
+    """The texts that have no banned string, even with `ending` after them."""
+    prefixes, edges = _searcher(banned)
+    finals = {
+        state
+        for state, prefix in enumerate(prefixes)
+        if not any(string in prefix + ending for string in banned)
+    }
     return expression_of(Automaton(edges, finals), "the marker")
+
+
+def _limited(text: Expression, max_length: int | None) -> Expression:
+    if max_length is None:
+        return text
+    return Intersection(text, Repeat(ANY_CHARACTER, 0, max_length))
 
 
 def _few_strings(markers: list[Expression]) -> tuple[str, ...] | None:
@@ -109,7 +120,8 @@ def _few_strings(markers: list[Expression]) -> tuple[str, ...] | None:
         if not isinstance(marker, (Text, Strings)):
             return None
         strings += [marker.value] if isinstance(marker, Text) else marker.values
-    return tuple(strings) if sum(map(len, strings)) <= _FEW else None
+    is_small = len(strings) <= _FEW and all(len(string) <= _SHORT for string in strings)
+    return tuple(strings) if is_small else None
 
 
 def _searcher(strings: tuple[str, ...]) -> tuple[list[str], list[dict[int, _ranges.Ranges]]]:

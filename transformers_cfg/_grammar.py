@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 from . import _combining, _free_text, _kernel
@@ -22,9 +22,6 @@ from ._readers.gbnf import read_gbnf
 from ._readers.guards import check_size
 from ._readers.literals import read_choices, read_token
 from ._tagging import Labels, tags_of
-
-if TYPE_CHECKING:
-    from ._workbench.explain import Explanation
 
 _COMBINED = "<combination>"
 
@@ -178,9 +175,9 @@ class Grammar:
         """Whether the text is a whole sentence. Token references match no text."""
         return self._compiled.accepts(_text(text, "the text").encode("utf-8", "surrogatepass"))
 
-    def explain(self, text: str) -> Explanation:
-        """Says whether the text is a sentence, and if not, where it fails and what could follow."""
-        explanation: Explanation = _workbench("explain").explain(self, text)
+    def explain(self, text: str) -> str:
+        """Where the text leaves the grammar, what was expected there, and in which rule."""
+        explanation: str = _workbench("explain").explain(self, text)
         return explanation
 
     def sample(self, seed: int | None = None) -> str:

@@ -10,7 +10,7 @@ from ._expression import Expression, Repeat, Rule, Sequence, Tokens, parts_of
 
 
 def why_not_regular(root: Expression) -> str | None:
-    for group in _groups(root):
+    for group in groups(root):
         if isinstance(group[0], Tokens):
             return "it refers to a token, which is not text"
         members = set(group)
@@ -29,7 +29,7 @@ def _recurses_only_at(end: int, node: Expression, members: set[Expression]) -> b
     return not isinstance(node, Repeat) or node.max in (0, 1)
 
 
-def _groups(root: Expression) -> Iterator[list[Expression]]:
+def groups(root: Expression) -> Iterator[list[Expression]]:
     """The strongly connected components, by Gabow's path-based algorithm (2000)."""
     positions = {root: 0}  # in `unplaced`, or -1 once in a group
     unplaced, starts = [root], [0]

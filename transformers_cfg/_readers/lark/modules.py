@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
@@ -34,6 +35,8 @@ class Module:
 
     source: Source
     definitions: dict[str, Definition] = field(default_factory=dict)
+    # In lark, an importer's `%override` does not reach into terminals, though its `%extend` does.
+    for_terminals: dict[str, Definition] = field(default_factory=dict)
     ignored: list[Tree] = field(default_factory=list)
 
     def find(self, name: Token) -> Definition:
@@ -73,6 +76,7 @@ class _Loader:
             elif statement.data == "declare":
                 for name in (symbol.children[0] for symbol in statement.children):
                     _define(module, name, Definition(name.value, [], []))
+        module.for_terminals = {name: copy(found) for name, found in module.definitions.items()}
         return module
 
     def read_import(

@@ -28,7 +28,7 @@ _HINTS = {
 def parse(source: Source) -> list[Tree]:
     """The statements of a file."""
     check_size(source)
-    _check_shape(source)
+    unclosed = _check_shape(source)
     # A byte-order mark becomes a blank, so that offsets stay as they are.
     text = re.sub(r"\A\ufeff", " ", source.text) + "\n"
     parser = load_grammar._get_parser()
@@ -37,6 +37,8 @@ def parse(source: Source) -> list[Tree]:
     except UnexpectedCharacters as error:
         raise _syntax_error(source, error.pos_in_stream, f"unexpected {error.char!r}") from None
     except UnexpectedToken as error:
+        if unclosed and error.token.type == "_NL" and unclosed[0] < error.token.start_pos:
+            raise source.error(unclosed[0], "expected this bracket to be closed") from None
         fault = load_grammar._translate_parser_exception(parser.parse, error) or "this is misplaced"
         raise _syntax_error(source, error.token.start_pos, fault[0].lower() + fault[1:]) from None
 
@@ -53,19 +55,24 @@ def _syntax_error(source: Source, offset: int | None, message: str) -> GrammarEr
     return unexpected(source, offset, message)
 
 
-def _check_shape(source: Source) -> None:
-    """lark's lexer is exponential on an unclosed literal, and quadratic on blank lines."""
-    depth = work = 0
+def _check_shape(source: Source) -> list[int]:
+    """Returns the offsets of the brackets that stay open.
+
+    lark's lexer is exponential on an unclosed literal, and quadratic on blank lines.
+    """
+    brackets: list[int] = []
+    work = 0
     for piece in _PIECES.finditer(source.text):
         if piece.lastgroup == "unclosed":
             raise unexpected(source, piece.start(), f"expected a {piece[0]} to close this literal")
         if piece.lastgroup == "open":
-            depth += 1
-            if depth > limits().nesting:
+            brackets.append(piece.start())
+            if len(brackets) > limits().nesting:
                 raise too_deep(source.name)
         elif piece.lastgroup == "close":
-            depth -= 1
+            del brackets[-1:]
         elif piece.lastgroup == "blanks":
             work += piece[0].count("\n") * len(piece[0])
             if work > 200 * limits().expansion:
                 raise over_limit("expansion", f"{source.name} has too many blank lines in a row")
+    return brackets

@@ -28,13 +28,16 @@ class Terminals:
 
     def read(self, part: Tree, module: Module) -> Node:
         """The texts that a terminal or a literal can match, laziness aside."""
-        pattern = self.pattern(part, module)
+        if part.data == "terminal":
+            pattern = self.named(module.find(part.children[0]), part.children[0], module)
+        else:
+            pattern = self.pattern(part, module)
         node = self.node(pattern, part, module)
         if looks_outside(node):
             raise module.error(
                 _first_token(part),
                 "this terminal has an anchor, a \\b or a lookaround at its edge, where it would "
-                "depend on its neighbours. Remove that, and put what may be next to it in the rules",
+                "depend on its neighbours. Remove that, and let the rules say what is next to it",
             )
         return node
 
@@ -42,7 +45,8 @@ class Terminals:
         while part.data in ("value", "expansion", "expansions") and len(part.children) == 1:
             part = part.children[0]
         if part.data == "terminal":
-            return self.named(part.children[0], module)
+            name = part.children[0]
+            return self.named(module.for_terminals.get(name) or module.find(name), name, module)
         if part.data in ("literal", "range"):
             return self.literal(part, module)
         if part.data in ("nonterminal", "template_usage", "alias"):
@@ -57,8 +61,7 @@ class Terminals:
                 parts.append(self.pattern(child, module))
         return self.join(part.data, parts, part, module)
 
-    def named(self, name: Token, module: Module) -> Pattern:
-        definition = module.find(name)
+    def named(self, definition: Definition, name: Token, module: Module) -> Pattern:
         check_has_body(definition, name, module)
         if definition not in self.patterns:
             self.patterns[definition] = None
@@ -93,7 +96,7 @@ class Terminals:
         if self.work_left < 0:
             raise over_limit("expansion", f"{self.name}: its terminals expand too far")
         if kind == "expansions":
-            # lark sorts by width, and hands a pattern that `re` refuses to an engine with no limits.
+            # lark sorts by width, and gives what `re` refuses to an engine with no limits.
             for part in parts:
                 if isinstance(part, PatternRE):
                     self.node(part, whole, module)
