@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
-from . import generate
+from . import check, generate, sample
 
-_COMMANDS = [generate]
+_COMMANDS = [generate, check, sample]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -40,7 +40,11 @@ _HINTS = {
 
 
 def read_gbnf(source: Source, start: str = "root") -> Expression:
-    return _Reader(source).read(start)
+    reader = Reader(source)
+    expression = reader.read(start)
+    for offset, message in reader.warnings:
+        warnings.warn(source.describe(offset, message), stacklevel=3)
+    return expression
 
 
 @dataclass(slots=True)
@@ -60,7 +64,9 @@ class _Group:
         return choice(*self.options)
 
 
-class _Reader:
+class Reader:
+    """After `read`, it has what `transformers-cfg check` needs: all rules, and their places."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self.text = source.text
@@ -69,6 +75,7 @@ class _Reader:
         self.first_seen: dict[str, int] = {}
         self.defined_at: dict[str, int] = {}
         self.references: list[Tokens] = []
+        self.warnings: list[tuple[int, str]] = []
 
     def read(self, start: str) -> Expression:
         # As in llama.cpp, a NUL ends the file.
@@ -211,4 +218,4 @@ class _Reader:
         )
 
     def warn(self, offset: int, message: str) -> None:
-        warnings.warn(self.source.describe(offset, message), stacklevel=6)
+        self.warnings.append((offset, message))

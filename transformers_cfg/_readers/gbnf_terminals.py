@@ -2,6 +2,7 @@
 
 import re
 import string
+from collections.abc import Iterator
 
 from .. import _ranges
 from .._errors import Source
@@ -44,18 +45,22 @@ def read_class(source: Source, offset: int) -> tuple[Expression, int]:
     match = _CLASS.match(source.text, offset)
     if not match:
         raise source.error(offset, "expected a ] to close this class")
-    position, last = match.end(1), match.end() - 1
-    members = []
-    while position < last:
-        low, position = _read_character(source, position)
-        high = low
-        if source.text[position] == "-" and position + 1 < last:
-            high, position = _read_character(source, position + 1)
-        members.append((low, high))
+    members = [(low, high) for _, low, high in class_members(source, match.end(1), match.end() - 1)]
     if not members:
         return EMPTY, match.end()  # as in llama.cpp, for [] and [^] alike
     ranges = _ranges.union(members)
     return Characters(_ranges.complement(ranges) if match[1] else ranges), match.end()
+
+
+def class_members(source: Source, position: int, last: int) -> Iterator[tuple[int, int, int]]:
+    """The offset and both ends of each range, as written, up to the ] at `last`."""
+    while position < last:
+        offset = position
+        low, position = _read_character(source, position)
+        high = low
+        if source.text[position] == "-" and position + 1 < last:
+            high, position = _read_character(source, position + 1)
+        yield offset, low, high
 
 
 def read_count(source: Source, offset: int) -> tuple[int, int | None, int]:

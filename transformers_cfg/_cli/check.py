@@ -1,0 +1,101 @@
+"""`transformers-cfg check`: what is wrong with a grammar, and why a text is not in it."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import stat
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from .._errors import GrammarError
+from .._grammar import Grammar
+from .._readers.files import format_of, read_file
+from .options import AddParser, load_grammar
+
+
+def add_to(add_parser: AddParser) -> None:
+    parser = add_parser(
+        "check",
+        help="find mistakes in a grammar, or test a text against it",
+        epilog="The exit status is 0 if all is well or there are only warnings, 1 if the text is "
+        "not a sentence or the model can spell none, and 2 after an error.",
+    )
+    parser.add_argument("grammar", help="a .gbnf, .lark or .json (schema) file, or a built-in name")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("file", nargs="?", help="a file with the text to test; - or a pipe for standard input")
+    add("--text", help="the text to test")
+    parser.add_argument("--model", help="also say whether this model's tokenizer can spell it")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from .._workbench.explain import explain
+
+    grammar, summary = _review(arguments.grammar)
+    name, text = _text_to_test(arguments, grammar)
+    print(f"{grammar._name}: {summary}" if text is None else explain(grammar, text, name))
+    can_spell = arguments.model is None or _report_spelling(grammar, arguments.model)
+    return 0 if can_spell and (text is None or grammar.accepts(text)) else 1
+
+
+def _review(name: str) -> tuple[Grammar, str]:
+    from .._workbench.lint import review
+
+    if Path(name).is_file():
+        source, format = read_file(name), format_of(name)
+        found = review(source, format, lambda: load_grammar(name))
+    else:  # a built-in grammar, or a pipe, which can be read only once
+        grammar = load_grammar(name)
+        assert grammar._source and grammar._format
+        found = review(grammar._source, grammar._format, lambda: grammar)
+
+    counts = []
+    for kind, messages in [("warning", found.warnings), ("note", found.notes)]:
+        for message in messages:
+            print(f"{kind}: {message}", flush=True)
+        if messages:
+            counts.append(f"{len(messages)} {kind}{'s' * (len(messages) > 1)}")
+    if isinstance(found.grammar, GrammarError):
+        raise found.grammar
+    return found.grammar, "ok, with " + " and ".join(counts) if counts else "ok"
+
+
+def _text_to_test(arguments: argparse.Namespace, grammar: Grammar) -> tuple[str, str | None]:
+    """Its name, and the text if there is one."""
+    from .._workbench.explain import viable_prefix
+
+    if arguments.text is not None:
+        return "<text>", arguments.text
+    if arguments.file not in (None, "-"):
+        name, data = arguments.file, Path(arguments.file).read_bytes()
+    elif arguments.file or _input_is_redirected():
+        name, data = "<stdin>", sys.stdin.buffer.read()
+        if not (data or arguments.file):
+            return name, None
+    else:
+        return "", None
+    text = data.decode("utf-8-sig", "surrogateescape")
+    # Editors, `echo` and `generate` all end their text with a line end.
+    bare = text.removesuffix("\n").removesuffix("\r") if text.endswith("\n") else text
+    if grammar.accepts(text) or (
+        viable_prefix(grammar, text) == text and not grammar.accepts(bare)
+    ):
+        return name, text
+    return name, bare
+
+
+def _input_is_redirected() -> bool:
+    with suppress(OSError, AttributeError):  # there may be no standard input at all
+        mode = os.fstat(sys.stdin.fileno()).st_mode
+        return stat.S_ISFIFO(mode) or stat.S_ISREG(mode)
+    return False
+
+
+def _report_spelling(grammar: Grammar, model: str) -> bool:
+    from .._workbench.spelling import load_vocabulary, spelling_report
+
+    can_spell, report = spelling_report(grammar, load_vocabulary(model))
+    print(model, report)
+    return can_spell

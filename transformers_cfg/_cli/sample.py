@@ -1,0 +1,28 @@
+"""`transformers-cfg sample`: random sentences, which show what a grammar really allows."""
+
+import argparse
+import json
+from random import Random
+
+from .options import AddParser, load_grammar, whole_number
+
+
+def add_to(add_parser: AddParser) -> None:
+    parser = add_parser("sample", help="print random sentences of a grammar, with no model")
+    add = parser.add_argument
+    add("grammar", help="a .gbnf, .lark or .json (schema) file, or a built-in name")
+    add("-n", type=whole_number(0), default=1, help="how many; default: %(default)s")
+    add("--seed", type=whole_number(0), help="makes the sentences repeatable")
+    add("--json", action="store_true", help="print each as a JSON string, so on one line")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from .._workbench.sample import Sampler
+
+    sampler = Sampler(load_grammar(arguments.grammar))
+    rng = Random(arguments.seed)
+    for _ in range(arguments.n):
+        sentence = sampler.sample(rng)
+        print(json.dumps(sentence, ensure_ascii=False) if arguments.json else sentence)
+    return 0

@@ -1,0 +1,192 @@
+"""Finds what a grammar expects after a prefix, and in which rules.
+
+The kernel's states have no names, so we ask it in the grammar's own terms. In a copy of the
+grammar, a special token may come before each terminal: its probe. The mask at a position then
+lists the terminals that can begin there, and those that the rest of the prefix has begun but not
+finished are what is expected.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from .. import _ranges
+from .._errors import GrammarError, Source
+from .._expression import (
+    EMPTY,
+    NOTHING,
+    Characters,
+    Choice,
+    Difference,
+    Expression,
+    Intersection,
+    Repeat,
+    Rule,
+    Sequence,
+    Strings,
+    Text,
+    Tokens,
+    parts_of,
+    walk,
+)
+from .._grammar import Grammar
+from .bytewise import END, matcher_after, may_follow, utf8
+from .lengths import texts_of
+from .notation import show_characters, show_text, show_tokens, writable
+
+Rules = tuple[str, ...]  # innermost first
+
+_RULES_NAMED = 2  # a rule is copied for each place that is told apart
+_COPIES = 50_000  # nodes, past which fewer rules are named
+_LOOKBACK = 20_000  # bytes in which a terminal of unknown length may have begun
+_INSPECTIONS = 20  # intersections and differences that are searched for the rules inside them
+
+
+@dataclass(frozen=True)
+class Expectation:
+    what: str  # as GBNF writes it
+    rules: Rules
+
+
+def expectations(grammar: Grammar, prefix: str) -> list[Expectation]:
+    """`prefix` must be the start of a sentence."""
+    found: list[Expectation] = []
+    for terminal, rules, begun in _open_terminals(grammar._expression, utf8(prefix), ()):
+        if isinstance(terminal, Intersection | Difference):
+            found += _inside_conditions(terminal, rules, begun)
+        else:
+            found += [Expectation(what, rules) for what in _rest_of(terminal, begun)]
+    if not found and (ranges := _next_characters(grammar._expression, utf8(prefix))):
+        found = [Expectation(show_characters(ranges), ())]
+    return list(dict.fromkeys(found))
+
+
+def _rest_of(terminal: Expression, begun: bytes) -> list[str]:
+    if isinstance(terminal, Tokens):
+        return [f"the token {show_tokens(terminal)}"]
+    if isinstance(terminal, Characters):
+        return [show_characters(terminal.ranges)]
+    if isinstance(terminal, Text | Strings):
+        start = begun.decode()
+        values = [terminal.value] if isinstance(terminal, Text) else terminal.values
+        rests = (value[len(start) :] for value in values if value.startswith(start))
+        return [show_text(rest) for rest, _ in zip(filter(None, rests), range(100), strict=False)]
+    ranges = _next_characters(terminal, begun)
+    return [show_characters(ranges)] if ranges else []
+
+
+def _inside_conditions(node: Expression, rules: Rules, begun: bytes) -> list[Expectation]:
+    """The characters are those that all conditions allow. The first one lends its rules' names."""
+    allowed = _next_characters(node, begun)
+    while isinstance(node, Intersection | Difference):
+        node = node.left
+    found = []
+    if allowed and any(isinstance(part, Rule) and part.name for part in walk(node)):
+        for terminal, inner, rest in _open_terminals(node, begun, rules)[:_INSPECTIONS]:
+            if ranges := _ranges.intersection(_next_characters(terminal, rest), allowed):
+                found.append((ranges, inner))
+    named = _ranges.union(each for ranges, _ in found for each in ranges)
+    if unnamed := _ranges.intersection(allowed, _ranges.complement(named)):
+        found.append((unnamed, rules))
+    return [Expectation(show_characters(ranges), where) for ranges, where in found]
+
+
+def _next_characters(node: Expression, begun: bytes) -> _ranges.Ranges:
+    """Characters that no terminal tells apart behave alike, so one of each kind is tried."""
+    cuts = {0, 0xD800, 0xE000, _ranges.LAST_CODE_POINT + 1}
+    characters: set[str] = set()
+    for part in walk(node):
+        if isinstance(part, Tokens):
+            return ()
+        if isinstance(part, Characters):
+            cuts.update(end for low, high in part.ranges for end in (low, high + 1))
+        characters.update(*texts_of(part))
+    cuts.update(ord(character) + step for character in characters for step in (0, 1))
+    matcher = matcher_after(Grammar(node), begun)
+    kinds = pairwise(sorted(cuts))
+    return writable(
+        _ranges.union((low, end - 1) for low, end in kinds if may_follow(matcher, chr(low)))
+    )
+
+
+def _open_terminals(
+    root: Expression, prefix: bytes, rules: Rules
+) -> list[tuple[Expression, Rules, bytes]]:
+    """Each terminal that may go on after the prefix, its rules, and its part of the prefix."""
+    for depth in range(_RULES_NAMED, 0, -1):
+        with suppress(GrammarError):
+            return list(_Probed(root, rules, depth).open_after(prefix))
+    return list(_Probed(root, (), 0).open_after(prefix))
+
+
+class _Probed:
+    def __init__(self, root: Expression, rules: Rules, depth: int) -> None:
+        self._terminals: list[tuple[Expression, Rules]] = []  # by probe
+        self._compiled: dict[Expression, Grammar] = {}
+        self._grammar = Grammar(self._copy(root, rules, depth))
+
+    def open_after(self, prefix: bytes) -> Iterator[tuple[Expression, Rules, bytes]]:
+        matcher = matcher_after(self._grammar, prefix, len(self._terminals))
+        lookback = max((_longest_start(terminal) for terminal, _ in self._terminals), default=0)
+        for length in range(min(lookback, len(prefix)) + 1):
+            matcher.rollback(min(length, 1))
+            begun = prefix[len(prefix) - length :]
+            for token in matcher.allowed_tokens():
+                if token > END:
+                    terminal, rules = self._terminals[token - END - 1]
+                    if self._goes_on(terminal, begun):
+                        yield terminal, rules, begun
+
+    def _goes_on(self, terminal: Expression, begun: bytes) -> bool:
+        if isinstance(terminal, Characters | Tokens):
+            return not begun
+        if isinstance(terminal, Text):
+            value = utf8(terminal.value)
+            return len(value) > len(begun) and value.startswith(begun)
+        if terminal not in self._compiled:
+            self._compiled[terminal] = Grammar(terminal)
+        return self._compiled[terminal]._compiled.viable_length(begun) == len(begun)
+
+    def _copy(self, root: Expression, rules: Rules, depth: int) -> Expression:
+        """Each copy is a `Rule` at first, so that the order of copying does not matter."""
+        copies: dict[tuple[Expression, Rules], Rule] = {}
+        pending: list[tuple[Expression, Rules]] = []
+
+        def copy(node: Expression, rules: Rules) -> Expression:
+            if isinstance(node, Rule) and node.name and (node.name,) != rules[:1]:
+                rules = (node.name, *rules)[:depth]
+            if (node, rules) not in copies:
+                copies[node, rules] = Rule("", NOTHING)
+                pending.append((node, rules))
+            return copies[node, rules]
+
+        result = copy(root, rules)
+        for node, rules in pending:  # which grows meanwhile
+            if depth and len(pending) > _COPIES:
+                raise GrammarError("too many copies")
+            body: Expression
+            if isinstance(node, Sequence | Choice):
+                body = type(node)(tuple(copy(part, rules) for part in parts_of(node)))
+            elif isinstance(node, Repeat):
+                body = replace(node, body=copy(node.body, rules))
+            elif isinstance(node, Rule):
+                body = copy(node.body, rules)
+            else:
+                body = self._with_probe(node, rules)
+            copies[node, rules].body = body
+        return result
+
+    def _with_probe(self, terminal: Expression, rules: Rules) -> Expression:
+        self._terminals.append((terminal, rules))
+        token = END + len(self._terminals)
+        probe = Tokens((range(token, token + 1),), False, Source(""), 0)
+        if isinstance(terminal, Tokens):
+            return probe
+        return Sequence((Choice((EMPTY, probe)), terminal))
+
+
+def _longest_start(terminal: Expression) -> int:
+    if isinstance(terminal, Characters | Tokens):
+        return 0
+    return min(len(utf8(terminal.value)), _LOOKBACK) if isinstance(terminal, Text) else _LOOKBACK

@@ -1,0 +1,105 @@
+"""How much work the shortest sentence of each node is, by Knuth's algorithm (1977)."""
+
+import heapq
+from collections import defaultdict
+from itertools import count
+
+from .._expression import (
+    Characters,
+    Choice,
+    Difference,
+    Expression,
+    Intersection,
+    Repeat,
+    Rule,
+    Sequence,
+    Span,
+    Strings,
+    Tagged,
+    Text,
+    Tokens,
+)
+from .._lowering import lower
+from .notation import writable
+
+_HUGE = 2**62  # keeps the numbers of a doubling grammar small
+
+
+def least_costs(*roots: Expression, with_tokens: bool = True) -> dict[Expression, int]:
+    """The characters and steps that each node takes at least. Those with no sentence are left out.
+
+    The cost is 0 exactly for nodes that match the empty text. Any other node costs more than the
+    parts that it needs, so following the cheapest parts comes to an end.
+    """
+    users: defaultdict[Expression, list[Expression]] = defaultdict(list)
+    waiting: dict[Expression, int] = {}  # how many more of its parts must be settled
+    queue: list[tuple[int, int, Expression]] = []
+    order = count()
+    costs: dict[Expression, int] = {}
+
+    def offer(node: Expression, cost: int | None) -> None:
+        if cost is not None:
+            heapq.heappush(queue, (min(cost, _HUGE), next(order), node))
+
+    stack = list(roots)
+    while stack:
+        node = stack.pop()
+        if node in waiting:
+            continue
+        parts = derived_from(node)
+        waiting[node] = len(parts) if isinstance(node, Sequence) else 1
+        for part in parts:
+            users[part].append(node)
+        stack += parts
+        if isinstance(node, Repeat) and node.min == 0:
+            offer(node, 0)
+        elif not parts and (with_tokens or not isinstance(node, Tokens)):
+            offer(node, _cost_of_terminal(node))
+
+    while queue:
+        cost, _, node = heapq.heappop(queue)
+        if node in costs:
+            continue
+        costs[node] = cost
+        for user in users[node]:
+            waiting[user] -= 1
+            if waiting[user] == 0:
+                total = sum(costs[p] for p in user.parts) if isinstance(user, Sequence) else cost
+                total *= user.min if isinstance(user, Repeat) else 1
+                offer(user, total and total + 1)
+    return costs
+
+
+def derived_from(node: Expression) -> tuple[Expression, ...]:
+    """Intersections and differences count as terminals: only the kernel knows their sentences."""
+    if isinstance(node, Sequence | Choice):
+        return node.parts
+    return (node.body,) if isinstance(node, Repeat | Rule) else ()
+
+
+def texts_of(node: Expression) -> tuple[str, ...]:
+    """The text that the node itself has in it."""
+    if isinstance(node, Tagged):
+        return (node.text, *map("".join, node.tags))
+    if isinstance(node, Strings):
+        return node.values
+    return (
+        (node.value,) if isinstance(node, Text) else (node.text,) if isinstance(node, Span) else ()
+    )
+
+
+def is_writable(text: str) -> bool:
+    return len(text.encode("utf-8", "ignore").decode()) == len(text)
+
+
+def _cost_of_terminal(node: Expression) -> int | None:
+    if isinstance(node, Text):
+        return len(node.value) if is_writable(node.value) else None
+    if isinstance(node, Characters):
+        return 1 if writable(node.ranges) else None
+    if isinstance(node, Intersection | Difference | Strings | Span | Tagged):
+        compiled, _ = lower(node)
+        return int(not compiled.accepts(b"")) if compiled.has_sentences else None
+    if isinstance(node, Tokens):
+        return 1
+    return 0 if isinstance(node, Sequence) else None

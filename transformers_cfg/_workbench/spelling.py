@@ -1,0 +1,67 @@
+"""Says how much of a grammar a model's tokenizer can write."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from .. import _ranges
+from .._engines import loading
+from .._errors import GrammarError
+from .._expression import Characters, walk
+from .._grammar import Grammar
+from .._language import _can_write as can_write
+from .._matcher import Matcher
+from .._vocabulary import Vocabulary
+from .lengths import texts_of
+from .notation import show_text, writable
+
+_NARROW = 128  # a class of more characters does not mean each of them in particular
+_SHOWN = 12
+
+
+def load_vocabulary(model: str) -> Vocabulary:
+    """Only the tokenizer is fetched, not the weights."""
+    from transformers import AutoTokenizer
+
+    with loading(model, "Give the name of a model on the Hugging Face Hub, or its folder."):
+        return Vocabulary.from_tokenizer(AutoTokenizer.from_pretrained(model))
+
+
+def spelling_report(grammar: Grammar, vocabulary: Vocabulary) -> tuple[bool, str]:
+    """Whether the vocabulary can spell any sentence, and the words to follow the model's name."""
+    try:
+        Matcher(grammar, vocabulary)
+    except GrammarError as error:
+        return False, f"cannot spell the grammar\n{error}"
+    named: set[str] = set()
+    wide: set[tuple[int, int]] = set()
+    for node in walk(grammar._expression):
+        named.update(*texts_of(node))
+        if isinstance(node, Characters):
+            if sum(high - low + 1 for low, high in node.ranges) > _NARROW:
+                wide.update(node.ranges)
+            else:
+                named.update(_characters(node.ranges))
+
+    is_missing = _lacks(vocabulary)
+    if missing := _some(filter(is_missing, _characters(_ranges.of_characters(named)))):
+        return True, f"can spell only a part of the grammar: it has no token for {missing}"
+    printable = filter(str.isprintable, _characters(_ranges.union(wide)))
+    if missing := _some(filter(is_missing, printable)):
+        return True, f"can spell the grammar, but not all that its wide classes allow: {missing}"
+    return True, "can spell the grammar"
+
+
+def _characters(ranges: _ranges.Ranges) -> Iterator[str]:
+    return (chr(code) for low, high in writable(ranges) for code in range(low, high + 1))
+
+
+def _some(characters: Iterator[str]) -> str:
+    shown = [show_text(character) for character in islice(characters, _SHOWN)]
+    return ", ".join(shown) + " and more" * any(characters)
+
+
+def _lacks(vocabulary: Vocabulary) -> Callable[[str], bool]:
+    """A character can be written if a token has it, or if its bytes split into tokens."""
+    tokens = set(filter(None, vocabulary._token_bytes))
+    inside = set("".join(token.decode("utf-8", "ignore") for token in tokens))
+    return lambda character: character not in inside and not can_write(character.encode(), tokens)
