@@ -1,0 +1,328 @@
+"""Brings formulas to their normal form, a union of shapes.
+
+Negation is pushed down to single keywords, and conjunctions are multiplied out. Combinations that
+have no value are dropped along the way. That only saves work: the kernel finds any that are missed.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from ..._errors import GrammarError
+from ..._limits import limits, over_limit
+from .complement import complement
+from .formulas import (
+    TRUE,
+    UNKNOWN,
+    AllOf,
+    AnyOf,
+    Conditional,
+    Formula,
+    Local,
+    OneOf,
+    Schema,
+    Subschema,
+    both,
+)
+from .intersection import intersect
+from .report import Report
+from .shapes import (
+    EVERYTHING,
+    OBJECT,
+    WHOLE,
+    Array,
+    Clause,
+    Member,
+    Number,
+    Object,
+    Others,
+    Shape,
+    String,
+    Word,
+)
+from .strings import has_text
+
+Form = Sequence[Shape]
+
+_PROBE_DEPTH = 5  # how far into a value we look for a contradiction
+
+
+class _Cycle(GrammarError):
+    """The form of a subschema is needed in order to find that same form."""
+
+
+class Algebra:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._forms: dict[Formula | Schema, Form] = {(): EVERYTHING, UNKNOWN: EVERYTHING}
+        self._unfinished: set[Formula] = set()
+        self._empty: dict[Schema, bool] = {(): False}
+        self._probes = 0
+
+    def shapes(self, schema: Schema) -> Form:
+        if len(schema) == 1:
+            return self._form(schema[0])
+        if schema not in self._forms:
+            self._forms[schema] = self._all(schema)
+        return self._forms[schema]
+
+    def is_empty(self, schema: Schema) -> bool:
+        """True only if no value satisfies it. False may also mean that it is hard to tell."""
+        if schema not in self._empty:
+            if self._probes == _PROBE_DEPTH:
+                return False
+            self._report.spend(1)
+            self._empty[schema] = False
+            self._probes += 1
+            try:
+                self._empty[schema] = all(self.simplify(s) is None for s in self.shapes(schema))
+            except _Cycle:
+                pass  # a value may hold one like itself, whose form is not known yet
+            finally:
+                self._probes -= 1
+        return self._empty[schema]
+
+    def covers(self, others: Others, name: str) -> bool:
+        if name in others.exempt:
+            return False
+        return others.key is TRUE or not any(
+            type(shape) is String and shape.admits(name) for shape in self._form(~others.key)
+        )
+
+    def value_of(self, shape: Object, name: str) -> Schema:
+        """What the value of this key has to satisfy."""
+        schema = shape.properties.get(name, ())
+        for others in shape.others:
+            if self.covers(others, name):
+                schema = both(schema, (others.value,))
+        return schema
+
+    def _form(self, formula: Formula) -> Form:
+        if type(formula) is Local:
+            return formula.shapes
+        form = self._forms.get(formula)
+        if form is None:
+            form = self._forms[formula] = self._expand(formula)
+        return form
+
+    def _expand(self, formula: Formula) -> Form:
+        if type(formula) is Subschema:
+            return self._enter(formula, formula, formula.formula())
+        if type(formula) is AllOf:
+            return self._all(formula.parts)
+        if type(formula) is AnyOf:
+            return self._union(map(self._form, formula.parts))
+        if type(formula) is OneOf:
+            return self._exactly_one(formula.parts)
+        if type(formula) is Conditional:
+            return self._conditional(*formula.parts)
+
+        negated = ~formula
+        if type(negated) is Subschema:
+            return self._enter(formula, negated, ~negated.formula())
+        if type(negated) is Local:
+            return complement(negated)
+        if type(negated) is AllOf:
+            return self._union([self._form(~part) for part in negated.parts])
+        if type(negated) is AnyOf:
+            return self._all([~part for part in negated.parts])
+        if type(negated) is Conditional:
+            test, then, otherwise = negated.parts
+            return self._conditional(test, ~then, ~otherwise)
+        assert type(negated) is OneOf
+        parts = negated.parts
+        twice = (AllOf(part, AnyOf(*parts[:index])) for index, part in enumerate(parts))
+        return self._form(AnyOf(~AnyOf(*parts), *twice))
+
+    def _enter(self, formula: Formula, subschema: Subschema, content: Formula) -> Form:
+        if type(content) is Local:
+            return content.shapes
+        if formula in self._unfinished:
+            raise _Cycle(
+                f"{subschema.place}: this schema refers to itself for the same value, so it is past "
+                "any limit on nesting. Let the $ref describe an item or a property"
+            )
+        if len(self._unfinished) > limits().nesting:
+            raise over_limit("nesting", f"{subschema.place}: too many schemas refer to each other")
+        self._unfinished.add(formula)
+        try:
+            return self._form(content)
+        finally:
+            self._unfinished.remove(formula)
+
+    def _all(self, parts: Iterable[Formula]) -> Form:
+        form: Form = EVERYTHING
+        for part in parts:
+            form = self._product(form, self._form(part))
+        return form
+
+    def _conditional(self, test: Formula, then: Formula, otherwise: Formula) -> Form:
+        if then is otherwise:
+            return self._form(then)
+        return self._union([self._all([test, then]), self._all([~test, otherwise])])
+
+    def _product(self, left: Form, right: Form) -> Form:
+        if left is EVERYTHING or right is EVERYTHING:
+            return right if left is EVERYTHING else left
+        shapes: list[Shape] = []
+        for a in left:
+            partners = [b for b in right if type(b) is type(a)]
+            self._report.spend(sum(_weight(a) + _weight(b) for b in partners) // 8 + len(partners))
+            common = [shape for b in partners if (shape := intersect(a, b))]
+            if len(common) > 1:
+                common = [a] if a in common else list(filter(None, map(self.simplify, common)))
+            shapes += common
+        return shapes if len(shapes) <= len(left) else self._union([shapes])
+
+    def _union(self, forms: Iterable[Form]) -> Form:
+        kinds: dict[type, list[Shape]] = defaultdict(list)
+        for form in forms:
+            self._report.spend(1 + len(form) // 8)
+            for shape in form:
+                kinds[type(shape)].append(shape)
+        return [shape for shapes in kinds.values() for shape in _merge(shapes)]
+
+    def _exactly_one(self, parts: Sequence[Formula]) -> Form:
+        forms = [self._form(part) for part in parts]
+        # Each shape is set only against the parts that it can overlap, as most overlap none.
+        owners: dict[object, set[int]] = defaultdict(set)
+        for index, form in enumerate(forms):
+            for shape in form:
+                for label in [type(shape), *_labels(shape)]:
+                    owners[label].add(index)
+
+        pieces: list[Form] = []
+        for index, form in enumerate(forms):
+            for shape in form:
+                unlisted = (type(shape), None)
+                labels = _labels(shape)
+                sought = [type(shape)] if labels == [unlisted] else [unlisted, *labels]
+                piece: Form = [shape]
+                for rival in sorted(set().union(*(owners[label] for label in sought)) - {index}):
+                    if not all(self._are_apart(shape, other) for other in forms[rival]):
+                        piece = self._product(piece, self._form(~parts[rival]))
+                pieces.append(piece)
+        return self._union(pieces)
+
+    def _are_apart(self, a: Shape, b: Shape) -> bool:
+        """A quick test for the usual case, objects that differ in a key that one requires."""
+        if type(a) is not Object or type(b) is not Object:
+            return type(a) is not type(b)
+        self._report.spend(1)
+        return any(
+            self.is_empty(both(self.value_of(a, name), self.value_of(b, name)))
+            for name in a.required + b.required
+        )
+
+    def simplify(self, shape: Shape) -> Shape | None:
+        """The same values, or None if there surely are none."""
+        if type(shape) is Object:
+            return self.simplify_object(shape)
+        if type(shape) is String:
+            return shape if has_text(shape) else None
+        if type(shape) is Array:
+            needed = map(shape.item, range(min(shape.min, len(shape.prefix) + 1)))
+            counted = [
+                both(shape.rest, (count.item,))
+                for count in shape.counts
+                if count.min and count.start >= len(shape.prefix)
+            ]
+            if any(map(self.is_empty, [*needed, *counted])):
+                return None
+        return shape
+
+    def simplify_object(self, shape: Object) -> Object | None:
+        """Decides what it can of the clauses, by unit propagation."""
+        while True:
+            self._report.spend(1 + _weight(shape) // 4)
+            if any(self.is_empty(self.value_of(shape, name)) for name in shape.required):
+                return None
+            clauses: list[Clause] = []
+            units: list[Member] = []
+            for clause in dict.fromkeys(shape.clauses):
+                self._report.spend(1 + len(clause) // 4)
+                if any(self._must_hold(shape, way) for way in clause):
+                    continue
+                ways = tuple(way for way in clause if self._may_hold(shape, way))
+                if not ways:
+                    return None
+                if len(ways) == 1 and type(ways[0]) is Member:
+                    units.append(ways[0])
+                else:
+                    clauses.append(ways)
+            shape = shape._replace(clauses=tuple(clauses))
+            if not units:
+                return shape
+            properties, required = dict(shape.properties), dict.fromkeys(shape.required)
+            for name, value in units:
+                properties[name] = both(properties.get(name, ()), (value or ~TRUE,))
+                if value:
+                    required[name] = None
+            shape = shape._replace(properties=properties, required=tuple(required))
+
+    def _must_hold(self, shape: Object, way: Member | Others) -> bool:
+        if isinstance(way, Others):
+            names = [name for name in shape.required if self.covers(way, name)]
+        elif way.value is None:
+            return self.is_empty(self.value_of(shape, way.name))
+        else:
+            names = [way.name] if way.name in shape.required else []
+        assert way.value
+        opposite = (~way.value,)
+        return any(self.is_empty(both(self.value_of(shape, name), opposite)) for name in names)
+
+    def _may_hold(self, shape: Object, way: Member | Others) -> bool:
+        if isinstance(way, Others):
+            return True
+        if way.value is None:
+            return way.name not in shape.required
+        return not self.is_empty(both(self.value_of(shape, way.name), (way.value,)))
+
+
+def _weight(shape: Shape) -> int:
+    """About how many steps it takes to copy."""
+    if isinstance(shape, Object):
+        return len(shape.properties) + len(shape.required) + len(shape.others) + len(shape.clauses)
+    if isinstance(shape, Array):
+        return 4 * len(shape.prefix) + len(shape.counts)
+    return len(shape.values or ()) // 4 + (len(shape.excluded) // 4 if type(shape) is String else 0)
+
+
+def _labels(shape: Shape) -> list[object]:
+    """Its kind with each of its values, or with None if they are not listed."""
+    values = None if isinstance(shape, (Array, Object)) else shape.values
+    return [(type(shape), value) for value in values or [None]]
+
+
+def _merge(shapes: list[Shape]) -> list[Shape]:
+    """The union of shapes of one kind, in fewer shapes if that is easy."""
+    if len(shapes) == 1:
+        return shapes
+    whole = WHOLE[type(shapes[0])]
+    if whole in shapes:
+        return [whole]
+    rest: list[Shape] = []
+    ways: list[Member | Others] = []
+    values: dict[bool, list[object]] = {}  # by whether they are integers by type
+    for shape in {id(shape): shape for shape in shapes}.values():
+        if type(shape) is Object and (clause := _as_clause(shape)):
+            ways += clause
+        elif isinstance(shape, (Word, Number, String)) and shape.values:
+            values.setdefault(type(shape) is Number and shape.integer, []).extend(shape.values)
+        else:
+            rest.append(shape)
+    if isinstance(whole, (Array, Object)):
+        return [*rest, Object(clauses=(tuple(dict.fromkeys(ways)),))] if ways else rest
+    for integer, listed in values.items():
+        kind: type = type(whole)
+        rest.append(
+            kind(values=tuple(dict.fromkeys(listed)), **{"integer": True} if integer else {})
+        )
+    return list(dict.fromkeys(rest))
+
+
+def _as_clause(shape: Object) -> Clause | None:
+    if len(shape.clauses) == 1 and shape._replace(clauses=()) == OBJECT:
+        return shape.clauses[0]
+    if len(shape.required) == 1 and shape._replace(required=()) == OBJECT:
+        return (Member(shape.required[0], TRUE),)
+    return None

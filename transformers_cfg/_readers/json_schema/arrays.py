@@ -1,0 +1,179 @@
+"""The grammar of an array."""
+
+from collections.abc import Callable, Hashable, Iterator
+from fractions import Fraction
+from math import comb, inf
+from typing import Any, NamedTuple
+
+from ..._expression import NOTHING, Expression, Sequence, choice
+from .constants import WORDS, any_of_values
+from .context import Context
+from .formulas import Formula, Local, Schema, both
+from .numbers import listed
+from .shapes import ARRAY, Array, Number, Shape, String, Word, as_written
+
+_MAX_SETS = 4096  # of items that were seen, under `uniqueItems`: all subsets of 12 values
+_MAX_VALUES = 256
+
+
+def array_grammar(shape: Array, context: Context) -> Expression:
+    syntax = context.syntax
+    if shape is ARRAY:
+        return syntax.any_array
+    for index in range(len(shape.prefix) + 1):
+        if index < shape.max and context.value(shape.item(index)) is NOTHING:
+            shape = shape._replace(max=index)
+    if shape.min > shape.max:
+        return NOTHING
+    if shape.counts or shape.repeats or (shape.unique and shape.max > 1):
+        items = _Machine(shape, context).items()
+    else:
+        items = _items_from(0, shape, context)
+    may_be_empty = not shape.min and not any(count.min for count in shape.counts)
+    return Sequence(
+        (syntax.open_array, choice(items, syntax.close_array) if may_be_empty else items)
+    )
+
+
+def _items_from(start: int, shape: Array, context: Context) -> Expression:
+    """At least one more item, and the closing bracket, where only positions matter."""
+    syntax, tail = context.syntax, max(start, len(shape.prefix))
+    more: Expression = NOTHING
+    if tail < shape.max:
+        item = Sequence((context.value(shape.rest), syntax.space))
+        most = None if shape.max == inf else int(shape.max) - tail
+        more = Sequence((syntax.several(item, shape.min - tail, most), syntax.close_array))
+    for index in reversed(range(start, int(min(tail, shape.max)))):
+        context.report.spend(1)
+        after = syntax.after(more, syntax.close_array if index + 1 >= shape.min else None)
+        more = Sequence((context.value(shape.prefix[index]), syntax.space, after))
+    return more
+
+
+class _State(NamedTuple):
+    index_: int  # stays put once further items make no difference
+    tallies: tuple[int, ...]  # one for each count
+    seen: frozenset[Hashable] | None  # the items so far, if they matter
+
+
+class _Machine:
+    """For arrays in which an item depends on those before it."""
+
+    def __init__(self, shape: Array, context: Context) -> None:
+        self._shape, self._context = shape, context
+        starts = [count.start for count in shape.counts]
+        self._alike = max([len(shape.prefix), *starts])  # from here on, all positions are alike
+        self._last = shape.max if shape.max < inf else max(self._alike, shape.min)
+        self._constants: dict[Hashable, Formula] = {}
+        self._values: dict[Schema, list[Hashable]] = {}
+        self._steps: dict[Hashable, list[tuple[Expression, tuple[int, ...]]]] = {}
+
+    def items(self) -> Expression:
+        shape = self._shape
+        keyword = shape.repeats or shape.unique
+        if keyword and not self._list_values():
+            self._context.report.refuse(
+                keyword,
+                "items can be kept apart only if they come from a small set, such as an enum of "
+                "up to 12 values, or of more with a small maxItems",
+            )
+            keyword = None
+        start = _State(0, (0,) * len(shape.counts), frozenset() if keyword else None)
+        return self._context.machine(start, self._moves)
+
+    def _list_values(self) -> bool:
+        shape = self._shape
+        for index in range(int(min(len(shape.prefix) + 1, shape.max))):
+            schema = shape.item(index)
+            values: dict[Hashable, Formula] = {}
+            for option in self._context.algebra.shapes(schema):
+                if (found := _values_of(option, self._context)) is None:
+                    return False
+                values.update(found)
+            self._values[schema] = list(values)
+            self._constants.update(values)
+        size = len(self._constants)
+        if size > _MAX_VALUES:
+            return False
+        return sum(comb(size, n) for n in range(int(min(size, shape.max)) + 1)) <= _MAX_SETS or (
+            all(len(values) == 1 for values in self._values.values())
+        )
+
+    def _moves(
+        self, state: _State, rule_of: Callable[[_State], Expression]
+    ) -> Iterator[Expression]:
+        shape, syntax = self._shape, self._context.syntax
+        index, tallies, seen = state
+        if index >= shape.max:
+            return
+        pairs = zip(shape.counts, tallies, strict=True)
+        if seen is None and all(n >= count.min and count.max == inf for count, n in pairs):
+            yield _items_from(index, shape, self._context)
+            return
+        schema = shape.item(index)
+        choices: list[tuple[Schema, frozenset[Hashable] | None]] = [(schema, None)]
+        if seen is not None:
+            choices = [
+                ((*schema, self._constants[value]), None if value in seen else seen | {value})
+                for value in self._values[schema]
+                if shape.repeats or value not in seen
+            ]
+        for item, now_seen in choices:
+            for grammar, now in self._count(item, min(index, self._alike), tallies):
+                following = _State(int(min(index + 1, self._last)), now, now_seen)
+                close = syntax.close_array if self._may_end(following) else None
+                yield Sequence((grammar, syntax.space, syntax.after(rule_of(following), close)))
+
+    def _may_end(self, state: _State) -> bool:
+        shape = self._shape
+        if state.index_ < shape.min or (shape.repeats and state.seen is not None):
+            return False
+        return all(n >= count.min for count, n in zip(shape.counts, state.tallies, strict=True))
+
+    def _count(
+        self, item: Schema, index: int, tallies: tuple[int, ...]
+    ) -> list[tuple[Expression, tuple[int, ...]]]:
+        """The kinds of item that may come next, each with the tallies after it."""
+        if (key := (item, index, tallies)) not in self._steps:
+            kinds: list[tuple[Schema, tuple[int, ...]]] = [(item, ())]
+            for count, tally in zip(self._shape.counts, tallies, strict=True):
+                ways: list[tuple[Schema, int]] = [((), tally)]
+                if index >= count.start and count.max < inf:
+                    ways = [((~count.item,), tally)]
+                if index >= count.start and tally < (count.max if count.max < inf else count.min):
+                    ways.append(((count.item,), tally + 1))
+                self._context.report.spend(len(kinds) * len(ways))
+                kinds = [
+                    (narrowed, (*after, n))
+                    for schema, after in kinds
+                    for more, n in ways
+                    if not self._context.algebra.is_empty(narrowed := both(schema, more))
+                ]
+            self._steps[key] = [(self._context.value(schema), after) for schema, after in kinds]
+        return self._steps[key]
+
+
+def _values_of(shape: Shape, context: Context) -> dict[Hashable, Formula] | None:
+    """A formula for each value that the shape may have, by what makes JSON values equal."""
+    values: list[Any] | None
+    if isinstance(shape, Word):
+        values = [value for value, word in WORDS.items() if word in shape.values]
+    elif isinstance(shape, String):
+        values = None if shape.values is None else list(shape.values)
+    elif isinstance(shape, Number):
+        numbers = listed(shape, _MAX_VALUES)
+        values = numbers and [float(n) if n % 1 else int(n) for n in numbers]  # type: ignore[assignment]
+    else:
+        values = None if shape.constant is None else [shape.constant]
+    if values is None or len(values) > _MAX_VALUES:
+        return None
+    context.report.spend(len(values))
+    return {_identity(value): any_of_values([value], context.report) for value in values}
+
+
+def _identity(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((key, _identity(item)) for key, item in value.items())
+    if isinstance(value, (list, tuple)):
+        return tuple(map(_identity, value))
+    return WORDS[value].encode() if isinstance(value, bool) else value  # since True == 1

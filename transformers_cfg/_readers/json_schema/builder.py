@@ -1,0 +1,65 @@
+"""Makes the grammar of a formula, one schema at a time."""
+
+from ..._expression import NOTHING, Expression, Rule, Text, choice
+from .algebra import Algebra, Form
+from .arrays import array_grammar
+from .context import Context
+from .formulas import Formula, Schema, Subschema
+from .numbers import number_grammar
+from .objects import ObjectOptions, object_grammar
+from .report import Place, Report
+from .shapes import EVERYTHING, Array, Number, Object, Shape, String
+from .strings import string_grammar
+from .syntax import Syntax
+
+
+class Builder:
+    def __init__(self, syntax: Syntax, options: ObjectOptions, report: Report) -> None:
+        self._options = options
+        self._context = Context(Algebra(report), syntax, report, self._value)
+        self._built: dict[Schema | int, Expression] = {id(EVERYTHING): syntax.any_value}
+        self._waiting: list[tuple[Rule, Form, Place]] = []
+
+    def build(self, root: Formula) -> Expression:
+        grammar = self._value((root,))
+        while self._waiting:
+            rule, form, self._context.report.place = self._waiting.pop()
+            rule.body = self._union(form)
+        return NOTHING if isinstance(grammar, Rule) and grammar.body is NOTHING else grammar
+
+    def _value(self, schema: Schema) -> Expression:
+        """An array or an object is a rule that is filled in later, so nothing here recurses."""
+        grammar = self._built.get(schema)
+        if grammar is None:
+            report = self._context.report
+            outer = report.place
+            if schema and type(schema[0]) is Subschema:
+                report.place = schema[0].place
+            # The algebra keeps each form alive, and all references to one schema share its form.
+            form = self._context.algebra.shapes(schema)
+            grammar = self._built.get(id(form))
+            if grammar is None:
+                if any(type(shape) is Object or type(shape) is Array for shape in form):
+                    grammar = Rule("", NOTHING)
+                    self._waiting.append((grammar, form, report.place))
+                else:
+                    grammar = self._union(form)
+            self._built[schema] = self._built[id(form)] = grammar
+            report.place = outer
+        return grammar
+
+    def _union(self, form: Form) -> Expression:
+        options = [grammar for grammar in map(self._shape, form) if grammar is not NOTHING]
+        return choice(*options) if options else NOTHING
+
+    def _shape(self, shape: Shape) -> Expression:
+        self._context.report.spend(1)
+        if isinstance(shape, String):
+            return string_grammar(shape)
+        if isinstance(shape, Object):
+            return object_grammar(shape, self._context, self._options)
+        if isinstance(shape, Array):
+            return array_grammar(shape, self._context)
+        if isinstance(shape, Number):
+            return number_grammar(shape, self._context.report)
+        return choice(*map(Text, shape.values))

@@ -1,0 +1,101 @@
+"""The values that a `Local` formula leaves out: one shape for each way to break a condition."""
+
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from itertools import pairwise
+from math import inf
+from typing import Any
+
+from .formulas import TRUE, Local
+from .shapes import (
+    WHOLE,
+    WORD,
+    Array,
+    Count,
+    Member,
+    Number,
+    Object,
+    Others,
+    Shape,
+    Step,
+    String,
+    Word,
+)
+
+_INTEGER = Step(Fraction(1), None)
+
+
+def complement(local: Local) -> list[Shape]:
+    kinds = {type(shape) for shape in local.shapes}
+    shapes = [whole for kind, whole in WHOLE.items() if kind not in kinds]
+    for shape in local.shapes:
+        shapes += _BY_KIND[type(shape)](shape)
+    return shapes
+
+
+def _words(shape: Word) -> Iterator[Word]:
+    if values := tuple(value for value in WORD.values if value not in shape.values):
+        yield Word(values)
+
+
+def _numbers(shape: Number) -> Iterator[Number]:
+    if shape.values is not None:
+        for low, high in pairwise([-inf, *sorted(shape.values), inf]):
+            yield Number(low, high, low > -inf, high < inf)
+    if shape.low > -inf:
+        yield Number(high=shape.low, high_open=not shape.low_open)
+    if shape.high < inf:
+        yield Number(low=shape.high, low_open=not shape.high_open)
+    for step in [*shape.steps, *[_INTEGER] * shape.integer]:
+        yield Number(off_steps=frozenset([step]))
+
+
+def _strings(shape: String) -> Iterator[String]:
+    if shape.values is not None:
+        yield String(excluded=frozenset(shape.values))
+    if shape.min:
+        yield String(max=shape.min - 1)
+    if shape.max < inf:
+        yield String(min=int(shape.max) + 1)
+    for pattern in shape.patterns:
+        yield String(off_patterns=(pattern.lenient,))
+
+
+def _arrays(shape: Array) -> Iterator[Array]:
+    if shape.min:
+        yield Array(max=shape.min - 1)
+    if shape.max < inf:
+        yield Array(min=int(shape.max) + 1)
+    for index, schema in enumerate(shape.prefix):
+        for part in schema:
+            yield Array(prefix=((),) * index + ((~part,),), min=index + 1)
+    for part in shape.rest:
+        yield Array(counts=(Count(len(shape.prefix), ~part, 1, inf),))
+    for count in shape.counts:
+        if count.min:
+            yield Array(counts=(count._replace(min=0, max=count.min - 1),))
+        if count.max < inf:
+            yield Array(counts=(count._replace(min=int(count.max) + 1, max=inf),))
+    if shape.unique:
+        yield Array(min=2, repeats=shape.unique)
+
+
+def _objects(shape: Object) -> Iterator[Object]:
+    if shape.min:
+        yield Object(max=shape.min - 1)
+    if shape.max < inf:
+        yield Object(min=int(shape.max) + 1, min_keyword=shape.max_keyword)
+    ways: list[Member | Others] = [Member(name, None) for name in shape.required]
+    ways += (Member(name, ~part) for name, schema in shape.properties.items() for part in schema)
+    ways += (rule._replace(value=~rule.value) for rule in shape.others if rule.value is not TRUE)
+    if ways:
+        yield Object(clauses=(tuple(ways),))
+
+
+_BY_KIND: dict[type, Callable[[Any], Iterator[Shape]]] = {
+    Word: _words,
+    Number: _numbers,
+    String: _strings,
+    Array: _arrays,
+    Object: _objects,
+}

@@ -1,0 +1,80 @@
+"""The formulas for `type`, `enum` and `const`."""
+
+from collections.abc import Iterable
+from math import isfinite
+from typing import Any
+
+from .formulas import FALSE, TRUE, AnyOf, Formula, Local
+from .report import Report
+from .shapes import (
+    ARRAY,
+    NUMBER,
+    OBJECT,
+    STRING,
+    Array,
+    Number,
+    Object,
+    Others,
+    Shape,
+    String,
+    Word,
+)
+
+TYPES: dict[str, Shape] = {
+    "null": Word(("null",)),
+    "boolean": Word(("true", "false")),
+    "integer": Number(integer=True),
+    "number": NUMBER,
+    "string": STRING,
+    "array": ARRAY,
+    "object": OBJECT,
+}
+WORDS = {None: "null", True: "true", False: "false"}
+
+
+class NotJson(Exception):
+    pass
+
+
+def shapes_of_types(names: Iterable[str]) -> dict[type, Shape]:
+    shapes = {type(shape): shape for name, shape in TYPES.items() if name in names}
+    if "null" in names and "boolean" in names:
+        shapes[Word] = Word()
+    return shapes
+
+
+def is_number(value: object) -> bool:
+    """No double reaches 10**309, and numerals far past that are slow to handle."""
+    if isinstance(value, float):
+        return isfinite(value)
+    return isinstance(value, int) and not isinstance(value, bool) and value.bit_length() < 2000
+
+
+def any_of_values(values: Iterable[Any], report: Report) -> Formula:
+    words, numbers, strings = [], [], []
+    containers: list[Formula] = []
+    for value in values:
+        if isinstance(value, str):
+            strings.append(value)
+        elif value is None or isinstance(value, bool):
+            words.append(WORDS[value])
+        elif is_number(value):
+            numbers.append(+value)  # plain, if it was a member of an Enum
+        else:
+            containers.append(Local(_container(value, report)))
+    scalars = [(Word, words), (Number, numbers), (String, strings)]
+    local = Local(*(kind(values=tuple(dict.fromkeys(found))) for kind, found in scalars if found))
+    return AnyOf(local, *containers) if containers else local
+
+
+def _container(value: Any, report: Report) -> Shape:
+    if isinstance(value, (list, tuple)):
+        report.spend(1 + 2 * len(value))
+        prefix = tuple((any_of_values([item], report),) for item in value)
+        return Array(prefix, min=len(value), max=len(value), constant=value)
+    if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
+        raise NotJson
+    report.spend(1 + 2 * len(value))
+    properties = {key: (any_of_values([item], report),) for key, item in value.items()}
+    closed = Others(frozenset(value), TRUE, FALSE)
+    return Object(properties, None, tuple(value), (closed,), constant=value)

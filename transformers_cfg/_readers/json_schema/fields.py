@@ -1,0 +1,93 @@
+"""One schema object, whose keywords are checked as they are read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..._errors import GrammarError
+from .constants import is_number
+from .drafts import KEYWORDS
+from .formulas import Formula
+from .patterns import Pattern, read_pattern
+from .references import Site
+from .report import Place, Report
+
+
+class Fields:
+    """A keyword that is absent, or that had to be left out, reads as None or as empty."""
+
+    def __init__(self, site: Site, report: Report, formula_at: Callable[[Site], Formula]) -> None:
+        self.site = site
+        self.schema: dict[str, Any] = site.schema
+        self.draft = site.resource.draft
+        self.keywords = KEYWORDS[self.draft] & self.schema.keys()
+        if self.draft <= 7 and "$ref" in self.keywords:
+            self.keywords = {"$ref"}
+        self.report = report
+        self.is_whole = True  # no keyword is left out
+        self._formula_at = formula_at
+
+    def place(self, keyword: str) -> Place:
+        return self.site.place.child(keyword)
+
+    def refuse(self, reason: str, *keys: str) -> None:
+        self.report.refuse(self.site.place.child(*keys), reason)
+        self.is_whole = False
+
+    def get(self, keyword: str, kind: type | tuple[type, ...], described: str) -> Any:
+        if keyword not in self.keywords:
+            return None
+        if isinstance(value := self.schema[keyword], kind):
+            return value
+        self.refuse(f"this must be {described}", keyword)
+        return None
+
+    def number(self, keyword: str) -> float | None:
+        if keyword not in self.keywords:
+            return None
+        if is_number(value := self.schema[keyword]):
+            return +value  # type: ignore[no-any-return]
+        self.refuse("this must be a finite number, of at most 600 digits", keyword)
+        return None
+
+    def count(self, keyword: str) -> int | None:
+        if keyword not in self.keywords:
+            return None
+        if is_number(value := self.schema[keyword]) and value >= 0 and not value % 1:
+            return int(value)
+        self.refuse("this must be a whole number from 0 up", keyword)
+        return None
+
+    def names(self, value: Any, *keys: str) -> tuple[str, ...]:
+        if isinstance(value, (list, tuple)) and all(isinstance(name, str) for name in value):
+            return tuple(dict.fromkeys(value))
+        self.refuse("this must be a list of property names", *keys)
+        return ()
+
+    def pattern(self, source: str, *keys: str) -> Pattern | None:
+        self.report.spend(len(source))
+        try:
+            return read_pattern(source)
+        except GrammarError as error:
+            self.refuse(str(error), *keys)
+            return None
+
+    def mapping(self, keyword: str) -> dict[str, Any]:
+        found: dict[str, Any] = self.get(keyword, dict, "an object") or {}
+        if all(isinstance(name, str) for name in found):
+            return found
+        self.refuse("its keys must be strings", keyword)
+        return {}
+
+    def subschema(self, schema: Any, *keys: str | int) -> Formula:
+        return self._formula_at(self.site.child(schema, *keys))
+
+    def one(self, keyword: str) -> Formula | None:
+        return self.subschema(self.schema[keyword], keyword) if keyword in self.keywords else None
+
+    def each(self, keyword: str) -> list[Formula] | None:
+        schemas = self.get(keyword, (list, tuple), "a list of schemas")
+        if schemas is None:
+            return None
+        return [self.subschema(schema, keyword, index) for index, schema in enumerate(schemas)]

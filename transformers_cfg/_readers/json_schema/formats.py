@@ -1,0 +1,135 @@
+"""The formats that we assert, as patterns that follow their RFCs."""
+
+from functools import cache
+
+from .patterns import Pattern
+
+_HEX = "[0-9A-Fa-f]"
+
+# RFC 3339. There is no year 0, and a leap second is written in UTC.
+_YEAR = r"(?:[1-9]\d{3}|0(?:[1-9]\d\d|0(?:[1-9]\d|0[1-9])))"
+_BY_FOUR = "(?:0[48]|[2468][048]|[13579][26])"
+_DAY = r"(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
+_DATE = rf"(?:{_YEAR}-{_DAY}|(?:\d\d{_BY_FOUR}|{_BY_FOUR}00)-02-29)"
+_MINUTE = r"(?:[01]\d|2[0-3]):[0-5]\d"
+_TIME = rf"{_MINUTE}:[0-5]\d(?:\.\d+)?(?:[Zz]|[+-]{_MINUTE})"
+_LEAP_SECOND = r"23:59:60(?:\.\d+)?(?:[Zz]|[+-]00:00)"
+_ANY_TIME = rf"{_MINUTE}:(?:[0-5]\d|60)(?:\.\d+)?(?:[Zz]|[+-]{_MINUTE})"
+_ANY_DATE = f"(?:{_DATE}|0000-(?:{_DAY}|02-29))"
+_HOURS = r"T(?:\d+H(?:\d+M(?:\d+S)?)?|\d+M(?:\d+S)?|\d+S)"
+_DURATION = rf"P(?:(?:\d+Y(?:\d+M(?:\d+D)?)?|\d+M(?:\d+D)?|\d+D)(?:{_HOURS})?|{_HOURS}|\d+W)"
+
+# RFC 3986, section 3.2.2.
+_OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_IPV4 = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
+_GROUP = f"{_HEX}{{1,4}}"
+
+
+def _ipv6() -> str:
+    def up_to(groups: int) -> str:
+        return f"(?:{_GROUP}(?::{_GROUP}){{0,{groups - 1}}})?" if groups else ""
+
+    heads = [f"{up_to(5 - after)}::(?:{_GROUP}:){{{after}}}" for after in range(6)]
+    long = f"(?:(?:{_GROUP}:){{6}}|{'|'.join(heads)})(?:{_GROUP}:{_GROUP}|{_IPV4})"
+    return f"(?:{long}|{up_to(6)}::{_GROUP}|{up_to(7)}::)"
+
+
+_IPV6 = _ipv6()
+
+# RFC 1123. Whether a Punycode label is sound is not a regular question, so there are none.
+_LABEL = "[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
+_DOMAIN = rf"{_LABEL}(?:\.{_LABEL})*"
+_HOSTNAME = rf"(?=.{{1,253}}$)(?!(?:.*\.)?[Xx][Nn]--){_DOMAIN}"
+
+# RFC 5321, section 4.1.2.
+_ATOM = "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
+_EMAIL = (
+    rf'(?:{_ATOM}(?:\.{_ATOM})*|"(?:[ !#-\[\]-~]|\\[ -~])+")'
+    rf"@(?:{_DOMAIN}|\[(?:{_IPV4}|IPv6:{_IPV6})\])"
+)
+
+# RFC 3987's characters beyond ASCII.
+_PLANES = "".join(rf"\u{{{plane:X}0000}}-\u{{{plane:X}FFFD}}" for plane in range(1, 14))
+_UNICODE = rf"\xA0-\uD7FF\uF900-\uFDCF\uFDF0-\uFFEF{_PLANES}\u{{E1000}}-\u{{EFFFD}}"
+
+
+def _uri(letters: str = "", *, relative: bool = False) -> str:
+    """RFC 3986, appendix A."""
+
+    def character(more: str) -> str:
+        return f"(?:[A-Za-z0-9{letters}._~!$&'()*+,;={more}-]|%{_HEX}{_HEX})"
+
+    future = rf"[Vv]{_HEX}+\.[A-Za-z0-9._~!$&'()*+,;=:-]+"
+    host = rf"(?:\[(?:{_IPV6}|{future})\]|{character('')}*)"
+    path, query = character(":@/") + "*", character(":@/?") + "*"
+    remote = rf"//(?:{character(':')}*@)?{host}(?::\d*)?(?:/{path})?"
+    scheme, local = "[A-Za-z][A-Za-z0-9+.-]*:", f"(?:{character(':@')}{path})?"
+    start = f"{scheme}(?:{remote}|/?{local})"
+    if relative:
+        start = f"(?:{scheme})?(?:{remote}|/{local})|{scheme}{local}|{character('@')}+(?:/{path})?|"
+    return rf"(?:{start})(?:\?{query})?(?:#{query})?"
+
+
+# RFC 6570 and RFC 6901.
+_NAME = f"(?:[A-Za-z0-9_]|%{_HEX}{_HEX})+"
+_VARIABLE = rf"{_NAME}(?:\.{_NAME})*(?::[1-9]\d{{0,3}}|\*)?"
+_TEMPLATE = rf"(?:[!#$&-;=?-\[\]_a-z~{_UNICODE}]|%{_HEX}{_HEX}|\{{[+#./;?&]?{_VARIABLE}(?:,{_VARIABLE})*\}})*"
+_POINTER = "(?:/(?:[^~/]|~[01])*)*"
+
+
+def _regex() -> str:
+    """Patterns are not a regular language. These are the everyday ones, three groups deep."""
+    escape = r"\\[dDsSwWfnrtv^$\\.*+?()[\]{}|/]"
+    members = rf"(?:[^\\[\]^-]|{escape}|\\-|a-[f-z]|A-[F-Z]|[01]-[1-9])"
+    atom = rf"[^\\^$*+?()[\]{{}}|]|{escape}|\[\^?(?:-|-?{members}+-?)\]"
+    count = r"(?:(?:[*+?]|\{\d{1,3},?\}|\{[01],[1-9]\d{0,2}\}|\{\d,[1-9]\d{1,2}\})\??)?"
+    group = ""
+    for _ in range(4):
+        pattern = rf"(?:[$^|]|\\b|(?:{atom}{group}){count})*"
+        group = rf"|\((?:\?:)?{pattern}\)"
+    return pattern
+
+
+_FORMATS = {
+    "date": _DATE,
+    "time": f"{_TIME}|{_LEAP_SECOND}",
+    "date-time": f"{_DATE}[Tt]{_TIME}|{_YEAR}-(?:06-30|12-31)[Tt]{_LEAP_SECOND}",
+    "duration": _DURATION,
+    "email": _EMAIL,
+    "idn-email": _EMAIL,
+    "hostname": _HOSTNAME,
+    "idn-hostname": _HOSTNAME,
+    "ipv4": _IPV4,
+    "ipv6": _IPV6,
+    "uri": _uri(),
+    "uri-reference": _uri(relative=True),
+    "iri": _uri(_UNICODE),
+    "iri-reference": _uri(_UNICODE, relative=True),
+    "uri-template": _TEMPLATE,
+    "uuid": f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
+    "json-pointer": _POINTER,
+    "relative-json-pointer": rf"(?:0|[1-9]\d*)(?:#|{_POINTER})",
+    "regex": _regex(),
+}
+
+_LENIENT = {
+    "date": f"^{_ANY_DATE}$",
+    "time": f"^{_ANY_TIME}$",
+    "date-time": f"^{_ANY_DATE}[Tt]{_ANY_TIME}$",
+    "duration": r"^[+-]?P[\d.,YMWDTHS]+$",
+    "email": "@",
+    "idn-email": "@",
+    "hostname": rf"^{_DOMAIN}\.?$",
+    "idn-hostname": r"^[A-Za-z0-9.\x80-\u{10FFFF}-]+$",
+    "regex": "",
+}
+
+
+def format_pattern(name: str) -> Pattern | None:
+    """None for a format that is only an annotation."""
+    return _compile(name) if name in _FORMATS else None
+
+
+@cache
+def _compile(name: str) -> Pattern:
+    return Pattern(f"^(?:{_FORMATS[name]})$", _LENIENT.get(name))

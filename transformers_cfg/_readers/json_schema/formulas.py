@@ -1,0 +1,97 @@
+"""A schema as logic: `Local` conditions, joined by and, or and not.
+
+Formulas compare by identity. Each has at most one negation, so a schema gives rise to finitely
+many of them, which is why the algebra comes to an end on recursive schemas.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from .report import Place
+
+if TYPE_CHECKING:
+    from .shapes import Shape
+
+
+class Formula:
+    __slots__ = ("_negation",)
+    _negation: Formula
+
+    def __invert__(self) -> Formula:
+        if not hasattr(self, "_negation"):
+            self._negation = Not(self)
+        return self._negation
+
+
+class Not(Formula):
+    __slots__ = ()
+
+    def __init__(self, part: Formula) -> None:
+        self._negation = part
+
+
+class Local(Formula):
+    """The values that have one of these shapes, which are all of different kinds."""
+
+    __slots__ = ("shapes",)
+
+    def __init__(self, *shapes: Shape) -> None:
+        self.shapes = shapes
+
+
+class Combination(Formula):
+    __slots__ = ("parts",)
+
+    def __init__(self, *parts: Formula) -> None:
+        self.parts = parts
+
+
+class AllOf(Combination):
+    __slots__ = ()
+
+
+class AnyOf(Combination):
+    __slots__ = ()
+
+
+class OneOf(Combination):
+    __slots__ = ()
+
+
+class Conditional(Combination):
+    """Its parts are `if`, `then` and `else`."""
+
+    __slots__ = ()
+
+
+class Subschema(Formula):
+    """Read when it is first needed. That allows cycles, and unused definitions cost nothing."""
+
+    __slots__ = ("_formula", "_read", "place")
+
+    def __init__(self, read: Callable[[], Formula], place: Place) -> None:
+        self._read = read
+        self._formula: Formula | None = None
+        self.place = place
+
+    def formula(self) -> Formula:
+        if self._formula is None:
+            self._formula = self._read()
+        return self._formula
+
+
+TRUE = AllOf()
+FALSE = ~TRUE
+
+# Stands for a keyword that is left out. It holds, and so does its negation.
+UNKNOWN = AllOf()
+UNKNOWN._negation = UNKNOWN
+
+# What must all hold of one value. Unlike an `AllOf`, it compares by content.
+Schema = tuple[Formula, ...]
+
+
+def both(a: Schema, b: Schema) -> Schema:
+    return a + tuple(part for part in b if part is not TRUE and part not in a)

@@ -1,0 +1,147 @@
+"""Reads a schema object into a formula."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from ..._limits import limits, over_limit
+from .constants import TYPES, NotJson, any_of_values
+from .drafts import KEYWORDS, LOCAL_KEYWORDS
+from .fields import Fields
+from .formulas import (
+    FALSE,
+    TRUE,
+    UNKNOWN,
+    AllOf,
+    AnyOf,
+    Conditional,
+    Formula,
+    Local,
+    OneOf,
+    Subschema,
+)
+from .local import read_local
+from .references import Documents, Site, Unresolved
+from .report import Report
+from .shapes import Object, only_constraining
+from .unevaluated import Evaluation
+
+_PLAIN = {name: Local(shape) for name, shape in TYPES.items()}
+_COMBINATIONS = {"allOf": AllOf, "anyOf": AnyOf, "oneOf": OneOf}
+
+
+class Reader:
+    def __init__(self, documents: Documents, report: Report) -> None:
+        self._documents = documents
+        self._report = report
+        self._subschemas: dict[tuple[int, str], Subschema] = {}
+        self._targets: dict[tuple[object, str, str], Formula] = {}
+        self._sites: dict[Formula, Site] = {}
+        self._nesting = limits().nesting
+        self._evaluation = Evaluation(self._open, report)
+
+    def root(self) -> Formula:
+        return self._formula_at(self._documents.root)
+
+    def _formula_at(self, site: Site) -> Formula:
+        schema = site.schema
+        if not isinstance(schema, dict):
+            if isinstance(schema, bool):
+                return TRUE if schema else FALSE
+            self._report.refuse(site.place, "a schema must be an object, true or false")
+            return UNKNOWN
+        self._report.spend(1)
+        keywords = KEYWORDS[site.resource.draft].intersection(schema)
+        if not keywords:
+            return TRUE
+        if len(keywords) == 1 and type(name := schema.get("type")) is str and name in _PLAIN:
+            return _PLAIN[name]
+        key = (id(schema), site.resource.uri)
+        if key not in self._subschemas:
+            if site.place.depth > self._nesting:
+                raise over_limit("nesting", f"{str(site.place)[:80]}...: the schema is too deep")
+            self._subschemas[key] = subschema = Subschema(partial(self._read, site), site.place)
+            self._sites[subschema] = site
+        return self._subschemas[key]
+
+    def _read(self, site: Site) -> Formula:
+        self._report.spend(2)
+        fields = Fields(site, self._report, self._formula_at)
+        if fields.keywords <= LOCAL_KEYWORDS:
+            parts: list[Formula] = [read_local(fields)]
+        else:
+            parts = list(self._parts(fields))
+            if "unevaluatedItems" in fields.keywords or "unevaluatedProperties" in fields.keywords:
+                parts += self._evaluation.conditions(fields, parts)
+        if not fields.is_whole:
+            parts.append(UNKNOWN)
+        return parts[0] if len(parts) == 1 else AllOf(*parts)
+
+    def _open(self, formula: Formula) -> tuple[Fields, list[Formula]] | None:
+        """The keywords of a subschema, and what they apply to the same value."""
+        if formula not in self._sites:
+            return None
+        fields = Fields(self._sites[formula], self._report, self._formula_at)
+        return fields, list(self._parts(fields))
+
+    def _parts(self, fields: Fields) -> Iterator[Formula]:
+        """In the order in which they declare keys."""
+        keywords = fields.keywords
+        if "properties" not in keywords and not keywords.isdisjoint(LOCAL_KEYWORDS):
+            yield read_local(fields)
+        for keyword in filter(keywords.__contains__, fields.schema):
+            if keyword == "properties":
+                yield read_local(fields)
+            elif keyword in ("$ref", "$dynamicRef", "$recursiveRef"):
+                yield self._reference(fields, keyword)
+            elif keyword in ("enum", "const"):
+                yield self._values(fields, keyword)
+            elif keyword in _COMBINATIONS:
+                if (parts := fields.each(keyword)) is not None:
+                    yield _COMBINATIONS[keyword](*parts)
+            elif keyword == "not":
+                # In an AnyOf of its own, since even a double negation evaluates nothing.
+                yield ~AnyOf(fields.subschema(fields.schema[keyword], keyword))
+            elif keyword == "if":
+                schemas = ((fields.schema.get(key, True), key) for key in ("if", "then", "else"))
+                yield Conditional(*(fields.subschema(*schema) for schema in schemas))
+            elif keyword.startswith("depend"):
+                yield from _dependencies(fields, keyword)
+
+    def _reference(self, fields: Fields, keyword: str) -> Formula:
+        reference, resource = fields.get(keyword, str, "a string"), fields.site.resource
+        if reference is None:
+            return TRUE
+        if (key := (resource, keyword, reference)) not in self._targets:
+            documents = self._documents
+            resolve = documents.resolve if keyword == "$ref" else documents.resolve_dynamic
+            try:
+                self._targets[key] = self._formula_at(resolve(reference, resource))
+            except Unresolved as error:
+                fields.refuse(str(error).removesuffix("?"), keyword)
+                return TRUE
+        return self._targets[key]
+
+    def _values(self, fields: Fields, keyword: str) -> Formula:
+        if keyword == "const":
+            values = [fields.schema[keyword]]
+        elif (values := fields.get(keyword, (list, tuple), "a list")) is None:
+            return TRUE
+        try:
+            return any_of_values(values, self._report)
+        except NotJson:
+            fields.refuse("this holds a value that JSON cannot write", keyword)
+            return TRUE
+
+
+def _dependencies(fields: Fields, keyword: str) -> Iterator[Formula]:
+    def has(name: str) -> Formula:
+        return Local(*only_constraining(Object(required=(name,))))
+
+    for name, needed in fields.mapping(keyword).items():
+        present = Local(Object(required=(name,)))
+        if keyword != "dependentRequired" and not isinstance(needed, (list, tuple)):
+            yield Conditional(present, fields.subschema(needed, keyword, name), TRUE)
+            continue
+        for other in fields.names(needed, keyword, name):
+            fields.report.spend(1)
+            yield AnyOf(~present, has(other))

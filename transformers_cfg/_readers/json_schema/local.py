@@ -1,0 +1,168 @@
+"""Reads `type`, and the keywords that each speak of one kind of value, into shapes."""
+
+from collections.abc import Callable
+from math import inf
+from typing import Any
+
+from ..._errors import did_you_mean
+from .constants import TYPES, shapes_of_types
+from .drafts import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
+from .fields import Fields
+from .formats import format_pattern
+from .formulas import FALSE, TRUE, AnyOf, Formula, Local, Schema
+from .intersection import intersect
+from .shapes import (
+    WHOLE,
+    Array,
+    Count,
+    Number,
+    Object,
+    Others,
+    Shape,
+    Step,
+    String,
+    as_written,
+)
+
+
+def read_local(fields: Fields) -> Local:
+    shapes = []
+    for kind, shape in _types(fields).items():
+        if kind in _READERS and not fields.keywords.isdisjoint(_READERS[kind][0]):
+            if constrained := _READERS[kind][1](fields, shape):
+                shapes.append(constrained)
+        else:
+            shapes.append(shape)
+    return Local(*shapes)
+
+
+def _types(fields: Fields) -> dict[type, Shape]:
+    names = fields.get("type", (str, list, tuple), "a type's name, or a list of them")
+    if names is None:
+        return WHOLE
+    if isinstance(names, str) and names in TYPES:
+        return {type(TYPES[names]): TYPES[names]}
+    for name in [names] if isinstance(names, str) else names:
+        if not isinstance(name, str) or name not in TYPES:
+            name = name if isinstance(name, str) else type(name).__name__
+            cure = did_you_mean(name, TYPES) or f"; there are: {', '.join(TYPES)}"
+            fields.refuse(f"there is no type {name!r}{cure}".removesuffix("?"), "type")
+            return WHOLE
+    return shapes_of_types(names)
+
+
+def _number(fields: Fields, shape: Number) -> Shape | None:
+    low, low_open = _bound(fields, "minimum", "exclusiveMinimum", 1)
+    high, high_open = _bound(fields, "maximum", "exclusiveMaximum", -1)
+    steps: frozenset[Step] = frozenset()
+    if (size := fields.number("multipleOf")) is not None:
+        if size > 0:
+            steps = frozenset([Step(as_written(size), fields.place("multipleOf"))])
+        else:
+            fields.refuse("this must be above 0", "multipleOf")
+    return intersect(
+        Number(low, -high, low_open, high_open, steps=steps), Number(integer=shape.integer)
+    )
+
+
+def _bound(fields: Fields, inclusive: str, exclusive: str, sign: int) -> tuple[float, bool]:
+    """The tighter of the two, as a lower bound on the value times `sign`."""
+    bounds = [(-inf, False)]
+    flag = fields.schema.get(exclusive)  # which is what it was in draft 4
+    if (value := fields.number(inclusive)) is not None:
+        bounds.append((sign * value, flag is True))
+    if not isinstance(flag, bool) and (value := fields.number(exclusive)) is not None:
+        bounds.append((sign * value, True))
+    return max(bounds)
+
+
+def _counts(fields: Fields, least: str, most: str) -> tuple[int, float]:
+    limit = fields.count(most)
+    return fields.count(least) or 0, inf if limit is None else limit
+
+
+def _string(fields: Fields, whole: String) -> Shape | None:
+    least, most = _counts(fields, "minLength", "maxLength")
+    patterns = []
+    if (source := fields.get("pattern", str, "a string")) is not None:
+        patterns.append(fields.pattern(source, "pattern"))
+    if (name := fields.get("format", str, "a string")) is not None:
+        patterns.append(format_pattern(name))
+    shape = String(least, most, tuple(filter(None, patterns)))
+    return None if least > most else whole if shape == whole else shape
+
+
+def items_of(fields: Fields) -> tuple[list[Formula], Formula | None]:
+    """The schemas of the first items, and of the rest."""
+    if "prefixItems" not in fields.keywords and isinstance(
+        fields.schema.get("items"), (list, tuple)
+    ):
+        return fields.each("items") or [], fields.one("additionalItems")
+    return fields.each("prefixItems") or [], fields.one("items")
+
+
+def _array(fields: Fields, whole: Array) -> Shape | None:
+    least, most = _counts(fields, "minItems", "maxItems")
+    prefix, rest = items_of(fields)
+    counts: tuple[Count, ...] = ()
+    if item := fields.one("contains"):
+        fewest, greatest = _counts(fields, "minContains", "maxContains")
+        fewest = fewest if "minContains" in fields.keywords else 1
+        if fewest > greatest:
+            return None
+        if fewest or greatest < inf:
+            counts = (Count(0, item, fewest, greatest),)
+    unique = fields.place("uniqueItems") if fields.get("uniqueItems", bool, "a boolean") else None
+    shape = Array(tuple(map(_schema, prefix)), _schema(rest), least, most, counts, unique)
+    return None if least > most else shape
+
+
+def key_patterns(fields: Fields) -> list[tuple[Formula, Formula]]:
+    """The keys and the value of each entry of `patternProperties`."""
+    return [
+        (Local(String(patterns=(pattern,))), fields.subschema(schema, "patternProperties", source))
+        for source, schema in fields.mapping("patternProperties").items()
+        if (pattern := fields.pattern(source, "patternProperties", source))
+    ]
+
+
+def _object(fields: Fields, whole: Object) -> Shape | None:
+    keywords = fields.keywords
+    properties = {
+        name: _schema(fields.subschema(schema, "properties", name))
+        for name, schema in fields.mapping("properties").items()
+    }
+    others = []
+    unmatched: Formula | None = TRUE
+    if "patternProperties" in keywords:
+        entries = key_patterns(fields)
+        others += [Others(frozenset(), key, value) for key, value in entries]
+        unmatched = ~AnyOf(*(key for key, _ in entries)) if entries else TRUE
+        if len(entries) < len(fields.mapping("patternProperties")):
+            unmatched = (
+                None  # with a pattern left out, there is no telling which keys are additional
+            )
+    if (value := fields.one("additionalProperties")) and unmatched:
+        others.append(Others(frozenset(properties), unmatched, value))
+    if key := fields.one("propertyNames"):
+        others.append(Others(frozenset(), ~key, FALSE))
+    required = fields.names(fields.schema["required"], "required") if "required" in keywords else ()
+    declared = tuple(properties) if "properties" in keywords else None
+    if "minProperties" not in keywords and "maxProperties" not in keywords:
+        return Object(properties, declared, required, tuple(others))
+    least, most = _counts(fields, "minProperties", "maxProperties")
+    places = fields.place("minProperties"), None, fields.place("maxProperties")
+    shape = Object(properties, declared, required, tuple(others), least, most, (), *places)
+    return None if least > most else shape
+
+
+def _schema(formula: Formula | None) -> Schema:
+    return () if formula is None or formula is TRUE else (formula,)
+
+
+_READERS: dict[type, tuple[set[str], Callable[[Fields, Any], Shape | None]]] = {
+    Number: (NUMBER_KEYWORDS, _number),
+    String: (STRING_KEYWORDS, _string),
+    Array: (ARRAY_KEYWORDS, _array),
+    Object: (OBJECT_KEYWORDS, _object),
+}

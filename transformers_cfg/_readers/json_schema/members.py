@@ -1,0 +1,85 @@
+"""Sorts the keys of an object into named ones, and classes of extra ones that are treated alike."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..._expression import NOTHING, Expression
+from .context import Context
+from .formulas import FALSE, TRUE, Formula, Local, Schema, both
+from .shapes import STRING, Member, Object, Others, String
+
+_A_STRING = Local(STRING)
+
+
+class Extra(NamedTuple):
+    key: Expression
+    value: Schema
+    satisfies: frozenset[Formula]  # the `key`s of `Others` that hold for this class
+
+
+def named_members(shape: Object, context: Context, closed: bool) -> dict[str, Schema]:
+    """The named keys that can have a value, in order."""
+    names = _names(shape)
+    context.report.spend(len(names) * (1 + len(shape.others) // 2))
+    if closed:
+        asked_for = {w.name for w in _ways(shape) if type(w) is Member and w.value is TRUE}
+        wanted = {*(shape.declared or ()), *shape.required, *asked_for}
+        names = [
+            name
+            for name in names
+            if name in wanted or any(context.algebra.covers(rule, name) for rule in shape.others)
+        ]
+    schemas = ((name, context.algebra.value_of(shape, name)) for name in names)
+    return {name: schema for name, schema in schemas if context.value(schema) is not NOTHING}
+
+
+def extra_members(shape: Object, context: Context, closed: bool) -> list[Extra]:
+    """With `closed`, only those that the schema has something to say about."""
+    if any(rule.key is TRUE and rule.value is FALSE for rule in shape.others):
+        return []
+    values: dict[Formula, Schema] = {TRUE: ()}
+    for rule in shape.others:
+        values[rule.key] = both(values.get(rule.key, ()), (rule.value,))
+    for way in _ways(shape):
+        if type(way) is Others:
+            values.setdefault(way.key, ())
+
+    # The keys of a class, their value, and the conditions on keys that hold.
+    classes: list[tuple[Schema, Schema, Schema]] = [((_A_STRING,), values.pop(TRUE), (TRUE,))]
+    for key, value in values.items():
+        context.report.spend(10 * len(classes))
+        halves = [(both(k, (~key,)), v, held) for k, v, held in classes]
+        if FALSE not in value:
+            halves += [(both(k, (key,)), both(v, value), (*held, key)) for k, v, held in classes]
+        classes = [half for half in halves if not context.algebra.is_empty(half[0])]
+
+    # The names come last, as they are slow to take away and hardly ever empty a class.
+    names = frozenset(_names(shape))
+    context.report.spend(len(classes) * sum(map(len, names)) // 16)
+    unnamed = Local(String(excluded=names)) if names else TRUE
+    spoken_of = {rule.key for rule in shape.others}
+    extras = [
+        Extra(context.value(both(key, (unnamed,))), value, frozenset(held))
+        for key, value, held in classes
+        if not (closed and spoken_of.isdisjoint(held)) and context.value(value) is not NOTHING
+    ]
+    return [extra for extra in extras if extra.key is not NOTHING]
+
+
+def _ways(shape: Object) -> Iterator[Member | Others]:
+    return (way for clause in shape.clauses for way in clause)
+
+
+def _names(shape: Object) -> list[str]:
+    """Every key that is treated otherwise than the rest of its class."""
+    names = dict.fromkeys([*(shape.declared or ()), *shape.properties, *shape.required])
+    rules = list(shape.others)
+    for way in _ways(shape):
+        if isinstance(way, Member):
+            names[way.name] = None
+        else:
+            rules.append(way)
+    for rule in rules:
+        if not names.keys() >= rule.exempt:
+            names.update(dict.fromkeys(sorted(rule.exempt)))
+    return list(names)

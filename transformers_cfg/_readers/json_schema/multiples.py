@@ -1,0 +1,81 @@
+"""The numerals, without an exponent, of the multiples of a number.
+
+Reading digit by digit, it is enough to keep the remainder so far. The grammar has a rule for each.
+"""
+
+from fractions import Fraction
+from functools import lru_cache
+
+from ..._expression import (
+    EMPTY,
+    NOTHING,
+    Characters,
+    Choice,
+    Expression,
+    Repeat,
+    Rule,
+    Sequence,
+    Text,
+    choice,
+)
+from ..._ranges import of_characters
+from .digits import DIGITS, POINT, ZERO, places_in
+
+_ZEROS = Repeat(ZERO, 0, None)
+
+
+def states_needed(size: Fraction) -> int:
+    modulus, exponent = _factored(size)
+    return modulus * (1 + max(-exponent, 0))
+
+
+@lru_cache(maxsize=16)
+def multiples(size: Fraction) -> Expression:
+    """Some ill-formed numerals match too, so this is for use in an intersection or a difference."""
+    modulus, exponent = _factored(size)
+    places = max(-exponent, 0)
+
+    def step(remainder: int, following: list[Expression]) -> list[Expression]:
+        digits: dict[int, str] = {}
+        for digit in range(10):
+            target = (remainder * 10 + digit) % modulus
+            if following[target] is not NOTHING:
+                digits[target] = digits.get(target, "") + str(digit)
+        return [Sequence((_class(found), following[target])) for target, found in digits.items()]
+
+    # What may follow the point, for each remainder, from the last place that counts to the first.
+    remainders = range(modulus)
+    fractions: list[Expression] = [NOTHING if remainder else _ZEROS for remainder in remainders]
+    for missing in range(1, places + 1):
+        options = [step(remainder, fractions) for remainder in remainders]
+        for remainder in remainders:
+            if remainder * 10**missing % modulus == 0:
+                options[remainder].append(EMPTY)
+        fractions = [choice(*found) if found else NOTHING for found in options]
+
+    zeros = Text("0" * max(exponent, 0))
+    rules = [Rule("", NOTHING) for _ in remainders]
+    following: list[Expression] = list(rules)
+    for remainder, rule in enumerate(rules):
+        ends: list[Expression] = [Sequence((zeros, POINT, fractions[remainder]))]
+        if remainder * 10**places % modulus == 0:
+            ends.append(zeros)
+        if modulus == 1:
+            rule.body = Sequence((DIGITS, choice(*ends)))
+        else:
+            rule.body = choice(*step(remainder, following), *ends)
+    zero = Sequence((ZERO, Repeat(Sequence((POINT, _ZEROS)), 0, 1)))
+    return Sequence((Repeat(Text("-"), 0, 1), Choice((zero, rules[0]))))
+
+
+def _factored(size: Fraction) -> tuple[int, int]:
+    """As a whole number that does not end in 0, and the power of ten that it is multiplied by."""
+    places = places_in(size)
+    digits = str(size * 10**places)
+    modulus = digits.rstrip("0")
+    return int(modulus), len(digits) - len(modulus) - places
+
+
+@lru_cache(maxsize=64)
+def _class(digits: str) -> Expression:
+    return Characters(of_characters(digits))

@@ -1,0 +1,219 @@
+"""The grammar of a number.
+
+Most programs read a numeral with a point or an exponent as a double, so such a numeral has to be
+valid both as it is written and after rounding.
+"""
+
+import sys
+from collections.abc import Callable
+from fractions import Fraction
+from functools import lru_cache
+from math import ceil, floor, gcd, inf, lcm, nextafter
+from typing import TypeVar
+
+from ..._expression import (
+    EMPTY,
+    NOTHING,
+    Characters,
+    Choice,
+    Difference,
+    Expression,
+    Intersection,
+    Repeat,
+    Sequence,
+    Text,
+    choice,
+)
+from ..._ranges import of_characters
+from .digits import DIGIT, DIGITS, FRACTION, NATURAL, ZERO, decimals, naturals, numeral
+from .multiples import multiples, states_needed
+from .report import Report
+from .shapes import NUMBER, Number, Step, as_written
+from .strings import one_of
+
+_N = TypeVar("_N", int, Fraction)
+
+_MINUS = Text("-")
+_SIGN = Repeat(_MINUS, 0, 1)
+_E = Characters(of_characters("eE"))
+_EXPONENT = Sequence((_E, Repeat(Characters(of_characters("+-")), 0, 1), DIGIT, DIGITS))
+_UNSIGNED = Sequence((NATURAL, Repeat(FRACTION, 0, 1), Repeat(_EXPONENT, 0, 1)))
+ANY_NUMBER = Sequence((_SIGN, _UNSIGNED))
+
+# A double tells apart all numerals of 15 digits.
+_SHORT = Sequence((_SIGN, Repeat(Characters(of_characters("0123456789.")), 1, 16)))
+_MAX_EXPONENT = 308
+_MAX_LISTED = 1000
+_MAX_STATES = 5000
+
+
+def number_grammar(shape: Number, report: Report) -> Expression:
+    if shape is NUMBER:
+        return ANY_NUMBER
+    if shape.values is not None:
+        return one_of([text for value in shape.values for text in _spellings(value, shape.integer)])
+    if not shape.steps and not shape.off_steps:
+        return _in_range(shape)
+
+    if (values := listed(shape, _MAX_LISTED)) is not None:
+        texts = [numeral(value) for value in values]
+        padding = Repeat(ZERO, 0, None)
+        options = [one_of([text for text in texts if "." not in text])]
+        if not shape.integer:
+            pointed = one_of([text if "." in text else f"{text}.0" for text in texts])
+            exact = Intersection(Sequence((pointed, padding)), _SHORT)
+            options.append(exact if all(len(text) < 15 for text in texts) else NOTHING)
+            options.append(one_of([text for text in texts if "." in text]))
+        return choice(*options)
+
+    integers, pointed = _integers(shape), NOTHING if shape.integer else _pointed(shape)
+    grammar: Expression = Choice((integers, Intersection(pointed, _SHORT)))
+    if shape.off_steps:
+        grammar = Intersection(grammar, _SHORT)
+    for operation, steps in (Intersection, shape.steps), (Difference, shape.off_steps):
+        for step in sorted(steps, key=lambda step: step.size):
+            size = Fraction(step.size.numerator) if shape.integer else step.size
+            if (states := states_needed(size)) <= _MAX_STATES:
+                report.spend(10 * states)
+                grammar = operation(grammar, multiples(size))
+            else:
+                _refuse(step, report)
+    return grammar
+
+
+def listed(shape: Number, most: int) -> list[Fraction] | None:
+    """All of its values, if there are no more than `most`."""
+    if shape.values is not None:
+        return [as_written(value) for value in shape.values] if len(shape.values) <= most else None
+    sizes = [step.size for step in shape.steps] + [Fraction(1)] * shape.integer
+    if not sizes or shape.low == -inf or shape.high == inf:
+        return None
+    size = Fraction(lcm(*(s.numerator for s in sizes)), gcd(*(s.denominator for s in sizes)))
+    low, high = as_written(shape.low) / size, as_written(shape.high) / size
+    first = floor(low) + 1 if shape.low_open else ceil(low)
+    last = ceil(high) - 1 if shape.high_open else floor(high)
+    if last - first >= most:
+        return None
+    values = (size * count for count in range(first, last + 1))
+    return [value for value in values if all(value % step.size for step in shape.off_steps)]
+
+
+def _refuse(step: Step, report: Report) -> None:
+    assert step.keyword
+    reason = (
+        f"telling the multiples of {numeral(step.size)} takes over {_MAX_STATES:,} states. Use a "
+        f"rounder number, or bounds that leave at most {_MAX_LISTED:,} values"
+    )
+    report.refuse(step.keyword, reason)
+
+
+def _spellings(value: float, integer: bool) -> list[str]:
+    if value % 1:
+        return list(dict.fromkeys([repr(value), numeral(as_written(value))]))
+    if integer or abs(value) > sys.float_info.max or float(value) != value:
+        return [str(int(value))]
+    return [str(int(value)), repr(float(value))]
+
+
+@lru_cache(maxsize=256)
+def _in_range(shape: Number) -> Expression:
+    if shape.integer:
+        return _integers(shape)
+    if shape == Number(low=0):
+        return _UNSIGNED
+    scientific = _signed(*_double_bounds(shape), _scientific)
+    return Choice((_integers(shape), _pointed(shape), scientific))
+
+
+def _integers(shape: Number) -> Expression:
+    def least(bound: float, is_open: bool) -> int | None:
+        if bound == -inf:
+            return None
+        exact = max(Fraction(bound), as_written(bound)) if abs(bound) > 2**53 else bound
+        return floor(exact) + 1 if is_open else ceil(exact)
+
+    low, high = least(shape.low, shape.low_open), least(-shape.high, shape.high_open)
+    return _signed(low, high and -high, naturals)
+
+
+def _pointed(shape: Number) -> Expression:
+    return _signed(*_double_bounds(shape), decimals)
+
+
+def _double_bounds(shape: Number) -> tuple[Fraction | None, Fraction | None]:
+    """Inclusive bounds, such that no numeral between them is rounded out of the range."""
+
+    def least(bound: float, is_open: bool) -> Fraction | None:
+        if bound == -inf:
+            return None
+        if bound >= sys.float_info.max:
+            return as_written(bound) + is_open
+        double = float(max(bound, -sys.float_info.max))
+        if double < bound or (is_open and double == bound):
+            double = nextafter(double, inf)
+        return max(as_written(double), as_written(bound))
+
+    low, high = least(shape.low, shape.low_open), least(-shape.high, shape.high_open)
+    return low, high and -high
+
+
+def _signed(
+    low: _N | None, high: _N | None, unsigned: Callable[[_N, _N | None], Expression]
+) -> Expression:
+    zero = (low or high or 0) * 0
+    options = []
+    if high is None or high >= 0:
+        options.append(unsigned(zero if low is None else max(low, zero), high))
+    if low is None or low < 0:
+        magnitude = unsigned(zero if high is None else max(-high, zero), low and -low)
+        options.append(Sequence((_MINUS, magnitude)))
+    return choice(*options)
+
+
+def _scientific(low: Fraction, high: Fraction | None) -> Expression:
+    """Numerals with one digit, not 0, before the point, and an exponent."""
+    low = max(low, Fraction(1, 10**_MAX_EXPONENT))
+    high = Fraction(10**_MAX_EXPONENT) if high is None else high
+    if low > high:
+        return NOTHING
+    (low, first), (high, last) = _normalized(low), _normalized(high)
+    if first == last:
+        return Sequence((_mantissas(low, high), _exponents(first, last)))
+    return Choice(
+        (
+            Sequence((_mantissas(low, None), _exponents(first, first))),
+            Sequence((_mantissas(Fraction(1), None), _exponents(first + 1, last - 1))),
+            Sequence((_mantissas(Fraction(1), high), _exponents(last, last))),
+        )
+    )
+
+
+def _normalized(value: Fraction) -> tuple[Fraction, int]:
+    exponent = len(str(value.numerator)) - len(str(value.denominator))
+    mantissa = value / Fraction(10) ** exponent
+    return (mantissa, exponent) if mantissa >= 1 else (mantissa * 10, exponent - 1)
+
+
+@lru_cache(maxsize=64)
+def _mantissas(low: Fraction, high: Fraction | None) -> Expression:
+    whole = naturals(ceil(low), 9 if high is None else floor(high))
+    if high is None:
+        nines = decimals(low, Fraction(9)), Sequence((Text("9"), FRACTION))
+        return Choice((whole, *nines)) if low <= 9 else Intersection(decimals(low, None), _NINE)
+    return Choice((whole, decimals(low, high)))
+
+
+_NINE = Sequence((Text("9"), FRACTION))
+
+
+@lru_cache(maxsize=64)
+def _exponents(first: int, last: int) -> Expression:
+    if first > last:
+        return NOTHING
+    padding = Repeat(ZERO, 0, 2)
+    options = []
+    if last >= 0:
+        options.append(Sequence((choice(EMPTY, Text("+")), padding, naturals(max(first, 0), last))))
+    if first <= 0:
+        options.append(Sequence((_MINUS, padding, naturals(max(-last, 0), -first))))
+    return Sequence((_E, choice(*options)))

@@ -1,0 +1,64 @@
+"""The grammar of an object: declared keys in their order, and then any others."""
+
+from math import inf
+from typing import NamedTuple
+
+from ..._expression import NOTHING, Choice, Expression, Sequence, Text, choice
+from .context import Context
+from .members import extra_members, named_members
+from .object_machine import ObjectMachine
+from .shapes import OBJECT, Object
+from .strings import quoted
+
+_MAX_UNORDERED = 12  # with key_order="any"; the grammar has a rule for each subset of them
+_MAX_UNDECLARED = 4  # keys that only `required` and the like mention, which may come in any order
+
+
+class ObjectOptions(NamedTuple):
+    any_order: bool
+    allows_undeclared: bool
+
+
+def object_grammar(shape: Object, context: Context, options: ObjectOptions) -> Expression:
+    syntax = context.syntax
+    if shape is OBJECT:
+        return syntax.any_object
+    if shape.clauses:
+        if (simpler := context.algebra.simplify_object(shape)) is None:
+            return NOTHING
+        shape = simpler
+    closed = not options.allows_undeclared and shape.declared is not None
+    named = named_members(shape, context, closed)
+    if any(name not in named for name in shape.required):
+        return NOTHING
+    extras = extra_members(shape, context, closed)
+
+    declared = set(shape.declared or ())
+    unordered = [name for name in named if name not in declared]
+    if options.any_order and len(named) <= _MAX_UNORDERED:
+        unordered = list(named)
+    elif options.any_order:
+        context.report.remark(f"an object of over {_MAX_UNORDERED} keys keeps their declared order")
+    if len(unordered) > _MAX_UNDECLARED and not (
+        options.any_order and len(named) <= _MAX_UNORDERED
+    ):
+        unordered = []
+
+    is_counted = shape.min > len(shape.required) or shape.max < inf
+    if shape.clauses or is_counted or len(unordered) > (0 if extras else 1):
+        return ObjectMachine(shape, context, named, unordered, extras).grammar()
+
+    # Each step adds a key in front of `more`, which is at least one member and the closing brace.
+    space, colon, required = syntax.space, syntax.colon, set(shape.required)
+    close: Expression | None = syntax.close_object
+    more: Expression = NOTHING
+    if extras:
+        extra = choice(*(Sequence((e.key, colon, context.value(e.value), space)) for e in extras))
+        more = Sequence((syntax.several(extra, 1, None), syntax.close_object))
+    for name, schema in reversed(named.items()):
+        parts = Text(quoted(name)), colon, context.value(schema), space, syntax.after(more, close)
+        if name in required:
+            more, close = Sequence(parts), None
+        else:
+            more = Sequence(parts) if more is NOTHING else Choice((Sequence(parts), more))
+    return Sequence((syntax.open_object, Choice((close, more)) if close else more))

@@ -1,0 +1,161 @@
+"""Finds the schema that a `$ref` names. Nothing is ever fetched."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urljoin
+
+from ..._errors import did_you_mean
+from .drafts import UNSTATED, draft_of
+from .report import ROOT, Place, Report
+from .source import parse_document
+
+_NAMED = {
+    *("properties", "patternProperties", "definitions", "$defs"),
+    *("dependencies", "dependentSchemas"),
+}
+_DATA = {"enum", "const", "default", "examples"}
+
+
+class Unresolved(Exception):
+    pass
+
+
+@dataclass(slots=True, eq=False)
+class Resource:
+    """A schema with a URI of its own, which the references inside it are relative to."""
+
+    schema: Any
+    place: Place
+    uri: str
+    draft: int
+
+
+class Site(NamedTuple):
+    schema: Any
+    place: Place
+    resource: Resource
+
+    def child(self, schema: Any, *keys: str | int) -> Site:
+        place, resource = self.place.child(*keys), self.resource
+        if isinstance(schema, dict) and ("$id" in schema or "id" in schema):
+            draft = draft_of(schema, place, resource.draft)
+            if uri := _identifier(schema, draft).partition("#")[0]:
+                resource = Resource(schema, place, _join(resource.uri, uri), draft)
+        return Site(schema, place, resource)
+
+
+class Documents:
+    def __init__(self, schema: Any, references: Mapping[str, Any], report: Report) -> None:
+        self.root = _document(schema, ROOT, "", UNSTATED)
+        self._references = references
+        self._report = report
+        self._sites: dict[str, Site] = {}  # by URI, with an anchor or without
+        self._dynamic: dict[str, list[Site]] = {}  # by anchor, which is "" for $recursiveAnchor
+
+    def resolve(self, reference: str, base: Resource) -> Site:
+        uri, _, fragment = reference.partition("#")
+        fragment = unquote(fragment)
+        site = Site(base.schema, base.place, base)
+        if uri and (uri := _join(base.uri, uri)) != base.uri:
+            if uri not in self._index():
+                raise Unresolved(
+                    f"{uri!r} is not in this document, and nothing is ever fetched. Give its "
+                    f"schema with references={{{uri!r}: schema}}"
+                )
+            site = self._sites[uri]
+        if not fragment or fragment.startswith("/"):
+            return _follow(site, fragment)
+        if found := self._index().get(f"{site.resource.uri}#{fragment}"):
+            return found
+        raise Unresolved(f"there is no anchor {fragment!r}")
+
+    def resolve_dynamic(self, reference: str, base: Resource) -> Site:
+        """Only where the way by which the reference was reached cannot matter."""
+        site = self.resolve(reference, base)
+        self._index()
+        rivals = self._dynamic.get(reference.partition("#")[2], [])
+        if len(rivals) < 2 or not any(rival.schema is site.schema for rival in rivals):
+            return site
+        for rival in rivals:
+            if rival.resource is self.root.resource:
+                return rival
+        raise Unresolved("its target depends on the way that leads here. Use $ref")
+
+    def _index(self) -> dict[str, Site]:
+        """Made on demand, since most references are plain pointers."""
+        if not self._sites:
+            self._add(self.root)
+            for uri, given in self._references.items():
+                uri = uri.removesuffix("#")
+                schema, draft = parse_document(given, uri), self.root.resource.draft
+                site = _document(schema, Place(None, (uri,)), uri, draft)
+                self._sites.setdefault(uri, site)
+                self._add(site)
+        return self._sites
+
+    def _add(self, document: Site) -> None:
+        self._sites.setdefault(document.resource.uri, document)
+        stack, seen = [document], set()
+        while stack:
+            site = stack.pop()
+            schema, resource = site.schema, site.resource
+            if not isinstance(schema, dict) or id(schema) in seen:
+                continue
+            seen.add(id(schema))
+            self._report.spend(1 + len(resource.uri) // 100)
+            if resource.schema is schema:
+                self._sites.setdefault(resource.uri, site)
+            dynamic = "" if schema.get("$recursiveAnchor") is True else schema.get("$dynamicAnchor")
+            if isinstance(dynamic, str):
+                self._dynamic.setdefault(dynamic, []).append(site)
+            old_style = _identifier(schema, resource.draft).partition("#")[2]
+            for anchor in (schema.get("$anchor"), dynamic, old_style):
+                if anchor and isinstance(anchor, str):
+                    self._sites.setdefault(f"{resource.uri}#{anchor}", site)
+            stack += _children(site)
+
+
+def _document(schema: Any, place: Place, uri: str, inherited: int) -> Site:
+    draft = draft_of(schema, place, inherited)
+    if isinstance(schema, dict):
+        uri = _join(uri, _identifier(schema, draft).partition("#")[0])
+    return Site(schema, place, Resource(schema, place, uri, draft))
+
+
+def _identifier(schema: dict[str, Any], draft: int) -> str:
+    found = schema.get("id" if draft == 4 else "$id")
+    return found if isinstance(found, str) and (draft > 7 or "$ref" not in schema) else ""
+
+
+def _join(base: str, uri: str) -> str:
+    try:
+        return urljoin(base, uri)
+    except ValueError:  # not a URI, but it can still serve as a name
+        return uri
+
+
+def _children(site: Site) -> Iterator[Site]:
+    for keyword, value in site.schema.items():
+        if keyword in _DATA:
+            continue
+        if isinstance(value, list):
+            yield from (site.child(item, keyword, index) for index, item in enumerate(value))
+        elif isinstance(value, dict) and keyword in _NAMED:
+            yield from (site.child(item, keyword, name) for name, item in value.items())
+        elif isinstance(value, dict):
+            yield site.child(value, keyword)
+
+
+def _follow(site: Site, pointer: str) -> Site:
+    for step in pointer.split("/")[1:]:
+        key, parent = step.replace("~1", "/").replace("~0", "~"), site.schema
+        if isinstance(parent, list):
+            parent = {str(index): item for index, item in enumerate(parent)}
+        if not isinstance(parent, dict) or key not in parent:
+            cure = did_you_mean(key, map(str, parent)) if isinstance(parent, dict) else ""
+            raise Unresolved(f"there is no {key!r} in {site.place}{cure}")
+        site = site.child(parent[key], key)
+    return site

@@ -1,0 +1,73 @@
+"""Places in a schema, and what goes wrong at them: refused keywords, and too much work."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from dataclasses import dataclass
+
+from ..._errors import GrammarError
+from ..._limits import limits, over_limit
+
+
+@dataclass(slots=True, eq=False)
+class Place:
+    """A JSON pointer, which is only spelled out for a message."""
+
+    parent: Place | None
+    keys: tuple[str | int, ...]  # without a parent, the URI of the document
+    depth: int = 0
+
+    def child(self, *keys: str | int) -> Place:
+        return Place(self, keys, self.depth + 1)
+
+    def __str__(self) -> str:
+        place, keys = self, []
+        while place.parent:
+            keys += reversed(place.keys)
+            place = place.parent
+        steps = (str(key).replace("~", "~0").replace("/", "~1") for key in reversed(keys))
+        pointer = "/".join([f"{place.keys[0]}#", *steps])
+        return pointer if pointer.isprintable() else repr(pointer)[1:-1]
+
+
+ROOT = Place(None, ("",))
+
+
+class Report:
+    def __init__(self, strict: bool) -> None:
+        self.place = ROOT  # of the schema being worked on
+        self._strict = strict
+        self._work_left = limits().expansion
+        self._left_out: dict[str, None] = {}
+        self._remarks: dict[str, None] = {}
+
+    def refuse(self, keyword: Place, reason: str) -> None:
+        """If this returns, the caller goes on without the keyword."""
+        if self._strict:
+            raise GrammarError(f"{keyword}: {reason}. Pass strict=False to leave this keyword out")
+        self._left_out[f"{keyword}: {reason}"] = None
+
+    def remark(self, message: str) -> None:
+        self._remarks[f"{self.place}: {message}"] = None
+
+    def spend(self, work: int) -> None:
+        self._work_left -= work
+        if self._work_left < 0:
+            raise over_limit("expansion", f"{self.place}: the schema has too many combinations")
+
+    def warn(self) -> None:
+        messages = ["\n".join(self._remarks)] if self._remarks else []
+        if self._left_out:
+            heading = "these keywords are not enforced, so output may not validate:"
+            messages.append("\n  ".join([heading, *self._left_out]))
+        for message in messages:
+            warnings.warn(message, stacklevel=_levels_to_caller())
+
+
+def _levels_to_caller() -> int:
+    """A warning should point at the user's line, by whichever way they came."""
+    levels, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("transformers_cfg."):
+        levels, frame = levels + 1, frame.f_back
+    return levels

@@ -1,0 +1,136 @@
+"""Shapes: sets of JSON values of one kind, simple enough to make a grammar of.
+
+Every formula comes down to a union of shapes. What a shape asks of its items or members stays a
+formula, until the grammar gets there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from math import inf
+from typing import Any, NamedTuple
+
+from .formulas import Formula, Schema
+from .patterns import Pattern
+from .report import Place
+
+
+class Word(NamedTuple):
+    values: tuple[str, ...] = ("null", "true", "false")
+
+
+class Step(NamedTuple):
+    size: Fraction
+    keyword: Place | None  # None for the type integer
+
+
+class Number(NamedTuple):
+    low: float = -inf
+    high: float = inf
+    low_open: bool = False
+    high_open: bool = False
+    integer: bool = False
+    steps: frozenset[Step] = frozenset()  # it is a multiple of each
+    off_steps: frozenset[Step] = frozenset()  # and of none of these
+    values: tuple[float, ...] | None = None  # if given, only `integer` is set beside it
+
+    def admits(self, value: float) -> bool:
+        return (
+            (self.low < value if self.low_open else self.low <= value)
+            and (value < self.high if self.high_open else value <= self.high)
+            and not (self.integer and value % 1)
+            and not any(as_written(value) % step.size for step in self.steps)
+            and all(as_written(value) % step.size for step in self.off_steps)
+        )
+
+
+class String(NamedTuple):
+    min: int = 0
+    max: float = inf
+    patterns: tuple[Pattern, ...] = ()
+    off_patterns: tuple[Pattern, ...] = ()
+    excluded: frozenset[str] = frozenset()
+    values: tuple[str, ...] | None = None  # if given, nothing else is set
+
+    def admits(self, value: str) -> bool:
+        return (
+            (self.values is None or value in self.values)
+            and self.min <= len(value) <= self.max
+            and value not in self.excluded
+            and all(pattern.matches(value) for pattern in self.patterns)
+            and not any(pattern.matches(value) for pattern in self.off_patterns)
+        )
+
+
+class Count(NamedTuple):
+    """How many of the items from `start` on satisfy a formula."""
+
+    start: int
+    item: Formula
+    min: int
+    max: float
+
+
+class Array(NamedTuple):
+    prefix: tuple[Schema, ...] = ()
+    rest: Schema = ()
+    min: int = 0
+    max: float = inf
+    counts: tuple[Count, ...] = ()
+    unique: Place | None = None  # the keyword that wants no item twice
+    repeats: Place | None = None  # the same keyword, negated
+    constant: Sequence[Any] | None = None  # a hint that no other value has this shape
+
+    def item(self, index: int) -> Schema:
+        return self.prefix[index] if index < len(self.prefix) else self.rest
+
+
+class Member(NamedTuple):
+    """The object has this key with such a value, or for None, lacks the key."""
+
+    name: str
+    value: Formula | None
+
+
+class Others(NamedTuple):
+    """Speaks of the members whose key is not exempt and satisfies `key`."""
+
+    exempt: frozenset[str]
+    key: Formula
+    value: Formula
+
+
+# One of these must hold. Here `Others` means that there is such a member, with such a value.
+# Multiplying clauses out would take exponential time on an ordinary `oneOf`.
+Clause = tuple[Member | Others, ...]
+
+
+class Object(NamedTuple):
+    properties: Mapping[str, Schema] = {}
+    declared: tuple[str, ...] | None = None  # the keys under `properties` keywords, in order
+    required: tuple[str, ...] = ()
+    others: tuple[Others, ...] = ()  # every such member has such a value
+    min: int = 0
+    max: float = inf
+    clauses: tuple[Clause, ...] = ()
+    min_keyword: Place | None = None
+    constant: Mapping[str, Any] | None = None  # a hint that no other value has this shape
+    max_keyword: Place | None = None
+
+
+Shape = Word | Number | String | Array | Object
+
+WORD, NUMBER, STRING, ARRAY, OBJECT = Word(), Number(), String(), Array(), Object()
+WHOLE: dict[type, Shape] = {type(shape): shape for shape in (WORD, NUMBER, STRING, ARRAY, OBJECT)}
+EVERYTHING = tuple(WHOLE.values())
+
+
+def only_constraining(shape: Shape) -> tuple[Shape, ...]:
+    """This shape, and all values of other kinds, as keywords apply to one kind only."""
+    return tuple({**WHOLE, type(shape): shape}.values())
+
+
+def as_written(number: float) -> Fraction:
+    """0.1 is a tenth, and not the double next to it."""
+    return Fraction(number if isinstance(number, int) else repr(number))

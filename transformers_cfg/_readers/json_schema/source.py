@@ -1,0 +1,66 @@
+"""Gets the schema document out of what the user gave: a dict, JSON text or a Python type."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from ..._errors import GrammarError, Source
+from ..guards import check_size
+
+
+def is_document(given: object) -> bool:
+    return isinstance(given, (dict, bool, str, bytes, Source, Mapping))
+
+
+def parse_document(given: Any, name: str = "<schema>") -> Any:
+    if isinstance(given, bytes):
+        given = given.decode(json.detect_encoding(given), "replace")
+    if isinstance(given, str):
+        given = Source(given.removeprefix("\ufeff"), name)
+    if not isinstance(given, Source):
+        return dict(given) if isinstance(given, Mapping) and type(given) is not dict else given
+    check_size(given)
+    try:
+        return json.loads(given.text)
+    except json.JSONDecodeError as error:
+        is_path = given.text.lower().endswith(".json")
+        cure = ". Grammar.from_file reads a path" if is_path else ""
+        raise given.error(error.pos, f"this is not JSON: {error.msg}{cure}") from None
+    except ValueError:
+        raise GrammarError(f"{given.name}: a number has too many digits") from None
+
+
+def schema_of_type(given: Any) -> Any:
+    if given is None or isinstance(given, (os.PathLike, list, tuple, int, float)):
+        raise TypeError(
+            f"expected a schema (a dict, a bool or JSON text) or a type, not {type(given).__name__}"
+            + ("; Grammar.from_file reads a path" if isinstance(given, os.PathLike) else "")
+        )
+    try:
+        import pydantic
+    except ImportError:
+        raise ImportError("a grammar for a Python type needs: pip install pydantic") from None
+
+    class Generator(pydantic.json_schema.GenerateJsonSchema):
+        """Says what pydantic checks but leaves out of its schemas."""
+
+        def tagged_union_schema(self, schema: Any) -> dict[str, Any]:
+            described = super().tagged_union_schema(schema)
+            if tag := described.get("discriminator", {}).get("propertyName"):
+                described["required"] = [tag]  # even if it has a default
+            return described
+
+        def uuid_schema(self, schema: Any) -> dict[str, Any]:
+            described = super().uuid_schema(schema)
+            if version := schema.get("version"):
+                pattern = f"^.{{14}}{version}.{{4}}[89abAB]"
+                described["allOf"] = [{"format": "uuid", "pattern": pattern}]
+            return described
+
+    try:
+        adapter = given if isinstance(given, pydantic.TypeAdapter) else pydantic.TypeAdapter(given)
+        return adapter.json_schema(schema_generator=Generator)
+    except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
+        reason = error.message.splitlines()[0]
+        raise GrammarError(f"pydantic cannot describe {given!r} as JSON: {reason}") from error
