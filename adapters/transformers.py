@@ -16,12 +16,15 @@ from transformers import (
     StoppingCriteriaList,
 )
 
-from transformers_cfg._devices import check_device, seeded
+from transformers_cfg._devices import check_device, seeded, watching
 from transformers_cfg._engines import Request, TokenizerEngine, loading
-from transformers_cfg._outputs import Output
+from transformers_cfg._grammar import Grammar
+from transformers_cfg._outputs import Output, Streamer
 from transformers_cfg._processors import MaskingProcessor
 from transformers_cfg._row_masks import RowMasks
 from transformers_cfg._vocabulary import Vocabulary, token_ids
+
+from ._skipping import SkippingLoop, why_not_skip
 
 _TOKENIZERS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
@@ -37,7 +40,7 @@ _REFUSED = {
 
 
 class _Engine(TokenizerEngine):
-    has_beams = True
+    has_beams = skips_forced_text = shows_logits = True
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         if not (hasattr(model, "generate") and hasattr(model, "generation_config")):
@@ -82,13 +85,17 @@ class _Engine(TokenizerEngine):
         inputs = self._inputs([output.prompt for output in firsts])
         start = inputs.get("decoder_input_ids", inputs["input_ids"]).shape[1]
         processors = LogitsProcessorList(options.pop("logits_processor", None) or ())
+        processors.extend(watching(request.watch))
         if constraint := _constraint(firsts):
             budget = None if callable(constraint) else request.budget
             rows = RowMasks(constraint, self.vocabulary, prompt_length=start, max_new_tokens=budget)
             processors.append(MaskingProcessor(rows))  # last, so that nothing undoes its masks
 
         has_beams = request.sampling.num_beams > 1
-        if not has_beams:
+        if self._skips(request):
+            end = self.vocabulary.eos_token_ids[0]
+            options["custom_generate"] = SkippingLoop(request.outputs, self._encode_plainly, end)
+        elif not has_beams:
             options["streamer"] = listener = _Listener(request.outputs)
             criteria = options.get("stopping_criteria") or ()
             options["stopping_criteria"] = StoppingCriteriaList([*criteria, listener])
@@ -98,6 +105,18 @@ class _Engine(TokenizerEngine):
         if has_beams:
             for output, row in zip(request.outputs, sequences[:, start:].tolist(), strict=True):
                 output.add(row)
+
+    def _skips(self, request: Request) -> bool:
+        has_grammar = any(isinstance(output.constraint, Grammar) for output in request.outputs)
+        if request.forced_text is False or request.watch or not has_grammar:
+            return False
+        reason = why_not_skip(self._model, request.options, request.sampling.num_beams)
+        if reason and request.forced_text:
+            raise ValueError(f"cannot skip forced text: {reason}; leave out forced_text")
+        return reason is None
+
+    def _encode_plainly(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False))
 
     def _settings(self, request: Request) -> dict[str, Any]:
         """Each is given, so that the model's own defaults cannot change what an option means."""
@@ -137,25 +156,11 @@ class _Engine(TokenizerEngine):
         return [*start[:1], *token_ids(config.forced_bos_token_id)]
 
 
-class _Listener(StoppingCriteria):
-    """A streamer that hands tokens to the outputs, and ends the rows whose outputs are finished."""
-
-    def __init__(self, outputs: list[Output]) -> None:
-        self._outputs = outputs
-        self._prompt_seen = False
-
-    def put(self, ids: torch.Tensor) -> None:
-        if self._prompt_seen:
-            rows = ids.reshape(len(self._outputs), -1).tolist()
-            for output, tokens in zip(self._outputs, rows, strict=True):
-                output.add(tokens)
-        self._prompt_seen = True
-
-    def end(self) -> None:
-        pass
+class _Listener(Streamer, StoppingCriteria):
+    """Hands tokens to the outputs, and ends the rows whose outputs are finished."""
 
     def __call__(self, input_ids: torch.Tensor, scores: Any, **_: Any) -> Any:
-        return torch.tensor([output.finished for output in self._outputs], device=input_ids.device)
+        return torch.tensor([output.finished for output in self.outputs], device=input_ids.device)
 
 
 def _constraint(outputs: list[Output]) -> Any:

@@ -1,10 +1,13 @@
 """What the engines that run on torch have in common."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
+from ._bitmasks import Bitmask
+from ._logits import mask_logits
 from ._sampling import Sampling
 
 
@@ -16,6 +19,25 @@ def check_device(device: str) -> None:
     except Exception as error:  # its type depends on the backend
         reason = str(error).partition("\n")[0]
         raise ValueError(f"cannot use --device {device} ({reason}); try auto or cpu") from None
+
+
+def mask_or_overrule(logits: torch.Tensor, masks: Bitmask) -> torch.Tensor:
+    """A masked copy. Where other settings have banned every legal token, all come back equal."""
+    masked, starved = mask_logits(logits, masks)
+    if starved:
+        masked[starved] = mask_logits(torch.zeros_like(logits[starved]), masks[starved])[0]
+    return masked
+
+
+def watching(watch: Callable[[Any], None] | None) -> list[Any]:
+    """The logits processors that show the first row to `watch`: one or none."""
+
+    def show(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        assert watch
+        watch(scores[0].float().numpy(force=True))
+        return scores
+
+    return [show] if watch else []
 
 
 @contextmanager

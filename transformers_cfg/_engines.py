@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -32,6 +32,7 @@ class Request:
     max_new_tokens: int  # fits the context after every prompt
     budget: int | None  # the same, or None if grammars are not to plan for it
     forced_text: bool | None  # whether to skip the model there; None for "if possible"
+    watch: Callable[[Any], None] | None  # sees the first row of logits before each mask
     options: dict[str, Any]  # the engine's own; it must raise for one that it does not know
 
     @property
@@ -47,6 +48,7 @@ class Engine(ABC):
     vocabulary: Vocabulary
     has_beams = False
     skips_forced_text = False
+    shows_logits = False
 
     @abstractmethod
     def __init__(self, model: Any, tokenizer: Any) -> None: ...

@@ -98,6 +98,7 @@ def _prepare(
     variables = options.pop("chat_template_kwargs", None) or {}
     keeps_budget = _switch(options, "budget") is not False
     forced_text = _switch(options, "forced_text")
+    watch = options.pop("_watch", None)
     prompts = _as_batch(prompt)
     constraints = _one_for_each(grammar, len(prompts))
 
@@ -109,6 +110,8 @@ def _prepare(
         )
     if forced_text and not engine.skips_forced_text:
         raise ValueError("this engine cannot skip forced text; leave out forced_text")
+    if watch and not engine.shows_logits:
+        raise ValueError("this engine does not show its logits; trace with transformers")
     encoded = [_encode(engine, each, variables) for each in prompts]
     limit = _limit(engine, max(map(len, encoded), default=0), max_new_tokens)
     budget = limit if keeps_budget else None
@@ -129,7 +132,7 @@ def _prepare(
 
     def run() -> None:
         if outputs:
-            engine.run(Request(outputs, sampling, limit, budget, forced_text, options))
+            engine.run(Request(outputs, sampling, limit, budget, forced_text, watch, options))
         for output in outputs:
             output.close()
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import codecs
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from ._bitmasks import pack, word_count
 from ._constraints import ConstraintFactory
+from ._forced_text import forced_tokens
 from ._grammar import Grammar
 from ._matcher import Matcher
 from ._vocabulary import Vocabulary
@@ -60,7 +61,7 @@ class Output:
         self.prompt = prompt
         self.constraint = constraint
         self.budget = budget if isinstance(constraint, Grammar) else None
-        self.length = 0
+        self.tokens: list[int] = []
         self.finished = False
         self._ends = vocabulary.eos_token_ids
         self._max_new_tokens = max_new_tokens
@@ -69,8 +70,7 @@ class Output:
         self._mask = np.empty(word_count(len(vocabulary)), np.int32)
         self._matcher = None
         if isinstance(constraint, Grammar):
-            options = {} if budget is None else {"max_new_tokens": budget}
-            self._matcher = Matcher(constraint, vocabulary, **options)
+            self._matcher = Matcher(constraint, vocabulary, max_new_tokens=budget)
 
     def add(self, tokens: Iterable[int]) -> None:
         """Takes the next tokens. Those after the text's end are padding, and are ignored."""
@@ -78,7 +78,7 @@ class Output:
         text = ""
         reason: FinishReason | None = None
         for token in () if self.finished else tokens:
-            allowed = self._read(token)
+            allowed = self._matcher is None or self._matcher.advance(token)
             if token in self._ends:
                 # An engine pads a text that it gave up with end tokens.
                 reason = self._whole() if allowed else "length"
@@ -86,15 +86,15 @@ class Output:
             if not allowed:
                 raise RuntimeError(
                     f"the engine chose token {token}, which the grammar does not allow after "
-                    f"{self.length} tokens; remove any option that overrides its choice"
+                    f"{len(self.tokens)} tokens; remove any option that overrides its choice"
                 )
             taken.append(token)
-            self.length += 1
+            self.tokens.append(token)
             text += self._text.add(token)
             if self._text.stopped:
                 reason = self._reason_at_stop_string()
                 break
-            if self.length == self._max_new_tokens:
+            if len(self.tokens) == self._max_new_tokens:
                 reason = self._reason_at_limit()
                 break
         if taken or reason:
@@ -105,35 +105,57 @@ class Output:
         if not self.finished:
             self._send("", [], self._reason_at_limit())
 
+    def forced_tokens(self, encode: Callable[[str], list[int]]) -> list[int]:
+        """The next tokens that need no model: those of forced text, or the end."""
+        if self._matcher is None:
+            return []
+        if self._must_end():
+            return [self._ends[0]]
+        return forced_tokens(self._matcher, self.tokens, encode)
+
     def _send(self, text: str, tokens: list[int], reason: FinishReason | None) -> None:
         if reason:
             self.finished = True
             text += self._text.rest()
         self._deliver(Completion(text, tokens, reason, self.index, len(self.prompt)))
 
-    def _read(self, token: int) -> bool:
-        if self._matcher is None:
-            return True
-        if self.budget:
-            self._matcher.fill_bitmask(self._mask)  # lets it notice when the budget bites
-        return self._matcher.advance(token)
-
     def _whole(self) -> FinishReason:
         return "budget" if self._matcher and self.budget and self._matcher._hurried else "stop"
 
     def _reason_at_limit(self) -> FinishReason:
         """The text is whole only if an end token was sure to come next."""
-        if self._matcher is None:
-            return "length"
+        return self._whole() if self._must_end() else "length"
+
+    def _must_end(self) -> bool:
+        if self._matcher is None or not self._matcher.is_complete:
+            return False
         self._matcher.fill_bitmask(self._mask)
         ends = pack(self._ends)
         self._mask[: len(ends)] &= ~ends
-        return "length" if self._mask.any() else self._whole()
+        return not self._mask.any()
 
     def _reason_at_stop_string(self) -> FinishReason:
         if isinstance(self.constraint, Grammar) and not self.constraint.accepts(self._text.shown()):
             return "length"
         return self._whole()
+
+
+class Streamer:
+    """For engines with transformers' protocol: the prompts first, then new tokens for each row."""
+
+    def __init__(self, outputs: list[Output]) -> None:
+        self.outputs = outputs
+        self._prompt_seen = False
+
+    def put(self, ids: Any) -> None:
+        if self._prompt_seen:
+            rows = ids.reshape(len(self.outputs), -1).tolist()
+            for output, tokens in zip(self.outputs, rows, strict=True):
+                output.add(tokens)
+        self._prompt_seen = True
+
+    def end(self) -> None:
+        pass
 
 
 class _Text:

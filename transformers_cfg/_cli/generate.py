@@ -5,33 +5,39 @@ from __future__ import annotations
 import argparse
 
 from .models import add_model_arguments, as_prompt, load_from_arguments
-from .options import AddParser, load_grammar, temperature, whole_number
+from .options import AddParser, add_grammar_options, chosen_grammar, temperature, whole_number
 
 
 def add_to(add_parser: AddParser) -> None:
     parser = add_parser("generate", help="generate text that follows a grammar")
     add_model_arguments(parser)
+    add_grammar_options(parser)
     add = parser.add_argument
-    add("--grammar", required=True, help="a grammar file, or a built-in name such as json")
     add("--prompt", required=True, help="goes through the model's chat template, if it has one")
     add("--num-beams", type=whole_number(1), default=1, help="beam search; does not stream")
     add("--max-new-tokens", type=whole_number(1), default=256, help="default: %(default)s")
     add("--no-budget", action="store_true", help="do not steer the text to end within that many")
     add("--temperature", type=temperature, default=0.0, help="default: 0, the likeliest token")
     add("--seed", type=whole_number(0, 2**32 - 1), help="makes sampling repeatable")
+    add("--trace", action="store_true", help="show on standard error what each mask removed")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    grammar = load_grammar(arguments.grammar)  # before the slow imports, so mistakes show at once
+    grammar = chosen_grammar(arguments)  # before the slow imports, so mistakes show at once
 
+    from .._generate import stream
     from .printing import print_generated
+
+    if arguments.trace:
+        from .._workbench.trace import stream_with_trace
 
     model, tokenizer = load_from_arguments(arguments)
     completion = print_generated(
         model,
         as_prompt(model, tokenizer, arguments.prompt),
         grammar,
+        stream_with_trace if arguments.trace else stream,
         tokenizer=tokenizer,
         max_new_tokens=arguments.max_new_tokens,
         budget=not arguments.no_budget,

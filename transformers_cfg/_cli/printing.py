@@ -1,13 +1,16 @@
 """Prints a text as it is generated, and says on standard error if it was cut short."""
 
 import sys
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
 from .._generate import Completion, join, stream
 
 
-def print_generated(model: Any, prompt: Any, grammar: Any, **options: Any) -> Completion:
+def print_generated(
+    model: Any, prompt: Any, grammar: Any, stream: Callable[..., Any] = stream, **options: Any
+) -> Completion:
     """Takes the arguments of `generate`, for one text."""
     pieces: list[Completion] = []
     try:

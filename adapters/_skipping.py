@@ -1,0 +1,126 @@
+"""A decoding loop for transformers that gives the model forced text in one forward pass."""
+
+from __future__ import annotations
+
+import inspect
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from transformers_cfg._outputs import Output
+
+# The options that only change scores or end the text, and so mean the same in this loop.
+_HARMLESS = {
+    *("repetition_penalty", "no_repeat_ngram_size", "min_new_tokens", "min_length"),
+    *("min_p", "typical_p", "epsilon_cutoff", "eta_cutoff", "renormalize_logits"),
+    *("bad_words_ids", "suppress_tokens", "sequence_bias", "stopping_criteria", "max_time"),
+}
+_ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
+_CACHE_NAMES = {"cache", "past_key_values"}  # transformers 5 renamed it
+
+
+def why_not_skip(model: Any, options: Mapping[str, Any], num_beams: int) -> str | None:
+    if num_beams > 1:
+        return "beam search compares its beams token by token"
+    for name in sorted(options.keys() - _HARMLESS):
+        return f"{name} needs the usual loop"
+    settings = model.generation_config
+    if settings.cache_implementation not in (None, "dynamic", "hybrid"):
+        return f"this model is set to a {settings.cache_implementation} cache"
+    if settings.prompt_lookup_num_tokens:
+        return "this model is set to draft tokens"
+    layers = getattr(model.config.get_text_config(), "layer_types", None) or ()
+    if getattr(model, "_is_stateful", False) or not _ATTENTION.issuperset(layers):
+        return "this model's recurrent state takes one token at a time"
+    is_remote = type(model).__module__.startswith("transformers_modules")
+    if is_remote or not _parameters(model) & _CACHE_NAMES:
+        return "this model has its own way of caching"
+    rope = getattr(model.config, "rope_scaling", None) or {}
+    if "longrope" in rope.values() or "mrope_section" in rope:
+        return "this model counts positions in its own way"
+    return None
+
+
+class SkippingLoop:
+    """For `generate(custom_generate=...)`, which still resolves all settings and processors.
+
+    Each row has a queue of forced tokens. The model is asked only when some row's is empty, and
+    then reads all the tokens that it has missed. So a row's text does not depend on its batch.
+    """
+
+    def __init__(self, outputs: list[Output], encode: Callable[[str], list[int]], pad: int) -> None:
+        self._outputs, self._encode, self._pad = outputs, encode, pad
+        self._queues: list[deque[int]] = [deque() for _ in outputs]
+
+    def __call__(
+        self,
+        model: Any,
+        input_ids: torch.Tensor,
+        logits_processor: Any,
+        stopping_criteria: Any,
+        generation_config: Any,
+        **model_kwargs: Any,
+    ) -> torch.Tensor:
+        next_logits = _Reader(model, model_kwargs)
+        while not all(output.finished for output in self._outputs):
+            known = [self._known_token(row) for row in range(len(self._outputs))]
+            scores, chosen = None, [self._pad] * len(known)
+            if None in known:
+                scores = logits_processor(input_ids, next_logits(input_ids))
+                if generation_config.do_sample:
+                    chosen = torch.multinomial(scores.softmax(-1), 1)[:, 0].tolist()
+                else:
+                    chosen = scores.argmax(-1).tolist()
+            tokens = [own if t is None else t for t, own in zip(known, chosen, strict=True)]
+            input_ids = torch.cat([input_ids, input_ids.new_tensor(tokens)[:, None]], 1)
+            stops = stopping_criteria(input_ids, scores).tolist()
+            for output, token, stop in zip(self._outputs, tokens, stops, strict=True):
+                output.add([token])
+                if stop:
+                    output.close()
+        return input_ids
+
+    def _known_token(self, row: int) -> int | None:
+        output, queue = self._outputs[row], self._queues[row]
+        if output.finished:
+            return self._pad
+        if not queue:
+            queue.extend(output.forced_tokens(self._encode))
+        return queue.popleft() if queue else None
+
+
+class _Reader:
+    """Runs the model on the tokens that its cache does not have yet."""
+
+    def __init__(self, model: Any, arguments: dict[str, Any]) -> None:
+        self._model, self._arguments = model, arguments
+        self._parameters = _parameters(model)
+        self._cache_name = min(self._parameters & _CACHE_NAMES)
+        self._cache = arguments.get(self._cache_name)
+        self._read = 0
+
+    def __call__(self, ids: torch.Tensor) -> torch.Tensor:
+        new, mask = ids[:, self._read :], self._arguments.get("attention_mask")
+        if self._model.config.is_encoder_decoder:
+            encoded = self._arguments["encoder_outputs"]
+            inputs = {"decoder_input_ids": new, "encoder_outputs": encoded, "attention_mask": mask}
+        else:
+            mask = torch.ones_like(ids) if mask is None else mask
+            mask = torch.nn.functional.pad(mask, (0, ids.shape[1] - mask.shape[1]), value=1)
+            positions = (mask.cumsum(1) - 1).clamp(min=0)[:, self._read :]
+            optional = {"position_ids": positions, "logits_to_keep": 1}
+            inputs = {"input_ids": new, "attention_mask": mask}
+            inputs |= {name: optional[name] for name in optional.keys() & self._parameters}
+        inputs[self._cache_name] = self._cache
+        result = self._model(**inputs, use_cache=True, return_dict=True)
+        self._cache, self._read = result[self._cache_name], ids.shape[1]
+        logits: torch.Tensor = result.logits[:, -1].to(ids.device, torch.float32)
+        return logits
+
+
+def _parameters(model: Any) -> set[str]:
+    plain = getattr(model, "_orig_mod", model)
+    plain = plain.get_base_model() if hasattr(plain, "get_base_model") else plain
+    return set(inspect.signature(plain.forward).parameters)

@@ -1,0 +1,20 @@
+"""Text that the grammar forces costs no forward pass of its own, and the budget ends a sentence."""
+
+from transformers import AutoModelForCausalLM
+
+from transformers_cfg import Grammar, generate
+
+model = AutoModelForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct").float()
+passes = []
+model.register_forward_hook(lambda *_: passes.append(1))
+
+fields = {"first_name": {"type": "string"}, "year_of_birth": {"type": "integer"}}
+schema = {"type": "object", "properties": fields, "required": list(fields)}
+grammar = Grammar.from_json_schema(schema, whitespace="compact", additional_properties=False)
+chat = [{"role": "user", "content": "Describe Ada Lovelace in JSON."}]
+
+for options in [{"forced_text": False}, {}, {"max_new_tokens": 14}]:
+    passes.clear()
+    [completion] = generate(model, chat, grammar, **options)
+    print(f"{options}: {completion.text}")
+    print(f"  {len(completion.token_ids)} tokens, {len(passes)} passes, {completion.finish_reason}")
