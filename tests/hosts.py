@@ -2,16 +2,22 @@
 
 import re
 from functools import cache
+from itertools import takewhile
 
 import torch
 import transformers
 
-from transformers_cfg import Grammar
+from transformers_cfg import Grammar, Vocabulary
 
 # The same language twice. Its sentences differ in length, so rows end at different steps.
 RECORD = Grammar.from_gbnf('root ::= "[" [a-z]{1,6} ("," [0-9]{1,3}){0,2} "]"')
 RECORD_PATTERN = r"\[[a-z]{1,6}(,[0-9]{1,3}){0,2}\]"
 ROOM = 20  # tokens; enough for the longest record and an end token
+
+PIECES = [None, b"a", b"b", b"(", b")", b"ab", b"z"]
+END, A, B, OPEN, CLOSE, AB, Z = range(len(PIECES))
+SMALL = Vocabulary(PIECES, END)
+NESTED = Grammar.from_gbnf('root ::= ("a" "b"? | "(" root ")")+')
 
 PROMPTS = ["A list:", "Here, after a much longer prompt {, is a list:"]
 
@@ -65,6 +71,15 @@ def tiny_gpt2(vocab_size=50257, end=50256, seed=0):
     return model
 
 
+def always_prefers(token, vocab_size=Z + 1, end=END):
+    """A model that takes this token wherever it may, and the end token only if it must."""
+    model = tiny_gpt2(vocab_size, end)
+    bias = torch.zeros(vocab_size)
+    bias[token], bias[end] = 20, -20
+    model.lm_head.bias = torch.nn.Parameter(bias)
+    return model
+
+
 def generate_ids(model, tokenizer, prompts=PROMPTS, **options):
     """The new tokens of each returned row."""
     inputs = tokenizer(prompts, return_tensors="pt", padding=True).to(model.device)
@@ -87,6 +102,17 @@ def decode(tokenizer, tokens):
 def generate_texts(model, tokenizer, prompts=PROMPTS, **options):
     rows = generate_ids(model, tokenizer, prompts, **options)
     return [finished_text(tokenizer, row) for row in rows]
+
+
+def spell(tokens):
+    """The text of some tokens of `SMALL`, up to the end token."""
+    return b"".join(PIECES[token] for token in takewhile(END.__ne__, tokens)).decode()
+
+
+def allowed(processor, rows, width=Z + 1):
+    """Calls a processor as hosts do, and lists the tokens that it leaves in each row."""
+    scores = processor(torch.tensor(rows, dtype=torch.long), torch.zeros(len(rows), width))
+    return [row.isfinite().nonzero().flatten().tolist() for row in scores]
 
 
 def assert_match(texts, pattern=RECORD_PATTERN):

@@ -23,7 +23,8 @@ from hosts import (
 
 from transformers_cfg import Grammar, GrammarError, GrammarLogitsProcessor
 
-main_mode = pytest.mark.main_mode
+pytestmark = pytest.mark.main_mode
+
 YES_NO = Grammar.from_gbnf('root ::= "yes" | "no"')
 DIGITS = Grammar.from_gbnf("root ::= [0-9]{2,4}")
 BEAMS = {"num_beams": 3, "num_return_sequences": 3}
@@ -42,7 +43,6 @@ def constrained(grammar, tokenizer, **options):
     return {"logits_processor": [GrammarLogitsProcessor(grammar, tokenizer, **options)]}
 
 
-@main_mode
 @pytest.mark.parametrize("mode", MODES)
 def test_every_returned_row_of_a_padded_batch_is_valid(mode):
     model, tokenizer = distilgpt2()
@@ -51,7 +51,6 @@ def test_every_returned_row_of_a_padded_batch_is_valid(mode):
     assert_match(texts)
 
 
-@main_mode
 @pytest.mark.parametrize("mode", ["greedy", "beam search"])
 def test_a_row_of_a_batch_is_what_it_would_be_alone(mode):
     model, tokenizer = distilgpt2()
@@ -60,7 +59,6 @@ def test_a_row_of_a_batch_is_what_it_would_be_alone(mode):
     assert generate_texts(model, tokenizer, **options) == alone
 
 
-@main_mode
 @pytest.mark.parametrize("do_sample", [False, True])
 @pytest.mark.parametrize("pattern", ["a", "a|b", "yes|no"])
 def test_more_beams_than_sentences(pattern, do_sample):
@@ -93,7 +91,6 @@ def test_a_row_that_stop_strings_end_leaves_the_others_alone():
     assert [finished_text(tokenizer, row) for row in rows] == ["a;", "!" * 40]
 
 
-@main_mode
 def test_several_end_tokens():
     _, tokenizer = distilgpt2()
     ends = [tokenizer.eos_token_id, tokenizer.convert_tokens_to_ids("Ċ")]
@@ -109,7 +106,6 @@ def test_several_end_tokens():
     assert {next(token for token in row if token in ends) for row in rows} == set(ends)
 
 
-@main_mode
 @pytest.mark.parametrize("num_beams", [1, 3])
 def test_inputs_embeds(num_beams):
     model, tokenizer = distilgpt2()
@@ -152,7 +148,6 @@ def test_raw_logits_stay_raw():
     assert output.scores[0].isneginf().any()
 
 
-@main_mode
 @pytest.mark.parametrize("mode", ["greedy", "sampling", "beam search"])
 def test_a_grammar_for_each_prompt(mode):
     model, tokenizer = distilgpt2()
@@ -170,7 +165,6 @@ LONG = Grammar.from_gbnf('root ::= ("one two " [a-z]{1,5} ", "){4} "end"')
 LONG_PATTERN = "(one two [a-z]{1,5}, ){4}end"
 
 
-@main_mode
 @pytest.mark.parametrize("do_sample", [False, True])
 @pytest.mark.parametrize("drafts", ["assistant", "prompt lookup"])
 def test_drafts_are_rewound(drafts, do_sample):
@@ -210,7 +204,6 @@ def test_an_assistant_with_another_tokenizer_works_or_is_refused(smollm, do_samp
         assert_match([finished_text(tokenizer, output[0, inputs.input_ids.shape[1] :].tolist())])
 
 
-@main_mode
 def test_one_processor_for_call_after_call():
     _, tokenizer = distilgpt2()
     model, options = tiny_gpt2(), constrained(RECORD, tokenizer)
@@ -231,7 +224,6 @@ def test_one_processor_for_the_turns_of_a_chat(smollm):
         chat.append({"role": "assistant", "content": answer})
 
 
-@main_mode
 @pytest.mark.parametrize("batch_size", [1, 2])
 def test_one_processor_for_a_pipeline_over_a_list(batch_size):
     model, tokenizer = distilgpt2()
@@ -259,7 +251,6 @@ def test_a_prompt_that_is_the_last_output(cure):
     assert_match([finished_text(tokenizer, second[0, first.shape[1] :].tolist())])
 
 
-@main_mode
 @pytest.mark.parametrize("mode", ["greedy", "beam search"])
 def test_flan_t5(mode):
     model, tokenizer = flan_t5()
@@ -280,7 +271,6 @@ def test_a_character_that_t5_lacks_is_named_before_generating():
         GrammarLogitsProcessor(Grammar.from_gbnf('root ::= "{}"'), flan_t5()[1])
 
 
-@main_mode
 @pytest.mark.parametrize("mode", [{"num_beams": 1}, {"num_return_sequences": 4}])
 def test_bart_with_its_forced_bos_and_minimum_length(mode):
     model, tokenizer = tiny_bart()
@@ -291,7 +281,6 @@ def test_bart_with_its_forced_bos_and_minimum_length(mode):
     assert_match([finished_text(tokenizer, row) for row in rows])
 
 
-@main_mode
 @pytest.mark.parametrize("num_beams", [1, 2])
 def test_whisper_with_its_suppressed_tokens(num_beams):
     model, tokenizer = whisper()
@@ -310,6 +299,7 @@ def test_whisper_with_its_suppressed_tokens(num_beams):
 @pytest.mark.parametrize("mode", ["greedy", "beam search"])
 @pytest.mark.parametrize("family", ["Mamba", "Mamba2", "FalconMamba"])
 def test_mamba(family, mode):
+    pytest.importorskip("transformers", minversion="5")  # 4 wants its own release of `kernels`
     _, tokenizer = distilgpt2()
     sizes = {"hidden_size": 8, "state_size": 4, "num_hidden_layers": 1, "vocab_size": 50280}
     if family == "Mamba2":
@@ -328,7 +318,6 @@ BANS = {
 }
 
 
-@main_mode
 @pytest.mark.parametrize("mode", ["greedy", "sampling", "beam search"])
 @pytest.mark.parametrize("ban", BANS)
 def test_the_grammar_wins_over_bans_with_one_warning(ban, mode):

@@ -1,5 +1,6 @@
 """`GrammarLogitsProcessor`, called as hosts call it, on vocabularies that are easy to read."""
 
+import copy
 import random
 import warnings
 from collections import Counter
@@ -7,24 +8,17 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from hosts import tiny_gpt2
+from hosts import CLOSE, END, NESTED, OPEN, PIECES, SMALL, A, B, Z, allowed, spell, tiny_gpt2
 
-from transformers_cfg import Grammar, GrammarLogitsProcessor, Matcher, Vocabulary
+from transformers_cfg import Grammar, GrammarLogitsProcessor, Matcher
 from transformers_cfg._logits import mask_logits, mask_with_torch
 
-PIECES = [None, b"a", b"b", b"(", b")", b"ab", b"z"]
-END, A, B, OPEN, CLOSE, AB, Z = range(len(PIECES))
-SMALL = Vocabulary(PIECES, END)
-NESTED = Grammar.from_gbnf('root ::= ("a" "b"? | "(" root ")")+')
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 
 
 def processor_for(gbnf, **options):
     return GrammarLogitsProcessor(Grammar.from_gbnf(gbnf), SMALL, **options)
-
-
-def allowed(processor, rows, width=Z + 1):
-    scores = processor(torch.tensor(rows, dtype=torch.long), torch.zeros(len(rows), width))
-    return [row.isfinite().nonzero().flatten().tolist() for row in scores]
 
 
 def from_scratch(tokens):
@@ -42,8 +36,7 @@ def sample_uniformly(gbnf, count, max_new_tokens):
         num_return_sequences=count,
         max_new_tokens=max_new_tokens,
     )
-    ended = [row[1 : row.index(END)] for row in output.tolist() if END in row]
-    return Counter(b"".join(PIECES[token] for token in row).decode() for row in ended)
+    return Counter(spell(row[1:]) for row in output.tolist() if END in row)
 
 
 @pytest.mark.main_mode
@@ -86,7 +79,9 @@ def test_masks_depend_on_a_rows_tokens_alone(seed, prompt_length):
 @pytest.mark.parametrize("reorder", [False, True])
 def test_a_step_reads_only_the_new_token(monkeypatch, reorder):
     read, advance = [], Matcher.advance
-    monkeypatch.setattr(Matcher, "advance", lambda m, token: read.append(token) or advance(m, token))
+    monkeypatch.setattr(
+        Matcher, "advance", lambda m, token: read.append(token) or advance(m, token)
+    )
     processor = GrammarLogitsProcessor(NESTED, SMALL)
     rows = [[Z] * 500, [Z] * 500]
     allowed(processor, rows)
@@ -96,6 +91,14 @@ def test_a_step_reads_only_the_new_token(monkeypatch, reorder):
         read.clear()
         allowed(processor, rows)
         assert sorted(read) == [A, OPEN]
+
+
+def test_a_deep_copy_goes_its_own_way():
+    processor = processor_for('root ::= "ab" | "(z"')
+    allowed(processor, [[Z]])
+    twin = copy.deepcopy(processor)
+    assert allowed(processor, [[Z, A]]) == [[B]]
+    assert allowed(twin, [[Z, OPEN]]) == [[Z]]
 
 
 def test_rows_past_their_end_or_off_the_grammar_may_only_end():
@@ -166,11 +169,31 @@ def test_masking_keeps_the_type_and_the_input(apply, dtype, width):
     assert torch.equal(logits, before)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_masks_are_applied_on_the_gpu():
-    ids, scores = torch.tensor([[Z]], device="cuda"), torch.zeros(1, 7, device="cuda")
+@on_each_device
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_masks_are_applied_on_the_logits_own_device(device, dtype):
+    ids, scores = torch.tensor([[Z]], device=device), torch.zeros(1, 70, dtype=dtype, device=device)
     masked = processor_for('root ::= "b"')(ids, scores)
-    assert (masked.device, masked.isfinite().nonzero()[:, 1].tolist()) == (scores.device, [B])
+    assert (masked.device, masked.dtype) == (scores.device, dtype)
+    assert masked.isfinite().nonzero()[:, 1].tolist() == [B]
+
+
+@on_each_device
+def test_beam_search_against_a_ban_on_each_device(device):
+    with pytest.warns(UserWarning, match="overruled"):
+        output = (
+            tiny_gpt2(len(PIECES), END)
+            .to(device)
+            .generate(
+                torch.tensor([[Z]], device=device),
+                logits_processor=[processor_for('root ::= "(" [ab] ")"')],
+                suppress_tokens=[OPEN],
+                num_beams=2,
+                num_return_sequences=2,
+                max_new_tokens=5,
+            )
+        )
+    assert {spell(row[1:]) for row in output.tolist()} == {"(a)", "(b)"}
 
 
 @pytest.mark.parametrize(

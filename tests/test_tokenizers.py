@@ -2,11 +2,14 @@
 
 import gc
 import random
+import shutil
+import tempfile
 import weakref
 from functools import cache
 from importlib.metadata import distribution
 
 import pytest
+import sentencepiece
 import tiktoken
 import tokenizers
 import transformers
@@ -14,6 +17,8 @@ from tokenizers import decoders, models
 from transformers import AutoTokenizer, ByT5Tokenizer, PreTrainedTokenizerFast
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
+
+pytestmark = pytest.mark.main_mode
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -28,11 +33,20 @@ def mistral(name):
     return MistralCommonTokenizer(mistral_file(name))
 
 
+def sentencepiece_model():
+    return sentencepiece.SentencePieceProcessor(str(mistral_file("tokenizer.model.v1")))
+
+
+def llama():
+    """The same vocabulary, as transformers converts a folder's tokenizer.model."""
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(mistral_file("tokenizer.model.v1"), f"{folder}/tokenizer.model")
+        return transformers.LlamaTokenizerFast.from_pretrained(folder)
+
+
 def byte_fallback():
     """Mistral's first vocabulary, with the decoder of Llama 2's tokenizer.json."""
-    import sentencepiece
-
-    model = sentencepiece.SentencePieceProcessor(str(mistral_file("tokenizer.model.v1")))
+    model = sentencepiece_model()
     pieces = {model.id_to_piece(token): token for token in range(model.vocab_size())}
     backend = tokenizers.Tokenizer(models.BPE(pieces, [], byte_fallback=True))
     steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
@@ -53,11 +67,12 @@ KINDS = {
     "unigram": pretrained("google/flan-t5-small"),
     "wordpiece": pretrained("google-bert/bert-base-uncased", eos_token="[SEP]"),
     "byte fallback": byte_fallback,
+    "llama": llama,
     "byt5": ByT5Tokenizer,
     "tekken": lambda: mistral("tekken_240911.json"),
     "sentencepiece": lambda: mistral("tokenizer.model.v1"),
 }
-HAVE_ALL_BYTES = ["gpt2", "byte fallback", "byt5", "tekken", "sentencepiece"]
+HAVE_ALL_BYTES = ["gpt2", "byte fallback", "llama", "byt5", "tekken", "sentencepiece"]
 
 
 @cache
@@ -112,7 +127,6 @@ def test_characters_split_across_tokens(kind):
         assert decode(tokenizer, tokens) == " é 🦩\n鬱\xad\x85"
 
 
-@pytest.mark.main_mode
 @pytest.mark.parametrize("kind", ["byte-level", "unigram", "wordpiece", "byte fallback", "byt5"])
 def test_no_walk_through_the_masks_meets_a_dead_end(kind):
     tokenizer, vocabulary = load(kind)
@@ -169,6 +183,13 @@ def test_a_bare_tokenizer_of_the_tokenizers_library():
         Vocabulary.from_tokenizer(tokenizer.backend_tokenizer)
 
 
+def test_a_bare_sentencepiece_model():
+    bare, (_, vocabulary) = Vocabulary.from_tokenizer(sentencepiece_model()), load("sentencepiece")
+    assert bare._token_bytes == vocabulary._token_bytes
+    assert bare._opening_bytes == vocabulary._opening_bytes
+    assert bare.eos_token_ids == (2,)
+
+
 def test_tiktoken(llama3):
     ranks = {piece: token for token, piece in enumerate(llama3.token_bytes[:20_000])}
     special = {"<|endoftext|>": 20_005, "<|tool|>": 20_009}
@@ -186,7 +207,6 @@ def test_a_processor_stands_for_its_tokenizer():
     assert Vocabulary.from_tokenizer(processor)._token_bytes == load("whisper")[1]._token_bytes
 
 
-@pytest.mark.main_mode
 def test_the_vocabulary_is_kept_until_tokens_are_added():
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM)
     first = Vocabulary.from_tokenizer(tokenizer)

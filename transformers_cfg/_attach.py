@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -33,6 +35,10 @@ def attach(model: Any, tokenizer: Any, *, budget: bool = True) -> Attachment:
             f"expected a transformers model that can generate, not {type(model).__name__}; "
             "for a pipeline, write attach(pipe.model, pipe.tokenizer)"
         )
+    # What is no tokenizer fails here. Other faults depend on the arguments of each call.
+    with suppress(ValueError):
+        as_vocabulary(tokenizer, token_ids(model.generation_config.eos_token_id) or None)
+    model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper hands `generate` on to it
     if isinstance(earlier := vars(model).get("generate"), _Method):
         earlier.attachment.detach()
     return Attachment(model, tokenizer, budget)
@@ -44,6 +50,7 @@ class Attachment:
     def __init__(self, model: Any, tokenizer: Any, budget: bool) -> None:
         self._model, self._tokenizer, self._budget = model, tokenizer, budget
         names = [name for name in ("generate", "generate_batch") if hasattr(model, name)]
+        self._originals = {name: getattr(model, name) for name in names}
         self._replaced = {name: vars(model).get(name) for name in names}
         for name in names:
             setattr(model, name, _Method(self, name))
@@ -62,9 +69,6 @@ class Attachment:
     def __exit__(self, *exception: object) -> None:
         self.detach()
 
-    def _original(self, name: str) -> Any:
-        return self._replaced[name] or getattr(type(self._model), name).__get__(self._model)
-
     def _generate(
         self,
         *args: Any,
@@ -72,7 +76,7 @@ class Attachment:
         prefix_allowed_tokens_cls: ConstraintFactory | None = None,
         **kwargs: Any,
     ) -> Any:
-        generate = self._original("generate")
+        generate = self._originals["generate"]
         call = _Call(self._model, generate, args, kwargs)
         if grammar is None and prefix_allowed_tokens_cls is None:
             if _has_our_processor(call.options):
@@ -98,6 +102,13 @@ class Attachment:
                 "this way of generating ran no logits processors, so the output was not "
                 "constrained; leave out custom_generate, or make it call logits_processor"
             )
+        if grammar is not None and (copies := call.whole_beams_returned()) > 1:
+            processor.fill_spare_beams(getattr(output, "sequences", output), copies)
+        if processor._rows.hurried:
+            logging.getLogger("transformers_cfg").warning(
+                "The text was steered to be complete within the limit on tokens, so its content "
+                "may be cut short. Raise max_new_tokens to give it more room."
+            )
         return output
 
     def _for_grammar(self, grammar: Any, call: _Call, ends: tuple[int, ...]) -> _OneCall:
@@ -107,17 +118,22 @@ class Attachment:
         if not ends:  # or nothing would stop at the end of the sentence
             call.options["eos_token_id"] = list(vocabulary.eos_token_ids)
 
+        forces_end = call.setting("forced_eos_token_id") is not None
+
         def make_rows(prompt_length: int) -> RowMasks:
             budget = call.new_tokens(prompt_length) if self._budget else None
-            return RowMasks(grammars, vocabulary, max_new_tokens=budget)
+            return RowMasks(grammars, vocabulary, max_new_tokens=budget, forces_end=forces_end)
 
+        # Only the processor learns the prompt's length. What fails without it, fails now.
+        limit = call.setting("max_new_tokens") if self._budget else None
+        RowMasks(grammars, vocabulary, max_new_tokens=limit, forces_end=forces_end)
         return _OneCall(make_rows)
 
     def _generate_batch(self, *args: Any, **kwargs: Any) -> Any:
         constraints = [kwargs.pop(name, None) for name in ("grammar", "prefix_allowed_tokens_cls")]
         if constraints != [None, None] or _has_our_processor(kwargs):
             raise ValueError(_UNSUPPORTED.format("generate_batch"))
-        return self._original("generate_batch")(*args, **kwargs)
+        return self._originals["generate_batch"](*args, **kwargs)
 
 
 class _Method:
@@ -132,7 +148,7 @@ class _Method:
     @property
     def __wrapped__(self) -> Any:
         """Libraries read the signature of `generate`."""
-        return self.attachment._original(self.__name__)
+        return self.attachment._originals[self.__name__]
 
 
 class _OneCall(MaskingProcessor):
@@ -141,15 +157,27 @@ class _OneCall(MaskingProcessor):
     def __init__(self, make_rows: Callable[[int], RowMasks]) -> None:
         self._make_rows = make_rows
         self._warned = self.was_called = False
+        self._prompt_length: int | None = None  # stays unknown with Whisper, which cuts it off
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
         if not self.was_called:
-            self.set_begin_index(input_ids.shape[1])
+            self._prompt_length = input_ids.shape[1]
+            self.set_begin_index(self._prompt_length)
         return super().__call__(input_ids, scores)
 
     def set_begin_index(self, begin_index: int) -> None:
         self._rows, self.was_called = self._make_rows(begin_index), True
         self.reset(begin_index)
+
+    def fill_spare_beams(self, sequences: torch.Tensor, copies: int) -> None:
+        """Short of sentences, beam search may return empty or unfinished rows after the good ones.
+
+        They become repeats, which is what it returns in most such cases.
+        """
+        if self._prompt_length is not None:
+            for row, tokens in enumerate(sequences[:, self._prompt_length :].tolist()):
+                if row % copies and not self._rows.allows(tokens, row, len(sequences)):
+                    sequences[row] = sequences[row - 1]
 
 
 class _Call:
@@ -178,19 +206,32 @@ class _Call:
         return getattr(self._model.generation_config, name, None) if value is None else value
 
     def new_tokens(self, prompt_length: int) -> int:
-        """How many tokens the call has for the text."""
+        """How many tokens the call may generate."""
         count, total = self.setting("max_new_tokens"), self.setting("max_length")
-        if count is None:
-            embeds = self.options.get("inputs_embeds")
-            if embeds is not None and not self._model.config.is_encoder_decoder:
-                prompt_length = embeds.shape[1]
-            # transformers 4 keeps its default in the configuration, and adds the prompt to it.
-            default = getattr(type(self._model.generation_config)(), "max_length", None)
-            if total is None or (total == default and "max_length" not in self.options):
-                positions = getattr(self._model.config, "max_position_embeddings", None)
-                total = min(prompt_length + _DEFAULT_LENGTH, positions or float("inf"))
-            count = total - prompt_length
-        return max(0, int(count) - (self.setting("forced_eos_token_id") is not None))
+        if count is not None:
+            return int(count)
+        embeds, config = self.options.get("inputs_embeds"), self._model.config
+        # transformers 4 keeps its default in the configuration, and adds token ids to it.
+        default = getattr(type(self._model.generation_config)(), "max_length", None)
+        if (
+            embeds is not None
+            and not config.is_encoder_decoder
+            and embeds.shape[1] != prompt_length
+        ):
+            prompt_length += embeds.shape[1]
+        elif total == default and "max_length" not in self.options:
+            total = None
+        if total is None:
+            positions = getattr(config, "max_position_embeddings", None)
+            total = min(prompt_length + _DEFAULT_LENGTH, positions or float("inf"))
+        return max(0, int(total) - prompt_length)
+
+    def whole_beams_returned(self) -> int:
+        """For each prompt. 0 without beams, or if the caller may stop them in mid-sentence."""
+        may_stop = any(map(self.setting, ("stop_strings", "stopping_criteria", "max_time")))
+        if may_stop or (self.setting("num_beams") or 1) == 1:
+            return 0
+        return self.setting("num_return_sequences") or 1
 
     def check_prompt_count(self, grammars: int) -> None:
         """Rows alone cannot tell: two grammars would be shared out among one prompt's beams."""

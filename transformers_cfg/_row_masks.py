@@ -5,11 +5,13 @@ from __future__ import annotations
 import operator
 import warnings
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from ._bitmasks import Bitmask, clear_from, fill, pack, word_count
 from ._constraints import ConstraintFactory, ConstraintState
+from ._errors import GrammarError
 from ._grammar import Grammar
 from ._matcher import Matcher
 from ._tracker import BeamTracker, Ids
@@ -28,6 +30,7 @@ class RowMasks:
 
     A factory needs no vocabulary; `eos_token_ids` then says which tokens end a row, if any do.
     A row that has ended, or that holds a token that was not allowed, may only take an end token.
+    `max_new_tokens` is the host's limit; `forces_end` says that it keeps the last for an end token.
     """
 
     def __init__(
@@ -38,6 +41,7 @@ class RowMasks:
         prompt_length: int | None = None,
         max_new_tokens: int | None = None,
         eos_token_ids: int | Iterable[int] | None = None,
+        forces_end: bool = False,
     ) -> None:
         self.vocabulary = vocabulary
         self.ends = token_ids(eos_token_ids) if vocabulary is None else vocabulary.eos_token_ids
@@ -46,6 +50,7 @@ class RowMasks:
         self._grammars = [] if callable(constraint) else as_grammars(constraint)
         self._prompt_length = _count("prompt_length", prompt_length)
         self._max_new_tokens = _count("max_new_tokens", max_new_tokens)
+        self._forces_end = forces_end
         if self._factory and max_new_tokens is not None:
             raise ValueError("only a grammar can plan for max_new_tokens; leave it out")
         self._tracker = BeamTracker(self._new_state, len(self._grammars) or 1)
@@ -64,6 +69,11 @@ class RowMasks:
     @property
     def generated_length(self) -> int:
         return self._tracker.length
+
+    @property
+    def hurried(self) -> bool:
+        """Whether the budget has narrowed a mask of one of the rows last seen."""
+        return any(type(state) is Matcher and state._hurried for state in self.states)
 
     def masks(self, ids: Ids, width: int) -> Bitmask:
         """A mask for each row of `ids`, prompt included, for logits of `width` entries."""
@@ -89,6 +99,16 @@ class RowMasks:
         """Whether a row of the last call, with these ids, is still writing its text."""
         has_ended = self.generated_length > 0 and ids[-1] in self.ends
         return self.states[row] is not None and not has_ended
+
+    def allows(self, tokens: list[int], row: int, rows: int) -> bool:
+        """Whether one of so many rows could have generated these tokens, up to an end token."""
+        state = self._new_state(self._tracker.prompt_of(row, rows))
+        for token in tokens[tokens[:1] == [self._tracker.forced_token] :]:
+            if not state.advance(token):
+                return False
+            if token in self.ends:
+                break
+        return True
 
     def let_through(self, token: int) -> None:
         """Counts a token that the host forces first, such as BART's BOS, as part of the prompt."""
@@ -123,13 +143,22 @@ class RowMasks:
                     f"out of reach; give this model's own tokenizer. {_ANOTHER_TOKENIZER}"
                 )
             vocabulary = vocabulary._variant(self._width, ends)
-        if budget and self._tracker.forced_token is not None:
-            budget -= 1
-        if self._bound != (vocabulary, budget):
-            options = {} if budget is None else {"max_new_tokens": budget}
-            self._starts = [g and Matcher(g, vocabulary, **options) for g in self._grammars]
-            self._bound = vocabulary, budget
-            self._tracker.drop_states()
+        forced = self._forces_end + (self._tracker.forced_token is not None)
+        budget = budget and max(0, budget - forced)
+        if self._bound == (vocabulary, budget):
+            return
+        try:
+            self._starts = [
+                None if grammar is None else Matcher(grammar, vocabulary, max_new_tokens=budget)
+                for grammar in self._grammars
+            ]
+        except GrammarError as error:
+            if budget == self._max_new_tokens or "max_new_tokens" not in str(error):
+                raise
+            extra = f"Add {forced} for the special tokens that this model is set to force"
+            raise GrammarError(f"{error}. {extra}") from None
+        self._bound = vocabulary, budget
+        self._tracker.drop_states()
 
     def _new_state(self, prompt: int) -> Matcher | _UserRow:
         if self._factory:
@@ -185,7 +214,7 @@ class _Anything:
         return self
 
 
-def as_grammars(grammars: object) -> list[Grammar | None]:
+def as_grammars(grammars: Any) -> list[Grammar | None]:
     several = list(grammars) if isinstance(grammars, (list, tuple)) else [grammars]
     if not several:
         raise ValueError("the list of grammars is empty; give a Grammar or None for each prompt")

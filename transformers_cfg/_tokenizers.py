@@ -18,7 +18,7 @@ class TokenTable:
 
 def unwrap(tokenizer: Any) -> Any:
     """The tokenizer inside a processor, such as Whisper's, or inside a wrapper of Mistral's."""
-    inner = getattr(tokenizer, "tokenizer", None)
+    inner: Any = getattr(tokenizer, "tokenizer", None)
     for wrapper in (tokenizer, inner):
         if hasattr(wrapper, "instruct_tokenizer"):
             return wrapper.instruct_tokenizer.tokenizer
@@ -33,19 +33,23 @@ def read_tokenizer(tokenizer: Any) -> TokenTable:
         return _read_tiktoken(tokenizer)
     if hasattr(tokenizer, "id_to_piece") and hasattr(tokenizer, "n_words"):
         return _read_mistral(tokenizer)
+    if hasattr(tokenizer, "is_control"):
+        return _read_sentencepiece(tokenizer)
     if hasattr(tokenizer, "added_tokens_decoder"):
         return _read_python(tokenizer)
     raise TypeError(
-        "expected a tokenizer of transformers, tokenizers, tiktoken or mistral-common, not "
-        f"{type(tokenizer).__name__}; load one with AutoTokenizer.from_pretrained(name), or give "
-        "a Vocabulary(token_bytes, eos_token_ids)"
+        "expected a tokenizer of transformers, tokenizers, sentencepiece, tiktoken or "
+        f"mistral-common, not {type(tokenizer).__name__}; load one with "
+        "AutoTokenizer.from_pretrained(name), or give a Vocabulary(token_bytes, eos_token_ids)"
     )
 
 
 def own_end_token(tokenizer: Any) -> Any:
     if "<|endoftext|>" in getattr(tokenizer, "special_tokens_set", ()):
         return tokenizer.eot_token
-    return getattr(tokenizer, "eos_token_id", getattr(tokenizer, "eos_id", None))
+    end = getattr(tokenizer, "eos_token_id", getattr(tokenizer, "eos_id", None))
+    end = end() if callable(end) else end
+    return None if end == -1 else end  # SentencePiece's way to say that there is none
 
 
 def fingerprint(tokenizer: Any) -> Hashable:
@@ -119,6 +123,13 @@ def _read_mistral(tokenizer: Any) -> TokenTable:
         inside = {token: tokenizer.id_to_byte_piece(token) for token in text_tokens}
         return _table(inside, inside, special)
     return _probed({t: tokenizer.id_to_piece(t) for t in text_tokens}, special, tokenizer.decode)
+
+
+def _read_sentencepiece(model: Any) -> TokenTable:
+    pieces = {token: model.id_to_piece(token) for token in range(model.vocab_size())}
+    flagged = [token for token in pieces if model.is_control(token) or model.is_unknown(token)]
+    special = {pieces.pop(token): token for token in flagged}
+    return _probed(pieces, special, model.decode)
 
 
 def _exact_decode(tokenizer: Any) -> Decode:

@@ -116,7 +116,7 @@ class BeamTracker(Generic[S]):
     def _start_rows(self, generated: Ids) -> None:
         rows, self.length = generated.shape
         self._generated = generated.tobytes()
-        self._beams = [_Beam(self._new_state(self._prompt_of(row, rows))) for row in range(rows)]
+        self._beams = [_Beam(self._new_state(self.prompt_of(row, rows))) for row in range(rows)]
         for beam, tokens in zip(self._beams, generated, strict=True):
             self._read(beam, tokens)
 
@@ -142,7 +142,7 @@ class BeamTracker(Generic[S]):
             ]
             for row, beam in enumerate(self._beams):
                 if beam.read > shared[row]:
-                    self._rewind(beam, generated[row, : shared[row]], self._prompt_of(row, rows))
+                    self._rewind(beam, generated[row, : shared[row]], self.prompt_of(row, rows))
                 if beam.read == shared[row]:
                     self._read(beam, generated[row])
             # After a rewind a host takes a token that we allowed, in some row at least.
@@ -203,7 +203,7 @@ class BeamTracker(Generic[S]):
 
     def _prompt_keys(self, ids: Ids) -> list[tuple[int, bytes]]:
         prompts = enumerate(ids[:, : self._width])
-        return [(self._prompt_of(row, len(ids)), prompt.tobytes()) for row, prompt in prompts]
+        return [(self.prompt_of(row, len(ids)), prompt.tobytes()) for row, prompt in prompts]
 
-    def _prompt_of(self, row: int, rows: int) -> int:
+    def prompt_of(self, row: int, rows: int) -> int:
         return row * self._prompt_count // rows

@@ -49,7 +49,7 @@ class Vocabulary:
     def from_tokenizer(
         cls, tokenizer: Any, eos_token_ids: int | Iterable[int] | None = None
     ) -> Vocabulary:
-        """The vocabulary of a tokenizer of transformers, tokenizers, tiktoken or mistral-common.
+        """Reads a tokenizer of transformers, tokenizers, sentencepiece, tiktoken or mistral-common.
 
         By default, its own EOS token ends a text. A grammar sees the text that `decode` gives for
         the generated tokens alone. The result is kept for as long as the tokenizer lives.

@@ -1,0 +1,28 @@
+"""For programs written for the older transformers-cfg package. See docs/migration.md."""
+
+from __future__ import annotations
+
+from ._grammar import Grammar
+
+__all__ = ["StringRecognizer"]
+
+
+class StringRecognizer:
+    """Takes the `grammar_encoding` and a number from the `symbol_table` of `parse_ebnf`."""
+
+    def __init__(self, grammar_encoding: tuple[str, list[str]], start_rule_id: int) -> None:
+        text, names = grammar_encoding
+        self._grammar = Grammar.from_gbnf(text, names[start_rule_id])
+
+    @classmethod
+    def _of(cls, grammar: Grammar) -> StringRecognizer:
+        recognizer = cls.__new__(cls)
+        recognizer._grammar = grammar
+        return recognizer
+
+    def _accept_string(self, string: str) -> bool:
+        return self._grammar.accepts(string)
+
+    def _accept_prefix(self, string: str) -> bool:
+        text = string.encode("utf-8", "surrogatepass")
+        return self._grammar._compiled.viable_length(text) == len(text)
