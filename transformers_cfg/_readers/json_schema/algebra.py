@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from ..._errors import GrammarError
 from ..._limits import limits, over_limit
-from .complement import complement
+from .complement import complement, complement_cost
 from .formulas import (
     TRUE,
     UNKNOWN,
@@ -38,6 +38,7 @@ from .shapes import (
     Shape,
     String,
     Word,
+    requiring,
 )
 from .strings import has_text
 
@@ -62,7 +63,9 @@ class Algebra:
         if len(schema) == 1:
             return self._form(schema[0])
         if schema not in self._forms:
-            self._forms[schema] = self._all(schema)
+            # Most schemas are an earlier one with a part added.
+            start = self._forms.get(schema[:-1]) or self._all(schema[:-1])
+            self._forms[schema] = self._product(start, self._form(schema[-1]))
         return self._forms[schema]
 
     def is_empty(self, schema: Schema) -> bool:
@@ -120,6 +123,7 @@ class Algebra:
         if type(negated) is Subschema:
             return self._enter(formula, negated, ~negated.formula())
         if type(negated) is Local:
+            self._report.spend(sum(map(complement_cost, negated.shapes)))
             return complement(negated)
         if type(negated) is AllOf:
             return self._union([self._form(~part) for part in negated.parts])
@@ -130,6 +134,7 @@ class Algebra:
             return self._conditional(test, ~then, ~otherwise)
         assert type(negated) is OneOf
         parts = negated.parts
+        self._report.spend(len(parts) ** 2 // 8)
         twice = (AllOf(part, AnyOf(*parts[:index])) for index, part in enumerate(parts))
         return self._form(AnyOf(~AnyOf(*parts), *twice))
 
@@ -158,6 +163,9 @@ class Algebra:
     def _conditional(self, test: Formula, then: Formula, otherwise: Formula) -> Form:
         if then is otherwise:
             return self._form(then)
+        if otherwise is TRUE and (names := _only_required(self._form(then))):
+            # These become clauses, so that many such conditions do not multiply.
+            return self._all(AnyOf(~test, requiring(name)) for name in names)
         return self._union([self._all([test, then]), self._all([~test, otherwise])])
 
     def _product(self, left: Form, right: Form) -> Form:
@@ -168,8 +176,10 @@ class Algebra:
             partners = [b for b in right if type(b) is type(a)]
             self._report.spend(sum(_weight(a) + _weight(b) for b in partners) // 8 + len(partners))
             common = [shape for b in partners if (shape := intersect(a, b))]
-            if len(common) > 1:
-                common = [a] if a in common else list(filter(None, map(self.simplify, common)))
+            if len(common) > 1 and a in common:
+                common = [a]
+            elif len(common) > 1 and isinstance(a, (Array, Object)):
+                common = list(filter(None, map(self.simplify, common)))
             shapes += common
         return shapes if len(shapes) <= len(left) else self._union([shapes])
 
@@ -183,31 +193,52 @@ class Algebra:
 
     def _exactly_one(self, parts: Sequence[Formula]) -> Form:
         forms = [self._form(part) for part in parts]
+        tag = self._tag([shape for form in forms for shape in form if type(shape) is Object])
+        labelled = [
+            (index, shape, self._labels(shape, tag))
+            for index, form in enumerate(forms)
+            for shape in form
+        ]
         # Each shape is set only against the parts that it can overlap, as most overlap none.
         owners: dict[object, set[int]] = defaultdict(set)
-        for index, form in enumerate(forms):
-            for shape in form:
-                for label in [type(shape), *_labels(shape)]:
-                    owners[label].add(index)
+        for index, shape, labels in labelled:
+            for label in [type(shape), *(labels or [(type(shape), None)])]:
+                owners[label].add(index)
 
         pieces: list[Form] = []
-        for index, form in enumerate(forms):
-            for shape in form:
-                unlisted = (type(shape), None)
-                labels = _labels(shape)
-                sought = [type(shape)] if labels == [unlisted] else [unlisted, *labels]
-                piece: Form = [shape]
-                for rival in sorted(set().union(*(owners[label] for label in sought)) - {index}):
-                    if not all(self._are_apart(shape, other) for other in forms[rival]):
-                        piece = self._product(piece, self._form(~parts[rival]))
-                pieces.append(piece)
+        for index, shape, labels in labelled:
+            sought = [(type(shape), None), *labels] if labels else [type(shape)]
+            piece: Form = [shape]
+            for rival in sorted(set().union(*(owners[label] for label in sought)) - {index}):
+                self._report.spend(len(forms[rival]))
+                if not all(self._are_apart(shape, other) for other in forms[rival]):
+                    piece = self._product(piece, self._form(~parts[rival]))
+            pieces.append(piece)
         return self._union(pieces)
+
+    def _tag(self, objects: list[Object]) -> str | None:
+        """A key that all of them require, and that has listed values in the first."""
+        for name in objects[0].required if len(objects) > 2 else ():
+            if all(name in shape.required for shape in objects) and self._labels(objects[0], name):
+                return name
+        return None
+
+    def _labels(self, shape: Shape, tag: str | None) -> list[object]:
+        """Its values, or those of its tag, if they are listed. Shapes that share none are apart."""
+        if not isinstance(shape, (Array, Object)):
+            return [(type(shape), value) for value in shape.values or ()]
+        if isinstance(shape, Array) or tag is None:
+            return []
+        try:
+            labels = [self._labels(part, None) for part in self.shapes(self.value_of(shape, tag))]
+        except _Cycle:
+            return []
+        return [(tag, label) for found in labels for label in found] if all(labels) else []
 
     def _are_apart(self, a: Shape, b: Shape) -> bool:
         """A quick test for the usual case, objects that differ in a key that one requires."""
         if type(a) is not Object or type(b) is not Object:
             return type(a) is not type(b)
-        self._report.spend(1)
         return any(
             self.is_empty(both(self.value_of(a, name), self.value_of(b, name)))
             for name in a.required + b.required
@@ -217,7 +248,8 @@ class Algebra:
         """The same values, or None if there surely are none."""
         if type(shape) is Object:
             return self.simplify_object(shape)
-        if type(shape) is String:
+        if type(shape) is String and (shape.off_patterns or len(shape.patterns) > 1):
+            self._report.spend(20 * (len(shape.patterns) + len(shape.off_patterns)))
             return shape if has_text(shape) else None
         if type(shape) is Array:
             needed = map(shape.item, range(min(shape.min, len(shape.prefix) + 1)))
@@ -284,13 +316,21 @@ def _weight(shape: Shape) -> int:
         return len(shape.properties) + len(shape.required) + len(shape.others) + len(shape.clauses)
     if isinstance(shape, Array):
         return 4 * len(shape.prefix) + len(shape.counts)
-    return len(shape.values or ()) // 4 + (len(shape.excluded) // 4 if type(shape) is String else 0)
+    if shape.values:
+        return len(shape.values) // 4
+    if isinstance(shape, String):
+        return len(shape.patterns) + len(shape.off_patterns) + len(shape.excluded) // 4
+    return 8 * (len(shape.steps) + len(shape.off_steps)) if isinstance(shape, Number) else 0
 
 
-def _labels(shape: Shape) -> list[object]:
-    """Its kind with each of its values, or with None if they are not listed."""
-    values = None if isinstance(shape, (Array, Object)) else shape.values
-    return [(type(shape), value) for value in values or [None]]
+def _only_required(form: Form) -> tuple[str, ...]:
+    """The keys that it requires, if it asks nothing else of any value."""
+    narrowed = [shape for shape in form if shape is not WHOLE[type(shape)]]
+    if len(form) == len(WHOLE) == len(set(map(type, form))) and len(narrowed) == 1:
+        shape = narrowed[0]
+        if type(shape) is Object and shape._replace(required=()) == OBJECT:
+            return shape.required
+    return ()
 
 
 def _merge(shapes: list[Shape]) -> list[Shape]:

@@ -40,7 +40,7 @@ class Builder:
             grammar = self._built.get(id(form))
             if grammar is None:
                 if any(type(shape) is Object or type(shape) is Array for shape in form):
-                    grammar = Rule("", NOTHING)
+                    grammar = Rule(report.place.name(), NOTHING)
                     self._waiting.append((grammar, form, report.place))
                 else:
                     grammar = self._union(form)
@@ -55,6 +55,8 @@ class Builder:
     def _shape(self, shape: Shape) -> Expression:
         self._context.report.spend(1)
         if isinstance(shape, String):
+            texts = shape.values or shape.excluded
+            self._context.report.spend(sum(map(len, texts)) // (32 if shape.values else 8))
             return string_grammar(shape)
         if isinstance(shape, Object):
             return object_grammar(shape, self._context, self._options)

@@ -33,6 +33,12 @@ def complement(local: Local) -> list[Shape]:
     return shapes
 
 
+def complement_cost(shape: Shape) -> int:
+    if isinstance(shape, Array):
+        return len(shape.prefix) ** 2 // 16
+    return len(shape.values or ()) if isinstance(shape, Number) else 0
+
+
 def _words(shape: Word) -> Iterator[Word]:
     if values := tuple(value for value in WORD.values if value not in shape.values):
         yield Word(values)

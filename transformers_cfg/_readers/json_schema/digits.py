@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from math import log
 from os.path import commonprefix
 
 from ..._expression import (
@@ -59,10 +60,18 @@ def decimals(low: Fraction, high: Fraction | None) -> Expression:
     inner = naturals(whole + bool(places), None if last is None else last - 1)
     options: list[Expression] = [Sequence((inner, FRACTION))]
     if places:
-        options.append(Sequence((Text(f"{whole}."), _at_least(places, fixed=False))))
+        options.append(decimals_of_same_whole(low))
     if last is not None:
         options.append(Sequence((Text(f"{last}."), _between("0", last_places or "0", False))))
     return choice(*options)
+
+
+def decimals_of_same_whole(low: Fraction) -> Expression:
+    """From `low` up, with the same digits before the point."""
+    whole, places = _split(low)
+    if not places:
+        return Sequence((Text(str(whole)), FRACTION))
+    return Sequence((Text(f"{whole}."), _at_least(places, fixed=False)))
 
 
 def numeral(value: Fraction) -> str:
@@ -72,10 +81,8 @@ def numeral(value: Fraction) -> str:
 
 def places_in(value: Fraction) -> int:
     """How many digits follow the point. Every number here comes from a decimal numeral."""
-    places, scale = 0, 1
-    while scale % value.denominator:
-        places, scale = places + 1, scale * 10
-    return places
+    twos = (value.denominator & -value.denominator).bit_length() - 1
+    return max(twos, round(log(value.denominator >> twos, 5)))
 
 
 def _split(value: Fraction) -> tuple[int, str]:

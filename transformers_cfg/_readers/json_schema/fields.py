@@ -66,12 +66,14 @@ class Fields:
         return ()
 
     def pattern(self, source: str, *keys: str) -> Pattern | None:
-        self.report.spend(len(source))
+        self.report.spend(len(source) // 8)
         try:
-            return read_pattern(source)
+            pattern = read_pattern(source)
         except GrammarError as error:
             self.refuse(str(error), *keys)
             return None
+        self.report.spend_once(pattern, pattern.size)
+        return pattern
 
     def mapping(self, keyword: str) -> dict[str, Any]:
         found: dict[str, Any] = self.get(keyword, dict, "an object") or {}

@@ -22,11 +22,12 @@ from .formulas import (
 from .local import read_local
 from .references import Documents, Site, Unresolved
 from .report import Report
-from .shapes import Object, only_constraining
+from .shapes import Object, requiring
 from .unevaluated import Evaluation
 
 _PLAIN = {name: Local(shape) for name, shape in TYPES.items()}
 _COMBINATIONS = {"allOf": AllOf, "anyOf": AnyOf, "oneOf": OneOf}
+_BRANCHING = {"anyOf", "oneOf", "not", "if", "dependencies", "dependentSchemas"}
 
 
 class Reader:
@@ -64,7 +65,7 @@ class Reader:
         return self._subschemas[key]
 
     def _read(self, site: Site) -> Formula:
-        self._report.spend(2)
+        self._report.spend(3)
         fields = Fields(site, self._report, self._formula_at)
         if fields.keywords <= LOCAL_KEYWORDS:
             parts: list[Formula] = [read_local(fields)]
@@ -84,11 +85,11 @@ class Reader:
         return fields, list(self._parts(fields))
 
     def _parts(self, fields: Fields) -> Iterator[Formula]:
-        """In the order in which they declare keys."""
-        keywords = fields.keywords
-        if "properties" not in keywords and not keywords.isdisjoint(LOCAL_KEYWORDS):
+        """In the order in which they declare keys: those that always apply, and then branches."""
+        keywords = [keyword for keyword in fields.schema if keyword in fields.keywords]
+        if "properties" not in keywords and not LOCAL_KEYWORDS.isdisjoint(keywords):
             yield read_local(fields)
-        for keyword in filter(keywords.__contains__, fields.schema):
+        for keyword in sorted(keywords, key=_BRANCHING.__contains__):
             if keyword == "properties":
                 yield read_local(fields)
             elif keyword in ("$ref", "$dynamicRef", "$recursiveRef"):
@@ -134,9 +135,6 @@ class Reader:
 
 
 def _dependencies(fields: Fields, keyword: str) -> Iterator[Formula]:
-    def has(name: str) -> Formula:
-        return Local(*only_constraining(Object(required=(name,))))
-
     for name, needed in fields.mapping(keyword).items():
         present = Local(Object(required=(name,)))
         if keyword != "dependentRequired" and not isinstance(needed, (list, tuple)):
@@ -144,4 +142,4 @@ def _dependencies(fields: Fields, keyword: str) -> Iterator[Formula]:
             continue
         for other in fields.names(needed, keyword, name):
             fields.report.spend(1)
-            yield AnyOf(~present, has(other))
+            yield AnyOf(~present, requiring(other))

@@ -20,7 +20,7 @@ class Extra(NamedTuple):
 def named_members(shape: Object, context: Context, closed: bool) -> dict[str, Schema]:
     """The named keys that can have a value, in order."""
     names = _names(shape)
-    context.report.spend(len(names) * (1 + len(shape.others) // 2))
+    context.report.spend(len(names) * (1 + len(shape.others) // 2) + sum(map(len, names)) // 32)
     if closed:
         asked_for = {w.name for w in _ways(shape) if type(w) is Member and w.value is TRUE}
         wanted = {*(shape.declared or ()), *shape.required, *asked_for}
@@ -44,18 +44,25 @@ def extra_members(shape: Object, context: Context, closed: bool) -> list[Extra]:
         if type(way) is Others:
             values.setdefault(way.key, ())
 
+    is_empty = context.algebra.is_empty
     # The keys of a class, their value, and the conditions on keys that hold.
     classes: list[tuple[Schema, Schema, Schema]] = [((_A_STRING,), values.pop(TRUE), (TRUE,))]
     for key, value in values.items():
-        context.report.spend(10 * len(classes))
-        halves = [(both(k, (~key,)), v, held) for k, v, held in classes]
-        if FALSE not in value:
-            halves += [(both(k, (key,)), both(v, value), (*held, key)) for k, v, held in classes]
-        classes = [half for half in halves if not context.algebra.is_empty(half[0])]
+        context.report.spend(2 * len(classes))
+        halves = []
+        for keys, schema, held in classes:
+            inside = both(keys, (key,))
+            if any(is_empty((other, key)) for other in held[1:]) or is_empty(inside):
+                halves.append((keys, schema, held))
+                continue
+            if not is_empty(outside := both(keys, (~key,))):
+                halves.append((outside, schema, held))
+            if FALSE not in value:
+                halves.append((inside, both(schema, value), (*held, key)))
+        classes = halves
 
     # The names come last, as they are slow to take away and hardly ever empty a class.
     names = frozenset(_names(shape))
-    context.report.spend(len(classes) * sum(map(len, names)) // 16)
     unnamed = Local(String(excluded=names)) if names else TRUE
     spoken_of = {rule.key for rule in shape.others}
     extras = [

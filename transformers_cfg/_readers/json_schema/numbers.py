@@ -25,7 +25,17 @@ from ..._expression import (
     choice,
 )
 from ..._ranges import of_characters
-from .digits import DIGIT, DIGITS, FRACTION, NATURAL, ZERO, decimals, naturals, numeral
+from .digits import (
+    DIGIT,
+    DIGITS,
+    FRACTION,
+    NATURAL,
+    ZERO,
+    decimals,
+    decimals_of_same_whole,
+    naturals,
+    numeral,
+)
 from .multiples import multiples, states_needed
 from .report import Report
 from .shapes import NUMBER, Number, Step, as_written
@@ -44,27 +54,23 @@ ANY_NUMBER = Sequence((_SIGN, _UNSIGNED))
 _SHORT = Sequence((_SIGN, Repeat(Characters(of_characters("0123456789.")), 1, 16)))
 _MAX_EXPONENT = 308
 _MAX_LISTED = 1000
-_MAX_STATES = 5000
+_MAX_STATES = 10_000
 
 
 def number_grammar(shape: Number, report: Report) -> Expression:
     if shape is NUMBER:
         return ANY_NUMBER
     if shape.values is not None:
+        report.spend(len(shape.values) // 2)
         return one_of([text for value in shape.values for text in _spellings(value, shape.integer)])
+    digits = sum(len(numeral(as_written(b))) for b in (shape.low, shape.high) if abs(b) < inf)
+    report.spend(4 + digits if shape.integer else 40 + 2 * digits)
     if not shape.steps and not shape.off_steps:
         return _in_range(shape)
 
     if (values := listed(shape, _MAX_LISTED)) is not None:
-        texts = [numeral(value) for value in values]
-        padding = Repeat(ZERO, 0, None)
-        options = [one_of([text for text in texts if "." not in text])]
-        if not shape.integer:
-            pointed = one_of([text if "." in text else f"{text}.0" for text in texts])
-            exact = Intersection(Sequence((pointed, padding)), _SHORT)
-            options.append(exact if all(len(text) < 15 for text in texts) else NOTHING)
-            options.append(one_of([text for text in texts if "." in text]))
-        return choice(*options)
+        report.spend(len(values) * (1 + len(shape.off_steps) + digits // 16))
+        return _exactly(values, shape.integer)
 
     integers, pointed = _integers(shape), NOTHING if shape.integer else _pointed(shape)
     grammar: Expression = Choice((integers, Intersection(pointed, _SHORT)))
@@ -74,7 +80,7 @@ def number_grammar(shape: Number, report: Report) -> Expression:
         for step in sorted(steps, key=lambda step: step.size):
             size = Fraction(step.size.numerator) if shape.integer else step.size
             if (states := states_needed(size)) <= _MAX_STATES:
-                report.spend(10 * states)
+                report.spend_once(size, 8 * states)
                 grammar = operation(grammar, multiples(size))
             else:
                 _refuse(step, report)
@@ -96,6 +102,15 @@ def listed(shape: Number, most: int) -> list[Fraction] | None:
         return None
     values = (size * count for count in range(first, last + 1))
     return [value for value in values if all(value % step.size for step in shape.off_steps)]
+
+
+def _exactly(values: list[Fraction], integer: bool) -> Expression:
+    texts = list(map(numeral, values))
+    if integer:
+        return one_of(texts)
+    pointed = one_of([text if "." in text else f"{text}.0" for text in texts])
+    padded = Sequence((pointed, Repeat(ZERO, 0, None)))
+    return Choice((one_of(texts), Intersection(padded, _SHORT)))
 
 
 def _refuse(step: Step, report: Report) -> None:
@@ -196,14 +211,11 @@ def _normalized(value: Fraction) -> tuple[Fraction, int]:
 
 @lru_cache(maxsize=64)
 def _mantissas(low: Fraction, high: Fraction | None) -> Expression:
-    whole = naturals(ceil(low), 9 if high is None else floor(high))
-    if high is None:
-        nines = decimals(low, Fraction(9)), Sequence((Text("9"), FRACTION))
-        return Choice((whole, *nines)) if low <= 9 else Intersection(decimals(low, None), _NINE)
-    return Choice((whole, decimals(low, high)))
-
-
-_NINE = Sequence((Text("9"), FRACTION))
+    """Without `high`, up to but not including 10."""
+    if high is not None:
+        return Choice((naturals(ceil(low), floor(high)), decimals(low, high)))
+    larger = Sequence((naturals(floor(low) + 1, 9), FRACTION))
+    return Choice((naturals(ceil(low), 9), decimals_of_same_whole(low), larger))
 
 
 @lru_cache(maxsize=64)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from ..._expression import NOTHING, Choice, Expression, Sequence, Text, choice
 from .context import Context
-from .members import extra_members, named_members
+from .formulas import FALSE, Schema
+from .members import Extra, extra_members, named_members
 from .object_machine import ObjectMachine
 from .shapes import OBJECT, Object
 from .strings import quoted
@@ -20,34 +21,44 @@ class ObjectOptions(NamedTuple):
 
 
 def object_grammar(shape: Object, context: Context, options: ObjectOptions) -> Expression:
-    syntax = context.syntax
     if shape is OBJECT:
-        return syntax.any_object
+        return context.syntax.any_object
     if shape.clauses:
         if (simpler := context.algebra.simplify_object(shape)) is None:
             return NOTHING
         shape = simpler
-    closed = not options.allows_undeclared and shape.declared is not None
+    # An object that describes no keys at all stays free.
+    closed = not options.allows_undeclared and (
+        shape.declared is not None or any(rule.value is not FALSE for rule in shape.others)
+    )
     named = named_members(shape, context, closed)
     if any(name not in named for name in shape.required):
         return NOTHING
     extras = extra_members(shape, context, closed)
 
-    declared = set(shape.declared or ())
-    unordered = [name for name in named if name not in declared]
-    if options.any_order and len(named) <= _MAX_UNORDERED:
-        unordered = list(named)
-    elif options.any_order:
-        context.report.remark(f"an object of over {_MAX_UNORDERED} keys keeps their declared order")
-    if len(unordered) > _MAX_UNDECLARED and not (
-        options.any_order and len(named) <= _MAX_UNORDERED
-    ):
-        unordered = []
-
+    unordered = _unordered_keys(shape, list(named), context, options)
     is_counted = shape.min > len(shape.required) or shape.max < inf
     if shape.clauses or is_counted or len(unordered) > (0 if extras else 1):
         return ObjectMachine(shape, context, named, unordered, extras).grammar()
+    return _in_order(shape, context, named, extras)
 
+
+def _unordered_keys(
+    shape: Object, names: list[str], context: Context, options: ObjectOptions
+) -> list[str]:
+    if options.any_order:
+        if len(names) <= _MAX_UNORDERED:
+            return names
+        context.report.remark(f"an object of over {_MAX_UNORDERED} keys keeps their declared order")
+    declared = set(shape.declared or ())
+    undeclared = [name for name in names if name not in declared]
+    return undeclared if len(undeclared) <= _MAX_UNDECLARED else []
+
+
+def _in_order(
+    shape: Object, context: Context, named: dict[str, Schema], extras: list[Extra]
+) -> Expression:
+    syntax = context.syntax
     # Each step adds a key in front of `more`, which is at least one member and the closing brace.
     space, colon, required = syntax.space, syntax.colon, set(shape.required)
     close: Expression | None = syntax.close_object

@@ -5,9 +5,12 @@ from __future__ import annotations
 from functools import cached_property, lru_cache
 
 from ... import _kernel
-from ..._expression import Expression
+from ..._expression import Characters, Expression, Text, walk
 from ..._lowering import lower
 from ..regex import read_ecma_search
+from .escapes import spell
+
+_MAX_CACHED = 500  # characters of a pattern that is kept for later schemas
 
 
 class Pattern:
@@ -23,6 +26,18 @@ class Pattern:
         return self if self._lenient is None else Pattern(self._lenient)
 
     @cached_property
+    def size(self) -> int:
+        """How many ranges and letters there are to spell."""
+        nodes = list(walk(self.expression))
+        classes = {node.ranges for node in nodes if type(node) is Characters}
+        letters = sum(len(node.value) for node in nodes if type(node) is Text)
+        return len(nodes) + letters + 2 * sum(map(len, classes))
+
+    @cached_property
+    def spelled(self) -> Expression:
+        return spell(self.expression)
+
+    @cached_property
     def _compiled(self) -> _kernel.Grammar:
         return lower(self.expression)[0]
 
@@ -30,6 +45,8 @@ class Pattern:
         return self._compiled.accepts(text.encode("utf-8", "surrogatepass"))
 
 
-@lru_cache(maxsize=256)
+_cached_pattern = lru_cache(maxsize=256)(Pattern)
+
+
 def read_pattern(source: str) -> Pattern:
-    return Pattern(source)
+    return _cached_pattern(source) if len(source) <= _MAX_CACHED else Pattern(source)

@@ -67,7 +67,13 @@ class Documents:
                 )
             site = self._sites[uri]
         if not fragment or fragment.startswith("/"):
-            return _follow(site, fragment)
+            try:
+                return _follow(site, fragment)
+            except Unresolved:
+                if uri or base is self.root.resource or base.place.root() is not ROOT:
+                    raise
+            # Many authors overlook that an inner `$id` moves the base of their pointers.
+            return _follow(self.root, fragment)
         if found := self._index().get(f"{site.resource.uri}#{fragment}"):
             return found
         raise Unresolved(f"there is no anchor {fragment!r}")

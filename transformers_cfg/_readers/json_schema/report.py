@@ -21,6 +21,16 @@ class Place:
     def child(self, *keys: str | int) -> Place:
         return Place(self, keys, self.depth + 1)
 
+    def name(self) -> str:
+        """The last key, which is usually that of a property or a definition."""
+        return str(self.keys[-1]) if self.parent and isinstance(self.keys[-1], str) else ""
+
+    def root(self) -> Place:
+        place = self
+        while place.parent:
+            place = place.parent
+        return place
+
     def __str__(self) -> str:
         place, keys = self, []
         while place.parent:
@@ -39,6 +49,7 @@ class Report:
         self.place = ROOT  # of the schema being worked on
         self._strict = strict
         self._work_left = limits().expansion
+        self._paid: set[object] = set()
         self._left_out: dict[str, None] = {}
         self._remarks: dict[str, None] = {}
 
@@ -55,6 +66,12 @@ class Report:
         self._work_left -= work
         if self._work_left < 0:
             raise over_limit("expansion", f"{self.place}: the schema has too many combinations")
+
+    def spend_once(self, key: object, work: int) -> None:
+        """For work whose result is shared. It counts even if an earlier schema has done it."""
+        if key not in self._paid:
+            self._paid.add(key)
+            self.spend(work)
 
     def warn(self) -> None:
         messages = ["\n".join(self._remarks)] if self._remarks else []

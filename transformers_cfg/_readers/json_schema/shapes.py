@@ -11,7 +11,7 @@ from fractions import Fraction
 from math import inf
 from typing import Any, NamedTuple
 
-from .formulas import Formula, Schema
+from .formulas import Formula, Local, Schema
 from .patterns import Pattern
 from .report import Place
 
@@ -129,6 +129,10 @@ EVERYTHING = tuple(WHOLE.values())
 def only_constraining(shape: Shape) -> tuple[Shape, ...]:
     """This shape, and all values of other kinds, as keywords apply to one kind only."""
     return tuple({**WHOLE, type(shape): shape}.values())
+
+
+def requiring(name: str) -> Local:
+    return Local(*only_constraining(Object(required=(name,))))
 
 
 def as_written(number: float) -> Fraction:

@@ -51,6 +51,12 @@ def schema_of_type(given: Any) -> Any:
                 described["required"] = [tag]  # even if it has a default
             return described
 
+        def dict_schema(self, schema: Any) -> dict[str, Any]:
+            described = super().dict_schema(schema)
+            if schema.get("keys_schema", {}).get("type") == "int":
+                described["propertyNames"] = {"pattern": "^(0|-?[1-9][0-9]*)$"}
+            return described
+
         def uuid_schema(self, schema: Any) -> dict[str, Any]:
             described = super().uuid_schema(schema)
             if version := schema.get("version"):

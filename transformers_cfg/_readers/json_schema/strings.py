@@ -1,12 +1,13 @@
-"""The grammar of a string. Conditions are stated on the decoded text, and then spelled as JSON."""
+"""The grammar of a string."""
 
 import json
-from functools import lru_cache
+from collections.abc import Callable
 from math import inf
+from operator import attrgetter
 
 from ... import _ranges
 from ..._expression import (
-    ANY_CHARACTER,
+    NOTHING,
     Characters,
     Choice,
     Difference,
@@ -17,20 +18,18 @@ from ..._expression import (
     Strings,
     Text,
     choice,
-    parts_of,
-    sequence,
 )
 from ..._lowering import lower
+from .escapes import spell_character, spell_class
+from .patterns import Pattern
 from .shapes import STRING, String
 
 _QUOTE = Text('"')
-_BACKSLASH = Text("\\")
-_U = Text("u")
-_UNESCAPED: _ranges.Ranges = ((0x20, 0x21), (0x23, 0x5B), (0x5D, _ranges.LAST_CODE_POINT))
-_BASIC_PLANE: _ranges.Ranges = ((0, 0xD7FF), (0xE000, 0xFFFF))
-_SHORT_ESCAPES = dict(zip('"\\/\b\f\n\r\t', '"\\/bfnrt', strict=True))
 _MANY = 64  # from this many values on, a table is quicker to build than a choice
 
+ANY_STRING = Sequence((_QUOTE, Repeat(spell_class(_ranges.EVERYTHING), 0, None), _QUOTE))
+
+# Constants and declared keys have this one spelling, so that their text can be forced.
 quoted = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -39,7 +38,11 @@ def string_grammar(shape: String) -> Expression:
         return ANY_STRING
     if shape.values is not None:
         return one_of([quoted(value) for value in shape.values])
-    return _constrained(shape)
+    text = _text(shape, attrgetter("spelled"), spell_class)
+    if shape.excluded:
+        names = (Sequence(tuple(map(spell_character, name))) for name in sorted(shape.excluded))
+        text = Difference(text, Choice(tuple(names)))
+    return Sequence((_QUOTE, text, _QUOTE))
 
 
 def one_of(texts: list[str]) -> Expression:
@@ -47,133 +50,33 @@ def one_of(texts: list[str]) -> Expression:
 
 
 def has_text(shape: String) -> bool:
-    if not shape.off_patterns and len(shape.patterns) < 2:
-        return True  # most likely, and not worth a search
-    return lower(_decoded(shape))[0].has_sentences
+    """Whether any text meets its patterns and lengths."""
+    return lower(_text(shape, attrgetter("expression"), Characters))[0].has_sentences
 
 
-@lru_cache(maxsize=256)
-def _constrained(shape: String) -> Expression:
-    text = _spell(_decoded(shape))
-    if shape.excluded:
-        names = (Sequence(tuple(map(_spell_character, name))) for name in sorted(shape.excluded))
-        text = Difference(text, Choice(tuple(names)))
-    return Sequence((_QUOTE, text, _QUOTE))
-
-
-def _decoded(shape: String) -> Expression:
-    """All but `excluded`."""
-    conditions = [pattern.expression for pattern in shape.patterns]
-    least, most = shape.min, shape.max
-    letter: Expression = ANY_CHARACTER
-    # A counted class, as in ^[a-z]+$, takes the lengths in, which spares an intersection.
-    first = conditions[0] if conditions else None
-    if type(first) is Repeat and type(first.body) is Characters:
-        letter, least = first.body, max(least, first.min)
-        most = most if first.max is None else min(most, first.max)
-        del conditions[0]
+def _text(
+    shape: String,
+    of_pattern: Callable[[Pattern], Expression],
+    of_class: Callable[[_ranges.Ranges], Expression],
+) -> Expression:
+    """The patterns and lengths of a shape, decoded or spelled as the two functions choose."""
+    letters, least, most = _ranges.EVERYTHING, shape.min, shape.max
+    conditions = []
+    for pattern in shape.patterns:
+        # A counted class, as in ^[a-z]+$, merges with the lengths, which spares an intersection.
+        loop = pattern.expression
+        if type(loop) is Repeat and type(loop.body) is Characters:
+            letters, least = _ranges.intersection(letters, loop.body.ranges), max(least, loop.min)
+            most = most if loop.max is None else min(most, loop.max)
+        else:
+            conditions.append(of_pattern(pattern))
     if least > most:
-        return Choice(())
-    if least or most < inf or letter is not ANY_CHARACTER or not conditions:
-        conditions.append(Repeat(letter, least, None if most == inf else int(most)))
+        return NOTHING
+    if least or most < inf or letters != _ranges.EVERYTHING or not conditions:
+        conditions.append(Repeat(of_class(letters), least, None if most == inf else int(most)))
     text = conditions[0]
     for condition in conditions[1:]:
         text = Intersection(text, condition)
     if shape.off_patterns:
-        text = Difference(text, choice(*(pattern.expression for pattern in shape.off_patterns)))
+        text = Difference(text, choice(*map(of_pattern, shape.off_patterns)))
     return text
-
-
-def _spell(root: Expression) -> Expression:
-    """Every way to write these texts between quotes.
-
-    A spelling stands for one text only, so intersections and differences carry over.
-    """
-    spelled: dict[Expression, Expression] = {}
-    stack = [root]
-    while stack:
-        node = stack[-1]
-        if waiting := [part for part in parts_of(node) if part not in spelled]:
-            stack += waiting
-            continue
-        if stack.pop() in spelled:
-            continue
-        parts = tuple(spelled[part] for part in parts_of(node))
-        if type(node) is Characters:
-            spelled[node] = _spell_class(node.ranges)
-        elif type(node) is Text:
-            spelled[node] = sequence(*map(_spell_character, node.value))
-        elif type(node) is Repeat:
-            spelled[node] = Repeat(parts[0], node.min, node.max)
-        elif isinstance(node, (Intersection, Difference)):
-            spelled[node] = type(node)(*parts)
-        else:
-            assert isinstance(node, (Sequence, Choice))
-            spelled[node] = type(node)(parts)
-    return spelled[root]
-
-
-@lru_cache(maxsize=4096)
-def _spell_character(character: str) -> Expression:
-    if not " " <= character <= "~" or character in _SHORT_ESCAPES:
-        return _spell_class(_ranges.of_characters(character))
-    # Only the last digit can be a letter. Few nodes matter here, since every key goes through this.
-    escapes = dict.fromkeys([f"\\u{ord(character):04x}", f"\\u{ord(character):04X}"])
-    return Choice(tuple(map(Text, [character, *escapes])))
-
-
-@lru_cache(maxsize=1024)
-def _spell_class(ranges: _ranges.Ranges) -> Expression:
-    units = [_hex(_ranges.intersection(ranges, _BASIC_PLANE))]
-    # Beyond the basic plane, an escape is a pair of surrogates.
-    highs_by_lows: dict[_ranges.Ranges, list[tuple[int, int]]] = {}
-    beyond = tuple((max(low, 0x10000), high) for low, high in ranges if high >= 0x10000)
-    for span, lows in _by_leading_digit(beyond, 0x400):
-        highs_by_lows.setdefault(lows, []).append((span[0] + 0xD7C0, span[1] + 0xD7C0))
-    for lows, highs in highs_by_lows.items():
-        second = _hex(tuple((low + 0xDC00, high + 0xDC00) for low, high in lows))
-        units.append(Sequence((_hex(_ranges.union(highs)), _BACKSLASH, _U, second)))
-
-    escapes: list[Expression] = [Sequence((_U, choice(*units)))]
-    short = _ranges.intersection(ranges, _ranges.of_characters(_SHORT_ESCAPES))
-    if letters := [_SHORT_ESCAPES[chr(c)] for low, high in short for c in range(low, high + 1)]:
-        escapes.append(Characters(_ranges.of_characters(letters)))
-    plain = Characters(_ranges.intersection(ranges, _UNESCAPED))
-    return Choice((plain, Sequence((_BACKSLASH, choice(*escapes)))))
-
-
-@lru_cache(maxsize=1024)
-def _hex(ranges: _ranges.Ranges, width: int = 4) -> Expression:
-    """These numbers in hexadecimal digits of either case."""
-    if width == 1:
-        digits = "".join(f"{n:x}{n:X}" for low, high in ranges for n in range(low, high + 1))
-        return Characters(_ranges.of_characters(digits))
-    heads_by_tails: dict[_ranges.Ranges, list[tuple[int, int]]] = {}
-    for span, tails in _by_leading_digit(ranges, 16 ** (width - 1)):
-        heads_by_tails.setdefault(tails, []).append(span)
-    return choice(
-        *(
-            Sequence((_hex(_ranges.union(heads), 1), _hex(tails, width - 1)))
-            for tails, heads in heads_by_tails.items()
-        )
-    )
-
-
-def _by_leading_digit(
-    ranges: _ranges.Ranges, unit: int
-) -> list[tuple[tuple[int, int], _ranges.Ranges]]:
-    """Splits numbers into quotient and remainder: spans of the one, with their set of the other."""
-    remainders: dict[tuple[int, int], list[tuple[int, int]]] = {}
-    for low, high in ranges:
-        (first, start), (last, end) = divmod(low, unit), divmod(high, unit)
-        remainders.setdefault((first, first), []).append(
-            (start, end if first == last else unit - 1)
-        )
-        if first + 1 < last:
-            remainders[first + 1, last - 1] = [(0, unit - 1)]
-        if first < last:
-            remainders[last, last] = [(0, end)]
-    return [(span, tuple(found)) for span, found in remainders.items()]
-
-
-ANY_STRING = _constrained(STRING)

@@ -1,0 +1,116 @@
+"""The ways in which JSON can write a text between quotes. A lone surrogate has none."""
+
+from functools import lru_cache
+
+from ... import _ranges
+from ..._expression import (
+    Characters,
+    Choice,
+    Difference,
+    Expression,
+    Intersection,
+    Repeat,
+    Sequence,
+    Text,
+    choice,
+    parts_of,
+    sequence,
+)
+
+_BACKSLASH = Text("\\")
+_U = Text("u")
+_UNESCAPED: _ranges.Ranges = ((0x20, 0x21), (0x23, 0x5B), (0x5D, _ranges.LAST_CODE_POINT))
+_BASIC_PLANE: _ranges.Ranges = ((0, 0xD7FF), (0xE000, 0xFFFF))
+_SHORT_ESCAPES = dict(zip('"\\/\b\f\n\r\t', '"\\/bfnrt', strict=True))
+
+
+def spell(root: Expression) -> Expression:
+    """Every way to write these texts between quotes.
+
+    A spelling stands for one text only, so intersections and differences carry over.
+    """
+    spelled: dict[Expression, Expression] = {}
+    stack = [root]
+    while stack:
+        node = stack[-1]
+        if waiting := [part for part in parts_of(node) if part not in spelled]:
+            stack += waiting
+            continue
+        if stack.pop() in spelled:
+            continue
+        parts = tuple(spelled[part] for part in parts_of(node))
+        if type(node) is Characters:
+            spelled[node] = spell_class(node.ranges)
+        elif type(node) is Text:
+            spelled[node] = sequence(*map(spell_character, node.value))
+        elif type(node) is Repeat:
+            spelled[node] = Repeat(parts[0], node.min, node.max)
+        elif isinstance(node, (Intersection, Difference)):
+            spelled[node] = type(node)(*parts)
+        else:
+            assert isinstance(node, (Sequence, Choice))
+            spelled[node] = type(node)(parts)
+    return spelled[root]
+
+
+@lru_cache(maxsize=4096)
+def spell_character(character: str) -> Expression:
+    if not " " <= character <= "~" or character in _SHORT_ESCAPES:
+        return spell_class(_ranges.of_characters(character))
+    # Only the last digit can be a letter. Few nodes matter here, since every key goes through this.
+    escapes = dict.fromkeys([f"\\u{ord(character):04x}", f"\\u{ord(character):04X}"])
+    return Choice(tuple(map(Text, [character, *escapes])))
+
+
+@lru_cache(maxsize=1024)
+def spell_class(ranges: _ranges.Ranges) -> Expression:
+    units = [_hex(_ranges.intersection(ranges, _BASIC_PLANE))]
+    # Beyond the basic plane, an escape is a pair of surrogates.
+    highs_by_lows: dict[_ranges.Ranges, list[tuple[int, int]]] = {}
+    beyond = tuple((max(low, 0x10000), high) for low, high in ranges if high >= 0x10000)
+    for span, lows in _by_leading_digit(beyond, 0x400):
+        highs_by_lows.setdefault(lows, []).append((span[0] + 0xD7C0, span[1] + 0xD7C0))
+    for lows, highs in highs_by_lows.items():
+        second = _hex(tuple((low + 0xDC00, high + 0xDC00) for low, high in lows))
+        units.append(Sequence((_hex(_ranges.union(highs)), _BACKSLASH, _U, second)))
+
+    escapes: list[Expression] = [Sequence((_U, choice(*units)))]
+    short = _ranges.intersection(ranges, _ranges.of_characters(_SHORT_ESCAPES))
+    if letters := [_SHORT_ESCAPES[chr(c)] for low, high in short for c in range(low, high + 1)]:
+        escapes.append(Characters(_ranges.of_characters(letters)))
+    plain = Characters(_ranges.intersection(ranges, _UNESCAPED))
+    return Choice((plain, Sequence((_BACKSLASH, choice(*escapes)))))
+
+
+@lru_cache(maxsize=1024)
+def _hex(ranges: _ranges.Ranges, width: int = 4) -> Expression:
+    """These numbers in hexadecimal digits of either case."""
+    if width == 1:
+        digits = "".join(f"{n:x}{n:X}" for low, high in ranges for n in range(low, high + 1))
+        return Characters(_ranges.of_characters(digits))
+    heads_by_tails: dict[_ranges.Ranges, list[tuple[int, int]]] = {}
+    for span, tails in _by_leading_digit(ranges, 16 ** (width - 1)):
+        heads_by_tails.setdefault(tails, []).append(span)
+    return choice(
+        *(
+            Sequence((_hex(_ranges.union(heads), 1), _hex(tails, width - 1)))
+            for tails, heads in heads_by_tails.items()
+        )
+    )
+
+
+def _by_leading_digit(
+    ranges: _ranges.Ranges, unit: int
+) -> list[tuple[tuple[int, int], _ranges.Ranges]]:
+    """Splits numbers into quotient and remainder: spans of the one, with their set of the other."""
+    remainders: dict[tuple[int, int], list[tuple[int, int]]] = {}
+    for low, high in ranges:
+        (first, start), (last, end) = divmod(low, unit), divmod(high, unit)
+        remainders.setdefault((first, first), []).append(
+            (start, end if first == last else unit - 1)
+        )
+        if first + 1 < last:
+            remainders[first + 1, last - 1] = [(0, unit - 1)]
+        if first < last:
+            remainders[last, last] = [(0, end)]
+    return [(span, tuple(found)) for span, found in remainders.items()]
