@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from . import _ranges
 from ._expression import EMPTY, NOTHING, Characters, Expression, Repeat, Rule, choice, sequence
-from ._limits import limits, over_limit
+from ._readers.guards import Budget
 
 _END = -1  # the one final state, which every final state of the automaton leads to
 _CHEAP = 4  # the most paths through a state that is eliminated when rules are allowed
@@ -25,20 +25,19 @@ class Automaton:
     finals: set[int]
 
 
-def expression_of(automaton: Automaton, name: str, *, rules: bool = True) -> Expression:
+def expression_of(automaton: Automaton, budget: Budget | None = None) -> Expression:
+    """With a budget, all states are eliminated at its cost, so the result has no `Rule`."""
     graph = _Graph(automaton)
-    work_left = limits().expansion
     queue = sorted((graph.paths(state), -state) for state in graph.edges if state)
     while queue:
         paths, state = heapq.heappop(queue)
         state = -state
         if state not in graph.edges or paths != graph.paths(state):
             continue
-        if rules and paths > _CHEAP:
+        if budget:
+            budget.spend(paths, "needs too many states")
+        elif paths > _CHEAP:
             break
-        work_left -= paths
-        if work_left < 0 and not rules:
-            raise over_limit("expansion", f"{name} needs too many states")
         for neighbour in graph.eliminate(state) - {0, _END}:
             heapq.heappush(queue, (graph.paths(neighbour), -neighbour))
 

@@ -105,7 +105,7 @@ def _before(ending: str, banned: tuple[str, ...]) -> Expression:
         for state, prefix in enumerate(prefixes)
         if not any(string in prefix + ending for string in banned)
     }
-    return expression_of(Automaton(edges, finals), "the marker")
+    return expression_of(Automaton(edges, finals))
 
 
 def _limited(text: Expression, max_length: int | None) -> Expression:

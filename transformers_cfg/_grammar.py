@@ -68,7 +68,7 @@ class Grammar:
 
         flags = 0
         if isinstance(pattern, re.Pattern):
-            pattern, flags = pattern.pattern, pattern.flags
+            flags, pattern = pattern.flags, pattern.pattern
         source = Source(_text(pattern, "the pattern"), "<regex>")
         return cls(read_regex(source, flags), source.name, source, "regex")
 

@@ -119,7 +119,7 @@ def _spelling(delimiter: Grammar | str) -> str:
 
 
 def _schemas(tools: Iterable[Tool]) -> dict[str, Any]:
-    """The schema of each tool's arguments, by name."""
+    """What describes each tool's arguments, by name: a schema, or the function itself."""
     if isinstance(tools, (Mapping, str)) or not isinstance(tools, Iterable):
         raise GrammarError("expected a list of tools; put a single tool in a list")
     schemas = {}
@@ -148,8 +148,6 @@ def _of_definition(tool: Any, index: int) -> tuple[str, Any]:
 
 
 def _of_function(function: Callable[..., Any]) -> tuple[str, Any]:
-    from pydantic import TypeAdapter
-
     name = getattr(function, "__name__", "")
     if not name.isidentifier():
         raise GrammarError(f"{function!r} has no name to be called by; define it with def")
@@ -159,11 +157,7 @@ def _of_function(function: Callable[..., Any]) -> tuple[str, Any]:
                 f"the tool {name!r} takes {parameter.name!r} by position only, but a call names "
                 "its arguments; make it an ordinary parameter"
             )
-    try:
-        return name, TypeAdapter(function).json_schema()
-    except (NameError, RuntimeError, TypeError) as error:  # the bases of pydantic's errors
-        reason = str(error).partition("\n")[0]
-        raise GrammarError(f"a type hint of the tool {name!r} has no JSON form: {reason}") from None
+    return name, function
 
 
 def _chosen(tool_choice: Any, schemas: dict[str, Any]) -> str | None:
@@ -183,10 +177,10 @@ def _chosen(tool_choice: Any, schemas: dict[str, Any]) -> str | None:
     return name
 
 
-def _arguments(name: str, schema: dict[str, Any], options: dict[str, Any]) -> Grammar:
+def _arguments(name: str, schema: Any, options: dict[str, Any]) -> Grammar:
     # A function fails on an argument that it does not have.
-    is_closed = "properties" in schema and _MORE_KEYS.isdisjoint(schema)
-    if is_closed and options.get("additional_properties") is None:
+    is_listed = isinstance(schema, dict) and "properties" in schema
+    if is_listed and _MORE_KEYS.isdisjoint(schema) and options.get("additional_properties") is None:
         schema = {**schema, "additionalProperties": False}
     try:
         return Grammar.from_json_schema(schema, **options)

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from .._errors import GrammarError, Source, did_you_mean
 from .._limits import limits, over_limit
-from .typos import unexpected
+from .typos import note_on_quotes, unexpected
 
 Format = Literal["gbnf", "lark", "schema", "regex"]
 
@@ -68,9 +68,10 @@ def naming_the_cause(source: Source, format: Format) -> Iterator[None]:
     except GrammarError as error:
         if cause := _cause(source, format):
             raise cause from None
-        if str(error).startswith(source.name):
-            raise
-        raise GrammarError(f"{source.name}: {error}") from None
+        message = str(error) if str(error).startswith(source.name) else f"{source.name}: {error}"
+        if "curly" not in message:
+            message += note_on_quotes(source)
+        raise GrammarError(message) from None
 
 
 def _cause(source: Source, format: Format) -> GrammarError | None:

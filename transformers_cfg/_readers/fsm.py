@@ -33,7 +33,7 @@ def read_fsm(fsm: Any) -> Expression:
             keys[numbers[target]].append(key)
         edges.append({target: ranges(tuple(on)) for target, on in keys.items()})
     finals = {numbers[state] for state in fsm.finals if state in numbers}
-    return expression_of(Automaton(edges, finals), "<fsm>")
+    return expression_of(Automaton(edges, finals))
 
 
 def _characters_by_key(alphabet: Any) -> dict[int, list[tuple[int, int]]]:

@@ -1,5 +1,7 @@
 """Names the characters that word processors and chat windows slip into a grammar."""
 
+import re
+
 from .._errors import GrammarError, Source
 
 HINTS = {
@@ -8,14 +10,20 @@ HINTS = {
     **dict.fromkeys("\u200b\u2060\ufeff", "that is an invisible character; delete it"),
     "`": "remove the Markdown fence around the grammar",
 }
-_QUOTES = "\u201c\u201d"
+_ESCAPE = re.compile(r"\\.")
 
 
 def unexpected(source: Source, offset: int, message: str) -> GrammarError:
     """A syntax error, with its likely cause if that is one of these characters."""
     found = source.text[offset : offset + 1]
-    if found not in HINTS:
-        # A literal that a curly quote was meant to close goes wrong somewhere else in its line.
-        line = source.text[:offset].rpartition("\n")[2] + source.text[offset:].partition("\n")[0]
-        found = next((quote for quote in _QUOTES if quote in line), "")
-    return source.error(offset, f"{message}: {HINTS[found]}" if found else message)
+    return source.error(offset, f"{message}: {HINTS[found]}" if found in HINTS else message)
+
+
+def note_on_quotes(source: Source) -> str:
+    """A literal that a curly quote was meant to close goes wrong somewhere else."""
+    for number, line in enumerate(source.text.split("\n"), 1):
+        if ("\u201c" in line or "\u201d" in line) and _ESCAPE.sub("", line).count('"') % 2:
+            return (
+                f'\nLine {number} has a curly quote, which opens or closes nothing; write " instead'
+            )
+    return ""

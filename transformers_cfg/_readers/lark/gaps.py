@@ -8,24 +8,23 @@ state is the characters that may not come next, since the last ignored match wou
 from ... import _ranges
 from ..._automata import Automaton, expression_of
 from ..._expression import EMPTY, Expression, Rule, choice, sequence
-from ..._limits import limits, over_limit
 from ..._ranges import Ranges
+from ..guards import Budget
 from ..regex import tree
 from ..regex.builder import build
 from ..regex.edges import endings, first_characters, starting_with
 from ..regex.tree import Node
-from .terminals import as_lark_matches
 
 
 class Gaps:
-    def __init__(self, ignored: list[Node], name: str) -> None:
-        self.name = name
-        self.work_left = limits().expansion
+    def __init__(self, ignored: list[Node], budget: Budget) -> None:
+        self.budget = budget
+        self.terminals: dict[Node, list[tuple[Expression, Expression]]] = {}
         self.known: dict[frozenset[int], Expression] = {}
         kinds: dict[Ranges, list[Node]] = {(): []}
         for node in ignored:
             for option in node.parts if isinstance(node, tree.Either) else [node]:
-                for banned, variant in endings(as_lark_matches(option)).items():
+                for banned, variant in endings(_as_lark_matches(option), budget).items():
                     kinds.setdefault(banned, []).append(variant)
         self.bans = list(kinds)  # of each state
         self.edges: list[dict[int, Expression]] = [{} for _ in kinds]
@@ -37,14 +36,17 @@ class Gaps:
                         edges[target] = choice(edges[target], text) if target in edges else text
 
     def before(self, node: Node, name: str) -> Expression:
-        """A terminal with its gap. A terminal that matches nothing at all leaves the gap open."""
-        options: list[Expression] = []
-        for states, text in self.by_states(node):
+        """A terminal, with the gap in front of it."""
+        if node not in self.terminals:
+            matches = _as_lark_matches(node)
+            ways = [(self.ending_in(states), text) for states, text in self.by_states(matches)]
+            if tree.may_be_empty(node):  # then it has no gap, or that could stop inside a comment
+                ways.append((EMPTY, build(tree.concat([tree.END, matches]), self.budget)))
+            self.terminals[node] = ways
+        options = []
+        for gap, text in self.terminals[node]:
             named = Rule(name, text) if name else text
-            gap = self.ending_in(states)
             options.append(named if gap is EMPTY else sequence(gap, named))
-        if tree.may_be_empty(node):
-            options.append(build(tree.concat([tree.END, node]), self.name))
         return choice(*options)
 
     def last(self) -> Expression:
@@ -55,25 +57,28 @@ class Gaps:
         first = first_characters(node)
         groups: dict[Ranges, list[int]] = {}
         for state, banned in enumerate(self.bans):
-            self.spend((len(first) + len(banned)) // 16)
+            self.spend((len(first) + len(banned)) // 4 if state else 0)
             allowed = _ranges.intersection(first, _ranges.complement(banned)) if state else first
             if allowed:
                 groups.setdefault(allowed, []).append(state)
         found = []
         for allowed, states in groups.items():
             is_whole = allowed == first and not tree.may_be_empty(node)
-            part = node if is_whole else starting_with(node, allowed)
-            found.append((frozenset(states), build(part, self.name)))
+            part = node if is_whole else starting_with(node, allowed, self.budget)
+            found.append((frozenset(states), build(part, self.budget)))
         return found
 
     def ending_in(self, states: frozenset[int]) -> Expression:
         if states not in self.known:
             self.spend(len(self.bans) ** 3)
-            gap = expression_of(Automaton(self.edges, set(states)), self.name, rules=False)
-            self.known[states] = gap
+            self.known[states] = expression_of(Automaton(self.edges, set(states)), self.budget)
         return self.known[states]
 
     def spend(self, work: int) -> None:
-        self.work_left -= work
-        if self.work_left < 0:
-            raise over_limit("expansion", f"{self.name} ignores too many kinds of text")
+        self.budget.spend(work, "ignores too many kinds of text")
+
+
+def _as_lark_matches(node: Node) -> Node:
+    """A terminal with a lazy repeat, such as a quoted string, ends where `re.match` ends it."""
+    is_lazy = any(isinstance(part, tree.Loop) and part.lazy for part in tree.inside_out(node))
+    return tree.atomic(node) if is_lazy else node

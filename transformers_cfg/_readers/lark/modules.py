@@ -11,8 +11,8 @@ from pathlib import Path
 from lark import Token
 
 from ..._errors import GrammarError, Source, did_you_mean
-from ..._limits import limits, over_limit
 from ..files import read_file
+from ..guards import Budget
 from .syntax import Tree, error_at, parse
 
 
@@ -51,13 +51,13 @@ class Module:
 
 def load(source: Source, path: Path | None) -> Module:
     """Only a grammar that has a path can import files, and only those in or below its folder."""
-    return _Loader().load(source, parse(source), [path] if path else [])
+    return _Loader(Budget(source.name)).load(source, parse(source), [path] if path else [])
 
 
 class _Loader:
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
         self.files: dict[Path, tuple[Source, list[Tree]]] = {}
-        self.work_left = limits().expansion
+        self.budget = budget
 
     def load(self, source: Source, statements: list[Tree], chain: list[Path]) -> Module:
         """`chain` has the files that are being imported, and ends with this one."""
@@ -121,9 +121,7 @@ class _Loader:
         else:
             cure = "put it beside this file" if path else "only Grammar.from_file imports files"
             raise module.error(words[0], f"lark has no grammar {file_name}; {cure}")
-        self.work_left -= 10 + len(statements)
-        if self.work_left < 0:
-            raise over_limit("expansion", f"{module.source.name} imports too much")
+        self.budget.spend(10 + 2 * len(statements), "imports too much")
         return self.load(source, statements, chain)
 
 

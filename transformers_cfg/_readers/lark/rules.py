@@ -7,12 +7,11 @@ from lark import Token
 
 from ..._errors import Source, did_you_mean
 from ..._expression import NOTHING, Expression, Repeat, Rule, choice, sequence
-from ..._limits import limits, over_limit
-from ..guards import refusing_deep_nesting
+from ..guards import Budget, refusing_deep_nesting
 from .gaps import Gaps
 from .modules import Definition, Module, load
 from .syntax import Tree
-from .terminals import Terminals, as_lark_matches, check_has_body, read_counts
+from .terminals import Terminals, check_has_body, read_counts
 
 _Argument = Expression | Definition  # a template can be the argument of another
 _Scope = tuple[Module, dict[str, _Argument]]
@@ -26,13 +25,13 @@ def read_lark(source: Source, start: str = "start", path: Path | None = None) ->
 class _Builder:
     def __init__(self, main: Module) -> None:
         self.main = main
-        self.name = main.source.name
+        self.budget = Budget(main.source.name, 2 * len(main.source.text))
         self.terminals = Terminals(main.source)
-        self.gaps = Gaps([self.terminals.read(part, main) for part in main.ignored], self.name)
+        ignored = [self.terminals.read(part, main) for part in main.ignored]
+        self.gaps = Gaps(ignored, Budget(main.source.name))
         self.leaves: dict[Definition | tuple[str, ...], Expression] = {}
         self.rules: dict[tuple[Definition, tuple[_Argument, ...]], Rule] = {}
         self.unbuilt: list[tuple[Definition, tuple[_Argument, ...]]] = []
-        self.work_left = limits().expansion + 2 * len(main.source.text)
 
     def build(self, start: str) -> Expression:
         names = [name for name, found in self.main.definitions.items() if not found.is_terminal]
@@ -48,9 +47,7 @@ class _Builder:
         return sequence(root, self.gaps.last()) if self.main.ignored else root
 
     def read(self, part: Tree, scope: _Scope) -> Expression:
-        self.work_left -= 1
-        if self.work_left < 0:
-            raise over_limit("expansion", f"{self.name}: its rules and templates expand too far")
+        self.budget.spend(1, "has templates that expand too far")
         if part.data == "expansions":
             return choice(*map(self.read, part.children, repeat(scope)))
         if part.data == "expansion":
@@ -77,6 +74,7 @@ class _Builder:
                 raise module.error(
                     name, f"{name.value!r} is not a template, so it takes no {{...}}"
                 )
+            self.budget.spend(len(part.children), "has templates that expand too far")
             arguments = tuple(map(self.value, part.children[1:], repeat(scope)))
             return self.rule(template, arguments, name, module)
         return self.terminal(part, module)
@@ -105,6 +103,5 @@ class _Builder:
         name = part.children[0] if part.data == "terminal" else ""
         key = module.find(part.children[0]) if name else tuple(part.children)
         if key not in self.leaves:
-            node = as_lark_matches(self.terminals.read(part, module))
-            self.leaves[key] = self.gaps.before(node, str(name))
+            self.leaves[key] = self.gaps.before(self.terminals.read(part, module), str(name))
         return self.leaves[key]

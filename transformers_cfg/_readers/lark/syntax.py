@@ -1,21 +1,33 @@
 """Parses one file with lark's own parser, after checking for what would stall that parser."""
 
 import re
+from importlib import import_module
 from typing import Any
 
-from lark import Token, UnexpectedCharacters, UnexpectedToken, load_grammar
+from lark import Token, UnexpectedCharacters, UnexpectedToken
 
 from ..._errors import GrammarError, Source
-from ..._limits import limits, over_limit
-from ..guards import check_size, too_deep
+from ..._limits import limits
+from ..guards import Budget, check_size, too_deep
 from ..typos import unexpected
 
 Tree = Any  # a `lark.Tree`, whose children are trees and tokens
+
+# The stage of lark that reads grammars. It has no public interface short of a whole parser.
+load_grammar = import_module("lark.load_grammar")
 
 _PIECES = re.compile(
     r'(?://|#).*|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|/[^/\\]*(?:\\[\s\S][^/\\]*)*/'
     r'|(?P<unclosed>["/])|(?P<open>[(\[{])|(?P<close>[)\]}])|(?P<blanks>\s{20,})'
 )
+# By the first of these kinds of token that lark could have taken.
+_WANTED = {
+    "_IMPORT": "; expected a definition, such as `name: ...`",
+    "_COLON": "; expected a colon after the name",
+    "REGEXP": '; expected a "literal", a /pattern/, a name or a bracket',
+    "NUMBER": "; expected a number",
+    "RULE": "; expected a name",
+}
 _HINTS = {
     "'": "a literal has double quotes",
     "=": "a definition is `name: ...`; if this is GBNF, read it as GBNF",
@@ -31,16 +43,16 @@ def parse(source: Source) -> list[Tree]:
     unclosed = _check_shape(source)
     # A byte-order mark becomes a blank, so that offsets stay as they are.
     text = re.sub(r"\A\ufeff", " ", source.text) + "\n"
-    parser = load_grammar._get_parser()
     try:
-        return list(parser.parse(text, "start").children)
+        return list(load_grammar._get_parser().parse(text, "start").children)
     except UnexpectedCharacters as error:
         raise _syntax_error(source, error.pos_in_stream, f"unexpected {error.char!r}") from None
     except UnexpectedToken as error:
         if unclosed and error.token.type == "_NL" and unclosed[0] < error.token.start_pos:
             raise source.error(unclosed[0], "expected this bracket to be closed") from None
-        fault = load_grammar._translate_parser_exception(parser.parse, error) or "this is misplaced"
-        raise _syntax_error(source, error.token.start_pos, fault[0].lower() + fault[1:]) from None
+        found = "end of the line" if error.token.type == "_NL" else repr(error.token[:20])
+        wanted = next((_WANTED[kind] for kind in _WANTED if kind in error.expected), "")
+        raise _syntax_error(source, error.token.start_pos, f"unexpected {found}{wanted}") from None
 
 
 def error_at(source: Source, token: Token, message: str) -> GrammarError:
@@ -61,7 +73,7 @@ def _check_shape(source: Source) -> list[int]:
     lark's lexer is exponential on an unclosed literal, and quadratic on blank lines.
     """
     brackets: list[int] = []
-    work = 0
+    budget = Budget(source.name)
     for piece in _PIECES.finditer(source.text):
         if piece.lastgroup == "unclosed":
             raise unexpected(source, piece.start(), f"expected a {piece[0]} to close this literal")
@@ -72,7 +84,6 @@ def _check_shape(source: Source) -> list[int]:
         elif piece.lastgroup == "close":
             del brackets[-1:]
         elif piece.lastgroup == "blanks":
-            work += piece[0].count("\n") * len(piece[0])
-            if work > 200 * limits().expansion:
-                raise over_limit("expansion", f"{source.name} has too many blank lines in a row")
+            work = piece[0].count("\n") * len(piece[0]) // 200
+            budget.spend(work, "has too many blank lines in a row")
     return brackets

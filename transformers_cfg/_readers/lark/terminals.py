@@ -1,18 +1,19 @@
 """Reads terminals. lark joins their parts into one pattern, so they mean what they mean to lark."""
 
-from lark import Token, load_grammar
+import re
+
+from lark import Token
 from lark.exceptions import LarkError
 from lark.lexer import Pattern, PatternRE, PatternStr
 
 from ..._errors import GrammarError, Source
-from ..._limits import limits, over_limit
 from ..._lowering import MAX_COUNT
-from ..regex import tree
+from ..guards import Budget
 from ..regex.edges import looks_outside
 from ..regex.python import PatternReader
 from ..regex.tree import Node
 from .modules import Definition, Module
-from .syntax import Tree
+from .syntax import Tree, load_grammar
 
 _LITERALS = load_grammar.PrepareLiterals()
 _JOINER = load_grammar.TerminalTreeToPattern()
@@ -20,11 +21,11 @@ _JOINER = load_grammar.TerminalTreeToPattern()
 
 class Terminals:
     def __init__(self, source: Source) -> None:
-        self.name = source.name
-        self.reader = PatternReader()
+        self.budget = Budget(source.name, 4 * len(source.text))
+        self.reader = PatternReader(Budget(source.name, len(source.text) // 3))
         self.patterns: dict[Definition, Pattern | None] = {}  # None while it is being read
-        self.nodes: dict[str, Node] = {}
-        self.work_left = limits().expansion + 4 * len(source.text)
+        self.nodes: dict[Pattern, Node] = {}
+        self.checked: set[Node] = set()
 
     def read(self, part: Tree, module: Module) -> Node:
         """The texts that a terminal or a literal can match, laziness aside."""
@@ -33,12 +34,13 @@ class Terminals:
         else:
             pattern = self.pattern(part, module)
         node = self.node(pattern, part, module)
-        if looks_outside(node):
+        if node not in self.checked and looks_outside(node):
             raise module.error(
                 _first_token(part),
                 "this terminal has an anchor, a \\b or a lookaround at its edge, where it would "
                 "depend on its neighbours. Remove that, and let the rules say what is next to it",
             )
+        self.checked.add(node)
         return node
 
     def pattern(self, part: Tree, module: Module) -> Pattern:
@@ -92,9 +94,8 @@ class Terminals:
         return pattern
 
     def join(self, kind: str, parts: list[Pattern], whole: Tree, module: Module) -> Pattern:
-        self.work_left -= sum(len(part.value) + 1 for part in parts)
-        if self.work_left < 0:
-            raise over_limit("expansion", f"{self.name}: its terminals expand too far")
+        size = sum(len(part.value) + 1 for part in parts)
+        self.budget.spend(size, "has terminals that expand too far")
         if kind == "expansions":
             # lark sorts by width, and gives what `re` refuses to an engine with no limits.
             for part in parts:
@@ -104,19 +105,14 @@ class Terminals:
         return joined
 
     def node(self, pattern: Pattern, part: Tree, module: Module) -> Node:
-        text = pattern.to_regexp()
-        if text not in self.nodes:
+        if pattern not in self.nodes:
             try:
-                self.nodes[text] = self.reader.read(Source(text, "the pattern"))
+                self.nodes[pattern] = self.reader.read(Source(pattern.to_regexp(), "<pattern>"))
             except GrammarError as error:
-                raise module.error(_first_token(part), f"in {error}") from None
-        return self.nodes[text]
-
-
-def as_lark_matches(node: Node) -> Node:
-    """A terminal with a lazy repeat, such as a quoted string, ends where `re.match` ends it."""
-    is_lazy = any(isinstance(part, tree.Loop) and part.lazy for part in tree.inside_out(node))
-    return tree.atomic(node) if is_lazy else node
+                # The caret goes under the terminal, since lark has rewritten the pattern.
+                fault = re.sub(r"^<pattern>[:\d]* ", "", str(error).partition("\n")[0])
+                raise module.error(_first_token(part), f"in this pattern: {fault}") from None
+        return self.nodes[pattern]
 
 
 def check_has_body(definition: Definition, name: Token, module: Module) -> None:

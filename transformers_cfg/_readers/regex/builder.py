@@ -10,7 +10,6 @@ from typing import TypeVar
 from ... import _ranges
 from ..._automata import expression_of
 from ..._expression import (
-    Characters,
     Choice,
     Difference,
     Expression,
@@ -19,6 +18,7 @@ from ..._expression import (
     Text,
     sequence,
 )
+from ..guards import Budget
 from .lookaround import automaton_of
 from .tree import (
     AHEAD,
@@ -40,7 +40,7 @@ from .tree import (
 _T = TypeVar("_T")
 
 
-def build(node: Node, name: str, *, search: bool = False, rules: bool = True) -> Expression:
+def build(node: Node, budget: Budget, *, search: bool = False, rules: bool = True) -> Expression:
     """With `search`, any text may come before and after. `rules` allows `Rule`s in the result."""
     if search:
         node = _at_edge(_at_edge(node, BEHIND, padded=True), AHEAD, padded=True)
@@ -49,19 +49,20 @@ def build(node: Node, name: str, *, search: bool = False, rules: bool = True) ->
     if not node.looks:
         return _plain(node)
     if isinstance(node, Either):
-        return Choice(tuple(build(part, name, rules=rules) for part in node.parts))
+        return Choice(tuple(build(part, budget, rules=rules) for part in node.parts))
 
     parts: list[Node] = list(node.parts) if isinstance(node, Concat) else [node]
+    budget.spend(len(parts) // 4, "has too many lookarounds")
     peeled = _peel(parts, AHEAD) + _peel(parts, BEHIND)
     rest = concat(parts)
     if peeled:
-        built = build(rest, name, rules=rules)
+        built = build(rest, budget, rules=rules)
     else:
-        built = expression_of(automaton_of(rest, name), name, rules=rules)
+        built = expression_of(automaton_of(rest, budget), None if rules else budget)
     for side, part in reversed(peeled):
         if isinstance(part, Look):
             body = _at_edge(part.body, side, padded=True)
-            condition = build(body, name, rules=rules)
+            condition = build(body, budget, rules=rules)
             built = (Difference if part.negated else Intersection)(built, condition)
         else:
             built = sequence(*_outward([built, _plain(part)], AHEAD + BEHIND - side))
@@ -129,7 +130,7 @@ def _plain(node: Node) -> Expression:
         if letters:
             built.append(Text("".join(letters)))
             letters = []
-        built.append(Characters(part.ranges) if type(part) is OneOf else _plain(part))
+        built.append(part.characters if type(part) is OneOf else _plain(part))
     if letters:
         built.append(Text("".join(letters)))
     return sequence(*built)

@@ -12,8 +12,8 @@ from functools import partial
 from ... import _ranges
 from ..._errors import GrammarError, Source
 from ..._expression import Expression
-from ..._limits import limits, over_limit
-from ..guards import check_size, refusing_deep_nesting, too_deep
+from ..._limits import limits
+from ..guards import Budget, check_size, refusing_deep_nesting, too_deep
 from . import tree, unicode
 from .builder import build
 from .tree import AHEAD, BEHIND, Node, OneOf
@@ -62,7 +62,8 @@ def read_ecma_search(pattern: str) -> Expression:
     """The texts in which the pattern finds a match. The expression has no `Rule`."""
     check_size(Source(pattern, _NAME))
     with refusing_deep_nesting(_NAME):
-        return build(_Parser(pattern).parse(), _NAME, search=True, rules=False)
+        budget = Budget(_NAME)
+        return build(_Parser(pattern, budget).parse(), budget, search=True, rules=False)
 
 
 @dataclass(slots=True)
@@ -79,10 +80,11 @@ class _Group:
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, budget: Budget) -> None:
         self.text = text
         self.offset = 0
-        self.ranges_left = limits().expansion * 10
+        self.budget = budget
+        budget.spend(len(text) // 3, "is too long")
 
     def parse(self) -> Node:
         text, group = self.text, _Group(0, "")
@@ -217,9 +219,7 @@ class _Parser:
             return code
         if (ranges := unicode.with_property(match["property"])) is None:
             raise self.error(start, f"there is no Unicode property {match['property']!r}")
-        self.ranges_left -= len(ranges)
-        if self.ranges_left < 0:
-            raise over_limit("expansion", f"{_NAME} has too many Unicode classes")
+        self.budget.spend(len(ranges) // 10, "has too many Unicode classes")
         return _ranges.complement(ranges) if match[0][0] == "P" else ranges
 
     def skip(self, character: str) -> bool:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ... import _ranges
 from ..._automata import Automaton
 from ..._errors import GrammarError
-from ..._limits import limits, over_limit
+from ..guards import Budget
 from .tree import (
     ANYTHING,
     BEHIND,
@@ -53,16 +53,15 @@ _Threads = frozenset[_Thread]
 _Past = tuple[_Threads, ...]  # the threads of each lookbehind
 
 
-def automaton_of(root: Node, name: str) -> Automaton:
-    return _Explorer(root, name).explore()
+def automaton_of(root: Node, budget: Budget) -> Automaton:
+    return _Explorer(root, budget).explore()
 
 
 class _Explorer:
-    def __init__(self, root: Node, name: str) -> None:
+    def __init__(self, root: Node, budget: Budget) -> None:
         nodes = inside_out(root)
         self.root = root
-        self.name = name
-        self.work_left = limits().expansion
+        self.budget = budget
         self.rests: dict[tuple[Node, int, _Rest | None], _Rest] = {}
         self.known_fronts: dict[tuple[_Thread, _Past], list[_Thread]] = {}
         self.known_steps: dict[tuple[_Threads, _Past, int], _Threads] = {}
@@ -71,7 +70,7 @@ class _Explorer:
         behind = [node for node in nodes if isinstance(node, Look) and node.side == BEHIND]
         self.lookbehinds = {node: index for index, node in enumerate(behind)}
         classes = {node.ranges for node in nodes if isinstance(node, OneOf)}
-        self.spend(sum(map(len, classes)) // 8 + len(classes) ** 2 // 32)
+        self.spend(len(nodes) // 8 + sum(map(len, classes)) // 8 + len(classes) ** 2 // 32)
         self.letters, self.letters_in = _letters(classes | {_ranges.EVERYTHING})
         self.letters_of: dict[Node, frozenset[int]] = {}
         self.known_ranges: dict[frozenset[int], _ranges.Ranges] = {}
@@ -148,8 +147,8 @@ class _Explorer:
             return [after]
         if rest.in_group and node.max not in (1, node.min) and may_be_empty(node.body):
             raise GrammarError(
-                f"{self.name}: where only the first match counts (an atomic group, a possessive "
-                "repeat or a lazy terminal), what is repeated must not match the empty text"
+                f"{self.budget.name}: where only the first match counts (an atomic group, a "
+                "possessive repeat or a lazy terminal), what is repeated must not be empty"
             )
         rounds = min(done + 1, node.min) if node.max is None else done + 1
         again = self.rest(node.body, self.rest(node, after, rounds))
@@ -217,9 +216,7 @@ class _Explorer:
         return self.rests[key]
 
     def spend(self, work: int) -> None:
-        self.work_left -= work
-        if self.work_left < 0:
-            raise over_limit("expansion", f"{self.name}: its lookarounds need too many states")
+        self.budget.spend(work, "needs too many states for its lookarounds or lazy repeats")
 
 
 def _letters(

@@ -9,8 +9,8 @@ from typing import Any
 from ... import _ranges
 from ..._errors import GrammarError, Source
 from ..._expression import Expression
-from ..._limits import limits, over_limit
-from ..guards import check_size, refusing_deep_nesting, too_deep
+from ..._limits import limits
+from ..guards import Budget, check_size, refusing_deep_nesting, too_deep
 from . import tree, unicode
 from .builder import build
 from .tree import AHEAD, BEHIND, Node, OneOf
@@ -20,6 +20,7 @@ _parser = import_module("re._parser" if sys.version_info >= (3, 11) else "sre_pa
 _DOT = OneOf(_ranges.complement(_ranges.of_characters("\n")))
 _LAST_LINE_END = tree.look(AHEAD, tree.concat([tree.loop(tree.literal(10), 0, 1), tree.END]))
 _CATEGORIES = {"DIGIT": "d", "SPACE": "s", "WORD": "w"}
+_LARGE_CLASSES = "has too many large classes"
 _REFERENCE = re.compile(r"(?<!\\)(?:\\\\)*(\\[1-9]|\(\?P=|\(\?\()")
 
 # What to write for the syntax of other dialects, by how `re` complains of it.
@@ -34,18 +35,20 @@ _CURES = {
 def read_regex(source: Source, flags: int = 0) -> Expression:
     """The texts that `re.fullmatch` accepts."""
     with refusing_deep_nesting(source.name):
-        return build(PatternReader().read(source, flags), source.name)
+        node = PatternReader(Budget(source.name)).read(source, flags)
+        return build(node, Budget(source.name))
 
 
 class PatternReader:
-    """The patterns that one reader reads share one limit on their expansion."""
+    """The patterns that one reader reads share their classes, and one budget."""
 
-    def __init__(self) -> None:
-        self.work_left = limits().expansion
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
         self.classes: dict[tuple[Any, ...], OneOf] = {}
 
     def read(self, source: Source, flags: int = 0) -> Node:
         check_size(source)
+        self.budget.spend(len(source.text) // 3, "has too much in its patterns")
         self.source = source
         try:
             parsed = _parser.parse(source.text, flags)
@@ -53,7 +56,9 @@ class PatternReader:
             cure = next((_CURES[key] for key in _CURES if error.msg.startswith(key)), "")
             raise source.error(error.pos or 0, error.msg + cure) from None
         except (OverflowError, ValueError) as error:
-            raise GrammarError(f"{source.name}: {error}") from None
+            is_count = isinstance(error, OverflowError) or "digits" in str(error)
+            fault = f"a count is over the limit of {_parser.MAXREPEAT - 1:,}" if is_count else error
+            raise GrammarError(f"{source.name}: {fault}") from None
         return self.read_items(parsed, parsed.state.flags, 0)
 
     def read_items(self, items: Any, flags: int, depth: int) -> Node:
@@ -86,9 +91,9 @@ class PatternReader:
             members = value if kind == "IN" else [(_parser.LITERAL, value)]
             if kind == "NOT_LITERAL":
                 members.append((_parser.NEGATE, None))
-            key = (flags, *((operation.name, value) for operation, value in members))
+            key = (tuple((operation.name, value) for operation, value in members), flags)
             if key not in self.classes:
-                self.classes[key] = OneOf(self.read_class(key[1:], flags))
+                self.classes[key] = OneOf(self.read_class(*key))
             return self.classes[key]
         if kind == "ANY":
             return tree.ANY if flags & re.DOTALL else _DOT
@@ -119,14 +124,12 @@ class PatternReader:
                 listed.append((value, value))
                 written += rf"\U{value:08x}"
         ranges = _ranges.union(listed)
-        self.work_left -= len(listed) // 8
+        self.budget.spend(len(listed) // 8, _LARGE_CLASSES)
         if flags & re.IGNORECASE:
             # `re` visits each character of a range when it ignores case.
             spans = (min(value[1], 0xFFFF) - value[0] for kind, value in members if kind == "RANGE")
-            self.work_left -= 20 + sum(max(span, 0) for span in spans) // 32
+            self.budget.spend(20 + sum(max(span, 0) for span in spans) // 32, _LARGE_CLASSES)
             ranges = _ignoring_case(ranges, f"[{written}]", flags & re.ASCII)
-        if self.work_left < 0:
-            raise over_limit("expansion", f"{self.source.name} has too many large classes")
         return _ranges.complement(ranges) if ("NEGATE", None) in members else ranges
 
 
@@ -137,6 +140,7 @@ def _repeat(kind: str, body: Node, least: int, most: int) -> Node:
     return tree.loop(body, least, limit, lazy=kind == "MIN_REPEAT")
 
 
+@cache
 def _anchor(name: str, flags: int) -> Node:
     if name.endswith("BOUNDARY"):
         boundary = tree.word_boundary(_category(r"\w", flags & re.ASCII), negated="NON" in name)

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from ... import _ranges
+from ..._expression import Characters
 
 # Which sides of itself a node depends on: the bits of `looks`.
 AHEAD, BEHIND = 1, 2
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class OneOf:
     ranges: _ranges.Ranges
     looks: int = 0
+
+    @cached_property
+    def characters(self) -> Characters:
+        """One node for all uses, since a wide class is slow to compile."""
+        return Characters(self.ranges)
 
 
 @dataclass(slots=True, eq=False)

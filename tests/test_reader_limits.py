@@ -1,0 +1,131 @@
+"""Hostile patterns and Lark grammars are read, or refused by the name of a limit."""
+
+import random
+
+import pytest
+
+from transformers_cfg import Grammar, GrammarError
+from transformers_cfg._limits import set_limits
+
+DEEP = 200_000
+
+
+@pytest.fixture
+def small_limits():
+    before = set_limits(expansion=10_000, source_size=500_000)
+    yield
+    set_limits(**before)
+
+
+def chain(line, last, count=60):
+    return "\n".join(line.format(this=n, next=n + 1) for n in range(count)) + f"\n{last}"
+
+
+HOSTILE_PATTERNS = {
+    "parentheses": ("(" * DEEP + ")" * DEEP, "limit expansion"),
+    "fewer parentheses": ("(" * 2000 + ")" * 2000, "limit nesting"),
+    "lookaheads": ("(?=" * 201 + ")" * 201, "limit nesting"),
+    "size": ("a" * 500_001, "limit source_size"),
+    "count": ("a{99999999999}", "limit of 4,294,967,294"),
+    "digits": ("a{" + "9" * 5000 + "}", "limit of 4,294,967,294"),
+    "subsets": ("(?:(?!a[ab]{40})[ab])*", "limit expansion"),
+    "many automata": ("|".join(["(?:(?!a[ab]{5})[ab])*"] * 500), "limit expansion"),
+    "boundaries": (r"\b" * 10_000 + "a", "limit expansion"),
+    "classes": ("".join(rf"[\w{chr(0x3000 + n)}]" for n in range(2000)), "limit expansion"),
+}
+HOSTILE_LARK = {
+    "parentheses": ("start: " + "(" * DEEP + '"a"' + ")" * DEEP, "limit nesting"),
+    "doubling": ("start: T0\n" + chain("T{this}: T{next} T{next}", 'T60: "a"'), "limit expansion"),
+    "chain": ("start: T0\n" + chain("T{this}: T{next}", 'T2000: "a"', 2000), "limit nesting"),
+    "templates": ('start: t{"a"}\nt{x}: x | t{w{x}}\nw{x}: x x', "limit expansion"),
+    "count": ('start: "a"~' + "9" * 5000, "limit of 4,294,967,294"),
+    "backslashes": ('start: "' + "\\" * 200, "to close this literal"),
+    "blank lines": ('start: "a"' + "\n" * 100_000, "limit expansion"),
+    "lazy": ("start: /.*?a[ab]{40}/", "limit expansion"),
+    "ignored": ('start: "a"\n' + chain(r"%ignore /\u4e{this:02}+/", ""), "limit expansion"),
+}
+
+
+@pytest.mark.parametrize("name", HOSTILE_PATTERNS)
+def test_hostile_patterns(name, small_limits):
+    pattern, message = HOSTILE_PATTERNS[name]
+    with pytest.raises(GrammarError, match=message):
+        Grammar.from_regex(pattern)
+
+
+@pytest.mark.parametrize("name", HOSTILE_LARK)
+def test_hostile_lark_grammars(name, small_limits):
+    text, message = HOSTILE_LARK[name]
+    with pytest.raises(GrammarError, match=message):
+        Grammar.from_lark(text)
+
+
+def test_files_that_import_each_other_twice(tmp_path, small_limits):
+    for level in range(40):
+        for side in "ab":
+            imports = f"%import .a{level + 1}.start -> x\n%import .b{level + 1}.start -> y"
+            text = f"start: x y\n{imports}" if level < 39 else 'start: "a"'
+            (tmp_path / f"{side}{level}.lark").write_text(text)
+    with pytest.raises(GrammarError, match="imports too much"):
+        Grammar.from_file(tmp_path / "a0.lark")
+
+
+def test_a_file_that_is_too_long(tmp_path, small_limits):
+    (tmp_path / "a.gbnf").write_bytes(b" " * 3_000_000)
+    with pytest.raises(GrammarError, match="limit source_size"):
+        Grammar.from_file(tmp_path / "a.gbnf")
+
+
+def test_what_is_large_but_harmless_is_read():
+    assert Grammar.from_regex("[ab]*a[ab]{200}").accepts("ba" + "b" * 200)
+    assert Grammar.from_regex("((a{1,1000}){1,1000}){1,1000}").accepts("a" * 5000)
+    assert Grammar.from_regex("(b|c" * 190 + "a" + ")*" * 190).accepts("ccb")
+    assert Grammar.from_lark('start: (("a"~1..1000)~1..1000)~1..1000').accepts("a" * 5000)
+    assert Grammar.from_lark("start: " + '("b" | "c" ' * 190 + '"a"' + ")*" * 190).accepts("ccb")
+    doubling = "start: r0\n" + chain("r{this}: r{next} r{next}", 'r60: "a"')
+    assert not Grammar.from_lark(doubling).accepts("a" * 1024)
+
+
+PATTERN_PIECES = [*r"ab.^$|()[]{}*+?\-,12é", "(?", "(?i", "(?=", "(?<!", "(?>", r"\b", r"\w", r"\N"]
+LARK_PIECES = [
+    *'()[]{}|?*+~,.:"/\\ \n',
+    "..",
+    "->",
+    "2",
+    "-1",
+    "start",
+    " x ",
+    " T ",
+    '"a"',
+    "/b*?/",
+]
+LARK_PIECES += ["\n%ignore ", "\n%import ", "\n%extend ", "\n%declare ", "\nx: ", "\nT: ", "i"]
+LARK_SEED = (
+    'start: x T~2 t{"a"}\nx: [T] "b".."c"\nt{y}: y+\nT: /a/i WS\n%import common.WS\n%ignore WS'
+)
+
+
+def edited(rng, text, pieces):
+    for _ in range(rng.randint(1, 3)):
+        at = rng.randint(0, len(text))
+        text = text[:at] + rng.choice(["", *pieces]) + text[at + rng.choice([0, 0, 1, 3]) :]
+    return text
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("read", "seed", "pieces"),
+    [
+        (Grammar.from_regex, r"(a|[b-c])*(?=\d).{1,2}", PATTERN_PIECES),
+        (Grammar.from_lark, LARK_SEED, LARK_PIECES),
+    ],
+    ids=["regex", "lark"],
+)
+def test_random_edits_give_a_grammar_or_a_grammar_error(read, seed, pieces):
+    rng, refused = random.Random(0), 0
+    for _ in range(1000):
+        try:
+            read(edited(rng, seed, pieces))
+        except GrammarError:
+            refused += 1
+    assert 100 < refused < 990

@@ -1,0 +1,192 @@
+"""Grammars for tool calls, and the parser of their output."""
+
+import json
+import random
+from dataclasses import dataclass
+from typing import Literal
+
+import jsonschema
+import pytest
+from helpers import BYTES, masks_accept
+
+from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
+from transformers_cfg._thinking import after_thinking
+from transformers_cfg._tools import parse_tool_calls, tool_grammar
+
+
+def definition(name, parameters):
+    return {"type": "function", "function": {"name": name, "parameters": parameters}}
+
+
+SCHEMAS = {
+    "weather": {"properties": {"city": {"type": "string"}}, "required": ["city"]},
+    "weather_all": {"properties": {"days": {"type": "integer", "maximum": 7}}},
+    'größe "x"': {"properties": {"next": {"$ref": "#"}}},
+}
+TOOLS = [definition(name, {"type": "object", **schema}) for name, schema in SCHEMAS.items()]
+
+
+def call(name, **arguments):
+    body = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
+    return f"<tool_call>\n{body}\n</tool_call>"
+
+
+OSLO, WEEK = call("weather", city="Oslo"), call("weather_all", days=7)
+
+
+def test_text_with_any_number_of_calls(llama3):
+    case = {
+        "accept": [
+            "",
+            "No <tool> is needed.",
+            f"Let me see.\n{OSLO}\n{WEEK} Done.",
+            call("weather", city="</tool_call><tool_call>"),
+            call('größe "x"', next={"next": {}}),
+        ],
+        "reject": [
+            call("weather", days=7),
+            call("weather_all", days=8),
+            call("weather", city="Oslo", extra=1),
+            call("forecast"),
+            f"{OSLO}<tool_call>",
+            "<tool_call>hello</tool_call>",
+            OSLO.removesuffix("</tool_call>"),
+        ],
+    }
+    assert not llama3.mistakes(tool_grammar(TOOLS), case)
+
+
+@pytest.mark.parametrize(
+    ("options", "accepted"),
+    [
+        ({"tool_choice": "auto"}, ["Hi", OSLO, WEEK, f"{OSLO}\n{WEEK}", OSLO + OSLO]),
+        ({"tool_choice": "none"}, ["Hi"]),
+        ({"tool_choice": "required"}, [OSLO, WEEK, f"{OSLO}\n{WEEK}", OSLO + OSLO]),
+        ({"tool_choice": "weather"}, [OSLO]),
+        ({"tool_choice": {"type": "function", "function": {"name": "weather_all"}}}, [WEEK]),
+        ({"parallel_tool_calls": False}, ["Hi", OSLO, WEEK]),
+        ({"parallel_tool_calls": False, "tool_choice": "required"}, [OSLO, WEEK]),
+    ],
+)
+def test_tool_choice(options, accepted):
+    outputs = ["Hi", OSLO, WEEK, f"{OSLO}\n{WEEK}", OSLO + OSLO]
+    assert list(filter(tool_grammar(TOOLS, **options).accepts, outputs)) == accepted
+
+
+@dataclass
+class Place:
+    city: str
+
+
+def book(
+    where: Place, nights: int, room: Literal["single", "double"] = "single", *, pets: bool = False
+):
+    """Books a room."""
+
+
+class Clock:
+    def now(self):
+        pass
+
+
+def test_typed_functions():
+    grammar = tool_grammar([book, Clock().now])
+    assert grammar.accepts(call("book", where={"city": "Rome"}, nights=2))
+    assert grammar.accepts(call("book", where={"city": ""}, nights=2, room="double", pets=True))
+    assert grammar.accepts(call("now"))
+    assert not grammar.accepts(call("now", zone="UTC"))
+    assert not grammar.accepts(call("book", where={"city": "Rome"}))
+    assert not grammar.accepts(call("book", where={"city": "Rome"}, nights="2"))
+    assert not grammar.accepts(call("book", where={"city": "Rome"}, nights=2, room="suite"))
+    assert not grammar.accepts(call("book", where={"city": "Rome", "x": 1}, nights=2))
+
+
+def test_other_shapes_of_definition():
+    flat = {"name": "flat", "input_schema": {"properties": {"a": {"type": "null"}}}}
+    free = definition("free", {"type": "object", "additionalProperties": True})
+    grammar = tool_grammar([flat, free, {"function": {"name": "bare"}}])
+    assert all(map(grammar.accepts, [call("flat", a=None), call("free", b=[1]), call("bare")]))
+    assert not any(map(grammar.accepts, [call("flat", a=1), call("bare", a=1)]))
+
+
+def test_other_delimiters():
+    options = {"delimiters": ("```tool\n", "\n```"), "arguments_key": "parameters"}
+    text = 'So: ```tool\n{"name": "weather", "parameters": {"city": "```"}}\n``` ok'
+    assert tool_grammar(TOOLS, **options).accepts(text)
+    parsed = parse_tool_calls(text, delimiters=options["delimiters"])
+    assert parsed == ("So:  ok", [("weather", {"city": "```"})])
+
+
+def test_a_special_token_opens_a_call():
+    vocabulary = Vocabulary([*BYTES._token_bytes, None], 0, special_tokens={"<|call|>": 257})
+    delimiters = (Grammar.token("<|call|>"), "")
+    grammar = tool_grammar(TOOLS, delimiters=delimiters)
+    body = '{"name": "weather_all", "arguments": {}}'
+    assert masks_accept(grammar, vocabulary, [66, 257, *(byte + 1 for byte in body.encode())])
+    assert not masks_accept(grammar, vocabulary, [257, 66])
+    assert not grammar.accepts("<|call|>spelled out")
+    parsed = parse_tool_calls(f"A<|call|>{body}", delimiters=delimiters)
+    assert parsed == ("A", [("weather_all", {})])
+
+
+def test_thinking_before_calls():
+    grammar = after_thinking(tool_grammar(TOOLS, tool_choice="required"))
+    assert grammar.accepts(f"<think>I need a <tool_call>.</think>\n\n{OSLO}")
+    assert not grammar.accepts("<think>No.</think>Hi")
+
+
+def test_whatever_the_masks_allow_is_parsed_into_valid_calls():
+    tokens = [*BYTES._token_bytes, b"<tool_call>", b"</tool_call>"]
+    grammar, vocabulary, rng = tool_grammar(TOOLS), Vocabulary(tokens, 0), random.Random(0)
+    names = set()
+    for _ in range(60):
+        matcher, written = Matcher(grammar, vocabulary), b""
+        while len(written) < 150 or not matcher.is_complete:
+            allowed = [token for token in matcher.allowed_tokens() if token]
+            weights = [30 if token > 256 or tokens[token] in b'"}' else 1 for token in allowed]
+            [token] = rng.choices(allowed, weights)
+            assert matcher.advance(token)
+            written += tokens[token]
+        for name, arguments in parse_tool_calls(written.decode())[1]:
+            jsonschema.validate(arguments, SCHEMAS[name])
+            names.add(name)
+    assert names == set(SCHEMAS)
+
+
+@pytest.mark.parametrize("text", [OSLO[:20], OSLO[:-3], "<tool_call>[]</tool_call>"])
+def test_a_broken_call_is_not_passed_over(text):
+    with pytest.raises(ValueError, match="offset 3 is cut short or malformed"):
+        parse_tool_calls("Hi " + text)
+
+
+def spread(*values: int):
+    pass
+
+
+def opaque(clock: Clock):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("tools", "choice", "message"),
+    [
+        (TOOLS, "wether", "did you mean 'weather'"),
+        (TOOLS, {"function": 1}, "tool_choice must be"),
+        ([], "required", "no tools"),
+        (TOOLS[0], "auto", "a list of tools"),
+        (TOOLS * 2, "auto", "two tools are named 'weather'"),
+        ([{"type": "web_search"}], "auto", r"tools\[0\] has no name"),
+        ([definition("f", {"type": "string"})], "auto", 'must have the type "object"'),
+        (
+            [definition("f", {"properties": {"a": {"$ref": "#/no"}}})],
+            "auto",
+            "the tool 'f': #/properties/a",
+        ),
+        ([spread], "auto", "'values' by position only"),
+        ([opaque], "auto", "the tool 'opaque': pydantic cannot"),
+        ([lambda: 0], "auto", "has no name"),
+    ],
+)
+def test_refusals(tools, choice, message):
+    with pytest.raises(GrammarError, match=message):
+        tool_grammar(tools, tool_choice=choice)
