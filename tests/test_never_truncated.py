@@ -162,6 +162,15 @@ def test_whisper(limit):
     assert_match([decode(tokenizer, output[0])], WORDS_PATTERN)
 
 
+def test_the_limit_that_the_error_names_is_enough_for_bart():
+    model, tokenizer = tiny_bart()
+    with attach(model, tokenizer):
+        with pytest.raises(GrammarError, match=r"at least 3\. Add 2 for"):
+            generate_ids(model, tokenizer, grammar=WORDS, max_new_tokens=4)
+        rows = generate_ids(model, tokenizer, grammar=WORDS, max_new_tokens=5, min_length=0)
+    assert_match([decode(tokenizer, row) for row in rows], WORDS_PATTERN)
+
+
 def test_a_pipeline():
     model, tokenizer = distilgpt2()
     pipe = transformers.pipeline("text-generation", model=model, tokenizer=tokenizer)

@@ -122,11 +122,13 @@ class Attachment:
 
         def make_rows(prompt_length: int) -> RowMasks:
             budget = call.new_tokens(prompt_length) if self._budget else None
-            return RowMasks(grammars, vocabulary, max_new_tokens=budget, forces_end=forces_end)
+            return RowMasks(grammars, vocabulary, max_new_tokens=budget, reserved=forces_end)
 
         # Only the processor learns the prompt's length. What fails without it, fails now.
         limit = call.setting("max_new_tokens") if self._budget else None
-        RowMasks(grammars, vocabulary, max_new_tokens=limit, forces_end=forces_end)
+        RowMasks(
+            grammars, vocabulary, max_new_tokens=limit, reserved=forces_end + call.forces_start()
+        )
         return _OneCall(make_rows)
 
     def _generate_batch(self, *args: Any, **kwargs: Any) -> Any:
@@ -225,6 +227,12 @@ class _Call:
             positions = getattr(config, "max_position_embeddings", None)
             total = min(prompt_length + _DEFAULT_LENGTH, positions or float("inf"))
         return max(0, int(total) - prompt_length)
+
+    def forces_start(self) -> bool:
+        opens_bare = (
+            self._model.config.is_encoder_decoder and "decoder_input_ids" not in self.options
+        )
+        return bool(opens_bare and self.setting("forced_bos_token_id") is not None)
 
     def whole_beams_returned(self) -> int:
         """For each prompt. 0 without beams, or if the caller may stop them in mid-sentence."""

@@ -18,7 +18,7 @@ _MINUS_INFINITY = {
 
 
 def mask_logits(logits: torch.Tensor, masks: NDArray[np.int32]) -> tuple[torch.Tensor, list[int]]:
-    """A copy with -inf for all that the masks lack, and the rows that are then wholly -inf.
+    """A copy with -inf for all that the masks lack, and the rows that are then wholly banned.
 
     It is a copy because hosts keep the tensor that they pass.
     """
@@ -45,7 +45,12 @@ def mask_with_torch(
     bits = (packed.unsqueeze(-1) & _bit_values(logits.device)).flatten(1)
     bits = torch.nn.functional.pad(bits, (0, logits.shape[1] - bits.shape[1]))
     out = logits.masked_fill(bits == 0, -torch.inf)
-    return out, out.amax(dim=1).isneginf().nonzero().flatten().tolist()
+    return out, is_banned(out.amax(dim=1)).nonzero().flatten().tolist()
+
+
+def is_banned(logits: torch.Tensor) -> torch.Tensor:
+    """transformers' `remove_invalid_values` turns -inf into the lowest finite value."""
+    return logits <= torch.finfo(logits.dtype).min
 
 
 @cache

@@ -12,7 +12,7 @@ from transformers import LogitsProcessor
 from ._bitmasks import Bitmask
 from ._constraints import ConstraintFactory
 from ._grammar import Grammar
-from ._logits import mask_logits
+from ._logits import is_banned, mask_logits
 from ._row_masks import RowMasks, as_grammars
 from ._vocabulary import as_vocabulary
 
@@ -58,10 +58,10 @@ class MaskingProcessor(LogitsProcessor):
         return masked
 
     def _forced_opening(self, scores: torch.Tensor) -> int | None:
-        """The special token that the host forces first: it scores 0, and all others -inf."""
+        """The special token that the host forces first: it scores 0, and all others are banned."""
         if self._rows.generated_length:
             return None
-        possible = (~scores.isneginf()).any(dim=0).nonzero().flatten()
+        possible = (~is_banned(scores)).any(dim=0).nonzero().flatten()
         if len(possible) != 1 or scores[:, possible].any():
             return None
         token, vocabulary = int(possible), self._rows.vocabulary

@@ -30,7 +30,7 @@ class RowMasks:
 
     A factory needs no vocabulary; `eos_token_ids` then says which tokens end a row, if any do.
     A row that has ended, or that holds a token that was not allowed, may only take an end token.
-    `max_new_tokens` is the host's limit; `forces_end` says that it keeps the last for an end token.
+    `max_new_tokens` is the host's limit, of which it keeps `reserved` for tokens that it forces.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class RowMasks:
         prompt_length: int | None = None,
         max_new_tokens: int | None = None,
         eos_token_ids: int | Iterable[int] | None = None,
-        forces_end: bool = False,
+        reserved: int = 0,
     ) -> None:
         self.vocabulary = vocabulary
         self.ends = token_ids(eos_token_ids) if vocabulary is None else vocabulary.eos_token_ids
@@ -50,7 +50,7 @@ class RowMasks:
         self._grammars = [] if callable(constraint) else as_grammars(constraint)
         self._prompt_length = _count("prompt_length", prompt_length)
         self._max_new_tokens = _count("max_new_tokens", max_new_tokens)
-        self._forces_end = forces_end
+        self._reserved = reserved
         if self._factory and max_new_tokens is not None:
             raise ValueError("only a grammar can plan for max_new_tokens; leave it out")
         self._tracker = BeamTracker(self._new_state, len(self._grammars) or 1)
@@ -143,7 +143,7 @@ class RowMasks:
                     f"out of reach; give this model's own tokenizer. {_ANOTHER_TOKENIZER}"
                 )
             vocabulary = vocabulary._variant(self._width, ends)
-        forced = self._forces_end + (self._tracker.forced_token is not None)
+        forced = self._reserved + (self._tracker.forced_token is not None)
         budget = budget and max(0, budget - forced)
         if self._bound == (vocabulary, budget):
             return
