@@ -72,6 +72,11 @@ def test_a_branch_that_cannot_finish_is_not_offered():
     assert expected(grammar, "a") == ["""expected "c" in rule 'root'"""]
 
 
+def test_a_class_stands_for_its_parts():
+    grammar = Grammar.from_regex("1x|[1-9]y|[0-9]z|-w")
+    assert expected(grammar, "") == ['expected "1x", "-w" or [0-9]']
+
+
 def test_counts_are_followed():
     grammar = Grammar.from_gbnf('root ::= "a"{3,5000} "b"')
     assert expected(grammar, "aa") == ["""expected "a" in rule 'root'"""]
@@ -147,8 +152,8 @@ def test_what_is_expected_is_exactly_what_may_follow(drawn, text):
         assume(False)
     prefix = viable_prefix(grammar, text)
     # What is shown is GBNF, so the reader can say what it allows.
-    shown = [e.what.replace("any character", ".") for e in finder.expectations(grammar, prefix)]
-    offers = [Grammar.from_gbnf(f"root ::= {what}") for what in shown]
+    shown = [what for items in finder.expectations(grammar, prefix).values() for what in items]
+    offers = [Grammar.from_gbnf(f"root ::= {what.replace('any character', '.')}") for what in shown]
     for letter in {*LETTERS, "z"}:
         may_follow = viable_prefix(grammar, prefix + letter) != prefix
         assert any(viable_prefix(offer, letter) for offer in offers) == may_follow

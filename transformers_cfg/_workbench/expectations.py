@@ -6,10 +6,11 @@ lists the terminals that can begin there, and those that the rest of the prefix 
 finished are what is expected.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import replace
+from itertools import islice, pairwise
 
 from .. import _ranges
 from .._errors import GrammarError, Source
@@ -32,51 +33,63 @@ from .._expression import (
 )
 from .._grammar import Grammar
 from .bytewise import END, matcher_after, may_follow, utf8
-from .lengths import texts_of
+from .lengths import is_writable, texts_of
 from .notation import show_characters, show_text, show_tokens, writable
 
 Rules = tuple[str, ...]  # innermost first
+Item = _ranges.Ranges | str  # any one of these characters, or something longer as it is shown
 
 _RULES_NAMED = 2  # a rule is copied for each place that is told apart
 _COPIES = 50_000  # nodes, past which fewer rules are named
 _LOOKBACK = 20_000  # bytes in which a terminal of unknown length may have begun
-_INSPECTIONS = 20  # intersections and differences that are searched for the rules inside them
+_INSPECTIONS = 20  # terminals inside an intersection or a difference that are named
+_LISTED = 100  # items for one rule
 
 
-@dataclass(frozen=True)
-class Expectation:
-    what: str  # as GBNF writes it
-    rules: Rules
-
-
-def expectations(grammar: Grammar, prefix: str) -> list[Expectation]:
-    """`prefix` must be the start of a sentence."""
-    found: list[Expectation] = []
+def expectations(grammar: Grammar, prefix: str) -> dict[Rules, list[str]]:
+    """What may follow the start of a sentence, as GBNF writes it, by the rules that expect it."""
+    found: defaultdict[Rules, list[Item]] = defaultdict(list)
     for terminal, rules, begun in _open_terminals(grammar._expression, utf8(prefix), ()):
         if isinstance(terminal, Intersection | Difference):
-            found += _inside_conditions(terminal, rules, begun)
+            for ranges, inner in _inside_conditions(terminal, rules, begun):
+                found[inner].append(ranges)
         else:
-            found += [Expectation(what, rules) for what in _rest_of(terminal, begun)]
-    if not found and (ranges := _next_characters(grammar._expression, utf8(prefix))):
-        found = [Expectation(show_characters(ranges), ())]
-    return list(dict.fromkeys(found))
+            found[rules] += _rest_of(terminal, begun)
+    if not any(found.values()):  # the terminal began too long ago
+        found[()] = [_next_characters(grammar._expression, utf8(prefix))]
+    return {rules: shown for rules, items in found.items() if (shown := _show(items))}
 
 
-def _rest_of(terminal: Expression, begun: bytes) -> list[str]:
+def _show(items: list[Item]) -> list[str]:
+    """A class that is a part of another one says nothing more."""
+    distinct = [item for item in dict.fromkeys(items) if item][:_LISTED]
+    classes = [item for item in distinct if isinstance(item, tuple)]
+    return [
+        item if isinstance(item, str) else show_characters(item)
+        for item in distinct
+        if isinstance(item, str)
+        or not any(item != other == _ranges.union(item + other) for other in classes)
+    ]
+
+
+def _rest_of(terminal: Expression, begun: bytes) -> list[Item]:
     if isinstance(terminal, Tokens):
         return [f"the token {show_tokens(terminal)}"]
     if isinstance(terminal, Characters):
-        return [show_characters(terminal.ranges)]
-    if isinstance(terminal, Text | Strings):
-        start = begun.decode()
-        values = [terminal.value] if isinstance(terminal, Text) else terminal.values
-        rests = (value[len(start) :] for value in values if value.startswith(start))
-        return [show_text(rest) for rest, _ in zip(filter(None, rests), range(100), strict=False)]
-    ranges = _next_characters(terminal, begun)
-    return [show_characters(ranges)] if ranges else []
+        return [writable(terminal.ranges)]
+    if not isinstance(terminal, Text | Strings):
+        return [_next_characters(terminal, begun)]
+    start = begun.decode()
+    rests = (text[len(start) :] for text in texts_of(terminal) if text.startswith(start))
+    return [
+        show_text(rest) if len(rest) > 1 else _ranges.of_characters(rest)
+        for rest in islice(filter(is_writable, rests), _LISTED)
+    ]
 
 
-def _inside_conditions(node: Expression, rules: Rules, begun: bytes) -> list[Expectation]:
+def _inside_conditions(
+    node: Expression, rules: Rules, begun: bytes
+) -> list[tuple[_ranges.Ranges, Rules]]:
     """The characters are those that all conditions allow. The first one lends its rules' names."""
     allowed = _next_characters(node, begun)
     while isinstance(node, Intersection | Difference):
@@ -84,12 +97,9 @@ def _inside_conditions(node: Expression, rules: Rules, begun: bytes) -> list[Exp
     found = []
     if allowed and any(isinstance(part, Rule) and part.name for part in walk(node)):
         for terminal, inner, rest in _open_terminals(node, begun, rules)[:_INSPECTIONS]:
-            if ranges := _ranges.intersection(_next_characters(terminal, rest), allowed):
-                found.append((ranges, inner))
+            found.append((_ranges.intersection(_next_characters(terminal, rest), allowed), inner))
     named = _ranges.union(each for ranges, _ in found for each in ranges)
-    if unnamed := _ranges.intersection(allowed, _ranges.complement(named)):
-        found.append((unnamed, rules))
-    return [Expectation(show_characters(ranges), where) for ranges, where in found]
+    return [*found, (_ranges.intersection(allowed, _ranges.complement(named)), rules)]
 
 
 def _next_characters(node: Expression, begun: bytes) -> _ranges.Ranges:

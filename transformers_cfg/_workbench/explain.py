@@ -21,9 +21,7 @@ def explain(grammar: Grammar, text: str, name: str = "<text>") -> str:
     else:
         verdict = f"the text leaves the grammar at {show_text(text[len(prefix)])}"
 
-    by_rules: dict[Rules, list[str]] = {}
-    for expected in expectations(grammar, prefix):
-        by_rules.setdefault(expected.rules, []).append(expected.what)
+    by_rules = expectations(grammar, prefix)
     options = [_either(items) + _where(rules) for rules, items in by_rules.items()]
     if len(options) > _LINES:
         options[_LINES - 1 :] = [f"something from {len(options) - _LINES + 1} more rules"]

@@ -140,7 +140,9 @@ def _with_endless_whitespace(rules: list[Rule]) -> Iterator[Rule]:
             users[part].append(node)
     blank = _with_users(spaces, users) - _with_users(set(terminals).difference(spaces), users)
 
-    loops = {node for node in blank if isinstance(node, Repeat) and node.max is None}
+    loops: set[Expression] = {
+        node for node in blank if isinstance(node, Repeat) and node.max is None
+    }
     for group in groups(Choice(tuple(rule for rule in rules if rule in blank))):
         if len(group) > 1:
             loops.update(node for node in group if not isinstance(node, Rule))
