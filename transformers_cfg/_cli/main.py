@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
-from . import check, generate, sample
+from . import check, demo, generate, sample, serve
 
-_COMMANDS = [generate, check, sample]
+_COMMANDS = [generate, check, sample, serve, demo]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,0 +1,166 @@
+"""The playground in headless Chromium, started as a Space starts it.
+
+Set SCREENSHOTS to a folder to keep pictures; docs/images/playground.png is one of them.
+"""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+from playwright.sync_api import expect, sync_playwright
+from servers import running
+
+from transformers_cfg._demo import actions
+from transformers_cfg._demo.examples import EXAMPLES
+
+CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+HOSTILE = "<img src=x onerror=window.hit=1>${window.hit=1}{{1}}&amp;"
+
+expect.set_options(timeout=120_000)
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    if not CHROMIUM:
+        pytest.skip("needs Chromium: install it, or set CHROMIUM to its path")
+    environment = {**os.environ, "GRADIO_SERVER_PORT": "0"}
+    environment.pop("GRADIO_SERVER_NAME", None)
+    folder = tmp_path_factory.mktemp("space")
+    with running([ROOT / "space/app.py"], folder, env=environment) as (_, url):
+        assert url.startswith("http://127.0.0.1:")
+        yield url
+    assert "Traceback" not in (folder / "log.txt").read_text("utf-8")
+
+
+@pytest.fixture(scope="module")
+def browser(url):
+    with sync_playwright() as playwright:
+        offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=offline)
+
+
+@pytest.fixture
+def page(browser, url, request):
+    page = browser.new_page(viewport={"width": 1200, "height": 760})
+    page.set_default_timeout(120_000)
+    requested, errors = [], []
+    page.on("request", lambda request: requested.append(request.url))
+    page.on("pageerror", errors.append)
+    page.goto(url)
+    expect(page.locator("#findings")).to_contain_text("It compiles.")
+    yield page
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / f"{request.node.name}.png", full_page=True)
+    page.close()
+    assert [each for each in requested if not each.startswith((url, "data:", "blob:"))] == []
+    assert errors == []
+
+
+def write_grammar(page, format, source):
+    page.get_by_label(format, exact=True).check()
+    page.locator("#grammar .cm-content").click()
+    page.keyboard.press("ControlOrMeta+a")
+    page.keyboard.insert_text(source)
+
+
+def generate(page, tokens, beams):
+    page.get_by_label("Max tokens").fill(str(tokens))
+    page.get_by_label("Beams").fill(str(beams))
+    page.get_by_role("button", name="Generate").click()
+
+
+def constrained_text(page):
+    expect(page.locator("#constrained")).to_contain_text("The grammar overruled the model at")
+    return page.locator("#constrained pre").text_content().removesuffix("∎")
+
+
+def test_generating_side_by_side_with_beams(page):
+    expect(page.locator("#verdict")).to_contain_text("leaves the grammar")
+    generate(page, 40, 3)
+    # Tokens show before the text is done.
+    page.wait_for_function(
+        "document.querySelector('#constrained .token')"
+        " && !document.querySelector('#constrained p').textContent.trim()"
+    )
+    assert json.loads(constrained_text(page)).keys() == {"name", "born", "field"}
+    tokens = page.locator("#constrained .token")
+    assert re.match(r'wanted ".*, got "\{.* removed \d', tokens.first.get_attribute("title"))
+    colours = tokens.evaluate_all("all => all.map(t => getComputedStyle(t).backgroundColor)")
+    assert len(set(colours)) > 3
+    expect(page.locator("#unconstrained")).to_contain_text("Curie")
+    expect(page.locator("#beams li")).to_have_count(3)
+    for text in page.locator("#beams li").all_text_contents():
+        assert json.loads(text).keys() == {"name", "born", "field"}
+
+
+def test_from_a_broken_grammar_to_valid_output(page):
+    write_grammar(page, "GBNF", 'root ::= anser\nanswer ::= "yes" | "no"')
+    expect(page.locator("#findings")).to_contain_text("1:10: the rule 'anser' is not defined")
+    generate(page, 8, 1)
+    expect(page.locator("#constrained")).to_contain_text("is not defined")
+
+    write_grammar(page, "GBNF", 'root ::= answer\nanswer ::= "yes" | "no"\nspare ::= "x"')
+    expect(page.locator("#findings")).to_contain_text("the rule 'spare' is unreachable")
+    page.get_by_label("Test a string").fill("yep")
+    expect(page.locator("#verdict")).to_contain_text("expected \"s\" in rule 'answer'")
+    page.get_by_role("button", name="Random sentence").click()
+    expect(page.locator("#verdict")).to_contain_text("this is a sentence")
+    generate(page, 8, 1)
+    assert constrained_text(page) in ("yes", "no")
+
+
+def test_picking_an_example_and_stopping(page):
+    write_grammar(page, "Regex", "[0-9]{500}")
+    expect(page.locator("#verdict")).to_contain_text("expected [0-9]")
+    generate(page, 512, 1)
+    expect(page.locator("#constrained")).to_contain_text(re.compile("[0-9]{3}"))
+    page.get_by_role("button", name="Stop").click()
+
+    page.get_by_label("Example").click()
+    page.get_by_role("option", name="Only emoji").click()
+    expect(page.get_by_label("GBNF", exact=True)).to_be_checked()
+    expect(page.locator("#verdict")).to_contain_text(":-)")
+    generate(page, 16, 1)
+    assert re.fullmatch("[\U0001f300-\U0001f64f]{3,6}", constrained_text(page))
+
+
+def test_text_from_users_and_models_stays_text(page):
+    write_grammar(page, "GBNF", f"root ::= ; {HOSTILE}")
+    expect(page.locator("#findings")).to_contain_text(HOSTILE)
+    write_grammar(page, "GBNF", f'root ::= "{HOSTILE}"')
+    page.get_by_label("Test a string").fill(HOSTILE + "!")
+    expect(page.locator("#verdict")).to_contain_text("expected the end of the text")
+    expect(page.locator("#verdict")).to_contain_text(HOSTILE)
+    generate(page, 40, 2)
+    assert constrained_text(page) == HOSTILE
+    expect(page.locator("#beams")).to_contain_text(HOSTILE)
+    assert page.locator("img[src=x]").count() == 0
+    assert page.evaluate("window.hit") is None
+
+
+@pytest.mark.parametrize("example", EXAMPLES.values(), ids=list(EXAMPLES))
+def test_an_example_has_no_mistakes_and_its_test_string_has_one(example):
+    findings, verdict = actions.check(example.format, example.grammar, example.test)
+    assert re.findall('class="cfg (.*?)"', findings + verdict) == ["good", "bad"]
+
+
+@pytest.mark.parametrize(
+    ("format", "source", "message"),
+    [
+        ("lark", "start: item", "1:8"),
+        ("lark", "%import .secret.X\nstart: X", "import"),
+        ("regex", "a(b", "1:2"),
+        ("schema", '{"type": }', "JSON"),
+        ("gbnf", "\ud800", "1:1"),
+        ("gbnf", "#" * 100_001, "at most"),
+    ],
+    ids=lambda value: ascii(value)[:20],
+)
+def test_errors_in_each_format(format, source, message):
+    findings, verdict = actions.check(format, source, "")
+    assert message in findings.encode().decode()
+    assert ("error: " in findings, verdict) == (True, "")

@@ -1,0 +1,402 @@
+"""`transformers-cfg serve`, through the real openai client and a real model."""
+
+import copy
+import json
+import os
+import re
+import signal
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from typing import Literal
+
+import openai
+import pytest
+import uvicorn
+from pydantic import BaseModel, Field
+from servers import running, wait_for
+
+from transformers_cfg import Completion, generate
+from transformers_cfg._cli.listening import reserve, url_of
+from transformers_cfg._cli.main import main
+from transformers_cfg._engines import engine_for
+from transformers_cfg._server import app, chat
+from transformers_cfg._server.answers import Answer
+from transformers_cfg._server.requests import ChatRequest, parse
+from transformers_cfg._server.service import Service, Settings
+
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client on /v1/completions
+
+NAME = "org/smol"
+ASK = [{"role": "user", "content": "What is the weather in Paris?"}]
+ENDLESS = {"grammar": "root ::= [a-z]{400} [0-9]{400}"}
+
+
+class Weather(BaseModel):
+    city: str = Field(max_length=12)
+    unit: Literal["celsius", "fahrenheit"]
+
+
+TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": "weather", "parameters": Weather.model_json_schema()},
+    },
+    {"type": "function", "function": {"name": "clock", "description": "Tells the time."}},
+]
+
+
+@contextmanager
+def serving(model, tokenizer, api_key=None, max_queue=8):
+    """Gives a client, with the server's `service` on it."""
+    services = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(app, "Service", lambda *a: services.append(Service(*a)) or services[0])
+        api = app.create_app(model, tokenizer, Settings(NAME, api_key, 50_000, 1000, max_queue))
+    server = uvicorn.Server(uvicorn.Config(api, log_config=None))
+    with reserve("127.0.0.1", 0) as listener:
+        listener.listen()
+        url = url_of(listener) + "/v1"
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            with openai.OpenAI(base_url=url, api_key=api_key or "none", max_retries=0) as client:
+                client.service = services[0]
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join(30)
+
+
+@pytest.fixture(scope="module")
+def client(smollm):
+    with serving(*smollm) as client:
+        yield client
+
+
+@pytest.fixture
+def gate(smollm):
+    """Counts the model's steps. While it is closed, the model waits."""
+    gate = threading.Event()
+    gate.steps = 0
+
+    def hook(*_):
+        gate.steps += 1
+        assert gate.wait(120)
+
+    gate.set()
+    handle = smollm[0].register_forward_pre_hook(hook)
+    yield gate
+    gate.set()
+    handle.remove()
+
+
+def ask(client, messages=ASK, **options):
+    options = {"model": NAME, "temperature": 0, "max_tokens": 8, **options}
+    return client.chat.completions.create(messages=messages, **options)
+
+
+def post(client, body, path="/v1/completions", headers=()):
+    """Without waiting for the answer."""
+    connection = HTTPConnection(client.base_url.host, client.base_url.port, timeout=120)
+    connection.request(
+        "POST", path, json.dumps(body) if type(body) is dict else body, dict(headers)
+    )
+    return connection
+
+
+def test_models(client):
+    assert [model.id for model in client.models.list()] == [NAME]
+    assert client.models.retrieve(NAME).id == NAME
+    with pytest.raises(openai.NotFoundError, match=NAME):
+        ask(client, model="another")
+
+
+def test_chat_gives_what_generate_gives(client, smollm):
+    (expected,) = generate(smollm[0], ASK, None, tokenizer=smollm[1], max_new_tokens=8)
+    answer = ask(client, user="me", frequency_penalty=0, logprobs=False, logit_bias=None)
+    assert answer.choices[0].message.content == expected.text
+    assert answer.choices[0].finish_reason == "length"
+    assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (
+        expected.prompt_length,
+        8,
+    )
+
+
+def test_a_grammar_and_a_stream(client):
+    options = {"extra_body": {"grammar": 'root ::= ("Sunny" | "Rainy") " ☀😀"'}, "max_tokens": 40}
+    whole = ask(client, **options)
+    assert re.fullmatch("(Sunny|Rainy) ☀😀", whole.choices[0].message.content)
+    assert whole.choices[0].finish_reason == "stop"
+    *chunks, last = ask(client, **options, stream=True, stream_options={"include_usage": True})
+    deltas = [chunk.choices[0].delta for chunk in chunks]
+    assert "".join(delta.content or "" for delta in deltas) == whole.choices[0].message.content
+    assert [delta.role for delta in deltas[:2]] == ["assistant", None]
+    assert chunks[-1].choices[0].finish_reason == "stop"
+    assert (last.choices, last.usage) == ([], whole.usage)
+
+
+def test_completions_of_several_prompts(client):
+    options = {"model": NAME, "prompt": ["1 + 1 =", "Pick:"], "n": 2, "seed": 3, "max_tokens": 9}
+    options["extra_body"] = {"grammar": "root ::= [0-9]{5}"}
+    texts = [choice.text for choice in client.completions.create(**options).choices]
+    assert [bool(re.fullmatch("[0-9]{5}", text)) for text in texts] == [True] * 4
+    assert len(set(texts)) > 2
+    streamed = [""] * 4
+    for chunk in client.completions.create(**options, stream=True):
+        streamed[chunk.choices[0].index] += chunk.choices[0].text
+    assert streamed == texts
+
+
+def test_token_ids_a_stop_string_and_greedy_copies(client, smollm):
+    prompt = smollm[1].encode("1, 2, 3,")
+    answer = client.completions.create(model=NAME, prompt=prompt, stop="6", temperature=0, n=2)
+    assert [(c.text, c.finish_reason) for c in answer.choices] == [(" 4, 5, ", "stop")] * 2
+
+
+def test_pydantic_parsing(client):
+    options = {"model": NAME, "messages": ASK, "response_format": Weather, "seed": 1}
+    parsed = client.chat.completions.parse(**options, max_tokens=50).choices[0].message.parsed
+    assert isinstance(parsed, Weather)
+    with client.chat.completions.stream(**options, max_tokens=50) as events:
+        assert events.get_final_completion().choices[0].message.parsed == parsed
+
+
+def test_json_is_whole_within_a_tight_limit_and_says_so(client):
+    (choice,) = ask(client, response_format={"type": "json_object"}, max_tokens=5).choices
+    assert isinstance(json.loads(choice.message.content), dict)
+    assert (choice.finish_reason, choice.steered) == ("stop", True)
+
+
+def test_a_round_of_tool_use(client):
+    tool = openai.pydantic_function_tool(Weather)
+    options = {"tools": [tool], "tool_choice": "required", "parallel_tool_calls": False}
+    options.update(model=NAME, messages=ASK, temperature=0, max_tokens=70)
+    (choice,) = client.chat.completions.parse(**options).choices
+    (call,) = choice.message.tool_calls
+    assert isinstance(call.function.parsed_arguments, Weather)
+    assert (choice.finish_reason, choice.message.content) == ("tool_calls", None)
+
+    result = {"role": "tool", "tool_call_id": call.id, "content": "21 degrees"}
+    after = ask(client, [*ASK, choice.message, result], tools=[tool], tool_choice="none")
+    assert after.choices[0].message.content
+    assert after.choices[0].message.tool_calls is None
+
+
+def test_a_named_tool_in_a_stream(client):
+    named = {"type": "function", "function": {"name": "clock"}}
+    options = {"tools": TOOLS, "tool_choice": named, "temperature": 0, "max_tokens": 60}
+    with client.chat.completions.stream(model=NAME, messages=ASK, **options) as events:
+        (call,) = events.get_final_completion().choices[0].message.tool_calls
+    assert (call.function.name, call.function.arguments) == ("clock", "{}")
+
+
+def test_tools_beside_a_format(client):
+    (choice,) = ask(client, tools=TOOLS, response_format={"type": "json_object"}).choices
+    assert isinstance(json.loads(choice.message.content), dict)  # no call fits in eight tokens
+
+
+CALL = (
+    '<tool_call>\n{"name": "clock", "arguments": {"a": "</tool_call>", "b": 1e999}}\n</tool_call>'
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason", "grammar", "content", "calls", "finish"),
+    [
+        (f" 1 <t 2. {CALL} Then {CALL}\n", "stop", "", "1 <t 2.  Then", 2, "tool_calls"),
+        ("No tool <tool", "stop", "", "No tool <tool", 0, "stop"),
+        ("It ran on and", "budget", "", "It ran on and", 0, "length"),
+        (f"So {CALL[:29]}", "length", "", f"So {CALL[:29]}", 0, "length"),
+        (CALL, "budget", "root ::= .*", "", 1, "tool_calls"),
+        (f" <b>{CALL} ", "stop", "root ::= .*", f" <b>{CALL} ", 0, "stop"),
+    ],
+)
+def test_calls_are_told_from_content_as_they_come(text, reason, grammar, content, calls, finish):
+    body = json.dumps({"messages": ASK, "tools": TOOLS, "grammar": grammar})
+    answer = Answer(parse(ChatRequest, body), NAME)
+    pieces = [*(Completion(c, [1], None) for c in text), Completion("", [], reason)]
+    deltas = [answer.add(piece)["choices"][0]["delta"] for piece in pieces]
+    (choice,) = answer.whole()["choices"]
+    assert "".join(delta.get("content", "") for delta in deltas) == content
+    assert (choice["message"]["content"] or "", choice["finish_reason"]) == (content, finish)
+    arguments = [call["function"]["arguments"] for call in deltas[-1].get("tool_calls", [])]
+    assert arguments == ['{"a": "</tool_call>", "b": 1e999}'] * calls
+
+
+def test_tools_reach_the_model_with_or_without_its_template(smollm):
+    model, tokenizer = smollm
+    knowing = copy.deepcopy(tokenizer)
+    knowing.chat_template = (
+        "Tools: {{ tools | tojson }}{% for m in messages %}{{ m.content }}"
+        "{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}"
+        "{% endfor %}"
+    )
+    call = {"id": "1", "function": {"name": "clock", "arguments": '{"zone": "UTC"}'}}
+    history = [
+        {"role": "developer", "content": [{"type": "text", "text": "Be brief."}]},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "noon"},
+    ]
+    request = parse(ChatRequest, json.dumps({"messages": history, "tools": TOOLS}))
+    for each, is_native in [(tokenizer, False), (knowing, True)]:
+        engine = engine_for(model, each)
+        assert chat.knows_our_tool_calls(engine) == is_native
+        prompt = each.decode(engine.encode_chat(*chat.conversation(request, is_native)))
+        assert ("<tools>" in prompt) != is_native
+        for part in ["Be brief.", "Tells the time.", '"arguments": {"zone": "UTC"}', "noon"]:
+            assert part in prompt
+
+
+def schema(value):
+    return {"response_format": {"type": "json_schema", "json_schema": {"schema": value}}}
+
+
+@pytest.mark.parametrize(
+    ("body", "param", "message"),
+    [
+        ({"grammar": "root ::= x"}, "grammar", "1:10: the rule 'x' is not defined"),
+        ({"grammar": "root ::= x", "stream": True}, "grammar", "not defined"),
+        ({"grammar": "json"}, "grammar", "expected ::="),
+        ({"grammar": __file__}, "grammar", "expected a rule name"),
+        (schema(__file__), "response_format.json_schema.schema", "Input should be"),
+        (schema({"$ref": f"file://{__file__}"}), "response_format", "ref"),
+        (schema({"type": "text"}), "response_format", "type"),
+        ({"response_format": {"type": "json_schema"}}, "response_format", "needs"),
+        ({**schema({}), "grammar": 'root ::= "a"'}, "response_format", "not both"),
+        ({**ENDLESS, "max_tokens": 5}, None, "raise max_tokens"),
+        ({"max_tokens": 1001}, "max_tokens", "limit of 1000"),
+        ({"max_completion_tokens": 0}, "max_completion_tokens", "greater than"),
+        ({"temperature": "hot"}, "temperature", "number"),
+        ({"n": 17}, "n", "at most"),
+        ({"stop": [""]}, None, "not empty"),
+        ({"logprobs": True}, "logprobs", "cannot honour"),
+        ({"presence_penalty": 0.5}, "presence_penalty", "cannot honour"),
+        ({"logit_bias": {"1": 5}}, "logit_bias", "cannot honour"),
+        ({"gramar": "x"}, "gramar", "did you mean 'grammar'"),
+        ({"tool_choice": "required"}, "tools", "no tools"),
+        ({"tools": TOOLS, "tool_choice": "wether"}, "tools", "did you mean"),
+        ({"messages": []}, "messages", "at least 1"),
+        ({"messages": [{"role": "king"}]}, "messages.0.role", "Input should be"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages", "text"),
+        ({"messages": [{"role": "user", "content": "1" * 9000}]}, None, "no room"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(client, body, param, message):
+    with pytest.raises(openai.BadRequestError) as caught:
+        ask(client, extra_body=body)
+    assert (caught.value.type, caught.value.param) == ("invalid_request_error", param)
+    assert message in caught.value.body["message"]
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "status"),
+    [
+        (b"{", {}, 400),
+        (b"[]", {}, 400),
+        (b"\xff", {}, 400),
+        (b"[" * 40_000, {}, 400),
+        (b'{"prompt": "\\ud800"}', {}, 400),
+        (b'{"prompt": "a", "top_p": NaN}', {}, 400),
+        ({"prompt": [10**9]}, {}, 400),
+        ({"prompt": []}, {}, 400),
+        ({"prompt": "a", "logprobs": 0}, {}, 400),
+        ({"prompt": "a" * 50_000}, {}, 413),
+        (iter([b" " * 30_000] * 2), {}, 413),
+        ({"prompt": "a"}, {"path": "/v1/embeddings"}, 404),
+        ({"prompt": "a"}, {"path": "/v1/models"}, 405),
+        ({"prompt": "a"}, {"headers": {"Origin": "null"}}, 403),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_bad_requests_get_errors_of_the_same_shape(client, body, options, status):
+    response = post(client, body, **options).getresponse()
+    assert response.status == status
+    assert json.load(response)["error"].keys() == {"message", "type", "param", "code"}
+
+
+def test_concurrent_requests_keep_their_own_grammars(client):
+    def one(number):
+        answer = ask(client, extra_body={"grammar": f'root ::= "{number}" [a-z]{{2}}'})
+        return answer.choices[0].message.content
+
+    with ThreadPoolExecutor(6) as pool:
+        for number, text in enumerate(pool.map(one, range(6))):
+            assert re.fullmatch(f"{number}[a-z]{{2}}", text)
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_client_that_leaves_stops_its_generation(client, gate, streams):
+    connection = post(client, {"prompt": "a", "stream": streams, **ENDLESS})
+    wait_for(lambda: gate.steps > 2)
+    gate.clear()
+    connection.close()
+    wait_for(lambda: client.service._admitted == 0)
+    steps = gate.steps
+    gate.set()
+    ask(client, max_tokens=1)
+    assert gate.steps <= steps + 3
+
+
+def test_the_queue_has_a_limit_and_leaving_frees_a_place(smollm, gate):
+    with serving(*smollm, max_queue=1) as client:
+        gate.clear()
+        served = post(client, {"prompt": "a", "max_tokens": 1})
+        wait_for(lambda: gate.steps == 1)
+        waiting = post(client, {"prompt": "a", **ENDLESS})
+        wait_for(lambda: client.service._admitted == 2)
+        with pytest.raises(openai.RateLimitError):
+            ask(client)
+        assert client.models.list().data
+        waiting.close()
+        wait_for(lambda: client.service._admitted == 1)
+        gate.set()
+        assert served.getresponse().status == 200
+        ask(client, max_tokens=1)
+        assert gate.steps == 2
+
+
+def test_a_failure_of_the_engine_is_an_error_and_the_server_goes_on(client, smollm):
+    steps = iter(range(100))
+    handle = smollm[0].register_forward_pre_hook(lambda *_: None if next(steps) < 2 else 1 / 0)
+    try:
+        with pytest.raises(openai.APIError, match="generation failed"):
+            list(ask(client, stream=True))
+        with pytest.raises(openai.InternalServerError):
+            ask(client)
+    finally:
+        handle.remove()
+    assert ask(client, max_tokens=1).choices[0].message.content
+
+
+def test_the_command(tmp_path):
+    name = "distilbert/distilgpt2"
+    arguments = ["-m", "transformers_cfg", "serve", "--model", name, "--port", "0"]
+    environment = {**os.environ, "TRANSFORMERS_CFG_API_KEY": "sesame"}
+    with running(arguments, tmp_path, env=environment) as (process, url):
+        assert url.startswith("http://127.0.0.1:")
+        with pytest.raises(openai.AuthenticationError):
+            openai.OpenAI(base_url=url, api_key="wrong").models.list()
+        client = openai.OpenAI(base_url=url, api_key="sesame")
+        assert post(client, {"prompt": "a"}).getresponse().status == 401
+        grammar = {"grammar": 'root ::= "yes" | "no"'}
+        answer = client.completions.create(model=name, prompt="Is it?", extra_body=grammar)
+        assert answer.choices[0].text in ("yes", "no")
+        with pytest.raises(openai.BadRequestError, match="no chat template"):
+            ask(client, model=name)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) in (0, 130)
+    assert "Traceback" not in (tmp_path / "log.txt").read_text("utf-8")
+
+
+def test_mistakes_show_before_the_model_loads(capsys, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert main(["serve", "--model", "./absent", "--port", str(taken.getsockname()[1])]) == 2
+    assert "choose another --host or --port" in capsys.readouterr().err
+    assert main(["serve", "--model", "./absent", "--api-key", ""]) == 2
+    assert "API key is empty" in capsys.readouterr().err
+    monkeypatch.setattr("transformers_cfg._cli.listening.find_spec", lambda name: None)
+    assert main(["serve", "--model", "./absent"]) == 2
+    assert 'pip install ".[server]"' in capsys.readouterr().err

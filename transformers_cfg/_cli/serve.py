@@ -1,0 +1,52 @@
+"""`transformers-cfg serve`: any engine's model behind OpenAI's API."""
+
+import argparse
+import os
+import sys
+
+from .listening import add_address_arguments, needs_extra, reserve, url_of
+from .models import add_model_arguments, load_from_arguments
+from .options import AddParser, whole_number
+
+_KEY_VARIABLE = "TRANSFORMERS_CFG_API_KEY"
+
+
+def add_to(add_parser: AddParser) -> None:
+    parser = add_parser("serve", help="serve a model behind an OpenAI-compatible API")
+    add_model_arguments(parser)
+    add_address_arguments(parser, 8000)
+    add = parser.add_argument
+    add("--name", help="what clients call the model; default: as in --model")
+    add("--api-key", help=f"clients must send it; default: ${_KEY_VARIABLE}, or none")
+    for name, least, default, what in [
+        ("--max-tokens", 1, 1024, "new tokens for one choice"),
+        ("--max-body", 1, 2**20, "bytes in one request"),
+        ("--max-queue", 0, 32, "requests that may wait"),
+    ]:
+        add(name, type=whole_number(least), default=default, help=f"{what}; default: {default}")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    key = os.environ.get(_KEY_VARIABLE) if arguments.api_key is None else arguments.api_key
+    if key is not None and not key.strip():  # as from a shell variable that is not set
+        raise ValueError(f"the API key is empty; give one, or drop --api-key and {_KEY_VARIABLE}")
+    needs_extra("server", "fastapi", "uvicorn")
+    import uvicorn
+
+    from .._server.app import create_app
+    from .._server.service import Settings
+
+    settings = Settings(
+        arguments.name or arguments.model,
+        key and key.strip(),
+        arguments.max_body,
+        arguments.max_tokens,
+        arguments.max_queue,
+    )
+    with reserve(arguments.host, arguments.port, is_guarded=bool(key)) as listener:
+        app = create_app(*load_from_arguments(arguments), settings)
+        listener.listen()
+        print(f"Serving {settings.name} at {url_of(listener)}/v1", file=sys.stderr, flush=True)
+        uvicorn.Server(uvicorn.Config(app, timeout_graceful_shutdown=3)).run([listener])
+    return 0

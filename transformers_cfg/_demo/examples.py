@@ -1,0 +1,62 @@
+"""The grammars that the playground offers to start from."""
+
+from typing import NamedTuple
+
+from .._readers.files import Format
+
+
+class Example(NamedTuple):
+    format: Format
+    grammar: str
+    prompt: str
+    test: str  # a text that shows how a refusal is explained
+
+
+EXAMPLES = {
+    "A person (JSON Schema)": Example(
+        "schema",
+        """{
+  "type": "object",
+  "properties": {
+    "name": {"type": "string", "maxLength": 30},
+    "born": {"type": "integer", "maximum": 2100},
+    "field": {"enum": ["art", "music", "science"]}
+  },
+  "required": ["name", "born", "field"],
+  "additionalProperties": false
+}""",
+        "Who was Marie Curie?",
+        '{"name": "Ada", "born": "1815"}',
+    ),
+    "A shopping list (GBNF)": Example(
+        "gbnf",
+        r"""root   ::= item{3}
+item   ::= "- " amount " " food "\n"
+amount ::= [1-9] [0-9]{0,2} (" g" | " ml")?
+food   ::= [a-z]{3,12}""",
+        "What do I need to buy for pancakes?",
+        "- two eggs",
+    ),
+    "Arithmetic (Lark)": Example(
+        "lark",
+        """start: sum " = " NUMBER
+sum: product (" + " product)*
+product: atom (" * " atom)*
+atom: NUMBER | "(" sum ")"
+NUMBER: /[0-9]{1,4}/""",
+        "I have 3 apples and buy 4 more. Write that as an equation.",
+        "3 + (4 = 7",
+    ),
+    "A date (regex)": Example(
+        "regex",
+        r"[12][0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])",
+        "When did people first land on the Moon?",
+        "1969-13-20",
+    ),
+    "Only emoji (GBNF)": Example(
+        "gbnf",
+        r"root ::= [\U0001F300-\U0001F64F]{3,6}",
+        "Describe a day at the beach.",
+        ":-)",
+    ),
+}

@@ -1,0 +1,134 @@
+"""Turns the pieces of `stream` into OpenAI's objects, whole or as chunks."""
+
+import json
+import re
+import secrets
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._generate import Completion
+from .._tools import ToolCall, parse_tool_calls
+from .chat import OPENING
+from .requests import ChatRequest, Request
+
+Json = dict[str, Any]
+
+_STRING_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
+
+
+@dataclass
+class _Choice:
+    text: str = ""
+    content: str = ""  # what the client has of the text, which leaves out the tool calls
+    calls: list[Json] = field(default_factory=list)
+    ending: Json = field(default_factory=lambda: {"finish_reason": None})
+
+
+class Answer:
+    def __init__(self, request: Request, model: str) -> None:
+        self._is_chat = isinstance(request, ChatRequest)
+        self._has_tools = (
+            isinstance(request, ChatRequest)
+            and bool(request.tools)
+            and request.tool_choice != "none"
+        )
+        self._has_format = bool(request.grammar) or request.response_format.type != "text"
+        self._copies = request.n
+        self._choices: defaultdict[int, _Choice] = defaultdict(_Choice)
+        self._prompt_lengths: dict[int, int] = {}
+        self._tokens = 0
+        self._head = {
+            "id": ("chatcmpl-" if self._is_chat else "cmpl-") + secrets.token_hex(12),
+            "created": int(time.time()),
+            "model": model,
+        }
+
+    def add(self, piece: Completion) -> Json:
+        """Takes a piece, and returns its chunk."""
+        self._prompt_lengths[piece.index // self._copies] = piece.prompt_length
+        self._tokens += len(piece.token_ids)
+        delta: Json = {} if piece.index in self._choices else {"role": "assistant"}
+        choice = self._choices[piece.index]
+        choice.text += piece.text
+        sent = len(choice.content)
+        self._update(choice, piece.finish_reason)
+        if new := choice.content[sent:]:
+            delta["content"] = new
+        if choice.calls:
+            delta["tool_calls"] = [{"index": i, **call} for i, call in enumerate(choice.calls)]
+        body = {"delta": delta} if self._is_chat else {"text": new}
+        return self._chunk([{"index": piece.index, **body, "logprobs": None, **choice.ending}])
+
+    def usage_chunk(self) -> Json:
+        return {**self._chunk([]), "usage": self._usage()}
+
+    def whole(self) -> Json:
+        choices = [
+            {"index": index, **self._body(choice), "logprobs": None, **choice.ending}
+            for index, choice in sorted(self._choices.items())
+        ]
+        kind = "chat.completion" if self._is_chat else "text_completion"
+        return {**self._head, "object": kind, "choices": choices, "usage": self._usage()}
+
+    def _update(self, choice: _Choice, reason: str | None) -> None:
+        start = choice.text.lstrip()[: len(OPENING)]
+        may_call = self._has_tools and (not self._has_format or OPENING.startswith(start))
+        if not may_call:
+            choice.content = choice.text
+        elif reason is None:
+            choice.content = _before_calls(choice.text).strip()
+        else:
+            choice.content = choice.text if self._has_format else choice.text.strip()
+            with suppress(ValueError):  # a call that is cut short stays text
+                outside, calls = parse_tool_calls(choice.text)
+                if calls:
+                    choice.content, choice.calls = outside, list(map(_call, calls))
+        if reason is None:
+            return
+        # Text that was steered to its end is whole, unless it was free to end anywhere.
+        is_cut = reason == "length" or (reason == "budget" and not self._has_format)
+        finish = "tool_calls" if choice.calls and reason != "length" else "stop"
+        choice.ending = {"finish_reason": "length" if is_cut and finish == "stop" else finish}
+        if reason == "budget":
+            choice.ending["steered"] = True
+
+    def _body(self, choice: _Choice) -> Json:
+        if not self._is_chat:
+            return {"text": choice.content}
+        message: Json = {"role": "assistant", "content": choice.content, "refusal": None}
+        if choice.calls:
+            message.update(content=choice.content or None, tool_calls=choice.calls)
+        return {"message": message}
+
+    def _chunk(self, choices: list[Json]) -> Json:
+        kind = "chat.completion.chunk" if self._is_chat else "text_completion"
+        return {**self._head, "object": kind, "choices": choices}
+
+    def _usage(self) -> Json:
+        prompt = sum(self._prompt_lengths.values())
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": self._tokens,
+            "total_tokens": prompt + self._tokens,
+        }
+
+
+def _before_calls(text: str) -> str:
+    """Up to the first call, or to what may be the start of one."""
+    before, opening, _ = text.partition(OPENING)
+    head, bracket, rest = before.rpartition(OPENING[0])
+    return head if not opening and bracket and OPENING.startswith(bracket + rest) else before
+
+
+def _call(call: ToolCall) -> Json:
+    written = json.dumps(call.arguments, ensure_ascii=False)
+    # A number too large for a float has become Infinity, which is not JSON.
+    arguments = _STRING_OR_INFINITY.sub(lambda match: match[1] or "1e999", written)
+    return {
+        "id": "call_" + secrets.token_hex(12),
+        "type": "function",
+        "function": {"name": call.name, "arguments": arguments},
+    }

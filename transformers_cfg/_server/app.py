@@ -1,0 +1,153 @@
+"""The HTTP side: routes, the API key, and replies that notice when their client has left."""
+
+import asyncio
+import json
+import secrets
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import Any
+
+from fastapi import Depends, FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from .._generate import Completion
+from .answers import Answer, Json
+from .errors import ApiError
+from .requests import ChatRequest, CompletionRequest, parse
+from .service import Service, Settings
+
+
+def create_app(model: Any, tokenizer: Any, settings: Settings) -> FastAPI:
+    service = Service(model, tokenizer, settings)
+    card = {
+        "id": settings.name,
+        "object": "model",
+        "created": int(time.time()),
+        "owned_by": "transformers-cfg",
+    }
+
+    async def admit(http: Request) -> None:
+        _check_caller(http, settings.api_key)
+
+    app = FastAPI(openapi_url=None, dependencies=[Depends(admit)])
+    for kind in (ApiError, HTTPException, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, _on_error)
+
+    async def reply(http: Request, kind: type[ChatRequest | CompletionRequest]) -> Response:
+        request = parse(kind, await _read_body(http, settings.max_body))
+        answer = Answer(request, settings.name)
+        with_usage = request.stream_options.include_usage
+        return _Reply(service.pieces(request), answer, request.stream, with_usage)
+
+    @app.get("/v1/models")
+    async def list_models() -> Response:
+        return _json({"object": "list", "data": [card]})
+
+    @app.get("/v1/models/{name:path}")
+    async def get_model(name: str) -> Response:
+        service.check_model(name)
+        return _json(card)
+
+    @app.post("/v1/completions")
+    async def complete(http: Request) -> Response:
+        return await reply(http, CompletionRequest)
+
+    @app.post("/v1/chat/completions")
+    async def chat(http: Request) -> Response:
+        return await reply(http, ChatRequest)
+
+    return app
+
+
+class _Reply(Response):
+    """Its status goes out only with the first token, so that a bad request is not a 200."""
+
+    def __init__(
+        self,
+        pieces: AsyncGenerator[Completion, None],
+        answer: Answer,
+        streams: bool,
+        with_usage: bool,
+    ) -> None:
+        super().__init__()
+        self._pieces, self._answer = pieces, answer
+        self._streams, self._with_usage = streams, with_usage
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answering = asyncio.create_task(self._send(scope, receive, send))
+        # The body has been read, so the only message still to come says that the client is gone.
+        leaving = asyncio.ensure_future(receive())
+        try:
+            await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
+            if answering.done():
+                answering.result()
+        finally:
+            answering.cancel()
+            leaving.cancel()
+
+    async def _send(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with aclosing(self._pieces):
+            first = self._answer.add(await anext(self._pieces))
+            if not self._streams:
+                async for piece in self._pieces:
+                    self._answer.add(piece)
+                await _json(self._answer.whole())(scope, receive, send)
+                return
+            headers = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            async for event in self._events(first):
+                body = f"data: {event}\n\n".encode()
+                await send({"type": "http.response.body", "body": body, "more_body": True})
+            await send({"type": "http.response.body"})
+
+    async def _events(self, first: Json) -> AsyncIterator[str]:
+        yield json.dumps(first)
+        try:
+            async for piece in self._pieces:
+                yield json.dumps(self._answer.add(piece))
+        except ApiError as error:
+            yield json.dumps(error.body)
+            return
+        if self._with_usage:
+            yield json.dumps(self._answer.usage_chunk())
+        yield "[DONE]"
+
+
+def _check_caller(http: Request, api_key: str | None) -> None:
+    if api_key is None:
+        # Any web page can make the user's browser post to a loopback address.
+        if "origin" in http.headers:
+            raise ApiError(403, "web pages may call this server only if it has an --api-key")
+        return
+    scheme, _, given = http.headers.get("authorization", "").partition(" ")
+    is_right = secrets.compare_digest(given.strip().encode("latin-1"), api_key.encode())
+    if scheme.lower() != "bearer" or not is_right:
+        message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`"
+        raise ApiError(401, message, code="invalid_api_key")
+
+
+async def _read_body(http: Request, most: int) -> bytes:
+    body = bytearray()
+    async for block in http.stream():
+        body += block
+        if len(body) > most:
+            message = f"the body is over this server's limit of {most} bytes (its --max-body)"
+            raise ApiError(413, message, code="request_too_large")
+    return bytes(body)
+
+
+async def _on_error(http: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        error = ApiError(error.status_code, f"{error.detail}: {http.method} {http.url.path}")
+    elif isinstance(error, ClientDisconnect):
+        error = ApiError(400, "the body is incomplete")
+    elif not isinstance(error, ApiError):
+        error = ApiError(500, "the request failed; the server's log says why")
+    return _json(error.body, error.status)
+
+
+def _json(body: Json, status: int = 200) -> Response:
+    return Response(json.dumps(body), status, media_type="application/json")

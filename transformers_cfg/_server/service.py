@@ -1,0 +1,133 @@
+"""Gives requests their turns with the model, which serves one at a time."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from threading import Event
+from typing import Any
+
+from .._engines import engine_for
+from .._generate import Completion, stream
+from .chat import conversation, knows_our_tool_calls
+from .constraints import chat_grammar, content_grammar
+from .errors import ApiError
+from .requests import ChatRequest, CompletionRequest
+
+Request = ChatRequest | CompletionRequest
+
+_MOST_CHOICES = 16
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str  # of the model, as clients give it
+    api_key: str | None
+    max_body: int  # bytes
+    max_tokens: int  # of one choice
+    max_queue: int  # requests that wait while one is served
+
+
+class Service:
+    def __init__(self, model: Any, tokenizer: Any, settings: Settings) -> None:
+        self._model, self._tokenizer = model, tokenizer
+        self._settings = settings
+        self._engine = engine_for(model, tokenizer)
+        self._native_tools = knows_our_tool_calls(self._engine)
+        self._thread = ThreadPoolExecutor(1, "model")
+        self._admitted = 0
+
+    def check_model(self, name: str | None) -> None:
+        if name not in (None, self._settings.name):
+            message = f"there is no model {name!r:.100} here; ask for {self._settings.name!r}"
+            raise ApiError(404, message, param="model", code="model_not_found")
+
+    async def pieces(self, request: Request) -> AsyncGenerator[Completion, None]:
+        """Closing this gives up the place in the queue, or stops the model at its next token."""
+        self.check_model(request.model)
+        if self._admitted > self._settings.max_queue:
+            raise ApiError(429, "too many requests are waiting; try again later", code="queue_full")
+        loop = asyncio.get_running_loop()
+        # It has no bound but that on tokens, so that a slow reader cannot hold the model.
+        ready: asyncio.Queue[Completion | None] = asyncio.Queue()
+        left = Event()
+
+        def work() -> None:
+            with closing(self._generate(request)) as pieces:
+                for piece in pieces:
+                    if left.is_set():
+                        break
+                    loop.call_soon_threadsafe(ready.put_nowait, piece)
+
+        self._admitted += 1
+        job = loop.run_in_executor(self._thread, work)
+        job.add_done_callback(lambda _: ready.put_nowait(None))
+        try:
+            while piece := await ready.get():
+                yield piece
+            await job
+        finally:
+            self._admitted -= 1
+            left.set()
+            job.cancel()
+
+    def _generate(self, request: Request) -> Generator[Completion, None, None]:
+        try:
+            prompts, grammar, options = self._arguments(request)
+            # Greedy choices are all the same, so one search gives them all.
+            repeats = 1 if request.temperature else request.n
+            coming = stream(
+                self._model,
+                prompts,
+                grammar,
+                tokenizer=self._tokenizer,
+                max_new_tokens=self._max_tokens(request),
+                temperature=request.temperature,
+                top_k=request.top_k,
+                top_p=request.top_p,
+                seed=request.seed,
+                num_return_sequences=request.n // repeats,
+                stop=request.stop,
+                **options,
+            )
+            with closing(coming):
+                for piece in coming:
+                    for copy in range(repeats):
+                        yield replace(piece, index=piece.index * repeats + copy)
+        except ApiError:
+            raise
+        except ValueError as error:
+            raise ApiError(400, str(error).replace("max_new_tokens", "max_tokens")) from None
+        except Exception:
+            logging.getLogger("uvicorn.error").exception("generation failed")
+            raise ApiError(500, "generation failed; the server's log says why") from None
+
+    def _arguments(self, request: Request) -> tuple[list[Any], Any, dict[str, Any]]:
+        if isinstance(request, ChatRequest):
+            if not self._engine.has_chat_template:
+                raise ApiError(400, "this model has no chat template; use /v1/completions")
+            messages, variables = conversation(request, self._native_tools)
+            prompts: list[Any] = [messages]
+            options = {"chat_template_kwargs": variables}
+            grammar = chat_grammar(request, self._engine.vocabulary)
+        else:
+            prompt = request.prompt
+            is_batch = isinstance(prompt, list) and prompt and not isinstance(prompt[0], int)
+            prompts, options = list(prompt) if is_batch else [prompt], {}
+            grammar = content_grammar(request)
+        if len(prompts) * request.n > _MOST_CHOICES:
+            message = f"a request may ask for {_MOST_CHOICES} choices at most, over all its prompts"
+            raise ApiError(400, message, param="n")
+        return prompts, grammar, options
+
+    def _max_tokens(self, request: Request) -> int:
+        limit = self._settings.max_tokens
+        for name in ("max_completion_tokens", "max_tokens"):
+            if wanted := getattr(request, name, None):
+                if wanted > limit:
+                    message = f"{name} is over this server's limit of {limit} (its --max-tokens)"
+                    raise ApiError(400, message, param=name)
+                return int(wanted)
+        return limit
