@@ -92,6 +92,10 @@ def test_one_format_given_as_another(tmp_path, extension, real):
 def test_errors_in_a_schema_name_the_file(tmp_path):
     with pytest.raises(GrammarError, match=r"a\.json:2:1: this is not JSON"):
         read(tmp_path, "a.json", '{"type": "null"\n"title": ""}')
+    with pytest.raises(GrammarError, match="no comma after the last item"):
+        read(tmp_path, "a.json", '{"type": "null",\n}')
+    with pytest.raises(GrammarError, match="1:1: JSON has no comments"):
+        read(tmp_path, "a.json", "// mine\n{}")
     with pytest.raises(GrammarError, match=r"a\.json: .*nothing"):
         read(tmp_path, "a.json", '{"type": "nothing"}')
 

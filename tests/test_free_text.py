@@ -7,8 +7,7 @@ import pytest
 from helpers import BYTES, masks_accept
 from languages import check_masks, texts
 
-from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
-from transformers_cfg._thinking import after_thinking
+from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary, after_thinking
 
 PIECES = "abé"
 OPEN, CLOSE, OTHER = 257, 258, 259

@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from transformers_cfg import Grammar, GrammarError
-from transformers_cfg._limits import set_limits
+from transformers_cfg import Grammar, GrammarError, set_limits
 
 DEEP = 200_000
 

@@ -5,8 +5,7 @@ import random
 import pytest
 from languages import check_masks, sentences
 
-from transformers_cfg import Grammar, GrammarError
-from transformers_cfg._tagging import tagged_spans
+from transformers_cfg import Grammar, GrammarError, tagged_spans
 
 
 def taggings(text, tags, start=0):

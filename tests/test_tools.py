@@ -9,9 +9,15 @@ import jsonschema
 import pytest
 from helpers import BYTES, masks_accept
 
-from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
-from transformers_cfg._thinking import after_thinking
-from transformers_cfg._tools import parse_tool_calls, tool_grammar
+from transformers_cfg import (
+    Grammar,
+    GrammarError,
+    Matcher,
+    Vocabulary,
+    after_thinking,
+    parse_tool_calls,
+    tool_grammar,
+)
 
 
 def definition(name, parameters):

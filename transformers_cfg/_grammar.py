@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
@@ -23,8 +22,6 @@ from ._readers.guards import check_size
 from ._readers.literals import read_choices, read_token
 from ._tagging import Labels, tags_of
 
-_COMBINED = "<combination>"
-
 
 class Grammar:
     """A set of sentences. It never changes, and serves any number of vocabularies and matchers.
@@ -39,6 +36,8 @@ class Grammar:
         name: str = "<grammar>",
         source: Source | None = None,
         format: Format | None = None,
+        *,
+        lazy: bool = False,
     ) -> None:
         if not isinstance(expression, Expression):
             raise TypeError("make a Grammar with Grammar.from_gbnf(text) or another from_ method")
@@ -47,9 +46,10 @@ class Grammar:
         self._source = source
         self._format = format
         self._languages: WeakKeyDictionary[object, _kernel.Language] = WeakKeyDictionary()
+        self._lowered: tuple[_kernel.Grammar, list[Tokens]] | None = None
         # Errors should come at once, but a long chain of `|` and `+` should compile only once.
-        if name != _COMBINED:
-            _ = self._lowered
+        if not lazy:
+            self._lower()
 
     @classmethod
     def from_gbnf(cls, text: str, start: str = "root") -> Grammar:
@@ -116,10 +116,10 @@ class Grammar:
     def from_file(cls, path: str | os.PathLike[str], start: str | None = None) -> Grammar:
         """Reads a `.lark` file as Lark, a `.json` file as a JSON Schema, and any other as GBNF."""
         source, format = read_file(path), format_of(path)
+        if format == "schema" and start is not None:
+            raise GrammarError(f"{source.name} is a JSON Schema, which has no start rule to choose")
         with naming_the_cause(source, format):
-            if format != "schema":
-                return cls._read(source, format, start, Path(source.name))
-            return cls(cls.from_json_schema(source.text)._expression, source.name, source, format)
+            return cls._read(source, format, start, Path(source.name))
 
     @classmethod
     def builtin(cls, name: str) -> Grammar:
@@ -169,7 +169,7 @@ class Grammar:
 
     def repeat(self, min: int = 0, max: int | None = None) -> Grammar:
         """From `min` to `max` sentences in a row; by default, any number."""
-        return Grammar(_combining.repeat(self._expression, min, max), _COMBINED)
+        return Grammar(_combining.repeat(self._expression, min, max), "<repeat>", lazy=True)
 
     def accepts(self, text: str) -> bool:
         """Whether the text is a whole sentence. Token references match no text."""
@@ -228,34 +228,41 @@ class Grammar:
     ) -> Grammar:
         check_size(source)
         if format == "gbnf":
-            return cls(read_gbnf(source, start or "root"), source.name, source, format)
-        from ._readers.lark import read_lark
+            expression = read_gbnf(source, "root" if start is None else start)
+        elif format == "lark":
+            from ._readers.lark import read_lark
 
-        return cls(read_lark(source, start or "start", path), source.name, source, format)
+            expression = read_lark(source, "start" if start is None else start, path)
+        else:
+            from ._readers.json_schema import read_json_schema
 
-    @cached_property
-    def _lowered(self) -> tuple[_kernel.Grammar, list[Tokens]]:
-        compiled, references = lower(self._expression)
-        if not compiled.has_sentences:
-            raise GrammarError(
-                f"{self._name}: no text matches this grammar. Look for a rule that has no way to "
-                "finish without itself, or for conditions that exclude each other"
-            )
-        return compiled, references
+            expression = read_json_schema(source)
+        return cls(expression, source.name, source, format)
+
+    def _lower(self) -> tuple[_kernel.Grammar, list[Tokens]]:
+        if self._lowered is None:
+            compiled, references = lower(self._expression)
+            if not compiled.has_sentences:
+                raise GrammarError(
+                    f"{self._name}: no text matches this grammar. Look for a rule that has no way "
+                    "to finish without itself, or for conditions that exclude each other"
+                )
+            self._lowered = compiled, references
+        return self._lowered
 
     @property
     def _compiled(self) -> _kernel.Grammar:
-        return self._lowered[0]
+        return self._lower()[0]
 
     @property
     def _references(self) -> list[Tokens]:
-        return self._lowered[1]
+        return self._lower()[1]
 
 
 def _combine(left: Grammar | str, operator: str, right: Grammar | str) -> Grammar:
     what = f"each side of {operator}"
     expression = _combining.combine(_operand(left, what), operator, _operand(right, what))
-    return Grammar(expression, _COMBINED if operator in "|+" else f"<a {operator} b>")
+    return Grammar(expression, f"<a {operator} b>", lazy=operator in "|+")
 
 
 def _marker(marker: Grammar | str) -> Expression:

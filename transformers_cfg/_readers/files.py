@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -66,9 +66,9 @@ def naming_the_cause(source: Source, format: Format) -> Iterator[None]:
     try:
         yield
     except GrammarError as error:
-        if cause := _cause(source, format):
-            raise cause from None
-        message = str(error) if str(error).startswith(source.name) else f"{source.name}: {error}"
+        message = str(_cause(source, format) or error)
+        if not message.startswith(source.name):
+            message = f"{source.name}: {message}"
         if "curly" not in message:
             message += note_on_quotes(source)
         raise GrammarError(message) from None
@@ -87,13 +87,23 @@ def _cause(source: Source, format: Format) -> GrammarError | None:
                     f"{source.name} looks like {kind.title}, but its name has it read as "
                     f"{_KINDS[format].title}; give it the extension {kind.extension}"
                 )
-    if format == "schema":
-        with suppress(RecursionError, ValueError):  # the reader has named the limit
-            try:
-                json.loads(text)
-            except json.JSONDecodeError as error:
-                fault = error.msg.removesuffix(" at").removesuffix(" starting")
-                return unexpected(source, error.pos, f"this is not JSON ({fault})")
+    return _json_fault(source) if format == "schema" else None
+
+
+def _json_fault(source: Source) -> GrammarError | None:
+    try:
+        json.loads(source.text)
+    except json.JSONDecodeError as error:
+        before, rest = source.text[: error.pos].rstrip(), source.text[error.pos :]
+        if rest.startswith(("//", "/*", "#")):
+            fault = 'JSON has no comments; remove this one, or make it a "$comment"'
+        elif (before.endswith(",") and rest.startswith(("]", "}"))) or "trailing" in error.msg:
+            fault = "JSON has no comma after the last item; remove it"
+        else:
+            fault = f"this is not JSON ({error.msg.removesuffix(' at').removesuffix(' starting')})"
+        return unexpected(source, error.pos, fault)
+    except (RecursionError, ValueError):
+        pass  # the reader has named the limit
     return None
 
 

@@ -130,7 +130,7 @@ def _plain(node: Node) -> Expression:
         if letters:
             built.append(Text("".join(letters)))
             letters = []
-        built.append(part.characters if type(part) is OneOf else _plain(part))
+        built.append(part.characters() if type(part) is OneOf else _plain(part))
     if letters:
         built.append(Text("".join(letters)))
     return sequence(*built)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
 from ... import _ranges
 from ..._expression import Characters
@@ -13,15 +12,16 @@ from ..._expression import Characters
 AHEAD, BEHIND = 1, 2
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class OneOf:
     ranges: _ranges.Ranges
     looks: int = 0
+    built: Characters | None = None
 
-    @cached_property
     def characters(self) -> Characters:
         """One node for all uses, since a wide class is slow to compile."""
-        return Characters(self.ranges)
+        self.built = self.built or Characters(self.ranges)
+        return self.built
 
 
 @dataclass(slots=True, eq=False)
