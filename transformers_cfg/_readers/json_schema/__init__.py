@@ -15,7 +15,7 @@ from .keywords import Reader
 from .objects import ObjectOptions
 from .references import Documents
 from .report import Report
-from .source import is_document, parse_document, schema_of_type
+from .source import describe_type, is_document, parse_document
 from .syntax import WHITESPACE, syntax_for
 
 
@@ -39,7 +39,7 @@ def read_json_schema(
     syntax = syntax_for(whitespace)
     options = ObjectOptions(key_order == "any", additional_properties)
     with refusing_deep_nesting("the schema"):
-        read = parse_document if follows_specification else schema_of_type
+        read = parse_document if follows_specification else describe_type
         root = Reader(Documents(read(schema_or_type), references or {}, report), report).root()
         grammar = Builder(syntax, options, report).build(root)
     if grammar is NOTHING:

@@ -2,6 +2,7 @@
 
 Negation is pushed down to single keywords, and conjunctions are multiplied out. Combinations that
 have no value are dropped along the way. That only saves work: the kernel finds any that are missed.
+Where validators differ over a format, "no value" means none for any of them.
 """
 
 from collections import defaultdict
@@ -27,22 +28,17 @@ from .intersection import intersect
 from .report import Report
 from .shapes import (
     EVERYTHING,
-    OBJECT,
-    WHOLE,
     Array,
     Clause,
     Member,
-    Number,
     Object,
     Others,
     Shape,
     String,
-    Word,
     requiring,
 )
 from .strings import has_text
-
-Form = Sequence[Shape]
+from .unions import Form, merge, only_required, weight
 
 _PROBE_DEPTH = 5  # how far into a value we look for a contradiction
 
@@ -84,12 +80,21 @@ class Algebra:
                 self._probes -= 1
         return self._empty[schema]
 
+    def implies(self, schema: Schema, formula: Formula) -> bool:
+        """True only if every value of the schema satisfies the formula."""
+        return formula is TRUE or self.is_empty(both(schema, (~formula,)))
+
     def covers(self, others: Others, name: str) -> bool:
         if name in others.exempt:
             return False
-        return others.key is TRUE or not any(
-            type(shape) is String and shape.admits(name) for shape in self._form(~others.key)
-        )
+        return others.key is TRUE or not self._admits(~others.key, name)
+
+    def surely_covers(self, others: Others, name: str) -> bool:
+        """Less than `covers` only where validators differ over a format."""
+        return name not in others.exempt and self._admits(others.key, name)
+
+    def _admits(self, formula: Formula, text: str) -> bool:
+        return any(type(shape) is String and shape.admits(text) for shape in self._form(formula))
 
     def value_of(self, shape: Object, name: str) -> Schema:
         """What the value of this key has to satisfy."""
@@ -143,8 +148,8 @@ class Algebra:
             return content.shapes
         if formula in self._unfinished:
             raise _Cycle(
-                f"{subschema.place}: this schema refers to itself for the same value, so it is past "
-                "any limit on nesting. Let the $ref describe an item or a property"
+                f"{subschema.place}: this schema refers to itself for the same value, which is "
+                "past any limit on nesting. Let the $ref describe an item or a property"
             )
         if len(self._unfinished) > limits().nesting:
             raise over_limit("nesting", f"{subschema.place}: too many schemas refer to each other")
@@ -163,7 +168,7 @@ class Algebra:
     def _conditional(self, test: Formula, then: Formula, otherwise: Formula) -> Form:
         if then is otherwise:
             return self._form(then)
-        if otherwise is TRUE and (names := _only_required(self._form(then))):
+        if otherwise is TRUE and (names := only_required(self._form(then))):
             # These become clauses, so that many such conditions do not multiply.
             return self._all(AnyOf(~test, requiring(name)) for name in names)
         return self._union([self._all([test, then]), self._all([~test, otherwise])])
@@ -174,7 +179,7 @@ class Algebra:
         shapes: list[Shape] = []
         for a in left:
             partners = [b for b in right if type(b) is type(a)]
-            self._report.spend(sum(_weight(a) + _weight(b) for b in partners) // 8 + len(partners))
+            self._report.spend(sum(weight(a) + weight(b) for b in partners) // 8 + len(partners))
             common = [shape for b in partners if (shape := intersect(a, b))]
             if len(common) > 1 and a in common:
                 common = [a]
@@ -189,7 +194,7 @@ class Algebra:
             self._report.spend(1 + len(form) // 8)
             for shape in form:
                 kinds[type(shape)].append(shape)
-        return [shape for shapes in kinds.values() for shape in _merge(shapes)]
+        return [shape for shapes in kinds.values() for shape in merge(shapes)]
 
     def _exactly_one(self, parts: Sequence[Formula]) -> Form:
         forms = [self._form(part) for part in parts]
@@ -265,7 +270,7 @@ class Algebra:
     def simplify_object(self, shape: Object) -> Object | None:
         """Decides what it can of the clauses, by unit propagation."""
         while True:
-            self._report.spend(1 + _weight(shape) // 4)
+            self._report.spend(1 + weight(shape) // 4)
             if any(self.is_empty(self.value_of(shape, name)) for name in shape.required):
                 return None
             clauses: list[Clause] = []
@@ -293,14 +298,13 @@ class Algebra:
 
     def _must_hold(self, shape: Object, way: Member | Others) -> bool:
         if isinstance(way, Others):
-            names = [name for name in shape.required if self.covers(way, name)]
+            names = [name for name in shape.required if self.surely_covers(way, name)]
         elif way.value is None:
             return self.is_empty(self.value_of(shape, way.name))
         else:
             names = [way.name] if way.name in shape.required else []
         assert way.value
-        opposite = (~way.value,)
-        return any(self.is_empty(both(self.value_of(shape, name), opposite)) for name in names)
+        return any(self.implies(self.value_of(shape, name), way.value) for name in names)
 
     def _may_hold(self, shape: Object, way: Member | Others) -> bool:
         if isinstance(way, Others):
@@ -308,61 +312,3 @@ class Algebra:
         if way.value is None:
             return way.name not in shape.required
         return not self.is_empty(both(self.value_of(shape, way.name), (way.value,)))
-
-
-def _weight(shape: Shape) -> int:
-    """About how many steps it takes to copy."""
-    if isinstance(shape, Object):
-        return len(shape.properties) + len(shape.required) + len(shape.others) + len(shape.clauses)
-    if isinstance(shape, Array):
-        return 4 * len(shape.prefix) + len(shape.counts)
-    if shape.values:
-        return len(shape.values) // 4
-    if isinstance(shape, String):
-        return len(shape.patterns) + len(shape.off_patterns) + len(shape.excluded) // 4
-    return 8 * (len(shape.steps) + len(shape.off_steps)) if isinstance(shape, Number) else 0
-
-
-def _only_required(form: Form) -> tuple[str, ...]:
-    """The keys that it requires, if it asks nothing else of any value."""
-    narrowed = [shape for shape in form if shape is not WHOLE[type(shape)]]
-    if len(form) == len(WHOLE) == len(set(map(type, form))) and len(narrowed) == 1:
-        shape = narrowed[0]
-        if type(shape) is Object and shape._replace(required=()) == OBJECT:
-            return shape.required
-    return ()
-
-
-def _merge(shapes: list[Shape]) -> list[Shape]:
-    """The union of shapes of one kind, in fewer shapes if that is easy."""
-    if len(shapes) == 1:
-        return shapes
-    whole = WHOLE[type(shapes[0])]
-    if whole in shapes:
-        return [whole]
-    rest: list[Shape] = []
-    ways: list[Member | Others] = []
-    values: dict[bool, list[object]] = {}  # by whether they are integers by type
-    for shape in {id(shape): shape for shape in shapes}.values():
-        if type(shape) is Object and (clause := _as_clause(shape)):
-            ways += clause
-        elif isinstance(shape, (Word, Number, String)) and shape.values:
-            values.setdefault(type(shape) is Number and shape.integer, []).extend(shape.values)
-        else:
-            rest.append(shape)
-    if isinstance(whole, (Array, Object)):
-        return [*rest, Object(clauses=(tuple(dict.fromkeys(ways)),))] if ways else rest
-    for integer, listed in values.items():
-        kind: type = type(whole)
-        rest.append(
-            kind(values=tuple(dict.fromkeys(listed)), **{"integer": True} if integer else {})
-        )
-    return list(dict.fromkeys(rest))
-
-
-def _as_clause(shape: Object) -> Clause | None:
-    if len(shape.clauses) == 1 and shape._replace(clauses=()) == OBJECT:
-        return shape.clauses[0]
-    if len(shape.required) == 1 and shape._replace(required=()) == OBJECT:
-        return (Member(shape.required[0], TRUE),)
-    return None

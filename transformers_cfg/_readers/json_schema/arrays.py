@@ -1,16 +1,15 @@
 """The grammar of an array."""
 
 from collections.abc import Callable, Hashable, Iterator
-from fractions import Fraction
 from math import comb, inf
 from typing import Any, NamedTuple
 
 from ..._expression import NOTHING, Expression, Sequence, choice
 from .constants import WORDS, any_of_values
 from .context import Context
-from .formulas import Formula, Local, Schema, both
+from .formulas import Formula, Schema, both
 from .numbers import listed
-from .shapes import ARRAY, Array, Number, Shape, String, Word, as_written
+from .shapes import ARRAY, Array, Number, Shape, String, Word
 
 _MAX_SETS = 4096  # of items that were seen, under `uniqueItems`: all subsets of 12 values
 _MAX_VALUES = 256
@@ -23,6 +22,14 @@ def array_grammar(shape: Array, context: Context) -> Expression:
     for index in range(len(shape.prefix) + 1):
         if index < shape.max and context.value(shape.item(index)) is NOTHING:
             shape = shape._replace(max=index)
+    for count in shape.counts:
+        # If every item there counts, it is only a matter of length.
+        if count.start >= len(shape.prefix) and context.algebra.implies(shape.rest, count.item):
+            shape = shape._replace(
+                min=max(shape.min, count.min and count.start + count.min),
+                max=min(shape.max, count.start + count.max),
+                counts=tuple(other for other in shape.counts if other is not count),
+            )
     if shape.min > shape.max:
         return NOTHING
     if shape.counts or shape.repeats or (shape.unique and shape.max > 1):
@@ -162,7 +169,7 @@ def _values_of(shape: Shape, context: Context) -> dict[Hashable, Formula] | None
         values = None if shape.values is None else list(shape.values)
     elif isinstance(shape, Number):
         numbers = listed(shape, _MAX_VALUES)
-        values = numbers and [float(n) if n % 1 else int(n) for n in numbers]  # type: ignore[assignment]
+        values = None if numbers is None else [float(n) if n % 1 else int(n) for n in numbers]
     else:
         values = None if shape.constant is None else [shape.constant]
     if values is None or len(values) > _MAX_VALUES:

@@ -1,7 +1,9 @@
 """Makes the grammar of a formula, one schema at a time."""
 
+from math import inf
+
 from ..._expression import NOTHING, Expression, Rule, Text, choice
-from .algebra import Algebra, Form
+from .algebra import Algebra
 from .arrays import array_grammar
 from .context import Context
 from .formulas import Formula, Schema, Subschema
@@ -11,6 +13,7 @@ from .report import Place, Report
 from .shapes import EVERYTHING, Array, Number, Object, Shape, String
 from .strings import string_grammar
 from .syntax import Syntax
+from .unions import Form
 
 
 class Builder:
@@ -57,6 +60,8 @@ class Builder:
         if isinstance(shape, String):
             texts = shape.values or shape.excluded
             self._context.report.spend(sum(map(len, texts)) // (32 if shape.values else 8))
+            if shape.min or shape.max < inf:
+                self._context.report.spend(sum(pattern.size for pattern in shape.patterns) // 32)
             return string_grammar(shape)
         if isinstance(shape, Object):
             return object_grammar(shape, self._context, self._options)

@@ -64,7 +64,7 @@ def _strings(shape: String) -> Iterator[String]:
     if shape.max < inf:
         yield String(min=int(shape.max) + 1)
     for pattern in shape.patterns:
-        yield String(off_patterns=(pattern.lenient,))
+        yield String(off_patterns=(pattern,))
 
 
 def _arrays(shape: Array) -> Iterator[Array]:

@@ -3,7 +3,6 @@
 import re
 from fractions import Fraction
 from math import log
-from os.path import commonprefix
 
 from ..._expression import (
     EMPTY,
@@ -107,7 +106,7 @@ def _between(low: str, high: str, fixed: bool) -> Expression:
     """Never the empty string."""
     width = max(len(low), len(high))
     low, high = low.ljust(width, "0"), high.ljust(width, "0")
-    same = len(commonprefix([low, high]))
+    same = next((index for index in range(width) if low[index] != high[index]), width)
     rest: Expression
     if same == width:
         rest = EMPTY if fixed else Repeat(ZERO, 0, None)

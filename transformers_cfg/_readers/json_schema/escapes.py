@@ -16,6 +16,7 @@ from ..._expression import (
     parts_of,
     sequence,
 )
+from .lengths import inside_out
 
 _BACKSLASH = Text("\\")
 _U = Text("u")
@@ -30,14 +31,7 @@ def spell(root: Expression) -> Expression:
     A spelling stands for one text only, so intersections and differences carry over.
     """
     spelled: dict[Expression, Expression] = {}
-    stack = [root]
-    while stack:
-        node = stack[-1]
-        if waiting := [part for part in parts_of(node) if part not in spelled]:
-            stack += waiting
-            continue
-        if stack.pop() in spelled:
-            continue
+    for node in inside_out(root):
         parts = tuple(spelled[part] for part in parts_of(node))
         if type(node) is Characters:
             spelled[node] = spell_class(node.ranges)

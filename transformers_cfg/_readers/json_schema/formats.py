@@ -9,7 +9,11 @@ _HEX = "[0-9A-Fa-f]"
 # RFC 3339. There is no year 0, and a leap second is written in UTC.
 _YEAR = r"(?:[1-9]\d{3}|0(?:[1-9]\d\d|0(?:[1-9]\d|0[1-9])))"
 _BY_FOUR = "(?:0[48]|[2468][048]|[13579][26])"
-_DAY = r"(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
+_DAY = (
+    r"(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])"
+    "|(?:0[13-9]|1[0-2])-(?:29|30)"
+    "|(?:0[13578]|1[02])-31)"
+)
 _DATE = rf"(?:{_YEAR}-{_DAY}|(?:\d\d{_BY_FOUR}|{_BY_FOUR}00)-02-29)"
 _MINUTE = r"(?:[01]\d|2[0-3]):[0-5]\d"
 _TIME = rf"{_MINUTE}:[0-5]\d(?:\.\d+)?(?:[Zz]|[+-]{_MINUTE})"
@@ -73,7 +77,8 @@ def _uri(letters: str = "", *, relative: bool = False) -> str:
 # RFC 6570 and RFC 6901.
 _NAME = f"(?:[A-Za-z0-9_]|%{_HEX}{_HEX})+"
 _VARIABLE = rf"{_NAME}(?:\.{_NAME})*(?::[1-9]\d{{0,3}}|\*)?"
-_TEMPLATE = rf"(?:[!#$&-;=?-\[\]_a-z~{_UNICODE}]|%{_HEX}{_HEX}|\{{[+#./;?&]?{_VARIABLE}(?:,{_VARIABLE})*\}})*"
+_EXPANSION = rf"\{{[+#./;?&]?{_VARIABLE}(?:,{_VARIABLE})*\}}"
+_TEMPLATE = rf"(?:[!#$&-;=?-\[\]_a-z~{_UNICODE}]|%{_HEX}{_HEX}|{_EXPANSION})*"
 _POINTER = "(?:/(?:[^~/]|~[01])*)*"
 
 

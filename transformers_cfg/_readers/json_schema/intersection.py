@@ -49,17 +49,20 @@ def _numbers(a: Number, b: Number) -> Number | None:
 def _strings(a: String, b: String) -> String | None:
     if a.values is None:
         a, b = b, a
-    if a.values is not None:
-        values = _common(a.values, b.values)
-        if b.values is None:
-            values = tuple(filter(b.admits, values))
-        return String(values=values) if values else None
-
-    least, most = max(a.min, b.min), min(a.max, b.max)
     patterns, off = _joined(a.patterns, b.patterns), _joined(a.off_patterns, b.off_patterns)
-    if least > most or (off and any(pattern.lenient in off for pattern in patterns)):
+    if off and any(pattern in off for pattern in patterns):
         return None
-    return String(least, most, patterns, off, a.excluded | b.excluded)
+    if a.values is None:
+        least, most = max(a.min, b.min), min(a.max, b.max)
+        return (
+            String(least, most, patterns, off, a.excluded | b.excluded) if least <= most else None
+        )
+
+    values = _common(a.values, b.values)
+    if b.values is None:
+        values = tuple(value for value in values if b.admits(value, surely=False))
+    patterns, off = (tuple(p for p in found if p.is_in_doubt) for found in (patterns, off))
+    return String(patterns=patterns, off_patterns=off, values=values) if values else None
 
 
 def _arrays(a: Array, b: Array) -> Array | None:

@@ -5,11 +5,11 @@ valid both as it is written and after rounding.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import lru_cache
 from math import ceil, floor, gcd, inf, lcm, nextafter
-from typing import TypeVar
+from typing import Any
 
 from ..._expression import (
     EMPTY,
@@ -41,8 +41,6 @@ from .report import Report
 from .shapes import NUMBER, Number, Step, as_written
 from .strings import one_of
 
-_N = TypeVar("_N", int, Fraction)
-
 _MINUS = Text("-")
 _SIGN = Repeat(_MINUS, 0, 1)
 _E = Characters(of_characters("eE"))
@@ -72,29 +70,45 @@ def number_grammar(shape: Number, report: Report) -> Expression:
         report.spend(len(values) * (1 + len(shape.off_steps) + digits // 16))
         return _exactly(values, shape.integer)
 
-    integers, pointed = _integers(shape), NOTHING if shape.integer else _pointed(shape)
-    grammar: Expression = Choice((integers, Intersection(pointed, _SHORT)))
+    pointed = NOTHING if shape.integer else Intersection(_pointed(shape), _SHORT)
+    grammar: Expression = Choice((_integers(shape), pointed))
+    steps = shape.steps
+    if len(steps) > 1 and states_needed(size := _common_multiple(shape)) <= _MAX_STATES:
+        steps = frozenset([Step(size, None)])
+    for condition in _multiples(steps, shape.integer, report):
+        grammar = Intersection(grammar, condition)
     if shape.off_steps:
-        grammar = Intersection(grammar, _SHORT)
-    for operation, steps in (Intersection, shape.steps), (Difference, shape.off_steps):
-        for step in sorted(steps, key=lambda step: step.size):
-            size = Fraction(step.size.numerator) if shape.integer else step.size
-            if (states := states_needed(size)) <= _MAX_STATES:
-                report.spend_once(size, 8 * states)
-                grammar = operation(grammar, multiples(size))
-            else:
-                _refuse(step, report)
+        avoided = choice(*_multiples(shape.off_steps, shape.integer, report))
+        grammar = Difference(Intersection(grammar, _SHORT), avoided)
     return grammar
+
+
+def _multiples(steps: frozenset[Step], integer: bool, report: Report) -> Iterator[Expression]:
+    for step in sorted(steps, key=lambda step: step.size):
+        size = Fraction(step.size.numerator) if integer else step.size
+        if (states := states_needed(size)) <= _MAX_STATES:
+            report.spend_once(size, 8 * states)
+            yield multiples(size)
+            continue
+        reason = (
+            f"telling the multiples of {numeral(size)} takes over {_MAX_STATES:,} states. Use a "
+            f"rounder number, or bounds that leave at most {_MAX_LISTED:,} values"
+        )
+        report.refuse(step.keyword or report.place, reason)
+
+
+def _common_multiple(shape: Number) -> Fraction:
+    sizes = [step.size for step in shape.steps] + [Fraction(1)] * shape.integer
+    return Fraction(lcm(*(s.numerator for s in sizes)), gcd(*(s.denominator for s in sizes)))
 
 
 def listed(shape: Number, most: int) -> list[Fraction] | None:
     """All of its values, if there are no more than `most`."""
     if shape.values is not None:
         return [as_written(value) for value in shape.values] if len(shape.values) <= most else None
-    sizes = [step.size for step in shape.steps] + [Fraction(1)] * shape.integer
-    if not sizes or shape.low == -inf or shape.high == inf:
+    if not (shape.steps or shape.integer) or shape.low == -inf or shape.high == inf:
         return None
-    size = Fraction(lcm(*(s.numerator for s in sizes)), gcd(*(s.denominator for s in sizes)))
+    size = _common_multiple(shape)
     low, high = as_written(shape.low) / size, as_written(shape.high) / size
     first = floor(low) + 1 if shape.low_open else ceil(low)
     last = ceil(high) - 1 if shape.high_open else floor(high)
@@ -111,15 +125,6 @@ def _exactly(values: list[Fraction], integer: bool) -> Expression:
     pointed = one_of([text if "." in text else f"{text}.0" for text in texts])
     padded = Sequence((pointed, Repeat(ZERO, 0, None)))
     return Choice((one_of(texts), Intersection(padded, _SHORT)))
-
-
-def _refuse(step: Step, report: Report) -> None:
-    assert step.keyword
-    reason = (
-        f"telling the multiples of {numeral(step.size)} takes over {_MAX_STATES:,} states. Use a "
-        f"rounder number, or bounds that leave at most {_MAX_LISTED:,} values"
-    )
-    report.refuse(step.keyword, reason)
 
 
 def _spellings(value: float, integer: bool) -> list[str]:
@@ -173,14 +178,16 @@ def _double_bounds(shape: Number) -> tuple[Fraction | None, Fraction | None]:
 
 
 def _signed(
-    low: _N | None, high: _N | None, unsigned: Callable[[_N, _N | None], Expression]
+    low: Fraction | int | None,
+    high: Fraction | int | None,
+    unsigned: Callable[[Any, Any], Expression],
 ) -> Expression:
-    zero = (low or high or 0) * 0
+    """`unsigned` makes the numerals between two magnitudes."""
     options = []
     if high is None or high >= 0:
-        options.append(unsigned(zero if low is None else max(low, zero), high))
+        options.append(unsigned(max(low or 0, 0), high))
     if low is None or low < 0:
-        magnitude = unsigned(zero if high is None else max(-high, zero), low and -low)
+        magnitude = unsigned(max(-(high or 0), 0), low and -low)
         options.append(Sequence((_MINUS, magnitude)))
     return choice(*options)
 

@@ -3,7 +3,7 @@
 from math import inf
 from typing import NamedTuple
 
-from ..._expression import NOTHING, Choice, Expression, Sequence, Text, choice
+from ..._expression import NOTHING, Expression, Repeat, Sequence, Text, choice
 from .context import Context
 from .formulas import FALSE, Schema
 from .members import Extra, extra_members, named_members
@@ -58,18 +58,21 @@ def _unordered_keys(
 def _in_order(
     shape: Object, context: Context, named: dict[str, Schema], extras: list[Extra]
 ) -> Expression:
-    syntax = context.syntax
-    # Each step adds a key in front of `more`, which is at least one member and the closing brace.
-    space, colon, required = syntax.space, syntax.colon, set(shape.required)
-    close: Expression | None = syntax.close_object
-    more: Expression = NOTHING
+    """Built from the end. `rest` follows a member, and any of `firsts` may open the object."""
+    syntax, required = context.syntax, set(shape.required)
+    comma, colon, space = syntax.comma, syntax.colon, syntax.space
+    rest: Expression = syntax.close_object
+    firsts = [rest]
     if extras:
         extra = choice(*(Sequence((e.key, colon, context.value(e.value), space)) for e in extras))
-        more = Sequence((syntax.several(extra, 1, None), syntax.close_object))
+        rest = Sequence((Repeat(Sequence((comma, extra)), 0, None), rest))
+        firsts.append(Sequence((extra, rest)))
     for name, schema in reversed(named.items()):
-        parts = Text(quoted(name)), colon, context.value(schema), space, syntax.after(more, close)
+        member = (Text(quoted(name)), colon, context.value(schema), space)
         if name in required:
-            more, close = Sequence(parts), None
+            firsts = [Sequence((*member, rest))]
+            rest = Sequence((comma, firsts[0]))
         else:
-            more = Sequence(parts) if more is NOTHING else Choice((Sequence(parts), more))
-    return Sequence((syntax.open_object, Choice((close, more)) if close else more))
+            firsts.append(Sequence((*member, rest)))
+            rest = Sequence((Repeat(Sequence((comma, *member)), 0, 1), rest))
+    return Sequence((syntax.open_object, choice(*firsts)))

@@ -9,8 +9,9 @@ from ..._expression import Characters, Expression, Text, walk
 from ..._lowering import lower
 from ..regex import read_ecma_search
 from .escapes import spell
+from .lengths import Lengths, lengths_in
 
-_MAX_CACHED = 500  # characters of a pattern that is kept for later schemas
+_MAX_CACHED = 1000  # characters of a pattern that is kept for later schemas
 
 
 class Pattern:
@@ -20,10 +21,12 @@ class Pattern:
         self.expression: Expression = read_ecma_search(source)
         self._lenient = lenient
 
-    @cached_property
-    def lenient(self) -> Pattern:
-        """What a string has to avoid in order to fail this condition for sure."""
-        return self if self._lenient is None else Pattern(self._lenient)
+    @property
+    def is_in_doubt(self) -> bool:
+        return self._lenient is not None
+
+    def reading(self, strict: bool) -> Pattern:
+        return self if strict or self._lenient is None else read_pattern(self._lenient)
 
     @cached_property
     def size(self) -> int:
@@ -32,6 +35,10 @@ class Pattern:
         classes = {node.ranges for node in nodes if type(node) is Characters}
         letters = sum(len(node.value) for node in nodes if type(node) is Text)
         return len(nodes) + letters + 2 * sum(map(len, classes))
+
+    @cached_property
+    def lengths(self) -> dict[Expression, Lengths]:
+        return lengths_in(self.expression)
 
     @cached_property
     def spelled(self) -> Expression:

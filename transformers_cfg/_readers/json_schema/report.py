@@ -32,7 +32,8 @@ class Place:
         return place
 
     def __str__(self) -> str:
-        place, keys = self, []
+        place = self
+        keys: list[str | int] = []
         while place.parent:
             keys += reversed(place.keys)
             place = place.parent

@@ -51,15 +51,16 @@ class String(NamedTuple):
     patterns: tuple[Pattern, ...] = ()
     off_patterns: tuple[Pattern, ...] = ()
     excluded: frozenset[str] = frozenset()
-    values: tuple[str, ...] | None = None  # if given, nothing else is set
+    values: tuple[str, ...] | None = None  # if given, only patterns in doubt are set beside it
 
-    def admits(self, value: str) -> bool:
+    def admits(self, value: str, *, surely: bool = True) -> bool:
+        """For all validators, or else for at least one."""
         return (
             (self.values is None or value in self.values)
             and self.min <= len(value) <= self.max
             and value not in self.excluded
-            and all(pattern.matches(value) for pattern in self.patterns)
-            and not any(pattern.matches(value) for pattern in self.off_patterns)
+            and all(pattern.reading(surely).matches(value) for pattern in self.patterns)
+            and not any(pattern.reading(not surely).matches(value) for pattern in self.off_patterns)
         )
 
 

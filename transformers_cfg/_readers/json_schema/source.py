@@ -31,42 +31,12 @@ def parse_document(given: Any, name: str = "<schema>") -> Any:
         raise GrammarError(f"{given.name}: a number has too many digits") from None
 
 
-def schema_of_type(given: Any) -> Any:
+def describe_type(given: Any) -> Any:
     if given is None or isinstance(given, (os.PathLike, list, tuple, int, float)):
         raise TypeError(
             f"expected a schema (a dict, a bool or JSON text) or a type, not {type(given).__name__}"
             + ("; Grammar.from_file reads a path" if isinstance(given, os.PathLike) else "")
         )
-    try:
-        import pydantic
-    except ImportError:
-        raise ImportError("a grammar for a Python type needs: pip install pydantic") from None
+    from .python_types import schema_of_type  # pydantic is slow to import
 
-    class Generator(pydantic.json_schema.GenerateJsonSchema):
-        """Says what pydantic checks but leaves out of its schemas."""
-
-        def tagged_union_schema(self, schema: Any) -> dict[str, Any]:
-            described = super().tagged_union_schema(schema)
-            if tag := described.get("discriminator", {}).get("propertyName"):
-                described["required"] = [tag]  # even if it has a default
-            return described
-
-        def dict_schema(self, schema: Any) -> dict[str, Any]:
-            described = super().dict_schema(schema)
-            if schema.get("keys_schema", {}).get("type") == "int":
-                described["propertyNames"] = {"pattern": "^(0|-?[1-9][0-9]*)$"}
-            return described
-
-        def uuid_schema(self, schema: Any) -> dict[str, Any]:
-            described = super().uuid_schema(schema)
-            if version := schema.get("version"):
-                pattern = f"^.{{14}}{version}.{{4}}[89abAB]"
-                described["allOf"] = [{"format": "uuid", "pattern": pattern}]
-            return described
-
-    try:
-        adapter = given if isinstance(given, pydantic.TypeAdapter) else pydantic.TypeAdapter(given)
-        return adapter.json_schema(schema_generator=Generator)
-    except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
-        reason = error.message.splitlines()[0]
-        raise GrammarError(f"pydantic cannot describe {given!r} as JSON: {reason}") from error
+    return schema_of_type(given)

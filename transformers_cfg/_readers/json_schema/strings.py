@@ -1,14 +1,13 @@
 """The grammar of a string."""
 
 import json
-from collections.abc import Callable
+from functools import reduce
 from math import inf
-from operator import attrgetter
 
 from ... import _ranges
 from ..._expression import (
+    ANY_CHARACTER,
     NOTHING,
-    Characters,
     Choice,
     Difference,
     Expression,
@@ -20,14 +19,16 @@ from ..._expression import (
     choice,
 )
 from ..._lowering import lower
-from .escapes import spell_character, spell_class
+from .escapes import spell, spell_character, spell_class
+from .lengths import fitted
 from .patterns import Pattern
 from .shapes import STRING, String
 
 _QUOTE = Text('"')
 _MANY = 64  # from this many values on, a table is quicker to build than a choice
 
-ANY_STRING = Sequence((_QUOTE, Repeat(spell_class(_ranges.EVERYTHING), 0, None), _QUOTE))
+_CHARACTER = spell_class(_ranges.EVERYTHING)
+ANY_STRING = Sequence((_QUOTE, Repeat(_CHARACTER, 0, None), _QUOTE))
 
 # Constants and declared keys have this one spelling, so that their text can be forced.
 quoted = json.JSONEncoder(ensure_ascii=False).encode
@@ -37,8 +38,11 @@ def string_grammar(shape: String) -> Expression:
     if shape is STRING:
         return ANY_STRING
     if shape.values is not None:
-        return one_of([quoted(value) for value in shape.values])
-    text = _text(shape, attrgetter("spelled"), spell_class)
+        values = shape.values
+        if shape.patterns or shape.off_patterns:
+            values = tuple(filter(shape._replace(values=None).admits, values))
+        return one_of(list(map(quoted, values)))
+    text = _text(shape, spelled=True)
     if shape.excluded:
         names = (Sequence(tuple(map(spell_character, name))) for name in sorted(shape.excluded))
         text = Difference(text, Choice(tuple(names)))
@@ -46,37 +50,40 @@ def string_grammar(shape: String) -> Expression:
 
 
 def one_of(texts: list[str]) -> Expression:
-    return Strings(tuple(texts)) if len(texts) >= _MANY else choice(*map(Text, texts))
+    if len(texts) >= _MANY:
+        return Strings(tuple(texts))
+    return choice(*map(Text, texts)) if texts else NOTHING
 
 
 def has_text(shape: String) -> bool:
-    """Whether any text meets its patterns and lengths."""
-    return lower(_text(shape, attrgetter("expression"), Characters))[0].has_sentences
+    """Whether any text meets its patterns and lengths, for at least one validator."""
+    return lower(_text(shape, spelled=False))[0].has_sentences
 
 
-def _text(
-    shape: String,
-    of_pattern: Callable[[Pattern], Expression],
-    of_class: Callable[[_ranges.Ranges], Expression],
-) -> Expression:
-    """The patterns and lengths of a shape, decoded or spelled as the two functions choose."""
-    letters, least, most = _ranges.EVERYTHING, shape.min, shape.max
+def _text(shape: String, *, spelled: bool) -> Expression:
+    """Spelled, what all validators take for its patterns and lengths. Decoded, what any might."""
+
+    def written(pattern: Pattern) -> Expression:
+        return pattern.spelled if spelled else pattern.expression
+
     conditions = []
-    for pattern in shape.patterns:
-        # A counted class, as in ^[a-z]+$, merges with the lengths, which spares an intersection.
-        loop = pattern.expression
-        if type(loop) is Repeat and type(loop.body) is Characters:
-            letters, least = _ranges.intersection(letters, loop.body.ranges), max(least, loop.min)
-            most = most if loop.max is None else min(most, loop.max)
+    is_counted = False
+    for pattern in (pattern.reading(strict=spelled) for pattern in shape.patterns):
+        fit: Expression | None = pattern.expression
+        if shape.min or shape.max < inf:
+            fit = fitted(pattern.expression, pattern.lengths, shape.min, shape.max)
+        if fit is NOTHING:
+            return NOTHING
+        is_counted |= fit is not None
+        if fit is None or fit is pattern.expression:
+            conditions.append(written(pattern))
         else:
-            conditions.append(of_pattern(pattern))
-    if least > most:
-        return NOTHING
-    if least or most < inf or letters != _ranges.EVERYTHING or not conditions:
-        conditions.append(Repeat(of_class(letters), least, None if most == inf else int(most)))
-    text = conditions[0]
-    for condition in conditions[1:]:
-        text = Intersection(text, condition)
+            conditions.append(spell(fit) if spelled else fit)
+    if not is_counted:
+        most = None if shape.max == inf else int(shape.max)
+        conditions.append(Repeat(_CHARACTER if spelled else ANY_CHARACTER, shape.min, most))
+    text: Expression = reduce(Intersection, conditions)
     if shape.off_patterns:
-        text = Difference(text, choice(*map(of_pattern, shape.off_patterns)))
+        avoided = (written(pattern.reading(strict=not spelled)) for pattern in shape.off_patterns)
+        text = Difference(text, choice(*avoided))
     return text

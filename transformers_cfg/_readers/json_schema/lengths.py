@@ -1,0 +1,74 @@
+"""Fits a pattern to a range of lengths without an intersection, which makes masks far slower."""
+
+from collections.abc import Iterator
+from math import inf
+
+from ..._expression import (
+    NOTHING,
+    Characters,
+    Choice,
+    Expression,
+    Intersection,
+    Repeat,
+    Sequence,
+    Text,
+    parts_of,
+)
+
+Lengths = tuple[int, float]
+
+
+def inside_out(root: Expression) -> Iterator[Expression]:
+    """Each node of an expression without rules, once, after its parts."""
+    done: set[Expression] = set()
+    stack = [root]
+    while stack:
+        if waiting := [part for part in parts_of(stack[-1]) if part not in done]:
+            stack += waiting
+        elif (node := stack.pop()) not in done:
+            done.add(node)
+            yield node
+
+
+def lengths_in(root: Expression) -> dict[Expression, Lengths]:
+    """For each node, a range that holds the lengths of all its texts."""
+    found: dict[Expression, Lengths] = {}
+    for node in inside_out(root):
+        least = [found[part][0] for part in parts_of(node)]
+        most = [found[part][1] for part in parts_of(node)]
+        if type(node) is Characters:
+            found[node] = (1, 1)
+        elif type(node) is Text:
+            found[node] = (len(node.value), len(node.value))
+        elif type(node) is Sequence:
+            found[node] = (sum(least), sum(most))
+        elif type(node) is Choice:
+            found[node] = (min(least, default=0), max(most, default=0))
+        elif type(node) is Repeat:
+            count = inf if node.max is None else node.max
+            longest = most[0] * count if most[0] and count else 0
+            found[node] = (min(least[0] * node.min, 2**32), inf if longest > 2**32 else longest)
+        elif type(node) is Intersection:
+            found[node] = (max(least), min(most))
+        else:
+            found[node] = (least[0], most[0])
+    return found
+
+
+def fitted(
+    root: Expression, lengths: dict[Expression, Lengths], least: int, most: float
+) -> Expression | None:
+    """Only its texts of these lengths, if that takes no more than a change to one count."""
+    shortest, longest = lengths[root]
+    if shortest > most or longest < least:
+        return NOTHING
+    if least <= shortest and longest <= most:
+        return root
+    parts = root.parts if type(root) is Sequence else (root,)
+    varying = [part for part in parts if lengths[part][0] != lengths[part][1]]
+    if len(varying) != 1 or type(loop := varying[0]) is not Repeat or lengths[loop.body] != (1, 1):
+        return None
+    others = shortest - lengths[loop][0]
+    count = min(inf if loop.max is None else loop.max, most - others)
+    counted = Repeat(loop.body, max(loop.min, least - others), None if count == inf else int(count))
+    return Sequence(tuple(counted if part is loop else part for part in parts))
