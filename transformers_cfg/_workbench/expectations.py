@@ -6,6 +6,7 @@ lists the terminals that can begin there, and those that the rest of the prefix 
 finished are what is expected.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -42,6 +43,7 @@ Item = _ranges.Ranges | str  # any one of these characters, or something longer 
 _RULES_NAMED = 2  # a rule is copied for each place that is told apart
 _COPIES = 50_000  # nodes, past which fewer rules are named
 _LOOKBACK = 20_000  # bytes in which a terminal of unknown length may have begun
+_TRIES = 500_000  # pairs of a terminal and a place where it may have begun
 _INSPECTIONS = 20  # terminals inside an intersection or a difference that are named
 _LISTED = 100  # items for one rule
 
@@ -139,20 +141,24 @@ class _Probed:
     def open_after(self, prefix: bytes) -> Iterator[tuple[Expression, Rules, bytes]]:
         matcher = matcher_after(self._grammar, prefix, len(self._terminals))
         lookback = max((_longest_start(terminal) for terminal, _ in self._terminals), default=0)
+        tries = 0
         for length in range(min(lookback, len(prefix)) + 1):
             matcher.rollback(min(length, 1))
             begun = prefix[len(prefix) - length :]
-            for token in matcher.allowed_tokens():
-                if token > END:
-                    terminal, rules = self._terminals[token - END - 1]
-                    if self._goes_on(terminal, begun):
-                        yield terminal, rules, begun
+            allowed = matcher.allowed_tokens()
+            probes = allowed[bisect_right(allowed, END) :]
+            for terminal, rules in (self._terminals[probe - END - 1] for probe in probes):
+                if self._goes_on(terminal, begun):
+                    yield terminal, rules, begun
+            tries += len(probes)
+            if tries > _TRIES:
+                break
 
     def _goes_on(self, terminal: Expression, begun: bytes) -> bool:
         if isinstance(terminal, Characters | Tokens):
             return not begun
         if isinstance(terminal, Text):
-            value = utf8(terminal.value)
+            value = utf8(terminal.value[: len(begun) + 1])
             return len(value) > len(begun) and value.startswith(begun)
         if terminal not in self._compiled:
             self._compiled[terminal] = Grammar(terminal)

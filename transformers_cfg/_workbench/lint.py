@@ -3,22 +3,23 @@
 import re
 import threading
 import warnings
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
 from .. import _ranges
 from .._errors import GrammarError, Source
-from .._expression import Characters, Choice, Expression, Repeat, Rule, Sequence, Text, walk
+from .._expression import Choice, Expression, Repeat, Rule, Text, walk
 from .._grammar import Grammar
 from .._readers.files import Format
 from .._readers.gbnf import Reader
 from .._readers.gbnf_terminals import class_members, read_literal
 from .._readers.guards import check_size
 from .._regularity import groups
-from .lengths import derived_from, is_writable, least_costs, texts_of
+from .blanks import blank_nodes
+from .lengths import derived_from, is_writable, least_costs
 from .lexemes import Lexeme, lexemes_of
 from .notation import show_text
 from .portability import portability_notes
@@ -131,15 +132,7 @@ def _never_finishing(places: Mapping[Rule, int]) -> Iterator[Finding]:
 
 def _with_endless_whitespace(rules: list[Rule]) -> Iterator[Rule]:
     """The rules with a loop, by repetition or by recursion, that has nothing but blanks in it."""
-    nodes = list(walk(*rules))
-    terminals = [node for node in nodes if not derived_from(node) and _matches_something(node)]
-    spaces = [node for node in terminals if _is_blank(node)]
-    users = defaultdict(list)
-    for node in nodes:
-        for part in derived_from(node):
-            users[part].append(node)
-    blank = _with_users(spaces, users) - _with_users(set(terminals).difference(spaces), users)
-
+    blank = blank_nodes(*rules)
     loops: set[Expression] = {
         node for node in blank if isinstance(node, Repeat) and node.max is None
     }
@@ -150,29 +143,6 @@ def _with_endless_whitespace(rules: list[Rule]) -> Iterator[Rule]:
         if found := loops.intersection(_own_parts(rule, lambda _: True)):
             loops -= found
             yield rule
-
-
-def _matches_something(node: Expression) -> bool:
-    return not isinstance(node, Sequence | Choice) and texts_of(node) != ("",)
-
-
-def _is_blank(node: Expression) -> bool:
-    if isinstance(node, Characters):
-        codes = (code for low, high in node.ranges for code in range(low, high + 1))
-        return bool(node.ranges) and all(chr(code).isspace() for code in codes)
-    return isinstance(node, Text) and node.value.isspace()
-
-
-def _with_users(
-    nodes: Iterable[Expression], users: Mapping[Expression, list[Expression]]
-) -> set[Expression]:
-    found = set(nodes)
-    stack = list(found)
-    while stack:
-        new = set(users[stack.pop()]) - found
-        found |= new
-        stack += new
-    return found
 
 
 def _own_parts(rule: Rule, keep: Callable[[Expression], bool]) -> list[Expression]:

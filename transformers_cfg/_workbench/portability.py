@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
@@ -74,6 +75,10 @@ class _Symbol:
     name: str = ""
     alternatives: list[list[_Symbol | None]] = field(default_factory=list)
     rules: int = 1  # x{0,n} is a chain of n rules, each of which begins with x
+
+    @cached_property
+    def has_empty_alternative(self) -> bool:
+        return not all(self.alternatives)
 
     def leading(self) -> Iterator[_Symbol]:
         """It looks past a rule only if that has an alternative with nothing in it."""
@@ -189,7 +194,7 @@ class _Rules:
 
 
 def _is_optional(item: _Symbol | None) -> bool:
-    return item is not None and not all(item.alternatives)
+    return item is not None and item.has_empty_alternative
 
 
 def _counts(source: Source, lexeme: Lexeme) -> tuple[int, int | None]:

@@ -31,12 +31,14 @@ from .._grammar import Grammar
 from .._language import bind
 from .._limits import limits, over_limit
 from .._matcher import Matcher
+from .blanks import blank_nodes
 from .bytewise import END, byte_vocabulary
 from .lengths import is_writable, least_costs
 from .notation import show_tokens, writable
 
 _FUEL = 3000  # steps and characters that a sentence may have beyond the shortest one
 _GO_ON = 0.7  # the chance of one more round of a loop, and of a free choice one level deeper
+_ODD_LAYOUT = 0.2  # the chance of a free choice in whitespace, which would drown the rest
 _LETTERS = _ranges.of_characters(string.ascii_letters + string.digits + " ")
 _ASCII = _ranges.of_characters(string.printable[:-2])
 
@@ -63,6 +65,7 @@ class Sampler:
             )
         if self._costs[self._root] > limits().source_size:
             raise self._too_long()
+        self._blank = blank_nodes(self._root)
         self._options: dict[Choice, list[Expression]] = {}
         self._walks: dict[Expression, tuple[Grammar, int]] = {}
 
@@ -87,7 +90,8 @@ class Sampler:
             elif isinstance(node, Sequence):
                 stack += [(part, depth) for part in reversed(node.parts)]
             elif isinstance(node, Choice | Repeat):
-                is_free = fuel > 0 and rng.random() < _GO_ON**depth
+                chance = _ODD_LAYOUT if node in self._blank else _GO_ON**depth
+                is_free = fuel > 0 and rng.random() < chance
                 parts, spent = self._decide(node, fuel if is_free else 0, rng)
                 fuel -= spent
                 stack += [(part, depth) for part in parts]
@@ -113,7 +117,7 @@ class Sampler:
         needed = node.min if cost(node.body) else min(node.min, fuel)
         spare = fuel // each if node.max is None else min(fuel // each, node.max - node.min)
         extra = 0
-        while extra < spare and rng.random() < _GO_ON:
+        while extra < spare and rng.random() < (0.9 if spare > 1 and not extra else _GO_ON):
             extra += 1
         return [node.body] * (needed + extra), extra * each
 

@@ -1,0 +1,42 @@
+"""Finds the parts of a grammar that are only there for layout."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from .._expression import Characters, Choice, Expression, Sequence, Text, walk
+from .lengths import derived_from, texts_of
+
+
+def blank_nodes(*roots: Expression) -> set[Expression]:
+    """The nodes that have whitespace in them, and nothing else."""
+    nodes = list(walk(*roots))
+    terminals = {node for node in nodes if not derived_from(node) and _matches_something(node)}
+    spaces = set(filter(_is_blank, terminals))
+    users = defaultdict(list)
+    for node in nodes:
+        for part in derived_from(node):
+            users[part].append(node)
+    return _with_users(spaces, users) - _with_users(terminals - spaces, users)
+
+
+def _matches_something(node: Expression) -> bool:
+    return not isinstance(node, Sequence | Choice) and texts_of(node) != ("",)
+
+
+def _is_blank(node: Expression) -> bool:
+    if isinstance(node, Characters):
+        codes = (code for low, high in node.ranges for code in range(low, high + 1))
+        return bool(node.ranges) and all(chr(code).isspace() for code in codes)
+    return isinstance(node, Text) and node.value.isspace()
+
+
+def _with_users(
+    nodes: Iterable[Expression], users: Mapping[Expression, list[Expression]]
+) -> set[Expression]:
+    found = set(nodes)
+    stack = list(found)
+    while stack:
+        new = set(users[stack.pop()]) - found
+        found |= new
+        stack += new
+    return found
