@@ -1,0 +1,55 @@
+"""The manual's terminal sessions, and its examples that need a server."""
+
+import json
+import re
+import shlex
+import subprocess
+from itertools import pairwise
+
+import pytest
+from helpers import ROOT
+from servers import running
+
+from transformers_cfg import Grammar
+from transformers_cfg._cli.main import main
+
+
+def blocks(page, language):
+    text = (ROOT / "docs" / page).read_text("utf-8").replace("\\\n", "")
+    return re.findall(rf"^```{language}\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", ["tutorial.md", "debugging.md"])
+def test_a_session_prints_what_the_page_shows(page, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    _, *steps = re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)
+    assert steps
+    for step in steps:
+        command, _, shown = step.partition("\n")
+        program, *arguments = shlex.split(command)
+        if program == "cat":  # shows a file that the reader is to save
+            (tmp_path / arguments[0]).write_text(shown, "utf-8")
+            continue
+        status = main(arguments)
+        output, errors = capfd.readouterr()
+        if arguments[0] == "generate":  # what the model chooses can depend on the processor
+            options = dict(pairwise(arguments))
+            pattern = options.get("--regex")
+            grammar = (
+                Grammar.from_regex(pattern) if pattern else Grammar.from_file(options["--grammar"])
+            )
+            assert grammar.accepts(output[:-1]) and grammar.accepts(shown.splitlines()[0])
+        else:
+            assert (errors if status == 2 else output) == shown
+
+
+def test_the_examples_of_the_server(tmp_path):
+    start, curl = (shlex.split(block.splitlines()[-1]) for block in blocks("server.md", "sh"))
+    with running(["-m", "transformers_cfg", *start[1:], "--port", "0"], tmp_path) as (_, url):
+        names = {}
+        for block in blocks("server.md", "py"):
+            exec(block.replace("http://127.0.0.1:8000/v1", url), names)
+        assert names["call"].function.name == "weather"
+        curl = [word.replace("http://127.0.0.1:8000/v1", url) for word in curl]
+        answer = subprocess.run(curl, capture_output=True, check=True, timeout=120)
+        assert json.loads(answer.stdout)["choices"][0]["text"] == " 4"
