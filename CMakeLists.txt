@@ -13,4 +13,11 @@ if(NOT MSVC)
   target_compile_options(_kernel PRIVATE -Wall -Wextra)
 endif()
 
+set(SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+if(SANITIZE)
+  target_compile_options(_kernel PRIVATE -fsanitize=${SANITIZE} -fno-sanitize-recover=all -O1)
+  target_compile_definitions(_kernel PRIVATE _GLIBCXX_ASSERTIONS)
+  target_link_options(_kernel PRIVATE -fsanitize=${SANITIZE})
+endif()
+
 install(TARGETS _kernel LIBRARY DESTINATION transformers_cfg)

@@ -233,14 +233,14 @@ void bind_engine(nb::module_& module) {
   });
   module.def(
       "tune",
-      [](uint32_t light_frontier, uint32_t split_work) {
+      [](uint32_t light_frontier, int wide_term, uint32_t split_work) {
         Turn::take([&] {
-          Turn::engine().tuning = {light_frontier, split_work};
+          Turn::engine().tuning = {light_frontier, wide_term, split_work};
           Turn::engine().store.collect();
         });
       },
       nb::arg("light_frontier") = Tuning().light_frontier,
-      nb::arg("split_work") = Tuning().split_work);
+      nb::arg("wide_term") = Tuning().wide_term, nb::arg("split_work") = Tuning().split_work);
   module.def("term_count",
              [] { return Turn::take([] { return Turn::engine().store.term_count(); }); });
 

@@ -30,7 +30,7 @@ class Buffer {
     if (buffer_.ndim != dimensions)
       throw std::invalid_argument(message("must be " + std::to_string(dimensions) + "-D"));
     int last = dimensions - 1;
-    bool aligned = reinterpret_cast<uintptr_t>(buffer_.buf) % item_size() == 0;
+    bool aligned = reinterpret_cast<uintptr_t>(buffer_.buf) % std::max<size_t>(item_size(), 1) == 0;
     if (!aligned || (buffer_.shape[last] > 1 && buffer_.strides[last] != buffer_.itemsize))
       throw std::invalid_argument(message("must be contiguous and aligned"));
     if (writable && buffer_.readonly) throw std::invalid_argument(message("must be writable"));

@@ -42,7 +42,10 @@ class Turn {
   // A child process must not inherit an engine that another thread is halfway through.
   static void before_fork() { begin(); }
   static void after_fork(bool in_child) {
-    if (in_child) new (&shared().slow_call) std::mutex;  // a waiter may have had it
+    if (in_child) {  // which has none of the threads that were waiting
+      new (&shared().slow_call) std::mutex;
+      shared().heir = {};
+    }
     end();
   }
 
@@ -54,11 +57,12 @@ class Turn {
  private:
   using Clock = std::chrono::steady_clock;
 
-  // The GIL guards `owner` and `discarded`. The rest is the owner's.
+  // The GIL guards `owner`, `heir` and `discarded`. The rest is the owner's.
   struct Shared {
     Shared() { engine.store.meter.on_slow = on_slow; }
 
     std::thread::id owner;
+    std::thread::id heir;  // goes next, or a thread of slow calls could starve the others
     std::vector<std::shared_ptr<void>> discarded;
     Engine engine;
     std::mutex slow_call;  // held while the GIL is given up, for the others to wait on
@@ -77,13 +81,17 @@ class Turn {
 
   static void begin() {
     Shared& all = shared();
-    while (all.owner != std::thread::id()) {
-      if (all.owner == std::this_thread::get_id())
-        throw std::runtime_error("a signal handler cannot use a grammar while it interrupts one");
+    const std::thread::id me = std::this_thread::get_id(), nobody;
+    if (all.owner == me)
+      throw std::runtime_error("a signal handler cannot use a grammar while it interrupts one");
+    while (all.owner != nobody || (all.heir != nobody && all.heir != me)) {
+      if (all.heir == nobody) all.heir = me;
       nanobind::gil_scoped_release others_run;
+      std::this_thread::yield();
       std::lock_guard wait(all.slow_call);
     }
-    all.owner = std::this_thread::get_id();
+    all.owner = me;
+    all.heir = nobody;
     all.engine.store.meter.begin_call();
   }
 
@@ -121,8 +129,8 @@ template <class T>
 struct Handle {
   template <class... Arguments>
   static Handle make(Arguments&&... arguments) {
-    return Handle(
-        Turn::take([&] { return std::make_shared<T>(std::forward<Arguments>(arguments)...); }));
+    return Handle(Turn::take(
+        [&] { return std::allocate_shared<T>(Pool<T>(), std::forward<Arguments>(arguments)...); }));
   }
 
   explicit Handle(std::shared_ptr<T> object) : object(std::move(object)) {}

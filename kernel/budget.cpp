@@ -76,6 +76,13 @@ void Budget::check_text(Pass& pass) {
     return true;
   };
 
+  // All the tokens below `node` lead to `term` itself.
+  auto settled_by_loops = [&](Term* term, const Trie::Node& node) {
+    if (node.classes & ~(term->loops & ~non_ascii) || !pass.moves.empty() || language_.may_strand())
+      return false;
+    return record_need(pass, {term, false});
+  };
+
   for (uint32_t i = 0; i < trie.size();) {
     store_.meter.spend(1);
     const Trie::Node& node = trie[i];
@@ -83,10 +90,12 @@ void Budget::check_text(Pass& pass) {
     if (i > 0) {
       Term* before = path[node.depth - 1];
       if (!before->first.contains(node.byte) || settled_by(length_after_loop(before, node)) ||
+          settled_by_loops(before, node) ||
           (term = parser.step(before, node.byte))->kind == Kind::nothing) {
         i = node.end;
         continue;
       }
+      if (term == before) parser.find_loops(term);
     }
     for (uint32_t token : trie.tokens(i, i + 1)) {
       if (settled_by(term->shortest) || !is_allowed(pass.mask, token)) continue;
@@ -116,9 +125,13 @@ void Budget::check_references(Pass& pass) {
 }
 
 void Budget::check_token(Pass& pass, uint32_t token, State next) {
+  if (!record_need(pass, next)) forbid(pass.mask, token);
+}
+
+bool Budget::record_need(Pass& pass, State next) {
   if (std::exchange(pass.last, next) != next) pass.last_need = need(next, pass.left);
   pass.most_needed = std::max(pass.most_needed, pass.last_need);
-  if (pass.last_need > pass.left) forbid(pass.mask, token);
+  return pass.last_need <= pass.left;
 }
 
 void Budget::drop() { most_needed_ = {}; }

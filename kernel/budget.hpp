@@ -31,6 +31,7 @@ class Budget : Cache {
   void check_text(Pass& pass);
   void check_references(Pass& pass);
   void check_token(Pass& pass, uint32_t token, State next);
+  bool record_need(Pass& pass, State next);  // and say whether it fits
   void drop() override;
 
   Language& language_;

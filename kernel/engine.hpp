@@ -9,6 +9,7 @@ namespace cfg {
 // to their extremes.
 struct Tuning {
   uint32_t light_frontier = 64;  // trie nodes; at most so many are walked, not split by structure
+  int wide_term = 24;            // first bytes; a term with fewer is walked without a guide
   uint32_t split_work = 20000;   // for one mask; past it, the whole trie is walked
 };
 

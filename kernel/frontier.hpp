@@ -11,9 +11,9 @@
 namespace cfg {
 
 struct Frontier {
-  std::vector<uint32_t> nodes;  // by byte, then by number
-  ByteSet first;                // their bytes
-  size_t weight = 0;            // the nodes in their subtrees
+  List<uint32_t> nodes;  // by byte, then by number
+  ByteSet first;         // their bytes
+  size_t weight = 0;     // the nodes in their subtrees
   uint64_t hash = 0;
 
   bool same_content(const Frontier& other) const { return nodes == other.nodes; }

@@ -36,10 +36,12 @@ CFG_INLINE bool select(const T* __restrict logits, T* __restrict out, size_t wid
     out[token] = (mask[token / 32] >> token % 32 & 1) ? logits[token] : banned;
   std::fill(out + covered, out + width, banned);
 
-  // Nearly always, the first word with a token settles this.
+  // Nearly always, the first word with a token settles this. One below the bits of minus infinity
+  // is the lowest finite float, with which some processors ban.
   for (size_t begin = 0; begin < covered; begin += 32)
-    if (mask[begin / 32] && std::any_of(out + begin, out + std::min(begin + 32, covered),
-                                        [&](T logit) { return logit != banned; }))
+    if (mask[begin / 32] &&
+        std::any_of(out + begin, out + std::min(begin + 32, covered),
+                    [&](T logit) { return logit != banned && logit != T(banned - 1); }))
       return true;
   return false;
 }

@@ -29,7 +29,7 @@ bool is_lexeme(const Term* term) {
 }
 
 template <class T>
-void sort_unique(std::vector<T>& values) {
+void sort_unique(List<T>& values) {
   std::ranges::sort(values);
   values.erase(std::unique(values.begin(), values.end()), values.end());
 }
@@ -47,14 +47,14 @@ Masker::Masker(Engine& engine, std::vector<Trie::Entry> tokens, size_t words)
 void Masker::fill(Term* state, Bitmask mask, Backoff& backoff) {
   auto known = known_masks_.find(state);
   if (known == known_masks_.end()) {
-    std::vector<const TokenSet*> sets = allowed_sets(state, backoff);
+    List<const TokenSet*> sets = allowed_sets(state, backoff);
     store_.charge(128 + sets.capacity() * sizeof(void*));
     known = known_masks_.emplace(state, std::move(sets)).first;
   }
   TokenSet::fill(mask, known->second);
 }
 
-std::vector<const TokenSet*> Masker::allowed_sets(Term* state, Backoff& backoff) {
+List<const TokenSet*> Masker::allowed_sets(Term* state, Backoff& backoff) {
   if (backoff.should_try()) {
     work_ = 0;
     std::optional<Split> found = follow(frontiers_.whole(), state, 0);
@@ -64,7 +64,8 @@ std::vector<const TokenSet*> Masker::allowed_sets(Term* state, Backoff& backoff)
       return std::move(found->inside);
     }
   }
-  return {keep(walker_.walk(*frontiers_.whole(), state).tokens)};
+  walker_.walk(*frontiers_.whole(), state);
+  return {keep(walker_.accepted_tokens())};
 }
 
 const Masker::Split* Masker::split(const Frontier* frontier, Term* term, int depth) {
@@ -89,11 +90,34 @@ const Masker::Split* Masker::split(const Frontier* frontier, Term* term, int dep
 }
 
 Masker::Split Masker::walk(const Frontier* frontier, Term* term) {
-  Walker::Result found = walker_.walk(*frontier, term);
-  work_ += walk_cost + found.visited + found.exits.size() * exit_cost;
+  bool heavy = frontier == frontiers_.whole() && term->first.size() >= engine_.tuning.wide_term;
+  Term* commoner = heavy ? Guide::term_for(term, engine_.terms, engine_.parser.filters()) : nullptr;
+  if (!commoner) {
+    walker_.walk(*frontier, term);
+    return last_walk();
+  }
+  const auto& [guide, guides_split] = guide_of(commoner);
+  if (guide.foretells(term, commoner, trie_.height())) return guides_split;
+  walker_.walk_beside(guide, term);
+  return walker_.found_the_same_as(guide) ? guides_split : last_walk();
+}
+
+const std::pair<Guide, Masker::Split>& Masker::guide_of(Term* term) {
+  if (auto known = guides_.find(term); known != guides_.end()) return known->second;
+  Guide guide = walker_.survey(term);
+  store_.charge(256 + guide.runs.size() * sizeof(Run) + guide.exits.size() * sizeof(uint32_t));
+  size_t work = work_;
+  Split split = last_walk();
+  work_ = work;  // later masks repay it
+  return guides_.try_emplace(term, std::move(guide), std::move(split)).first->second;
+}
+
+Masker::Split Masker::last_walk() {
+  work_ += walk_cost + walker_.visited() + walker_.exits().size() * exit_cost;
   Split result;
-  if (!found.tokens.empty()) result.inside.push_back(keep(std::move(found.tokens)));
-  if (!found.exits.empty()) result.rests.push_back(frontiers_.of(found.exits));
+  if (TokenSet tokens = walker_.accepted_tokens(); !tokens.empty())
+    result.inside.push_back(keep(std::move(tokens)));
+  if (!walker_.exits().empty()) result.rests.push_back(frontiers_.of(walker_.exits()));
   return result;
 }
 
@@ -101,7 +125,7 @@ Masker::Split Masker::walk(const Frontier* frontier, Term* term) {
 std::optional<Masker::Split> Masker::follow(const Frontier* start, Term* whole, int depth) {
   Terms& terms = engine_.terms;
   Split result;
-  std::vector<Key> todo;
+  List<Key> todo;
   Set<Key> seen;
   auto visit = [&](const Frontier* frontier, Term* term) {
     if (frontier->first.intersects(term->first) && seen.try_emplace({frontier, term}).second)
@@ -146,7 +170,7 @@ Term* Masker::within_reach(Term* term) {
 }
 
 // Keeps a union quick to apply.
-void Masker::compact(std::vector<const TokenSet*>& sets) {
+void Masker::compact(List<const TokenSet*>& sets) {
   sort_unique(sets);
   size_t cost = 0;
   for (const TokenSet* set : sets) cost += set->cost() + 32;
@@ -155,7 +179,7 @@ void Masker::compact(std::vector<const TokenSet*>& sets) {
 }
 
 // Heavy frontiers stay apart, since a union of them would have to be walked anew.
-void Masker::compact(std::vector<const Frontier*>& frontiers) {
+void Masker::compact(List<const Frontier*>& frontiers) {
   sort_unique(frontiers);
   auto light = std::ranges::partition(
       frontiers, [&](const Frontier* f) { return f->weight > engine_.tuning.light_frontier; });
@@ -175,6 +199,7 @@ const TokenSet* Masker::keep(TokenSet set) {
 void Masker::drop() {
   known_masks_ = {};
   known_splits_ = {};
+  guides_ = {};
   splits_.clear();
   sets_.clear();
   frontiers_.clear();

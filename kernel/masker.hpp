@@ -50,21 +50,23 @@ class Masker : Cache {
  private:
   // Only sentences that are not empty count: the caller sees to a nullable term.
   struct Split {
-    std::vector<const TokenSet*> inside;
-    std::vector<const Frontier*> rests;
+    List<const TokenSet*> inside;
+    List<const Frontier*> rests;
   };
   using Key = std::pair<const Frontier*, Term*>;
 
-  std::vector<const TokenSet*> allowed_sets(Term* state, Backoff& backoff);
+  List<const TokenSet*> allowed_sets(Term* state, Backoff& backoff);
 
   // These two give nothing once the work for this mask is spent.
   const Split* split(const Frontier* frontier, Term* term, int depth);
   std::optional<Split> follow(const Frontier* frontier, Term* term, int depth);
 
   Split walk(const Frontier* frontier, Term* term);
+  const std::pair<Guide, Split>& guide_of(Term* term);
+  Split last_walk();
   Term* within_reach(Term* term);
-  void compact(std::vector<const TokenSet*>& sets);
-  void compact(std::vector<const Frontier*>& frontiers);
+  void compact(List<const TokenSet*>& sets);
+  void compact(List<const Frontier*>& frontiers);
   const TokenSet* keep(TokenSet set);
   void drop() override;
 
@@ -78,7 +80,8 @@ class Masker : Cache {
   std::deque<TokenSet> sets_;
   std::deque<Split> splits_;
   Map<Key, const Split*> known_splits_;
-  Map<Term*, std::vector<const TokenSet*>> known_masks_;
+  Map<Term*, std::pair<Guide, Split>> guides_;
+  Map<Term*, List<const TokenSet*>> known_masks_;
 };
 
 }  // namespace cfg

@@ -15,7 +15,7 @@ Matcher::Step::~Step() {
 
 Matcher::Matcher(std::shared_ptr<Language> language, uint32_t budget)
     : language_(std::move(language)),
-      last_(std::make_shared<Step>(language_->start(), nullptr)),
+      last_(std::allocate_shared<Step>(Pool<Step>(), language_->start(), nullptr)),
       budget_(budget) {}
 
 bool Matcher::fill_at(const Step& step, Bitmask mask) const {
@@ -36,7 +36,7 @@ bool Matcher::advance(int64_t id) {
     uint32_t left = tokens_left(*last_);
     if (left == 0 || !language_->budget().fits(next, left - 1)) return false;
   }
-  last_ = std::make_shared<Step>(next, last_);
+  last_ = std::allocate_shared<Step>(Pool<Step>(), next, last_);
   return true;
 }
 

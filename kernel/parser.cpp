@@ -128,6 +128,30 @@ ByteSet Parser::bytes_like(const Term* state, uint8_t byte) const {
   return alike;
 }
 
+void Parser::find_loops(Term* state) {
+  static const auto spellings = utf8::spellings({{0x80, 0x10FFFF}});
+  if (state->loops_known) return;
+  ByteSet ascii;
+  for (uint8_t byte = 0; byte < 0x80; ++byte)
+    if (step(state, byte) == state) ascii.add(byte);
+  state->loops = classes_within(ascii);
+  if (std::ranges::all_of(spellings, [&](auto& bytes) { return all_lead_to(state, bytes, state); }))
+    state->loops |= non_ascii;
+  state->loops_known = true;
+}
+
+bool Parser::all_lead_to(Term* from, std::span<const ByteSet> sequence, Term* to) {
+  if (sequence.empty() || from->kind == Kind::nothing) return from == to;
+  bool all = true;
+  Term* last = nullptr;
+  sequence[0].for_each([&](uint8_t byte) {
+    if (!all) return;
+    Term* next = step(from, byte);
+    if (std::exchange(last, next) != next) all = all_lead_to(next, sequence.subspan(1), to);
+  });
+  return all;
+}
+
 std::vector<Parser::Branch> Parser::token_branches(Term* state) {
   branches_.clear();
   expand(state, [](const Term* term) { return term->opens_with_token; }, /*keep_lists=*/false);

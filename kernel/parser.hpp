@@ -36,6 +36,9 @@ class Parser {
     return state;
   }
 
+  // Sets `state->loops`. It is worth the time once one byte has led back to the state.
+  void find_loops(Term* state);
+
   // The token references that can come next.
   std::vector<Branch> token_branches(Term* state);
 
@@ -57,6 +60,7 @@ class Parser {
   Term* derive_filter(Term* state, uint8_t byte, ByteSet& alike);
   Term* derive_branches(Term* state, uint8_t byte, ByteSet& alike);
 
+  bool all_lead_to(Term* from, std::span<const ByteSet> sequence, Term* to);
   ByteSet bytes_like(const Term* state, uint8_t byte) const;
   Term* merge_waiting(const Term* term);
 

@@ -41,8 +41,8 @@ class Speller : Cache {
   struct Goal {
     Term* term;
     Place from;
-    std::vector<Place> ends;
-    std::vector<Listener> listeners;
+    List<Place> ends;
+    List<Listener> listeners;
   };
 
   bool can_write(std::string_view text) const;

@@ -7,9 +7,9 @@
 #include <limits>
 #include <memory>
 #include <utility>
-#include <vector>
 
 #include "classes.hpp"
+#include "pool.hpp"
 
 namespace cfg {
 
@@ -50,6 +50,7 @@ struct Term {
   ByteSet first;          // no sentence begins with another byte
   Term** row = nullptr;   // known derivatives, by byte from `row_begin` on
   Stretch sure;           // text that is known to be the start of a sentence
+  Classes loops = 0;      // characters that lead back to this term, once `loops_known`
   uint32_t shortest = 0;  // the bytes and references of the shortest sentence
   uint8_t row_begin = 0;
   Kind kind = Kind::nothing;
@@ -59,7 +60,8 @@ struct Term {
   bool recursive = false;   // contains a call
   bool enumerated = false;  // a finite list of strings, with no loop and no wide class
   bool settled = false;     // what depends on the leading parts is known: see `Terms::settle`
-  bool marked = false;      // for the collector
+  bool loops_known = false;
+  bool marked = false;  // for the collector
   Life life = Life::unknown;
   uint32_t rank = 0;    // above that of each leading part
   Classes singles = 0;  // characters that are known to be whole sentences
@@ -68,7 +70,7 @@ struct Term {
   Term* right = nullptr;
   uint32_t min = 0;
   uint32_t max = 0;
-  std::vector<Term*> options;  // in address order
+  List<Term*> options;  // in address order
   std::shared_ptr<const Machine> machine;
   uint32_t depth = 0;
 
@@ -81,6 +83,7 @@ struct Term {
 
   bool nullable() const { return shortest == 0; }
   bool is_star() const { return kind == Kind::repeat && min == 0 && max == unbounded; }
+  bool is_counter() const { return kind == Kind::repeat && !is_star(); }
   bool is_filter() const { return kind == Kind::intersection || kind == Kind::difference; }
 
   bool same_content(const Term& other) const {

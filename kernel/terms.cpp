@@ -125,7 +125,7 @@ Term* Terms::concat(Term* left, Term* right) {
 
 Term* Terms::choice(std::span<Term* const> options) {
   if (options.size() == 1) return options[0];
-  std::vector<Term*>& flat = spare_options_;
+  List<Term*>& flat = spare_options_;
   flat.clear();
   for (Term* option : options) {
     if (option->kind == Kind::choice)
@@ -181,12 +181,16 @@ Term* Terms::mid_character(Term* term, uint8_t utf8_state) {
 }
 
 Term* Terms::filter(Kind kind, Term* left, Term* right) {
+  // A chain of differences is one, and so needs no recursion.
+  if (kind == Kind::difference && left->kind == kind)
+    right = choice(left->right, right), left = left->left;
   bool share_empty = left->nullable() && right->nullable();
   bool share_no_more = !left->first.intersects(right->first);
   if (kind == Kind::intersection) {
     if (share_no_more) return share_empty ? empty() : nothing();
     if (covers(right, left)) return left;
     if (covers(left, right)) return right;
+    if (left->is_counter() && !right->is_counter()) std::swap(left, right);  // as `Guide` expects
   } else {
     if (covers(right, left)) return nothing();
     if (share_no_more && !share_empty) return left;
@@ -227,6 +231,10 @@ void Terms::settle(Term* term) {
   });
   if (term->kind == Kind::intersection) term->first &= term->right->first;
   if (!term->is_filter() && term->kind != Kind::mid_character) find_sure_text(*term);
+  // A finite list cannot take away all that follows a loop.
+  if (term->kind == Kind::difference && term->right->enumerated &&
+      term->left->sure.length == Stretch::endless)
+    term->sure = term->left->sure;
   term->settled = true;
 }
 

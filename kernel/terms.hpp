@@ -58,7 +58,7 @@ class Terms {
 
   Store& store_;
   std::vector<Term*> unsettled_;
-  std::vector<Term*> spare_options_;  // saves an allocation when a choice is already known
+  List<Term*> spare_options_;  // saves an allocation when a choice is already known
   Pin nothing_;
   Pin empty_;
   Pin non_ascii_;

@@ -5,7 +5,8 @@
 #include <bit>
 #include <cstdint>
 #include <span>
-#include <vector>
+
+#include "pool.hpp"
 
 namespace cfg {
 
@@ -37,7 +38,7 @@ class TokenSet {
 
   TokenSet(std::span<const uint32_t> ids, size_t words) : TokenSet(ids.size(), words) { add(ids); }
 
-  static TokenSet of_mask(std::vector<uint32_t> mask) {
+  static TokenSet of_mask(List<uint32_t> mask) {
     TokenSet set;
     set.dense_ = true;
     set.data_ = std::move(mask);
@@ -109,7 +110,7 @@ class TokenSet {
 
  private:
   bool dense_ = false;
-  std::vector<uint32_t> data_;
+  List<uint32_t> data_;
 };
 
 }  // namespace cfg

@@ -18,10 +18,10 @@ settings.load_profile("seeded")
 # Each decides how a mask is computed. None may change what it is.
 TUNINGS = {
     "default": {},
-    "no caches": {"light_frontier": 2},
-    "always split": {"light_frontier": 0, "split_work": 10**9},
+    "no caches": {"light_frontier": 2, "wide_term": 0},
+    "always split": {"light_frontier": 0, "wide_term": 0, "split_work": 10**9},
     "split, then give up": {"light_frontier": 0, "split_work": 1000},
-    "never split": {"split_work": 0},
+    "never split": {"light_frontier": 0, "split_work": 0},
 }
 
 

@@ -7,11 +7,13 @@ from reference import Chars, Token
 
 # One, two, three and four bytes, with neighbours that share their first bytes.
 LETTERS = "aab(éü€😀"
+# Letters on both sides of each edge between the kernel's classes of characters.
+EDGES = "\0\t\x0e /019:AFGZafgz\x7f\x80\U0010ffff"
 NAMES = ["root", "x", "y", "z"]
 
 
-def trees(names, token_ids=()):
-    letter = st.sampled_from(LETTERS)
+def trees(names, token_ids, letters):
+    letter = st.sampled_from(letters)
     leaves = [
         st.tuples(st.just("text"), st.text(letter, max_size=3)),
         st.tuples(st.just("text"), letter),
@@ -43,9 +45,9 @@ def trees(names, token_ids=()):
 
 
 @st.composite
-def grammars(draw, token_ids=()):
+def grammars(draw, token_ids=(), letters=LETTERS):
     names = NAMES[: draw(st.integers(1, len(NAMES)))]
-    body = st.lists(trees(names, token_ids), min_size=1, max_size=3)
+    body = st.lists(trees(names, token_ids, letters), min_size=1, max_size=3)
     bodies = {name: ("choice", draw(body)) for name in names}
     rules = {}
     for name, tree in bodies.items():
@@ -53,12 +55,17 @@ def grammars(draw, token_ids=()):
     return "".join(f"{name} ::= {_gbnf(tree)}\n" for name, tree in bodies.items()), rules
 
 
+def _escaped(text):
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)
+
+
 def _gbnf(tree):
     match tree:
         case "text", text:
-            return f'"{text}"'
+            return f'"{_escaped(text)}"'
         case "class", ranges, negated:
-            return "[" + "^" * negated + "".join(f"{low}-{high}" for low, high in ranges) + "]"
+            members = "".join(f"{_escaped(low)}-{_escaped(high)}" for low, high in ranges)
+            return f"[{'^' * negated}{members}]"
         case "rule", name:
             return name
         case "token", ids, negated:
@@ -107,11 +114,12 @@ def _symbols(tree, rules):
 
 
 @st.composite
-def split_tokens(draw):
+def split_tokens(draw, letters=LETTERS):
     """Every byte, and slices of text that begin and end anywhere, also inside a character."""
-    data = draw(st.text(st.sampled_from(LETTERS), min_size=4, max_size=16)).encode()
+    data = draw(st.text(st.sampled_from(letters), min_size=4, max_size=16)).encode()
     cut = st.tuples(st.integers(0, len(data) - 1), st.integers(2, 6))
     slices = [data[at : at + size] for at, size in draw(st.lists(cut, max_size=20))]
-    words = draw(st.lists(st.text(st.sampled_from("ab(é"), min_size=2, max_size=4), max_size=20))
+    few = st.sampled_from(draw(st.lists(st.sampled_from(letters), min_size=2, max_size=5)))
+    words = draw(st.lists(st.text(few, min_size=2, max_size=4), max_size=20))
     singles = [bytes([byte]) for byte in range(256)]
     return [None, None, b"", *singles, *slices, *(word.encode() for word in words)]

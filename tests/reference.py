@@ -37,7 +37,7 @@ def completions(partial):
     return (SCALARS[begin], SCALARS[end - 1]) if begin < end else None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Column:
     """Items are (rule, symbols still to read, the column where the rule began)."""
 

@@ -328,3 +328,12 @@ def test_the_grammar_wins_over_bans_with_one_warning(ban, mode):
         texts = generate_texts(tiny_gpt2(), tokenizer, **options, **BANS[ban], **MODES[mode])
     assert set(texts) == {"[q[q[q"}
     assert sum("overruled" in str(warning.message) for warning in caught) == 1
+
+
+@pytest.mark.parametrize("mode", ["sampling", "beam search"])
+def test_bans_that_remove_invalid_values_has_made_finite(mode):
+    _, tokenizer = distilgpt2()
+    options = {**constrained(YES_NO, tokenizer), **MODES[mode], "remove_invalid_values": True}
+    with pytest.warns(UserWarning, match="overruled"):
+        texts = generate_texts(tiny_gpt2(), tokenizer, **options, min_new_tokens=15)
+    assert_match(texts, "yes|no")

@@ -1,0 +1,67 @@
+// An allocator for small blocks that outlive a step. Like the engine, it takes no lock.
+//
+// Before 2.38, glibc puts such a block in the gap beside an aligned tensor, and then cannot use the
+// tensor's place again. A generation would grow by one tensor of logits at each step.
+#pragma once
+
+#include <cstddef>
+#include <new>
+#include <utility>
+#include <vector>
+
+namespace cfg {
+
+class Slabs {
+ public:
+  static void* take(size_t bytes) {
+    if (bytes > largest) return ::operator new(bytes);
+    size_t cells = (bytes + sizeof(Cell) - 1) / sizeof(Cell);
+    if (Cell*& first = free_[cells]) return std::exchange(first, first->next);
+    if (slab_used_ + cells > slab_size) {
+      Cell* slab = new Cell[slab_size];
+      slab->next = std::exchange(slab_, slab);
+      slab_used_ = 1;
+    }
+    return slab_ + std::exchange(slab_used_, slab_used_ + cells);
+  }
+
+  static void give_back(void* block, size_t bytes) {
+    if (bytes > largest) return ::operator delete(block);
+    Cell*& first = free_[(bytes + sizeof(Cell) - 1) / sizeof(Cell)];
+    first = new (block) Cell{first};
+  }
+
+ private:
+  struct alignas(16) Cell {
+    Cell* next;
+  };
+
+#ifdef __SANITIZE_ADDRESS__
+  static constexpr size_t largest = 0;  // so that the sanitizer sees every block
+#else
+  static constexpr size_t largest = 128;
+#endif
+  static constexpr size_t slab_size = 4096;
+
+  static inline Cell* free_[largest / sizeof(Cell) + 1];  // by size
+  static inline Cell* slab_ = nullptr;                    // its first cell links to the one before
+  static inline size_t slab_used_ = slab_size;
+};
+
+template <class T>
+struct Pool {
+  using value_type = T;
+
+  Pool() = default;
+  template <class Other>
+  Pool(const Pool<Other>&) {}
+
+  T* allocate(size_t count) { return static_cast<T*>(Slabs::take(count * sizeof(T))); }
+  void deallocate(T* block, size_t count) { Slabs::give_back(block, count * sizeof(T)); }
+  bool operator==(const Pool&) const = default;
+};
+
+template <class T>
+using List = std::vector<T, Pool<T>>;
+
+}  // namespace cfg

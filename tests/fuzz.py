@@ -1,0 +1,112 @@
+"""Usage: fuzz.py SECONDS SEED. Feeds damaged grammars to the readers, and walks what they accept.
+
+Each must give a `GrammarError`, or masks that agree with `advance` and never strand, under any
+tuning, cache size and step limit. tests/check_sanitizers runs this on a sanitized kernel.
+"""
+
+import itertools
+import json
+import random
+import sys
+import time
+import warnings
+from pathlib import Path
+
+from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary, _kernel, set_limits
+
+ROOT = Path(__file__).parent.parent
+READERS = {
+    "gbnf": Grammar.from_gbnf,
+    "regex": Grammar.from_regex,
+    "lark": Grammar.from_lark,
+    "schema": Grammar.from_json_schema,
+}
+PIECES = [
+    *"()[]{}|*+?\"'\\^$.,:-<>!#\n\0 é😀\ud800",
+    *"{0} {2,9} {4294967294} root ::= <[1]> !<[2-300]> (?! (?<= \\b \\x80 \\ud83d 1e400 -1".split(),
+    *'"not": "oneOf": "$ref":"#", "maxLength":3, "pattern":"a.", null true [] {}'.split(),
+]
+
+
+def seeds():
+    found = [("gbnf", path.read_text("utf-8")) for path in sorted(ROOT.glob("grammars/*.gbnf"))]
+    for line in (ROOT / "tests/hard-cases.jsonl").read_bytes().splitlines():
+        case = json.loads(line)
+        source = case["source"]
+        found.append((case["kind"], source if isinstance(source, str) else json.dumps(source)))
+    return found
+
+
+def damaged(rng, text):
+    for _ in range(rng.choice([0, 1, 1, 2, 4])):
+        at, source = rng.randint(0, len(text)), rng.randint(0, len(text))
+        patch = rng.choice(["", rng.choice(PIECES), text[source : source + rng.randint(1, 20)]])
+        text = text[:at] + patch + text[at + rng.choice([0, 0, 1, 5]) :]
+    return text
+
+
+def random_grammar(rng, sources):
+    kind, text = rng.choice(sources)
+    grammar = READERS[kind](damaged(rng, text))
+    match rng.randrange(12):
+        case 0:
+            return grammar | random_grammar(rng, sources)
+        case 1:
+            return grammar.repeat() + random_grammar(rng, sources)
+        case 2:
+            return grammar & Grammar.from_regex(f".{{{rng.randrange(3)},{rng.randint(3, 30)}}}")
+        case 3:
+            return grammar - rng.choice([Grammar.span(text), Grammar.from_choices(text.split())])
+        case 4:
+            return Grammar.until(Grammar.token(1), max_tokens=3) + grammar
+    return grammar
+
+
+def random_vocabulary(rng, sources):
+    text = "".join(source for _, source in rng.sample(sources, 5)).encode() + "é日😀".encode()
+    singles = rng.choice([range(256), range(256), range(128), rng.sample(range(256), 230)])
+    slices = (text[at : at + rng.randint(2, 9)] for at in rng.choices(range(len(text)), k=150))
+    tokens = [None, None, b"", *(bytes([byte]) for byte in singles), *slices]
+    opening = [token and token.removeprefix(b" ") for token in tokens] * rng.randrange(2)
+    return Vocabulary(tokens, 0, _opening_bytes=opening)
+
+
+def walk(rng, grammar, vocabulary):
+    matcher = Matcher(grammar, vocabulary, max_new_tokens=rng.choice([None, 6, 30]))
+    for step in range(20):
+        allowed = matcher.allowed_tokens()
+        assert allowed
+        for token in rng.sample(range(len(vocabulary)), 20):
+            assert matcher.fork().advance(token) == (token in allowed)
+        matcher.forced_text()
+        assert matcher.advance(rng.choice(allowed))
+        if step % 7 == 6:
+            matcher.rollback(rng.randrange(3))
+
+
+def main(seconds, seed):
+    warnings.simplefilter("ignore")
+    sources, deadline, walked = seeds(), time.monotonic() + seconds, 0
+    for case in itertools.count():
+        if time.monotonic() > deadline:
+            break
+        rng = random.Random(f"{seed}/{case}")
+        set_limits(step_work=10**7)
+        if case % 10 == 0:  # not each time, so that grammars also meet each other's caches
+            vocabulary = random_vocabulary(rng, sources)
+            _kernel.tune(rng.choice([0, 4, 64]), rng.choice([0, 24]), rng.choice([0, 999, 10**5]))
+        set_limits(cache_bytes=rng.choice([0, 10**5, 10**8]), step_work=10 ** rng.randint(3, 7))
+        try:
+            walk(rng, random_grammar(rng, sources), vocabulary)
+            walked += 1
+        except GrammarError:
+            pass
+        except Exception:
+            print(f"seed {seed}, case {case}", file=sys.stderr)
+            raise
+    assert walked
+    print(f"{case} grammars, of which {walked} were walked to the end")
+
+
+if __name__ == "__main__":
+    main(float(sys.argv[1]), int(sys.argv[2]))

@@ -1,0 +1,122 @@
+"""With a budget of tokens, every text ends as a whole sentence."""
+
+import json
+import random
+import re
+import warnings
+
+import numpy as np
+import pytest
+from helpers import BYTES, read_jsonl
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jsonschema.validators import validator_for
+from random_grammars import grammars, split_tokens
+
+from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
+
+
+def least_budget(grammar, vocabulary):
+    try:
+        Matcher(grammar, vocabulary, max_new_tokens=0)
+    except GrammarError as error:
+        return int(re.search(r"at least (\d+)", str(error))[1])
+    return 0
+
+
+def random_text(grammar, vocabulary, budget, rng):
+    """The tokens of a model that picks any allowed one, and ends only when it must."""
+    matcher = Matcher(grammar, vocabulary, max_new_tokens=budget)
+    mask = np.zeros((len(vocabulary) + 31) // 32, np.int32)
+    tokens = []
+    while True:
+        matcher.fill_bitmask(mask)
+        allowed = np.unpackbits(mask.view(np.uint8), bitorder="little").view(bool)
+        allowed[list(vocabulary.eos_token_ids)] = False
+        if not allowed.any():
+            break
+        tokens.append(rng.choice(np.flatnonzero(allowed)))
+        assert matcher.advance(tokens[-1])
+    assert matcher.is_complete
+    assert len(tokens) <= budget
+    return tokens
+
+
+@settings(max_examples=150)
+@given(grammars(token_ids=[1, 2, 100, 260]), split_tokens(), st.integers(0, 99))
+def test_masks_agree_with_advance_and_never_strand(tuning, grammar, token_bytes, seed):
+    vocabulary, rng = Vocabulary(token_bytes, 0), random.Random(seed)
+    try:
+        grammar = Grammar.from_gbnf(grammar[0])
+        free = Matcher(grammar, vocabulary)
+    except GrammarError:
+        return
+    budget = least_budget(grammar, vocabulary) + seed % 8
+    tight = Matcher(grammar, vocabulary, max_new_tokens=budget)
+    roomy = Matcher(grammar, vocabulary, max_new_tokens=10**6)
+    for token in random_text(grammar, vocabulary, budget, rng)[:6]:
+        assert roomy.allowed_tokens() == free.allowed_tokens()
+        assert tight.allowed_tokens() == [
+            t for t in free.allowed_tokens() if tight.fork().advance(t)
+        ]
+        assert all(matcher.advance(token) for matcher in (free, tight, roomy))
+
+
+def test_tokens_are_counted_and_not_bytes(llama3):
+    text = "The international organization announced a comprehensive investigation"
+    assert least_budget(Grammar.from_choices([text]), llama3.vocabulary) == 7
+    assert least_budget(Grammar.from_choices(["x1y2z", "international"]), llama3.vocabulary) == 1
+
+
+def test_too_small_a_budget_says_what_is_needed():
+    grammar = Grammar.from_gbnf('root ::= "abc" "d"*')
+    with pytest.raises(GrammarError, match=r"fits in 2 tokens; raise max_new_tokens to at least 3"):
+        Matcher(grammar, BYTES, max_new_tokens=2)
+    with pytest.raises(ValueError, match="0 or more"):
+        Matcher(grammar, BYTES, max_new_tokens=-1)
+    assert least_budget(Grammar.from_gbnf('root ::= "a"{1000000000}'), BYTES) == 10**9
+
+
+def test_a_rollback_gives_the_tokens_back():
+    matcher = Matcher(Grammar.from_gbnf('root ::= "(" root? ")"'), BYTES, max_new_tokens=4)
+    opening, closing = ord("(") + 1, ord(")") + 1
+    assert [matcher.advance(opening) for _ in range(3)] == [True, True, False]
+    assert (matcher.allowed_tokens(), matcher._hurried) == ([closing], True)
+    matcher.rollback(1)
+    assert (matcher.allowed_tokens(), matcher._hurried) == ([opening, closing], False)
+
+
+def test_a_shortest_sentence_that_the_tokens_cannot_spell():
+    vocabulary = Vocabulary([None, b"a", b" b"], 0)
+    assert least_budget(Grammar.from_gbnf('root ::= "aa " "b"?'), vocabulary) == 3
+
+
+def test_a_thousand_random_generations_are_whole(corpus, llama3):
+    rng = random.Random(0)
+
+    def texts(grammar, extras):
+        least = least_budget(grammar, llama3.vocabulary)
+        for extra in extras:
+            tokens = random_text(grammar, llama3.vocabulary, least + extra, rng)
+            yield b"".join(llama3.token_bytes[token] for token in tokens).decode()
+
+    count = 0
+    for case in read_jsonl(corpus / "gbnf/sentences.jsonl"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            grammar = Grammar.from_file(corpus / "gbnf" / case["file"])
+        for text in texts(grammar, [0, 1, 2, 3, 5, 8, 20]):
+            assert grammar.accepts(text), case["file"]
+            count += 1
+    for path in sorted(corpus.glob("maskbench/*.json")):
+        schema = json.loads(path.read_bytes())["schema"]
+        try:
+            grammar = Grammar.from_json_schema(schema)
+        except GrammarError:
+            continue
+        for text in texts(grammar, [0, 2, 7, 20]):
+            assert validator_for(schema)(schema).is_valid(json.loads(text)), path.name
+            count += 1
+        if count >= 1000:
+            break
+    assert count >= 1000

@@ -1,0 +1,105 @@
+"""Intersections, differences, tables and poor vocabularies, beside plain sets of sentences."""
+
+import random
+from functools import cache
+
+import pytest
+from finite_languages import LETTERS, finite_language, random_tokens
+
+from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
+
+ALL_BYTES = sorted(set(LETTERS.encode()))
+
+
+def fewest_tokens(sentences, token_bytes):
+    """A function from a text to the fewest tokens that make it a sentence, which may be infinite."""
+    prefixes = {sentence[:end] for sentence in sentences for end in range(len(sentence) + 1)}
+
+    @cache
+    def fewest(text):
+        if text in sentences or text not in prefixes:
+            return 0 if text in sentences else float("inf")
+        return 1 + min(fewest(text + token) for token in token_bytes[1:])
+
+    return fewest
+
+
+def cases(count):
+    for seed in range(count):
+        rng = random.Random(seed)
+        make_grammar, sentences = finite_language(rng)
+        token_bytes = random_tokens(rng, rng.sample(ALL_BYTES, rng.choice([5, 5, 4, 3])))
+        if seed % 4 == 0:  # a vocabulary of whole characters is read another way
+            words = (token.decode(errors="ignore").encode() for token in token_bytes[1:])
+            token_bytes = [None, b"b", *filter(None, words)]
+        fewest = fewest_tokens(sentences, token_bytes)
+        if fewest(b"") < float("inf"):
+            yield rng, make_grammar(), token_bytes, fewest
+        else:
+            with pytest.raises(GrammarError, match=r"no text matches|cannot spell"):
+                Matcher(make_grammar(), Vocabulary(token_bytes, 0))
+
+
+def that_fit(text, token_bytes, fewest, left):
+    rest = [t for t, token in enumerate(token_bytes) if token and fewest(text + token) < left]
+    return [0] * (fewest(text) == 0) + rest
+
+
+def test_masks_equal_the_sets(tuning):
+    for rng, grammar, token_bytes, fewest in cases(400):
+        matcher, text = Matcher(grammar, Vocabulary(token_bytes, 0)), b""
+        while True:
+            allowed = that_fit(text, token_bytes, fewest, float("inf"))
+            assert matcher.allowed_tokens() == allowed
+            assert [t for t in range(len(token_bytes)) if matcher.fork().advance(t)] == allowed
+            if allowed == [0]:
+                break
+            token = rng.choice([token for token in allowed if token])
+            matcher.advance(token)
+            text += token_bytes[token]
+
+
+def test_a_budget_allows_only_what_fits_and_never_strands(tuning):
+    for rng, grammar, token_bytes, fewest in cases(400):
+        budget = fewest(b"") + rng.choice([0, 1, 2, 10])
+        try:
+            matcher = Matcher(grammar, Vocabulary(token_bytes, 0), max_new_tokens=budget)
+        except GrammarError:
+            assert budget < 10  # no sentence is longer than that in bytes
+            continue
+        text, hurried = b"", False
+        for left in range(budget, -1, -1):
+            allowed = matcher.allowed_tokens()
+            roomy = that_fit(text, token_bytes, fewest, float("inf"))
+            assert allowed
+            assert set(allowed) <= set(that_fit(text, token_bytes, fewest, left))
+            assert [t for t in range(len(token_bytes)) if matcher.fork().advance(t)] == allowed
+            assert allowed == roomy or budget < 10
+            hurried |= allowed != roomy
+            assert matcher._hurried == hurried
+            if allowed == [0]:
+                break
+            token = rng.choice([token for token in allowed if token])
+            matcher.advance(token)
+            text += token_bytes[token]
+        assert fewest(text) == 0
+
+
+WIDE = [
+    lambda: Grammar.from_regex('[^"]*') - Grammar.from_regex(r"a|the|\.| t|ü| the\.|_id|"),
+    lambda: Grammar.from_regex(r"\w+( \w+)*\.") & Grammar.from_regex(".{0,19}"),
+    lambda: Grammar.from_regex("[^@]*@[a-z]{3}") & Grammar.from_regex('[^"]{3,40}'),
+    lambda: Grammar.until("</", max_length=150),
+]
+
+
+@pytest.mark.parametrize("make_head", WIDE, ids=range(len(WIDE)))
+def test_guided_walks_of_a_real_vocabulary_agree_with_single_tokens(make_head, llama3):
+    """The sets above vouch for `advance`, but their vocabularies have no deep subtrees."""
+    token_bytes = [None, *llama3.token_bytes[:256], *llama3.token_bytes[256:100_000:7]]
+    matcher = Matcher(make_head() + Grammar.from_regex('"[,:} \n]*'), Vocabulary(token_bytes, 0))
+    rng = random.Random(0)
+    for _ in range(12):
+        allowed = matcher.allowed_tokens()
+        assert allowed == [t for t in range(len(token_bytes)) if matcher.fork().advance(t)]
+        matcher.advance(rng.choice(allowed))

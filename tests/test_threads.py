@@ -1,0 +1,76 @@
+"""Threads and child processes share grammars, a vocabulary and their caches."""
+
+import multiprocessing
+import os
+import random
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+
+import pytest
+
+from transformers_cfg import Grammar, Matcher, Vocabulary
+
+# Enough tokens that a cold mask is slow, and so gives up the GIL.
+WORDS = [bytes(word) for size in (2, 3, 4) for word in product(b'ab1 ,"[]{:(+', repeat=size)]
+VOCABULARY = Vocabulary([None, *(bytes([byte]) for byte in range(256)), *WORDS], 0)
+GRAMMARS = [Grammar.builtin(name) for name in ("json", "arithmetic", "csv")]
+
+
+def masks_of_a_walk(seed):
+    rng = random.Random(seed)
+    grammar = rng.choice([*GRAMMARS, Grammar.builtin("json_array")])
+    matcher = Matcher(grammar, VOCABULARY, max_new_tokens=rng.choice([None, 8]))
+    masks = []
+    for _ in range(8):
+        masks.append(matcher.allowed_tokens())
+        matcher = matcher.fork()  # so that objects die during other threads' turns
+        matcher.advance(rng.choice(masks[-1]))
+    return masks
+
+
+def test_eight_threads_give_the_masks_of_one(limits):
+    expected = [masks_of_a_walk(seed) for seed in range(48)]
+    limits(cache_bytes=1000)
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(masks_of_a_walk, range(48))) == expected
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_process_can_fork_while_a_thread_masks(limits):
+    limits(cache_bytes=0)
+    done = threading.Event()
+
+    def keep_busy():
+        while not done.is_set():
+            masks_of_a_walk(1)
+
+    busy = threading.Thread(target=keep_busy)
+    busy.start()
+    try:
+        with multiprocessing.get_context("fork").Pool(4) as pool:
+            found = pool.map_async(masks_of_a_walk, range(8)).get(timeout=120)
+    finally:
+        done.set()
+        busy.join()
+    assert found == [masks_of_a_walk(seed) for seed in range(8)]
+
+
+EXIT_DURING_A_MASK = """
+import threading, time
+from transformers_cfg import Grammar, set_limits
+set_limits(cache_bytes=0)
+def work():
+    while True:
+        Grammar.from_gbnf('root ::= root "+" root | "1"').accepts("1+" * 300)
+for _ in range(3):
+    threading.Thread(target=work, daemon=True).start()
+time.sleep(0.2)
+"""
+
+
+def test_python_can_exit_while_a_daemon_thread_works(tmp_path):
+    assert subprocess.run([sys.executable, "-c", EXIT_DURING_A_MASK], cwd=tmp_path).returncode == 0
