@@ -139,8 +139,12 @@ def test_a_large_grammar_names_fewer_rules(monkeypatch):
 
 
 def test_a_long_list_is_cut():
-    grammar = Grammar.from_choices(f"item {number}" for number in range(50_000))
-    assert expected(grammar, "item x")[0].endswith('"9" or others')
+    items = [f"item {number}" for number in range(30_000)]
+    assert expected(Grammar.from_choices(items), "item x")[0].endswith('"9" or others')
+    grammar = Grammar.from_gbnf(f"root ::= item+\nitem ::= {' | '.join(map(json.dumps, items))}")
+    assert expected(grammar, "item 7" * 100 + "item x")[0].endswith(
+        """"9" or others in rule 'item', within 'root'"""
+    )
 
 
 @settings(max_examples=150)

@@ -42,7 +42,7 @@ def test_json_of_every_type():
         'root ::= root | root root | "" | "a"',
         'root ::= (root root)* "a"?',
         'root ::= "a" loop | [z-a] | "\\ud800" | "b"\nloop ::= "x" loop',
-        'root ::= ((("a"?){1000000}){1000000})',
+        'root ::= ("a"?){4000000000} ((""){1000000}){1000000}',
         'root ::= "a"{4000000000} | "b"',
         'root ::= ("a"{0,4000000000})*',
         r"root ::= [\uD7FF-\uE000] [^\x00-\uFFFF] .",

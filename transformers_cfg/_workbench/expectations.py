@@ -29,7 +29,6 @@ from .._expression import (
     Strings,
     Text,
     Tokens,
-    parts_of,
     walk,
 )
 from .._grammar import Grammar
@@ -183,7 +182,7 @@ class _Probed:
                 raise GrammarError("too many copies")
             body: Expression
             if isinstance(node, Sequence | Choice):
-                body = type(node)(tuple(copy(part, rules) for part in parts_of(node)))
+                body = type(node)(tuple(copy(part, rules) for part in _with_list_joined(node)))
             elif isinstance(node, Repeat):
                 body = replace(node, body=copy(node.body, rules))
             elif isinstance(node, Rule):
@@ -200,6 +199,14 @@ class _Probed:
         if isinstance(terminal, Tokens):
             return probe
         return Sequence((Choice((EMPTY, probe)), terminal))
+
+
+def _with_list_joined(node: Sequence | Choice) -> tuple[Expression, ...]:
+    """A long list of literals becomes one terminal: a mask with thousands of probes is slow."""
+    texts = [part.value for part in node.parts if isinstance(part, Text)]
+    if isinstance(node, Sequence) or len(texts) <= _LISTED:
+        return node.parts
+    return (Strings(tuple(texts)), *(part for part in node.parts if not isinstance(part, Text)))
 
 
 def _longest_start(terminal: Expression) -> int:
