@@ -5,6 +5,7 @@ import re
 from contextlib import ExitStack
 from fractions import Fraction
 from functools import cache
+from math import inf
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -46,7 +47,9 @@ _ECMA_RE = SimpleNamespace(search=lambda pattern, text: _as_ecma(pattern).search
 
 
 def _multiple_of(validator, size, instance, schema):
-    if validator.is_type(instance, "number") and Fraction(str(instance)) % Fraction(str(size)):
+    if validator.is_type(instance, "number") and (
+        abs(instance) == inf or Fraction(str(instance)) % Fraction(str(size))
+    ):
         yield jsonschema.ValidationError(f"{instance} is not a multiple of {size}")
 
 

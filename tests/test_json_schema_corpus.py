@@ -11,7 +11,7 @@ from transformers_cfg import Grammar, GrammarError
 MASKBENCH_FLOOR = 955
 SUITE_FLOOR = 244
 UNEVALUATED_AND_DYNAMIC_FLOOR = 84
-FORMAT_FLOOR = 18
+FORMAT_FLOOR = 19
 
 
 def maskbench(corpus):

@@ -176,10 +176,13 @@ class Algebra:
     def _product(self, left: Form, right: Form) -> Form:
         if left is EVERYTHING or right is EVERYTHING:
             return right if left is EVERYTHING else left
+        self._report.spend(len(left) * len(right) // 64)
         shapes: list[Shape] = []
         for a in left:
             partners = [b for b in right if type(b) is type(a)]
-            self._report.spend(sum(weight(a) + weight(b) for b in partners) // 8 + len(partners))
+            if not partners:
+                continue
+            self._report.spend((len(partners) * (8 + weight(a)) + sum(map(weight, partners))) // 8)
             common = [shape for b in partners if (shape := intersect(a, b))]
             if len(common) > 1 and a in common:
                 common = [a]

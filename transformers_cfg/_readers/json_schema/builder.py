@@ -15,6 +15,8 @@ from .strings import string_grammar
 from .syntax import Syntax
 from .unions import Form
 
+_CONTAINERS = {Array, Object}
+
 
 class Builder:
     def __init__(self, syntax: Syntax, options: ObjectOptions, report: Report) -> None:
@@ -42,7 +44,7 @@ class Builder:
             form = self._context.algebra.shapes(schema)
             grammar = self._built.get(id(form))
             if grammar is None:
-                if any(type(shape) is Object or type(shape) is Array for shape in form):
+                if not _CONTAINERS.isdisjoint(map(type, form)):
                     grammar = Rule(report.place.name(), NOTHING)
                     self._waiting.append((grammar, form, report.place))
                 else:
@@ -52,6 +54,8 @@ class Builder:
         return grammar
 
     def _union(self, form: Form) -> Expression:
+        if len(form) == 1:
+            return self._shape(form[0])
         options = [grammar for grammar in map(self._shape, form) if grammar is not NOTHING]
         return choice(*options) if options else NOTHING
 

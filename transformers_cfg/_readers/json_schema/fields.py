@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..._errors import GrammarError
-from .constants import is_number
+from .constants import TYPES, is_number
 from .drafts import KEYWORDS
-from .formulas import Formula
+from .formulas import TRUE, Formula, Local
 from .patterns import Pattern, read_pattern
 from .references import Site
 from .report import Place, Report
+
+_PLAIN = {name: Local(shape) for name, shape in TYPES.items()}
+
+
+def plain_formula(schema: dict[str, Any], draft: int) -> Formula | None:
+    """Most schemas name one type at most. They share a formula, and need no reading."""
+    count = len(KEYWORDS[draft].intersection(schema))
+    if count == 1 and type(name := schema.get("type")) is str:
+        return _PLAIN.get(name)
+    return None if count else TRUE
 
 
 class Fields:
@@ -21,7 +31,7 @@ class Fields:
         self.site = site
         self.schema: dict[str, Any] = site.schema
         self.draft = site.resource.draft
-        self.keywords = KEYWORDS[self.draft] & self.schema.keys()
+        self.keywords = KEYWORDS[self.draft].intersection(self.schema)
         if self.draft <= 7 and "$ref" in self.keywords:
             self.keywords = {"$ref"}
         self.report = report
@@ -60,7 +70,7 @@ class Fields:
         return None
 
     def names(self, value: Any, *keys: str) -> tuple[str, ...]:
-        if isinstance(value, (list, tuple)) and all(isinstance(name, str) for name in value):
+        if isinstance(value, (list, tuple)) and _are_strings(value):
             return tuple(dict.fromkeys(value))
         self.refuse("this must be a list of property names", *keys)
         return ()
@@ -77,12 +87,15 @@ class Fields:
 
     def mapping(self, keyword: str) -> dict[str, Any]:
         found: dict[str, Any] = self.get(keyword, dict, "an object") or {}
-        if all(isinstance(name, str) for name in found):
+        self.report.spend(len(found))
+        if _are_strings(found):
             return found
         self.refuse("its keys must be strings", keyword)
         return {}
 
     def subschema(self, schema: Any, *keys: str | int) -> Formula:
+        if type(schema) is dict and (plain := plain_formula(schema, self.draft)) is not None:
+            return plain
         return self._formula_at(self.site.child(schema, *keys))
 
     def one(self, keyword: str) -> Formula | None:
@@ -92,4 +105,9 @@ class Fields:
         schemas = self.get(keyword, (list, tuple), "a list of schemas")
         if schemas is None:
             return None
+        self.report.spend(len(schemas))
         return [self.subschema(schema, keyword, index) for index, schema in enumerate(schemas)]
+
+
+def _are_strings(values: Iterable[object]) -> bool:
+    return all(map(str.__instancecheck__, values))

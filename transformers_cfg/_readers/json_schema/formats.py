@@ -55,6 +55,7 @@ _EMAIL = (
 # RFC 3987's characters beyond ASCII.
 _PLANES = "".join(rf"\u{{{plane:X}0000}}-\u{{{plane:X}FFFD}}" for plane in range(1, 14))
 _UNICODE = rf"\xA0-\uD7FF\uF900-\uFDCF\uFDF0-\uFFEF{_PLANES}\u{{E1000}}-\u{{EFFFD}}"
+_PRIVATE = r"\uE000-\uF8FF\u{F0000}-\u{FFFFD}\u{100000}-\u{10FFFD}"
 
 
 def _uri(letters: str = "", *, relative: bool = False) -> str:
@@ -65,20 +66,21 @@ def _uri(letters: str = "", *, relative: bool = False) -> str:
 
     future = rf"[Vv]{_HEX}+\.[A-Za-z0-9._~!$&'()*+,;=:-]+"
     host = rf"(?:\[(?:{_IPV6}|{future})\]|{character('')}*)"
-    path, query = character(":@/") + "*", character(":@/?") + "*"
+    path, fragment = character(":@/") + "*", character(":@/?") + "*"
     remote = rf"//(?:{character(':')}*@)?{host}(?::\d*)?(?:/{path})?"
     scheme, local = "[A-Za-z][A-Za-z0-9+.-]*:", f"(?:{character(':@')}{path})?"
     start = f"{scheme}(?:{remote}|/?{local})"
     if relative:
         start = f"(?:{scheme})?(?:{remote}|/{local})|{scheme}{local}|{character('@')}+(?:/{path})?|"
-    return rf"(?:{start})(?:\?{query})?(?:#{query})?"
+    query = character(":@/?" + (_PRIVATE if letters else "")) + "*"
+    return rf"(?:{start})(?:\?{query})?(?:#{fragment})?"
 
 
 # RFC 6570 and RFC 6901.
 _NAME = f"(?:[A-Za-z0-9_]|%{_HEX}{_HEX})+"
 _VARIABLE = rf"{_NAME}(?:\.{_NAME})*(?::[1-9]\d{{0,3}}|\*)?"
 _EXPANSION = rf"\{{[+#./;?&]?{_VARIABLE}(?:,{_VARIABLE})*\}}"
-_TEMPLATE = rf"(?:[!#$&-;=?-\[\]_a-z~{_UNICODE}]|%{_HEX}{_HEX}|{_EXPANSION})*"
+_TEMPLATE = rf"(?:[!#$&-;=?-\[\]_a-z~{_UNICODE}{_PRIVATE}]|%{_HEX}{_HEX}|{_EXPANSION})*"
 _POINTER = "(?:/(?:[^~/]|~[01])*)*"
 
 

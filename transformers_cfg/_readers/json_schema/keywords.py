@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..._limits import limits, over_limit
-from .constants import TYPES, NotJson, any_of_values
-from .drafts import KEYWORDS, LOCAL_KEYWORDS
-from .fields import Fields
+from .constants import NotJson, any_of_values
+from .drafts import LOCAL_KEYWORDS
+from .fields import Fields, plain_formula
 from .formulas import (
     FALSE,
     TRUE,
@@ -25,7 +25,6 @@ from .report import Report
 from .shapes import Object, requiring
 from .unevaluated import Evaluation
 
-_PLAIN = {name: Local(shape) for name, shape in TYPES.items()}
 _COMBINATIONS = {"allOf": AllOf, "anyOf": AnyOf, "oneOf": OneOf}
 _BRANCHING = {"anyOf", "oneOf", "not", "if", "dependencies", "dependentSchemas"}
 
@@ -50,12 +49,9 @@ class Reader:
                 return TRUE if schema else FALSE
             self._report.refuse(site.place, "a schema must be an object, true or false")
             return UNKNOWN
+        if (plain := plain_formula(schema, site.resource.draft)) is not None:
+            return plain
         self._report.spend(1)
-        keywords = KEYWORDS[site.resource.draft].intersection(schema)
-        if not keywords:
-            return TRUE
-        if len(keywords) == 1 and type(name := schema.get("type")) is str and name in _PLAIN:
-            return _PLAIN[name]
         key = (id(schema), site.resource.uri)
         if key not in self._subschemas:
             if site.place.depth > self._nesting:

@@ -1,12 +1,14 @@
 """Sorts the keys of an object into named ones, and classes of extra ones that are treated alike."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from ..._expression import NOTHING, Expression
 from .context import Context
 from .formulas import FALSE, TRUE, Formula, Local, Schema, both
 from .shapes import STRING, Member, Object, Others, String
+from .strings import string_grammar
 
 _A_STRING = Local(STRING)
 
@@ -20,7 +22,7 @@ class Extra(NamedTuple):
 def named_members(shape: Object, context: Context, closed: bool) -> dict[str, Schema]:
     """The named keys that can have a value, in order."""
     names = _names(shape)
-    context.report.spend(len(names) * (1 + len(shape.others) // 2) + sum(map(len, names)) // 32)
+    context.report.spend(len(names) * (1 + len(shape.others) // 2) + sum(map(len, names)) // 8)
     if closed:
         asked_for = {w.name for w in _ways(shape) if type(w) is Member and w.value is TRUE}
         wanted = {*(shape.declared or ()), *shape.required, *asked_for}
@@ -29,14 +31,19 @@ def named_members(shape: Object, context: Context, closed: bool) -> dict[str, Sc
             for name in names
             if name in wanted or any(context.algebra.covers(rule, name) for rule in shape.others)
         ]
-    schemas = ((name, context.algebra.value_of(shape, name)) for name in names)
-    return {name: schema for name, schema in schemas if context.value(schema) is not NOTHING}
+    value_of, grammar_of = context.algebra.value_of, context.value
+    return {n: schema for n in names if grammar_of(schema := value_of(shape, n)) is not NOTHING}
 
 
 def extra_members(shape: Object, context: Context, closed: bool) -> list[Extra]:
     """With `closed`, only those that the schema has something to say about."""
     if any(rule.key is TRUE and rule.value is FALSE for rule in shape.others):
         return []
+    names = frozenset(_names(shape))
+    unnamed = String(excluded=names) if names else STRING
+    if not shape.others and not shape.clauses:
+        return [] if closed else [Extra(string_grammar(unnamed), (), frozenset())]
+
     values: dict[Formula, Schema] = {TRUE: ()}
     for rule in shape.others:
         values[rule.key] = both(values.get(rule.key, ()), (rule.value,))
@@ -62,11 +69,9 @@ def extra_members(shape: Object, context: Context, closed: bool) -> list[Extra]:
         classes = halves
 
     # The names come last, as they are slow to take away and hardly ever empty a class.
-    names = frozenset(_names(shape))
-    unnamed = Local(String(excluded=names)) if names else TRUE
     spoken_of = {rule.key for rule in shape.others}
     extras = [
-        Extra(context.value(both(key, (unnamed,))), value, frozenset(held))
+        Extra(context.value((*key, Local(unnamed))), value, frozenset(held))
         for key, value, held in classes
         if not (closed and spoken_of.isdisjoint(held)) and context.value(value) is not NOTHING
     ]
@@ -74,7 +79,7 @@ def extra_members(shape: Object, context: Context, closed: bool) -> list[Extra]:
 
 
 def _ways(shape: Object) -> Iterator[Member | Others]:
-    return (way for clause in shape.clauses for way in clause)
+    return chain(*shape.clauses)
 
 
 def _names(shape: Object) -> list[str]:

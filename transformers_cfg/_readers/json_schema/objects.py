@@ -3,7 +3,7 @@
 from math import inf
 from typing import NamedTuple
 
-from ..._expression import NOTHING, Expression, Repeat, Sequence, Text, choice
+from ..._expression import NOTHING, Expression, Repeat, Sequence, Text, choice, sequence
 from .context import Context
 from .formulas import FALSE, Schema
 from .members import Extra, extra_members, named_members
@@ -32,7 +32,7 @@ def object_grammar(shape: Object, context: Context, options: ObjectOptions) -> E
         shape.declared is not None or any(rule.value is not FALSE for rule in shape.others)
     )
     named = named_members(shape, context, closed)
-    if any(name not in named for name in shape.required):
+    if not named.keys() >= set(shape.required):
         return NOTHING
     extras = extra_members(shape, context, closed)
 
@@ -58,21 +58,33 @@ def _unordered_keys(
 def _in_order(
     shape: Object, context: Context, named: dict[str, Schema], extras: list[Extra]
 ) -> Expression:
-    """Built from the end. `rest` follows a member, and any of `firsts` may open the object."""
     syntax, required = context.syntax, set(shape.required)
     comma, colon, space = syntax.comma, syntax.colon, syntax.space
-    rest: Expression = syntax.close_object
-    firsts = [rest]
-    if extras:
-        extra = choice(*(Sequence((e.key, colon, context.value(e.value), space)) for e in extras))
-        rest = Sequence((Repeat(Sequence((comma, extra)), 0, None), rest))
-        firsts.append(Sequence((extra, rest)))
-    for name, schema in reversed(named.items()):
+    # Any member up to the first required one may open the object. The rest all follow a comma.
+    openers: list[tuple[str, tuple[Expression, ...]]] = []
+    later: list[Expression] = []
+    is_opened = False
+    for name, schema in named.items():
         member = (Text(quoted(name)), colon, context.value(schema), space)
-        if name in required:
-            firsts = [Sequence((*member, rest))]
-            rest = Sequence((comma, firsts[0]))
+        if not is_opened:
+            openers.append((name, member))
+            is_opened = name in required
+        elif name in required:
+            later += (comma, *member)
         else:
-            firsts.append(Sequence((*member, rest)))
-            rest = Sequence((Repeat(Sequence((comma, *member)), 0, 1), rest))
-    return Sequence((syntax.open_object, choice(*firsts)))
+            later.append(Repeat(Sequence((comma, *member)), 0, 1))
+    if extras:
+        extra = choice(*[Sequence((e.key, colon, context.value(e.value), space)) for e in extras])
+        later.append(Repeat(Sequence((comma, extra)), 0, None))
+
+    rest = sequence(*later, syntax.close_object)
+    options: list[Expression] = []
+    if not is_opened:
+        options = [syntax.close_object, Sequence((extra, rest))] if extras else [rest]
+    for name, member in reversed(openers):
+        options.append(Sequence((*member, rest)))
+        member = (comma, *member)
+        rest = Sequence(
+            (*member, rest) if name in required else (Repeat(Sequence(member), 0, 1), rest)
+        )
+    return Sequence((syntax.open_object, choice(*options)))

@@ -127,13 +127,14 @@ class Documents:
 def _document(schema: Any, place: Place, uri: str, inherited: int) -> Site:
     draft = draft_of(schema, place, inherited)
     if isinstance(schema, dict):
-        uri = _join(uri, _identifier(schema, draft).partition("#")[0])
+        uri = _join(uri, _identifier(schema, draft, is_root=True).partition("#")[0])
     return Site(schema, place, Resource(schema, place, uri, draft))
 
 
-def _identifier(schema: dict[str, Any], draft: int) -> str:
+def _identifier(schema: dict[str, Any], draft: int, is_root: bool = False) -> str:
     found = schema.get("id" if draft == 4 else "$id")
-    return found if isinstance(found, str) and (draft > 7 or "$ref" not in schema) else ""
+    is_hidden = draft <= 7 and "$ref" in schema and not is_root
+    return found if isinstance(found, str) and not is_hidden else ""
 
 
 def _join(base: str, uri: str) -> str:

@@ -1,7 +1,7 @@
 """The grammar of a string."""
 
-import json
 from functools import reduce
+from json.encoder import encode_basestring
 from math import inf
 
 from ... import _ranges
@@ -31,7 +31,7 @@ _CHARACTER = spell_class(_ranges.EVERYTHING)
 ANY_STRING = Sequence((_QUOTE, Repeat(_CHARACTER, 0, None), _QUOTE))
 
 # Constants and declared keys have this one spelling, so that their text can be forced.
-quoted = json.JSONEncoder(ensure_ascii=False).encode
+quoted = encode_basestring
 
 
 def string_grammar(shape: String) -> Expression:
