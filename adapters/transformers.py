@@ -86,6 +86,7 @@ class _Engine(TokenizerEngine):
         start = inputs.get("decoder_input_ids", inputs["input_ids"]).shape[1]
         processors = LogitsProcessorList(options.pop("logits_processor", None) or ())
         processors.extend(watching(request.watch))
+        rows = None
         if constraint := _constraint(firsts):
             budget = None if callable(constraint) else request.budget
             rows = RowMasks(constraint, self.vocabulary, prompt_length=start, max_new_tokens=budget)
@@ -103,8 +104,7 @@ class _Engine(TokenizerEngine):
         with seeded(request.sampling, self._model.device):
             sequences = self._model.generate(**inputs, **options)
         if has_beams:
-            for output, row in zip(request.outputs, sequences[:, start:].tolist(), strict=True):
-                output.add(row)
+            _add_beams(request, sequences[:, start:].tolist(), rows)
 
     def _skips(self, request: Request) -> bool:
         has_grammar = any(isinstance(output.constraint, Grammar) for output in request.outputs)
@@ -161,6 +161,15 @@ class _Listener(Streamer, StoppingCriteria):
 
     def __call__(self, input_ids: torch.Tensor, scores: Any, **_: Any) -> Any:
         return torch.tensor([output.finished for output in self.outputs], device=input_ids.device)
+
+
+def _add_beams(request: Request, beams: list[list[int]], rows: RowMasks | None) -> None:
+    """Short of sentences, the search may return unfinished rows. They repeat the one before."""
+    for row, output in enumerate(request.outputs):
+        is_spare = row % request.sampling.num_return_sequences
+        if rows and is_spare and not rows.allows(beams[row], row, len(beams)):
+            beams[row] = beams[row - 1]
+        output.add(beams[row])
 
 
 def _constraint(outputs: list[Output]) -> Any:

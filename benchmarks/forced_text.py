@@ -14,6 +14,7 @@ FIELDS = {
     "last_name": {"type": "string", "maxLength": 20},
     "year_of_birth": {"type": "integer", "minimum": 1000, "maximum": 2025},
     "country_of_birth": {"type": "string", "maxLength": 20},
+    "known_for": {"type": "string", "maxLength": 60},
     "is_still_alive": {"type": "boolean"},
 }
 SCHEMA = {

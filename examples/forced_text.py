@@ -8,7 +8,7 @@ model = AutoModelForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruc
 passes = []
 model.register_forward_hook(lambda *_: passes.append(1))
 
-fields = {"first_name": {"type": "string"}, "year_of_birth": {"type": "integer"}}
+fields = {"first_name": {"type": "string"}, "is_still_alive": {"type": "boolean"}}
 schema = {"type": "object", "properties": fields, "required": list(fields)}
 grammar = Grammar.from_json_schema(schema, whitespace="compact", additional_properties=False)
 chat = [{"role": "user", "content": "Describe Ada Lovelace in JSON."}]

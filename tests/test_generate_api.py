@@ -104,6 +104,9 @@ def test_each_prompt_gets_its_sequences_under_its_own_grammar(call, options):
 def test_more_beams_than_sentences(call):
     letter = Grammar.from_gbnf('root ::= "a" | "b"')
     assert set(texts(call("A", letter, num_beams=4, num_return_sequences=4))) == {"a", "b"}
+    options = {"num_beams": 12, "num_return_sequences": 12, "max_new_tokens": 6, "do_sample": True}
+    pair = Grammar.from_gbnf('root ::= "a" | "(b)"')
+    assert set(texts(call("A", pair, seed=1, **options))) == {"a", "(b)"}
 
 
 def test_a_batch_gives_what_its_prompts_give_alone(call, smollm):

@@ -1,0 +1,206 @@
+"""ExLlamaV2: a filter that works both as a mask and as a list of tokens."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from transformers_cfg._bitmasks import Bitmask, unpack
+from transformers_cfg._constraints import ConstraintFactory
+from transformers_cfg._devices import mask_or_overrule
+from transformers_cfg._engines import Request, TokenizerEngine, importing, loading
+from transformers_cfg._grammar import Grammar
+from transformers_cfg._outputs import Output
+from transformers_cfg._row_masks import RowMasks
+from transformers_cfg._vocabulary import Vocabulary, token_ids
+
+with importing("exllamav2", "exllamav2"):
+    import exllamav2
+    from exllamav2.generator import ExLlamaV2DynamicGenerator, ExLlamaV2DynamicJob, ExLlamaV2Sampler
+    from exllamav2.generator.filters import ExLlamaV2Filter
+
+__all__ = ["GrammarFilter"]
+
+_PAGE = 256  # a cache holds whole pages of this many tokens
+_CONTEXT = 8192  # when we load a model; its whole context can take many gigabytes
+
+
+class GrammarFilter(ExLlamaV2Filter):  # type: ignore[misc]
+    """Makes one job at a time follow a grammar, or a `TokenConstraint` class.
+
+    Put `eos_token_ids` among the job's `stop_conditions`, and leave token healing off: it writes
+    text that no filter sees. With `max_new_tokens`, the sentence is completed within that many.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        grammar: Grammar | ConstraintFactory,
+        *,
+        eos_token_ids: int | Iterable[int] | None = None,
+        max_new_tokens: int | None = None,
+    ) -> None:
+        super().__init__(model, tokenizer)
+        self._vocabulary = _vocabulary_of(tokenizer, eos_token_ids)
+        self._grammar, self._max_new_tokens = grammar, max_new_tokens
+        self.eos_token_ids = list(self._vocabulary.eos_token_ids)
+        self.begin("")
+
+    def clone(self, c: Any = None) -> GrammarFilter:
+        twin: GrammarFilter = object.__new__(type(self)) if c is None else c
+        vars(twin).update(vars(self), background_result=None)
+        twin.begin("")
+        twin._output = copy.copy(self._output)  # its masks follow from these tokens alone
+        return twin
+
+    def begin(self, prefix_str: Any) -> None:
+        if prefix_str:
+            raise ValueError("a grammar cannot follow token healing; pass token_healing=False")
+        self._output: list[int] = []
+        self._rows = RowMasks(
+            self._grammar, self._vocabulary, prompt_length=0, max_new_tokens=self._max_new_tokens
+        )
+
+    def feed(self, token: Any) -> None:
+        self._output.append(int(token))
+
+    def use_background_worker(self) -> bool:
+        return True
+
+    def can_mask_logits(self) -> bool:
+        return True
+
+    def prepare_logit_mask(self) -> bool:
+        self._masks = self._next_masks()
+        return True
+
+    def mask_logits(self, logits: torch.Tensor) -> torch.Tensor:
+        return mask_or_overrule(logits[None], self._masks)[0]
+
+    def next(self) -> tuple[list[int], list[int]]:
+        """The allowed tokens, which the sampler needs in order, and the end tokens."""
+        return np.flatnonzero(unpack(self._next_masks()[0])).tolist(), self.eos_token_ids
+
+    def _next_masks(self) -> Bitmask:
+        width = min(len(self._vocabulary), self.model.config.vocab_size)
+        return self._rows.masks(np.array([self._output], np.int64), width)
+
+
+def _vocabulary_of(tokenizer: Any, ends: int | Iterable[int] | None = None) -> Vocabulary:
+    if not isinstance(tokenizer, exllamav2.ExLlamaV2Tokenizer):
+        raise TypeError(f"expected an ExLlamaV2Tokenizer, not a {type(tokenizer).__name__}")
+    if ends is None:
+        more = (getattr(tokenizer.config, "generation_config", None) or {}).get("eos_token_id")
+        ends = (*token_ids(tokenizer.eos_token_id), *token_ids(more))
+    # Its own list of pieces loses the tokens that hold part of a character.
+    return Vocabulary.from_tokenizer(tokenizer.tokenizer_model.hf_tokenizer, ends)
+
+
+class _Engine(TokenizerEngine):
+    """Takes a dynamic generator, or a loaded model, which then gets a cache for the one call."""
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self._generator = model if isinstance(model, ExLlamaV2DynamicGenerator) else None
+        self._model = model.model if self._generator else model
+        if not isinstance(self._model, exllamav2.ExLlamaV2):
+            raise TypeError(
+                "expected an ExLlamaV2DynamicGenerator or an ExLlamaV2, not a "
+                f"{type(model).__name__}; give other generators a GrammarFilter"
+            )
+        if tokenizer is None:
+            tokenizer = model.tokenizer if self._generator else _own_tokenizer(model.config)
+        self._own_tokenizer = tokenizer
+        self.vocabulary = _vocabulary_of(tokenizer)
+        self.tokenizer = _chat_tokenizer(self._model.config.model_dir)
+
+    @staticmethod
+    def load(name: str, device: str, options: dict[str, Any]) -> tuple[Any, Any]:
+        if device not in ("auto", "cuda"):
+            raise ValueError("ExLlamaV2 runs on every visible GPU; use CUDA_VISIBLE_DEVICES")
+        with loading(name, "Give the folder of a model that ExLlamaV2 can load on a GPU."):
+            config = exllamav2.ExLlamaV2Config(name)
+            length = options.pop("max_seq_len", min(config.max_seq_len, _CONTEXT))
+            model = exllamav2.ExLlamaV2(config)
+            pages = exllamav2.ExLlamaV2Cache(model, max_seq_len=_whole_pages(length), lazy=True)
+            model.load_autosplit(pages)
+            return _new_generator(model, pages, _own_tokenizer(config), **options), None
+
+    def room_after(self, prompt_length: int) -> int:
+        if not (generator := self._generator):
+            return int(self._model.config.max_seq_len) - prompt_length
+        length = min(generator.max_seq_len, generator.max_total_tokens)
+        return int(length - generator.num_draft_tokens) - prompt_length
+
+    def run(self, request: Request) -> None:
+        generator = self._generator
+        if generator is None:
+            longest = max(len(output.prompt) for output in request.outputs)
+            length = _whole_pages(longest + request.max_new_tokens)
+            pages = exllamav2.ExLlamaV2Cache(self._model, max_seq_len=length)
+            generator = _new_generator(self._model, pages, self._own_tokenizer)
+        if generator.num_remaining_jobs():
+            raise ValueError("this generator is busy; finish or close its other jobs first")
+        jobs = {self._job(request, output, generator): output for output in request.outputs}
+        try:
+            generator.enqueue(list(jobs))
+            while generator.num_remaining_jobs():
+                for result in generator.iterate():
+                    output = jobs[result["job"]]
+                    for part in (result, result.get("held", {})):
+                        if "token_ids" in part:
+                            output.add(part["token_ids"][0].tolist())
+                    if output.finished:
+                        generator.cancel(result["job"])
+        finally:
+            for job in jobs:
+                generator.cancel(job)
+
+    def _job(self, request: Request, output: Output, generator: Any) -> Any:
+        sampling, filters = request.sampling, []
+        if output.constraint is not None:
+            arguments = self._model, self._own_tokenizer, output.constraint
+            filters.append(GrammarFilter(*arguments, max_new_tokens=output.budget))
+        settings = ExLlamaV2Sampler.Settings(
+            **{"token_repetition_penalty": 1.0, **request.options},
+            temperature=sampling.temperature,
+            top_k=sampling.top_k if sampling.do_sample else 1,
+            top_p=sampling.top_p,
+        )
+        return ExLlamaV2DynamicJob(
+            torch.tensor([output.prompt]),
+            # It stops early by the length of a draft.
+            max_new_tokens=request.max_new_tokens + generator.num_draft_tokens,
+            gen_settings=settings,
+            seed=sampling.seed_for(output.index),
+            stop_conditions=self.vocabulary.eos_token_ids,
+            filters=filters,
+        )
+
+
+def _new_generator(model: Any, pages: Any, tokenizer: Any, **options: Any) -> Any:
+    paged = exllamav2.attn.has_flash_attn_with_paged and not model.config.no_flash_attn
+    defaults = {} if paged else {"paged": False, "max_batch_size": 1}
+    return ExLlamaV2DynamicGenerator(model, pages, tokenizer, **defaults | options)
+
+
+def _whole_pages(length: int) -> int:
+    return -(-length // _PAGE) * _PAGE
+
+
+@lru_cache(4)
+def _own_tokenizer(config: Any) -> Any:
+    return exllamav2.ExLlamaV2Tokenizer(config)
+
+
+@lru_cache(4)
+def _chat_tokenizer(folder: str) -> Any:
+    """ExLlamaV2's own has no chat templates, and does not know when a text opens with BOS."""
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(folder)

@@ -1,0 +1,271 @@
+"""llama-cpp-python. The vocabulary comes from the GGUF itself, and torch is never imported.
+
+A plain logits processor is not safe there: its exceptions are swallowed, `logit_bias` drops it, and
+the ids that it sees can hold unverified drafts. So the constraint goes around `Llama.generate`,
+through which every completion passes.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import inspect
+import os
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from functools import cache
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transformers_cfg import _kernel
+from transformers_cfg._bitmasks import Bitmask, contains, unpack
+from transformers_cfg._constraints import ConstraintFactory
+from transformers_cfg._engines import Engine, Messages, Request, importing, loading
+from transformers_cfg._grammar import Grammar
+from transformers_cfg._outputs import Output
+from transformers_cfg._row_masks import RowMasks
+from transformers_cfg._vocabulary import Vocabulary
+
+with importing("llama_cpp", "llama-cpp-python"):
+    import llama_cpp
+    from llama_cpp.llama_chat_format import Jinja2ChatFormatter
+
+__all__ = ["constrain", "vocabulary_of"]
+
+Scores = NDArray[np.float32]
+Processor = Callable[[Any, Scores], Scores]
+
+_MINUS_INFINITY = int(np.float32(-np.inf).view(np.int32))
+_CONTEXT = 8192  # when we load a model; its whole context can take many gigabytes
+_VOCABULARIES: WeakKeyDictionary[Any, Vocabulary] = WeakKeyDictionary()
+
+
+def constrain(llama: Any, grammar: Grammar | ConstraintFactory, *, budget: bool = True) -> Any:
+    """A view of a `Llama`, whose completions, chats and streams all follow the grammar.
+
+    `grammar` may also be a `TokenConstraint` class. With `budget`, a grammar's sentence is
+    completed within each call's `max_tokens`. `llama` itself stays unconstrained.
+    """
+    if not isinstance(llama, llama_cpp.Llama) or isinstance(llama, _View):
+        raise TypeError(f"expected a plain llama_cpp.Llama, not a {type(llama).__name__}")
+    RowMasks(grammar, vocabulary_of(llama))  # raises now for a grammar that it cannot follow
+    return _view(llama, grammar, budget, None)
+
+
+def vocabulary_of(llama: Any) -> Vocabulary:
+    """The tokens of a `Llama`. Each that llama.cpp takes to end a text is an end token."""
+    model = llama._model
+    if model not in _VOCABULARIES:
+        tokens = range(llama_cpp.llama_vocab_n_tokens(model.vocab))
+        ends = {token for token in tokens if llama_cpp.llama_vocab_is_eog(model.vocab, token)}
+        texts = [None if t in ends else _piece(model.vocab, t, False) or None for t in tokens]
+        names = {_piece(model.vocab, t, True): t for t in tokens if texts[t] is None}
+        special = {name.decode(errors="replace"): token for name, token in names.items() if name}
+        _VOCABULARIES[model] = Vocabulary(texts, sorted(ends), special_tokens=special)
+    return _VOCABULARIES[model]
+
+
+def _piece(vocab: Any, token: int, special: bool, size: int = 64) -> bytes:
+    buffer = ctypes.create_string_buffer(size)
+    length = llama_cpp.llama_token_to_piece(vocab, token, buffer, size, 0, special)
+    return buffer.raw[:length] if length >= 0 else _piece(vocab, token, special, -length)
+
+
+class _View:
+    """Mixed into the class of a `Llama`, for an object that shares that `Llama`'s attributes."""
+
+    __slots__ = ()
+
+    _llama: Any
+    _constraint: Grammar | ConstraintFactory
+    _plans: bool
+    _max_tokens: int | None
+
+    def create_completion(self, *args: Any, **kwargs: Any) -> Any:
+        create = type(self._llama).create_completion
+        call = inspect.signature(llama_cpp.Llama.create_completion).bind(self, *args, **kwargs)
+        call.apply_defaults()
+        # A stream starts later, so each call keeps its limit in a view of its own.
+        view = _view(self._llama, self._constraint, self._plans, call.arguments["max_tokens"])
+        return create(view, *args, **kwargs)
+
+    def generate(self, tokens: Sequence[int], **options: Any) -> Generator[int, Any, None]:
+        if options.pop("grammar", None) is not None:
+            raise ValueError(
+                "llama.cpp cannot follow two grammars; leave out grammar, response_format and "
+                "tool_choice, or call the plain Llama"
+            )
+        room = self._llama.n_ctx() - len(tokens)
+        limit = min(self._max_tokens, room) if self._max_tokens and self._max_tokens > 0 else room
+        budget = limit if self._plans and not callable(self._constraint) else None
+        return _generate(self._llama, tokens, self._constraint, budget, options)
+
+    def detokenize(
+        self, tokens: list[int], prev_tokens: Any = None, special: bool = False
+    ) -> bytes:
+        """The original loses every token of more than 32 bytes."""
+        if special:
+            return b"".join(_piece(self._llama._model.vocab, token, True) for token in tokens)
+        spellings = vocabulary_of(self._llama)._token_bytes
+        return b"".join([spellings[token] or b"" for token in tokens])
+
+    def __del__(self) -> None:
+        """The original would close the model."""
+
+
+@cache
+def _view_class(cls: type) -> type:
+    slots = tuple(_View.__annotations__)
+    return type(f"Constrained{cls.__name__}", (_View, cls), {"__slots__": slots})
+
+
+def _view(llama: Any, constraint: Any, plans: bool, max_tokens: int | None) -> Any:
+    view: Any = object.__new__(_view_class(type(llama)))
+    view.__dict__ = llama.__dict__
+    view._llama, view._constraint = llama, constraint
+    view._plans, view._max_tokens = plans, max_tokens
+    return view
+
+
+def _generate(
+    llama: Any,
+    prompt: Sequence[int],
+    constraint: Grammar | ConstraintFactory | None,
+    budget: int | None,
+    options: dict[str, Any],
+) -> Generator[int, Any, None]:
+    """`Llama.generate`, with each mask made out here, where an exception reaches the caller."""
+    vocabulary = vocabulary_of(llama)
+    rows = RowMasks(constraint or [None], vocabulary, prompt_length=0, max_new_tokens=budget)
+    hook = _Hook(options.pop("logits_processor", None) or ())
+    output = np.empty((1, llama.n_ctx() + 1), np.int64)
+    with closing(llama.generate(prompt, logits_processor=[hook], **options)) as tokens:
+        for length in range(output.size):
+            hook.masks = rows.masks(output[:, :length], len(vocabulary))
+            token = next(tokens, None)
+            if hook.error is not None:
+                raise hook.error
+            if token is None:
+                return
+            if not contains(hook.masks[0], token):  # as after a Ctrl-C that llama.cpp swallowed
+                raise RuntimeError(f"llama.cpp chose token {token}, which was masked")
+            output[0, length] = token
+            if (yield token) is not None:
+                raise ValueError("tokens cannot be sent into a constrained generation")
+
+
+class _Hook:
+    """Runs the user's processors and then the mask, in a C callback that drops exceptions."""
+
+    masks: Bitmask
+
+    def __init__(self, processors: Iterable[Processor]) -> None:
+        self._processors = list(processors)
+        self.error: BaseException | None = None
+
+    def __call__(self, input_ids: Any, scores: Scores) -> Scores:
+        try:
+            for processor in self._processors:
+                scores = processor(input_ids, scores)
+            row = np.ascontiguousarray(scores, np.float32)[None]
+            masked = np.empty_like(row)
+            if _kernel.mask_logits(row, self.masks, masked, _MINUS_INFINITY):
+                # Others have banned every legal token, so these come back as equals.
+                masked[0, unpack(self.masks[0])[: len(scores)]] = 0
+            scores = masked[0]
+        except BaseException as error:
+            self.error = error
+        return scores
+
+
+class _Engine(Engine):
+    shows_logits = True
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        if not isinstance(model, llama_cpp.Llama) or isinstance(model, _View):
+            raise TypeError(f"expected a plain llama_cpp.Llama, not a {type(model).__name__}")
+        if tokenizer is not None:
+            raise ValueError("a GGUF has its own vocabulary; leave out tokenizer")
+        self._llama = model
+        self.vocabulary = vocabulary_of(model)
+
+    @staticmethod
+    def load(name: str, device: str, options: dict[str, Any]) -> tuple[Any, Any]:
+        kind, _, number = device.partition(":")
+        if kind not in ("auto", "cpu") and not llama_cpp.llama_supports_gpu_offload():
+            raise ValueError(f"cannot use --device {device}: this llama.cpp was built for the CPU")
+        settings = {"n_gpu_layers": 0 if kind == "cpu" else -1, "verbose": False}
+        if number.isdecimal():
+            settings |= {"main_gpu": int(number), "split_mode": llama_cpp.LLAMA_SPLIT_MODE_NONE}
+        with loading(name, "Give the path of a GGUF file."):
+            path = os.path.expanduser(name)
+            if "n_ctx" not in options:
+                settings["n_ctx"] = min(_trained_context(path), _CONTEXT)
+            return llama_cpp.Llama(path, **settings | options), None
+
+    @property
+    def has_chat_template(self) -> bool:
+        return "tokenizer.chat_template" in self._llama.metadata
+
+    def encode(self, text: str) -> list[int]:
+        ids: list[int] = self._llama.tokenize(text.encode(), add_bos=True, special=True)
+        return ids or [token for token in [self._llama.token_bos()] if token >= 0]
+
+    def encode_chat(self, messages: Messages, variables: Mapping[str, Any]) -> list[int]:
+        llama, variables = self._llama, dict(variables)
+        end, start = (
+            _piece(llama._model.vocab, token, True).decode() if token >= 0 else ""
+            for token in (llama.token_eos(), llama.token_bos())
+        )
+        opens_answer = variables.pop("add_generation_prompt", True)
+        if variables.get("continue_final_message"):
+            raise ValueError("llama.cpp has no continue_final_message; give the prompt as a string")
+        template = llama.metadata["tokenizer.chat_template"]
+        formatter = Jinja2ChatFormatter(template, end, start, opens_answer)
+        text = formatter(messages=list(messages), **variables).prompt
+        return list(llama.tokenize(text.encode(), add_bos=False, special=True))
+
+    def room_after(self, prompt_length: int) -> int:
+        return int(self._llama.n_ctx()) - prompt_length
+
+    def run(self, request: Request) -> None:
+        users_seed = self._llama._seed
+        try:
+            for output in request.outputs:
+                self._llama.set_seed(request.sampling.seed_for(output.index))
+                self._write(output, request)
+        finally:
+            self._llama.set_seed(users_seed)
+
+    def _write(self, output: Output, request: Request) -> None:
+        sampling = request.sampling
+
+        def scale(_: Any, scores: Scores) -> Scores:
+            """llama.cpp would apply the temperature after top-p, and the other engines before."""
+            if request.watch:
+                request.watch(scores)
+            return scores / np.float32(sampling.temperature) if sampling.do_sample else scores
+
+        options = {"min_p": 0.0, **request.options}
+        options |= {
+            "logits_processor": [*(options.get("logits_processor") or ()), scale],
+            "temp": 1.0 if sampling.do_sample else 0.0,
+            "top_k": sampling.top_k,
+            "top_p": sampling.top_p,
+        }
+        if "temp" in request.options:
+            raise ValueError("generate cannot take temp; use temperature")
+        tokens = _generate(self._llama, output.prompt, output.constraint, output.budget, options)
+        with closing(tokens):
+            for token in tokens:
+                output.add([token])
+                if output.finished:
+                    break
+
+
+def _trained_context(path: str) -> int:
+    with closing(llama_cpp.Llama(path, vocab_only=True, verbose=False)) as header:
+        metadata = header.metadata
+    return int(metadata.get(f"{metadata.get('general.architecture')}.context_length", _CONTEXT))

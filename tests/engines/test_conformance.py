@@ -1,0 +1,200 @@
+"""What `generate`, `stream` and the command do on every engine."""
+
+import json
+import re
+
+import pytest
+from cases import CASES, EMOJI, ENDLESS, RECORD, counting_down, is_endless, is_record
+from helpers import ROOT
+
+from transformers_cfg import Grammar, GrammarError, generate, stream
+from transformers_cfg._cli.main import main
+from transformers_cfg._engines import engine_for
+from transformers_cfg._generate import join
+
+CHAT = [{"role": "user", "content": "Go on."}]
+WORD = Grammar.from_regex("[a-z]{8}")
+
+COMMON_SAMPLERS = [{}, {"temperature": 1.5}, {"top_k": 5}, {"top_p": 0.8}]
+OWN_SAMPLERS = {
+    "transformers": [
+        {"num_beams": 3, "do_sample": False},
+        {"num_beams": 2},
+        {"min_p": 0.1, "typical_p": 0.9},
+        {"epsilon_cutoff": 0.01, "eta_cutoff": 0.01},
+        {"repetition_penalty": 1.5, "no_repeat_ngram_size": 3},
+    ],
+    "llama.cpp": [
+        {"min_p": 0.1},
+        {"typical_p": 0.5},
+        {"mirostat_mode": 1},
+        {"mirostat_mode": 2},
+        {"repeat_penalty": 1.5, "frequency_penalty": 1.0, "presence_penalty": 1.0},
+    ],
+    "vllm": [
+        {"min_p": 0.1},
+        {"repetition_penalty": 1.5, "frequency_penalty": 1.0, "presence_penalty": 1.0},
+        {"logit_bias": {40: 100.0}, "bad_words": ["a"]},
+        {"allowed_token_ids": [40]},
+    ],
+    "exllamav2": [
+        {"min_p": 0.1},
+        {"top_a": 0.5},
+        {"tfs": 0.9},
+        {"typical": 0.5},
+        {"mirostat": True},
+        {"skew": 1.0},
+        {"smoothing_factor": 0.3},
+        {"min_temp": 0.5, "max_temp": 2.0},
+        {"temperature_last": True, "temperature": 2.0},
+        {"xtc_probability": 0.9},
+        {"dry_multiplier": 1.0},
+        {"token_repetition_penalty": 1.5, "token_frequency_penalty": 1.0},
+    ],
+    "mamba": [{"min_p": 0.1}, {"repetition_penalty": 1.5}, {"cg": True}],
+}
+
+
+def pytest_generate_tests(metafunc):
+    if "sampler" in metafunc.fixturenames:
+        own = OWN_SAMPLERS[metafunc.config.getoption("--engine")]
+        samplers = [*COMMON_SAMPLERS, *({"do_sample": True, **options} for options in own)]
+        metafunc.parametrize("sampler", samplers, ids=str)
+
+
+@pytest.fixture
+def call(loaded):
+    def run(prompt, grammar, function=generate, **options):
+        options = {"max_new_tokens": 40, **options}
+        return function(loaded[0], prompt, grammar, tokenizer=loaded[1], **options)
+
+    return run
+
+
+def texts(completions):
+    return [completion.text for completion in completions]
+
+
+def test_every_sampler_gives_sentences(call, sampler):
+    grammars, judges = zip(*CASES, strict=True)
+    completions = call(["A list:", "Some JSON:", "Emoji:"], grammars, seed=1, **sampler)
+    for judge, completion in zip(judges, completions, strict=True):
+        assert judge(completion.text), completion
+        assert completion.finish_reason == "stop"
+
+
+def test_the_same_grammar_allows_the_same_texts(call, engine):
+    grammar = Grammar.from_gbnf('root ::= "é" | "1" "2"? | ""')
+    temperature = 2.0 if engine == "vllm" else 100.0  # vLLM takes no more
+    completions = call("A", grammar, temperature=temperature, seed=1, num_return_sequences=48)
+    assert set(texts(completions)) == {"é", "1", "12", ""}
+
+
+def test_greedy_text_is_that_of_transformers(call, engine, model_path):
+    if engine in ("llama.cpp", "mamba"):
+        pytest.skip("transformers cannot run the same weights")
+    from transformers import AutoModelForCausalLM
+
+    reference = AutoModelForCausalLM.from_pretrained(model_path)
+    arguments, options = (["A", CHAT, "B"], [WORD, RECORD, ENDLESS]), {"forced_text": False}
+    expected = generate(reference, *arguments, max_new_tokens=12, **options)
+    assert call(*arguments, max_new_tokens=12, **options) == expected
+
+
+def test_a_seed_repeats_and_the_sequences_of_a_prompt_differ(call):
+    options = {"temperature": 2.0, "num_return_sequences": 2}
+    first, again, other = (call(["A", CHAT], WORD, seed=seed, **options) for seed in (1, 1, 2))
+    assert first == again
+    assert [completion.index for completion in first] == [0, 1, 2, 3]
+    assert len(set(texts(first + other))) == 8
+
+
+@pytest.mark.parametrize("options", [{"top_k": 1}, {"top_p": 1e-6}], ids=str)
+def test_the_narrowest_sampling_is_greedy(call, options):
+    assert call("A", WORD, temperature=2.0, **options) == call("A", WORD)
+
+
+def test_the_budget(call):
+    [steered] = call("A", ENDLESS, max_new_tokens=8)
+    assert is_endless(steered.text)
+    assert len(steered.token_ids) <= 8
+    assert steered.finish_reason == "budget"
+    [cut] = call("A", ENDLESS, max_new_tokens=2, budget=False)
+    assert (cut.text[0], len(cut.token_ids), cut.finish_reason) == ("[", 2, "length")
+    with pytest.raises(GrammarError, match="tokens"):
+        call("A", ENDLESS, max_new_tokens=2)
+
+
+def test_a_prompt_that_nearly_fills_the_context(call, loaded):
+    room = engine_for(*loaded).room_after(0)
+    if room is None:
+        pytest.skip("its context has no limit")
+    [completion] = call([100] * (room - 8), ENDLESS)
+    assert is_endless(completion.text)
+
+
+def test_the_pieces_of_a_stream_add_up(call):
+    arguments = ["A", "B"], [EMOJI, WORD]
+    pieces = list(call(*arguments, stream))
+    assert len(pieces) > 4
+    wholes = [join([piece for piece in pieces if piece.index == index]) for index in (0, 1)]
+    assert wholes == call(*arguments)
+
+
+def test_a_closed_stream_leaves_the_engine_ready(call):
+    expected = call("A", RECORD)
+    pieces = call(["A", "B"], ENDLESS, stream)
+    next(pieces)
+    pieces.close()
+    assert call("A", RECORD) == expected
+
+
+def test_stop_strings(call):
+    [completion] = call("A", Grammar.from_regex("ab;cd"), stop=";")
+    assert (completion.text, completion.finish_reason) == ("ab", "length")
+
+
+def test_a_special_token_that_the_grammar_names(call):
+    assert texts(call("A", Grammar.from_gbnf('root ::= "a" <|im_start|>'))) == ["a<|im_start|>"]
+
+
+def test_a_users_own_constraint_and_its_errors(call, engine, loaded):
+    vocabulary = engine_for(*loaded).vocabulary
+    if engine == "vllm":
+        with pytest.raises(ValueError, match="other processes"):
+            call("A", counting_down(vocabulary))
+        return
+    with pytest.raises(KeyError, match="own error"):
+        call("A", counting_down(vocabulary, fail_at=1))
+    assert texts(call(["A", "B"], counting_down(vocabulary))) == ["321", "321"]
+
+
+def test_no_option_is_dropped(call, engine):
+    with pytest.raises((TypeError, ValueError), match="no_such_option"):
+        call("A", WORD, no_such_option=1)
+    for name, value in (
+        {} if engine == "transformers" else [("num_beams", 2), ("forced_text", True)]
+    ):
+        with pytest.raises(ValueError, match=name):
+            call("A", WORD, **{name: value})
+
+
+def test_the_command(engine, model_path, load_options, capfd):
+    arguments = ["generate", "--engine", engine, "--model", model_path, "--prompt", "Some JSON:"]
+    arguments += [f"--load-option={name}={json.dumps(v)}" for name, v in load_options.items()]
+    assert main([*arguments, "--grammar", "json", "--max-new-tokens", "12"]) == 0
+    json.loads(capfd.readouterr().out)
+    assert main([*arguments, "--grammar", "json", "--model", "/no/such/model"]) == 2
+    assert "error: cannot load the model /no/such/model" in capfd.readouterr().err
+
+
+def test_the_recipes_in_the_docs(engine, model_path, load_options):
+    page = (ROOT / "docs/engines.md").read_text("utf-8")
+    titles = {"exllamav2": "ExLlamaV2", "vllm": "vLLM", "mamba": "mamba-ssm"}
+    section = page.partition(f"\n## {titles.get(engine, engine)}\n")[2].partition("\n## ")[0]
+    [recipe] = re.findall(r"^```python\n(.*?)^```$", section, re.DOTALL | re.MULTILINE)
+    recipe = re.sub(r'"(HuggingFaceTB|state-spaces|EleutherAI|models)/.*?"', "model_path", recipe)
+    recipe = recipe.replace('"cuda"', '"cpu"').replace("Processor])", "Processor], **options)")
+    names = {"model_path": model_path, "options": load_options}
+    exec(recipe, names)
+    assert is_record(names["text"])

@@ -1,0 +1,86 @@
+"""`vllm serve`, with the `openai` client."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import openai
+import pytest
+from cases import RECORD_GBNF, SCHEMA, fits_schema, is_record
+
+ADAPTER = "transformers_cfg.adapters.vllm"
+
+
+@pytest.fixture(scope="module")
+def client(model_path, load_options):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model_path]
+    command += ["--host=127.0.0.1", f"--port={port}", "--served-model-name=model"]
+    command += [f"--logits-processors={ADAPTER}:GrammarLogitsProcessor"]
+    command += [f"--middleware={ADAPTER}.refuse_beam_search"]
+    for name, value in load_options.items():
+        text = value if isinstance(value, str) else json.dumps(value)
+        command += [f"--{name}"] if value is True else [f"--{name}", text]
+    server = subprocess.Popen(command, start_new_session=True)
+    client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=0)
+    try:
+        for _ in range(600):
+            assert server.poll() is None, "the server has stopped"
+            with suppress(openai.APIConnectionError):
+                client.models.list()
+                break
+            time.sleep(1)
+        yield client
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def complete(client, arguments, max_tokens=30, **more):
+    body = {"vllm_xargs": arguments, **more}
+    answer = client.completions.create(
+        model="model", prompt="A", max_tokens=max_tokens, extra_body=body
+    )
+    return [choice.text for choice in answer.choices]
+
+
+def test_a_streamed_chat(client):
+    chunks = client.chat.completions.create(
+        model="model",
+        messages=[{"role": "user", "content": "Some JSON, please."}],
+        max_tokens=40,
+        stream=True,
+        extra_body={"vllm_xargs": {"grammar_json_schema": json.dumps(SCHEMA)}},
+    )
+    assert fits_schema("".join(chunk.choices[0].delta.content or "" for chunk in chunks))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "more", "message"),
+    [
+        ({"grammar_gbnf": "root ::= nope"}, {}, "1:10"),
+        ({"grammar_gbnf": "root ::= <nope>"}, {}, "is not one token"),
+        ({"grammar_regex": "[0-9]{30}"}, {"max_tokens": 5}, "30"),
+        ({"grammar_regex": "(" * 5000}, {}, "grammar_regex"),
+        ({"grammar_packed": '[["Sequence", [0]]]'}, {}, "not a packed grammar"),
+        ({"grammar_file": "json.gbnf"}, {}, "exactly one of"),
+        ({"grammar_regex": "a"}, {"structured_outputs": {"choice": ["b"]}}, "both"),
+        ({"grammar_regex": "a"}, {"use_beam_search": True, "n": 2}, "beam search"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_bad_request_gets_a_400_and_harms_no_other(client, arguments, more, message):
+    with ThreadPoolExecutor() as pool:
+        good = pool.submit(complete, client, {"grammar_gbnf": RECORD_GBNF}, n=2)
+        with pytest.raises(openai.BadRequestError, match=message):
+            complete(client, arguments, **more)
+        assert list(map(is_record, good.result())) == [True, True]
