@@ -38,7 +38,7 @@ from .shapes import (
     requiring,
 )
 from .strings import has_text
-from .unions import Form, merge, only_required, weight
+from .unions import Form, intersection_cost, merge, only_required, weight
 
 _PROBE_DEPTH = 5  # how far into a value we look for a contradiction
 
@@ -94,11 +94,15 @@ class Algebra:
         return name not in others.exempt and self._admits(others.key, name)
 
     def _admits(self, formula: Formula, text: str) -> bool:
-        return any(type(shape) is String and shape.admits(text) for shape in self._form(formula))
+        strings = [shape for shape in self._form(formula) if type(shape) is String]
+        self._report.spend(sum(map(weight, strings)) // 256)
+        return any(shape.admits(text) for shape in strings)
 
     def value_of(self, shape: Object, name: str) -> Schema:
         """What the value of this key has to satisfy."""
         schema = shape.properties.get(name, ())
+        if len(shape.others) > 1:
+            self._report.spend(len(shape.others) // 4)
         for others in shape.others:
             if self.covers(others, name):
                 schema = both(schema, (others.value,))
@@ -182,7 +186,7 @@ class Algebra:
             partners = [b for b in right if type(b) is type(a)]
             if not partners:
                 continue
-            self._report.spend((len(partners) * (8 + weight(a)) + sum(map(weight, partners))) // 8)
+            self._report.spend(sum(intersection_cost(a, b) for b in partners))
             common = [shape for b in partners if (shape := intersect(a, b))]
             if len(common) > 1 and a in common:
                 common = [a]
@@ -226,10 +230,11 @@ class Algebra:
 
     def _tag(self, objects: list[Object]) -> str | None:
         """A key that all of them require, and that has listed values in the first."""
-        for name in objects[0].required if len(objects) > 2 else ():
-            if all(name in shape.required for shape in objects) and self._labels(objects[0], name):
-                return name
-        return None
+        if len(objects) < 3:
+            return None
+        first = objects[0]
+        shared = set(first.required).intersection(*(shape.required for shape in objects))
+        return next((n for n in first.required if n in shared and self._labels(first, n)), None)
 
     def _labels(self, shape: Shape, tag: str | None) -> list[object]:
         """Its values, or those of its tag, if they are listed. Shapes that share none are apart."""
@@ -247,6 +252,7 @@ class Algebra:
         """A quick test for the usual case, objects that differ in a key that one requires."""
         if type(a) is not Object or type(b) is not Object:
             return type(a) is not type(b)
+        self._report.spend((len(a.required) + len(b.required)) // 4)
         return any(
             self.is_empty(both(self.value_of(a, name), self.value_of(b, name)))
             for name in a.required + b.required
@@ -279,7 +285,7 @@ class Algebra:
             clauses: list[Clause] = []
             units: list[Member] = []
             for clause in dict.fromkeys(shape.clauses):
-                self._report.spend(1 + len(clause) // 4)
+                self._report.spend(1 + len(clause) * (16 + len(shape.required)) // 64)
                 if any(self._must_hold(shape, way) for way in clause):
                     continue
                 ways = tuple(way for way in clause if self._may_hold(shape, way))

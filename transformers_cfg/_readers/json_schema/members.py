@@ -22,7 +22,7 @@ class Extra(NamedTuple):
 def named_members(shape: Object, context: Context, closed: bool) -> dict[str, Schema]:
     """The named keys that can have a value, in order."""
     names = _names(shape)
-    context.report.spend(len(names) * (1 + len(shape.others) // 2) + sum(map(len, names)) // 8)
+    context.report.spend(len(names) + sum(map(len, names)) // 8)
     if closed:
         asked_for = {w.name for w in _ways(shape) if type(w) is Member and w.value is TRUE}
         wanted = {*(shape.declared or ()), *shape.required, *asked_for}

@@ -71,9 +71,10 @@ def multiples(size: Fraction) -> Expression:
 def _factored(size: Fraction) -> tuple[int, int]:
     """As a whole number that does not end in 0, and the power of ten that it is multiplied by."""
     places = places_in(size)
-    digits = str(size * 10**places)
-    modulus = digits.rstrip("0")
-    return int(modulus), len(digits) - len(modulus) - places
+    modulus, exponent = int(size * 10**places), -places
+    while modulus % 10 == 0:
+        modulus, exponent = modulus // 10, exponent + 1
+    return modulus, exponent
 
 
 @lru_cache(maxsize=64)

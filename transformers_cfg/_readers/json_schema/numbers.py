@@ -5,10 +5,11 @@ valid both as it is written and after rounding.
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from functools import lru_cache
 from math import ceil, floor, gcd, inf, lcm, nextafter
+from operator import attrgetter
 from typing import Any
 
 from ..._expression import (
@@ -72,26 +73,27 @@ def number_grammar(shape: Number, report: Report) -> Expression:
 
     pointed = NOTHING if shape.integer else Intersection(_pointed(shape), _SHORT)
     grammar: Expression = Choice((_integers(shape), pointed))
-    steps = shape.steps
-    if len(steps) > 1 and states_needed(size := _common_multiple(shape)) <= _MAX_STATES:
-        steps = frozenset([Step(size, None)])
-    for condition in _multiples(steps, shape.integer, report):
-        grammar = Intersection(grammar, condition)
+    if shape.steps:
+        largest = max(shape.steps, key=attrgetter("size"))
+        together = largest._replace(size=_common_multiple(shape))
+        for condition in _multiples([together], shape, report):
+            grammar = Intersection(grammar, condition)
     if shape.off_steps:
-        avoided = choice(*_multiples(shape.off_steps, shape.integer, report))
+        avoided = choice(*_multiples(shape.off_steps, shape, report))
         grammar = Difference(Intersection(grammar, _SHORT), avoided)
     return grammar
 
 
-def _multiples(steps: frozenset[Step], integer: bool, report: Report) -> Iterator[Expression]:
-    for step in sorted(steps, key=lambda step: step.size):
-        size = Fraction(step.size.numerator) if integer else step.size
+def _multiples(steps: Iterable[Step], shape: Number, report: Report) -> Iterator[Expression]:
+    """For each step that is not refused."""
+    for step in sorted(steps, key=attrgetter("size")):
+        size = Fraction(step.size.numerator) if shape.integer else step.size
         if (states := states_needed(size)) <= _MAX_STATES:
             report.spend_once(size, 8 * states)
             yield multiples(size)
             continue
         reason = (
-            f"telling the multiples of {numeral(size)} takes over {_MAX_STATES:,} states. Use a "
+            f"telling these multiples takes over {_MAX_STATES:,} states. Use a "
             f"rounder number, or bounds that leave at most {_MAX_LISTED:,} values"
         )
         report.refuse(step.keyword or report.place, reason)

@@ -81,10 +81,10 @@ def _in_order(
     options: list[Expression] = []
     if not is_opened:
         options = [syntax.close_object, Sequence((extra, rest))] if extras else [rest]
-    for name, member in reversed(openers):
-        options.append(Sequence((*member, rest)))
-        member = (comma, *member)
-        rest = Sequence(
-            (*member, rest) if name in required else (Repeat(Sequence(member), 0, 1), rest)
-        )
+    for name, opener in reversed(openers):
+        options.append(Sequence((*opener, rest)))
+        if name in required:
+            rest = Sequence((comma, options[-1]))
+        else:
+            rest = Sequence((Repeat(Sequence((comma, *opener)), 0, 1), rest))
     return Sequence((syntax.open_object, choice(*options)))

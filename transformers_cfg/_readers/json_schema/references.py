@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
@@ -16,6 +18,7 @@ _NAMED = {
     *("properties", "patternProperties", "definitions", "$defs"),
     *("dependencies", "dependentSchemas"),
 }
+_INDEX = re.compile("0|[1-9][0-9]{0,17}")
 _DATA = {"enum", "const", "default", "examples"}
 
 
@@ -68,12 +71,12 @@ class Documents:
             site = self._sites[uri]
         if not fragment or fragment.startswith("/"):
             try:
-                return _follow(site, fragment)
+                return self._follow(site, fragment)
             except Unresolved:
                 if uri or base is self.root.resource or base.place.root() is not ROOT:
                     raise
             # Many authors overlook that an inner `$id` moves the base of their pointers.
-            return _follow(self.root, fragment)
+            return self._follow(self.root, fragment)
         if found := self._index().get(f"{site.resource.uri}#{fragment}"):
             return found
         raise Unresolved(f"there is no anchor {fragment!r}")
@@ -89,6 +92,26 @@ class Documents:
             if rival.resource is self.root.resource:
                 return rival
         raise Unresolved("its target depends on the way that leads here. Use $ref")
+
+    def _follow(self, site: Site, pointer: str) -> Site:
+        for step in pointer.split("/")[1:]:
+            self._report.spend(1)
+            key, parent = step.replace("~1", "/").replace("~0", "~"), site.schema
+            if isinstance(parent, dict) and key in parent:
+                site = site.child(parent[key], key)
+            elif isinstance(parent, list) and _INDEX.fullmatch(key) and int(key) < len(parent):
+                site = site.child(parent[int(key)], key)
+            else:
+                names = (
+                    [str(name)[:100] for name in islice(parent, 1000)]
+                    if isinstance(parent, dict)
+                    else []
+                )
+                self._report.spend(4 * len(names))
+                raise Unresolved(
+                    f"there is no {key!r} in {site.place}{did_you_mean(key[:100], names)}"
+                )
+        return site
 
     def _index(self) -> dict[str, Site]:
         """Made on demand, since most references are plain pointers."""
@@ -154,15 +177,3 @@ def _children(site: Site) -> Iterator[Site]:
             yield from (site.child(item, keyword, name) for name, item in value.items())
         elif isinstance(value, dict):
             yield site.child(value, keyword)
-
-
-def _follow(site: Site, pointer: str) -> Site:
-    for step in pointer.split("/")[1:]:
-        key, parent = step.replace("~1", "/").replace("~0", "~"), site.schema
-        if isinstance(parent, list):
-            parent = {str(index): item for index, item in enumerate(parent)}
-        if not isinstance(parent, dict) or key not in parent:
-            cure = did_you_mean(key, map(str, parent)) if isinstance(parent, dict) else ""
-            raise Unresolved(f"there is no {key!r} in {site.place}{cure}")
-        site = site.child(parent[key], key)
-    return site

@@ -43,6 +43,16 @@ def only_required(form: Form) -> tuple[str, ...]:
     return ()
 
 
+def intersection_cost(a: Shape, b: Shape) -> int:
+    cost = 8 + weight(a) + weight(b)
+    if isinstance(a, (Number, String)) and isinstance(b, (Number, String)):
+        is_filter = (a.values is None) != (b.values is None)
+        cost += is_filter * weight(a) * weight(b)  # each value is tried against each condition
+    if isinstance(a, String) and isinstance(b, String) and a.values is b.values is None:
+        cost += (len(a.excluded) + len(b.excluded)) // 4
+    return cost // 8
+
+
 def weight(shape: Shape) -> int:
     """About how many steps it takes to copy."""
     if isinstance(shape, Object):
@@ -50,9 +60,9 @@ def weight(shape: Shape) -> int:
     if isinstance(shape, Array):
         return 4 * len(shape.prefix) + len(shape.counts)
     if shape.values:
-        return len(shape.values) // 4
+        return len(shape.values)
     if isinstance(shape, String):
-        return len(shape.patterns) + len(shape.off_patterns) + len(shape.excluded) // 4
+        return 4 * (len(shape.patterns) + len(shape.off_patterns))
     return 8 * (len(shape.steps) + len(shape.off_steps)) if isinstance(shape, Number) else 0
 
 
