@@ -142,6 +142,10 @@ def test_text_from_users_and_models_stays_text(page):
     assert page.evaluate("window.hit") is None
 
 
+def test_files_beside_it_are_not_served(page, url):
+    assert page.request.get(f"{url}/gradio_api/file=log.txt").status == 403
+
+
 @pytest.mark.parametrize("example", EXAMPLES.values(), ids=list(EXAMPLES))
 def test_an_example_has_no_mistakes_and_its_test_string_has_one(example):
     findings, verdict = actions.check(example.format, example.grammar, example.test)
