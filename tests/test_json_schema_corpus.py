@@ -8,7 +8,7 @@ from schema_oracle import Walker, dumps, validator_for
 
 from transformers_cfg import Grammar, GrammarError
 
-MASKBENCH_FLOOR = 955
+MASKBENCH_FLOOR = 956
 SUITE_FLOOR = 244
 UNEVALUATED_AND_DYNAMIC_FLOOR = 84
 FORMAT_FLOOR = 19

@@ -103,6 +103,32 @@ def test_a_pattern_and_lengths_hold_together(pattern):
         assert [text for text in texts if grammar.accepts(f'"{text}"')] == expected
 
 
+def test_many_patterns_hold_together():
+    patterns = [
+        "a",
+        "ab",
+        "b$",
+        "^c",
+        "a.c",
+        "^(ab|c)*$",
+        "^.{2,4}$",
+        "b{2,}",
+        "(a?){2}c",
+        "(?=.b)a",
+    ]
+    texts = ["".join(letters) for length in range(6) for letters in product("abc", repeat=length)]
+    rng = Random(0)
+    for _ in range(60):
+        conditions = {pattern: rng.random() < 0.6 for pattern in rng.sample(patterns, 4)}
+        parts = [{"pattern": p} if on else {"not": {"pattern": p}} for p, on in conditions.items()]
+        schema = {"type": "string", "allOf": parts, **rng.choice([{}, {"maxLength": 4}])}
+        grammar = Grammar.from_json_schema({"anyOf": [schema, {"type": "null"}]})
+        for text in texts:
+            holds = all(bool(re.search(p, text)) == on for p, on in conditions.items())
+            fits = len(text) <= schema.get("maxLength", 5)
+            assert grammar.accepts(f'"{text}"') == (holds and fits), (schema, text)
+
+
 def test_dates_follow_the_calendar():
     grammar = Grammar.from_json_schema({"format": "date"})
     for year in range(1, 10000):

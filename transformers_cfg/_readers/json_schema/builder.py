@@ -66,7 +66,7 @@ class Builder:
             self._context.report.spend(sum(map(len, texts)) // (32 if shape.values else 8))
             if shape.min or shape.max < inf:
                 self._context.report.spend(sum(pattern.size for pattern in shape.patterns) // 32)
-            return string_grammar(shape)
+            return string_grammar(shape, self._context.report)
         if isinstance(shape, Object):
             return object_grammar(shape, self._context, self._options)
         if isinstance(shape, Array):

@@ -72,3 +72,14 @@ def fitted(
     count = min(inf if loop.max is None else loop.max, most - others)
     counted = Repeat(loop.body, max(loop.min, least - others), None if count == inf else int(count))
     return Sequence(tuple(counted if part is loop else part for part in parts))
+
+
+def uncounted(root: Expression) -> tuple[Expression, Lengths]:
+    """A counted class, as in ^[a-z]{60}$, as a plain loop and lengths. Any other stays as it is."""
+    parts = root.parts if type(root) is Sequence else (root,)
+    bodies = [part.body if type(part) is Repeat else part for part in parts]
+    if len({body.ranges if type(body) is Characters else None for body in bodies}) != 1:
+        return root, (0, inf)
+    if type(bodies[0]) is not Characters or max(lengths := lengths_in(root)[root]) >= 2**32:
+        return root, (0, inf)
+    return Repeat(bodies[0], 0, None), lengths

@@ -42,7 +42,7 @@ def extra_members(shape: Object, context: Context, closed: bool) -> list[Extra]:
     names = frozenset(_names(shape))
     unnamed = String(excluded=names) if names else STRING
     if not shape.others and not shape.clauses:
-        return [] if closed else [Extra(string_grammar(unnamed), (), frozenset())]
+        return [] if closed else [Extra(string_grammar(unnamed, context.report), (), frozenset())]
 
     values: dict[Formula, Schema] = {TRUE: ()}
     for rule in shape.others:

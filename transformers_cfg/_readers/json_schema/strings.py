@@ -7,12 +7,14 @@ from math import inf
 from ... import _ranges
 from ..._expression import (
     ANY_CHARACTER,
+    EMPTY,
     NOTHING,
     Choice,
     Difference,
     Expression,
     Intersection,
     Repeat,
+    Rule,
     Sequence,
     Strings,
     Text,
@@ -20,11 +22,14 @@ from ..._expression import (
 )
 from ..._lowering import lower
 from .escapes import spell, spell_character, spell_class
-from .lengths import fitted
+from .lengths import fitted, uncounted
 from .patterns import Pattern
+from .product import automaton_for
+from .report import Report
 from .shapes import STRING, String
 
 _QUOTE = Text('"')
+_SEVERAL = 3  # from this many patterns on, one automaton is quicker than intersections
 _MANY = 64  # from this many values on, a table is quicker to build than a choice
 
 _CHARACTER = spell_class(_ranges.EVERYTHING)
@@ -34,7 +39,7 @@ ANY_STRING = Sequence((_QUOTE, Repeat(_CHARACTER, 0, None), _QUOTE))
 quoted = encode_basestring
 
 
-def string_grammar(shape: String) -> Expression:
+def string_grammar(shape: String, report: Report) -> Expression:
     if shape is STRING:
         return ANY_STRING
     if shape.values is not None:
@@ -42,7 +47,7 @@ def string_grammar(shape: String) -> Expression:
         if shape.patterns or shape.off_patterns:
             values = tuple(filter(shape._replace(values=None).admits, values))
         return one_of(list(map(quoted, values)))
-    text = _text(shape, spelled=True)
+    text = _as_automaton(shape, report) or _text(shape, spelled=True)
     if shape.excluded:
         names = (Sequence(tuple(map(spell_character, name))) for name in sorted(shape.excluded))
         text = Difference(text, Choice(tuple(names)))
@@ -58,6 +63,29 @@ def one_of(texts: list[str]) -> Expression:
 def has_text(shape: String) -> bool:
     """Whether any text meets its patterns and lengths, for at least one validator."""
     return lower(_text(shape, spelled=False))[0].has_sentences
+
+
+def _as_automaton(shape: String, report: Report) -> Expression | None:
+    if len(shape.patterns) + len(shape.off_patterns) < _SEVERAL:
+        return None
+    wanted, least, most = [], shape.min, shape.max
+    for pattern in shape.patterns:
+        expression, (shortest, longest) = uncounted(pattern.expression)
+        wanted.append(expression)
+        least, most = max(least, shortest), min(most, longest)
+    if least > most:
+        return NOTHING
+    avoided = [pattern.reading(strict=False).expression for pattern in shape.off_patterns]
+    if (automaton := automaton_for(wanted, avoided, report.spend)) is None:
+        return None
+    rules = [Rule("", NOTHING) for _ in automaton.edges]
+    for state, edges in enumerate(automaton.edges):
+        report.spend(len(edges))
+        options = [Sequence((spell_class(on), rules[to])) for to, on in edges.items()]
+        rules[state].body = choice(*options, EMPTY if state in automaton.finals else NOTHING)
+    if not least and most == inf:
+        return rules[0]
+    return Intersection(rules[0], _text(String(least, most), spelled=True))
 
 
 def _text(shape: String, *, spelled: bool) -> Expression:
