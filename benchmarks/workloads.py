@@ -10,6 +10,14 @@ TEXT_TOKENS = 128_000
 SIZE = 128_256
 EOS = 128_009
 
+_FIELDS = {
+    "name": {"type": "string", "maxLength": 60},
+    "born": {"type": "integer"},
+    "fields": {"type": "array", "items": {"type": "string"}},
+    "about": {"type": "string"},
+}
+PERSON = {"type": "object", "properties": _FIELDS, "required": list(_FIELDS)}
+
 
 @cache
 def encoding():
@@ -61,7 +69,7 @@ def print_table(header, rows):
 
     def cell(value):
         if isinstance(value, float):
-            return f"{value:,.0f}" if value >= 100 else f"{value:.2g}" if value < 1 else f"{value:.1f}"
+            return f"{value:,.{0 if value >= 100 else 1 if value >= 1 else 2}f}"
         return str(value)
 
     print(f"\n| {' | '.join(header)} |\n|---|{'--:|' * (len(header) - 1)}")

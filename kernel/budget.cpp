@@ -9,8 +9,7 @@ uint32_t length_after_loop(Term* const& term, const Trie::Node& node) {
   if (!term->sure.contains(node.classes, node.height)) return unbounded;
   for (const Term* option :
        term->kind == Kind::choice ? std::span<Term* const>(term->options) : std::span(&term, 1)) {
-    const Term* head = option;
-    while (head->kind == Kind::concat) head = head->left;
+    const Term* head = option->head();
     if (head->kind == Kind::repeat &&
         Stretch{head->left->singles, Stretch::at_most(head->max)}.contains(node.classes,
                                                                            node.height))

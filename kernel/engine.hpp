@@ -8,9 +8,9 @@ namespace cfg {
 // Thresholds of the masker. They decide how a mask is computed, never what it is; tests set them
 // to their extremes.
 struct Tuning {
-  uint32_t light_frontier = 64;  // trie nodes; at most so many are walked, not split by structure
-  int wide_term = 24;            // first bytes; a term with fewer is walked without a guide
-  uint32_t split_work = 20000;   // for one mask; past it, the whole trie is walked
+  uint32_t light_frontier = 1000;  // trie nodes; at most so many are walked, not split by structure
+  int wide_term = 24;              // first bytes; a term with fewer is walked without a guide
+  uint32_t split_work = 20000;     // for one mask; past it, the whole trie is walked
 };
 
 struct Engine {

@@ -64,7 +64,7 @@ void Filters::search(Term* start) {
     const uint32_t distance = std::get<1>(queue.top()) + 1;
     Term* term = std::get<2>(queue.top());
     queue.pop();
-    meter_.spend(64);
+    meter_.spend(256);
     any_successor(term, [&](Term* next) {
       meter_.spend(16);
       int64_t length = int64_t{distance} + next->shortest;

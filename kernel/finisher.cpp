@@ -91,6 +91,10 @@ std::vector<State> Finisher::steps_along_shortest(State state) {
                   (next.term == state.term && next.opening != state.opening);
     if (nearer) steps.push_back(next);
   };
+  auto take_whole = [&](uint32_t token) {
+    if (language_.vocabulary().bytes(token, state.opening).size() <= state.term->head()->min)
+      take(token);
+  };
 
   const Trie& trie = language_.trie(state);
   Term* term = state.term;
@@ -101,6 +105,9 @@ std::vector<State> Finisher::steps_along_shortest(State state) {
     if (byte < 0 || !(node = trie.child(node, static_cast<uint8_t>(byte)))) break;
     term = language_.engine().parser.step(term, static_cast<uint8_t>(byte));
   }
+  // Any letters do for a count such as [a-z]{20}, and words are longer tokens than "aaaa".
+  if (const Term* head = state.term->head(); head->kind == Kind::repeat && head->min > 1)
+    std::ranges::for_each(tokens_by_length(trie, head->left->singles & ~non_ascii), take_whole);
   for (const ReferenceMove& move : moves) {
     const TokenSet& whole = move.outcomes()[utf8::boundary];
     if (!whole.empty() && move.rest->shortest < state.term->shortest) take(whole.front());
@@ -142,7 +149,27 @@ int Finisher::next_byte(Term* term) {
   return next_bytes_[term] = byte;
 }
 
+// One token of each length that has only these characters.
+const std::vector<uint32_t>& Finisher::tokens_by_length(const Trie& trie, Classes classes) {
+  auto [known, is_new] = tokens_by_length_.try_emplace({&trie, classes});
+  std::vector<uint32_t>& found = known.value();
+  std::vector<bool> seen(is_new ? trie.height() + 1 : 0);
+  for (uint32_t i = 1; is_new && i < trie.size();) {
+    if (!(class_of[trie[i].byte] & classes)) {
+      i = trie[i].end;
+      continue;
+    }
+    if (auto tokens = trie.tokens(i, i + 1); !tokens.empty() && !seen[trie[i].depth]) {
+      seen[trie[i].depth] = true;
+      found.push_back(tokens[0]);
+    }
+    ++i;
+  }
+  return found;
+}
+
 void Finisher::drop() {
+  tokens_by_length_ = {};
   shortest_counts_ = {};
   detour_counts_ = {};
   next_bytes_ = {};

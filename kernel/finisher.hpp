@@ -29,12 +29,14 @@ class Finisher : Cache {
   std::vector<State> steps_along_shortest(State state);
   std::vector<State> all_steps(State state);
   int next_byte(Term* term);
+  const std::vector<uint32_t>& tokens_by_length(const Trie& trie, Classes classes);
   void drop() override;
 
   Language& language_;
   Map<State, uint32_t> shortest_counts_;
   Map<State, uint32_t> detour_counts_;
   Map<Term*, int> next_bytes_;
+  Map<std::pair<const Trie*, Classes>, std::vector<uint32_t>> tokens_by_length_;
 };
 
 }  // namespace cfg

@@ -57,6 +57,7 @@ void Masker::fill(Term* state, Bitmask mask, Backoff& backoff) {
 List<const TokenSet*> Masker::allowed_sets(Term* state, Backoff& backoff) {
   if (backoff.should_try()) {
     work_ = 0;
+    allowance_ = backoff.allowance(engine_.tuning.split_work);
     std::optional<Split> found = follow(frontiers_.whole(), state, 0);
     backoff.record(found.has_value());
     if (found) {
@@ -64,7 +65,9 @@ List<const TokenSet*> Masker::allowed_sets(Term* state, Backoff& backoff) {
       return std::move(found->inside);
     }
   }
+  uint64_t before = store_.meter.work();
   walker_.walk(*frontiers_.whole(), state);
+  backoff.record_walk(store_.meter.work() - before);
   return {keep(walker_.accepted_tokens())};
 }
 
@@ -134,7 +137,7 @@ std::optional<Masker::Split> Masker::follow(const Frontier* start, Term* whole, 
 
   visit(start, whole);
   while (!todo.empty()) {
-    if ((work_ += lookup_cost) > engine_.tuning.split_work) return std::nullopt;
+    if ((work_ += lookup_cost) > allowance_) return std::nullopt;
     const Frontier* frontier = todo.back().first;
     Term* term = within_reach(todo.back().second);
     todo.pop_back();

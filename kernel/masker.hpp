@@ -33,7 +33,12 @@ class Backoff {
     pause_ = succeeded ? 0 : (1u << failures_) / 8;
   }
 
+  // Where a whole walk is slow, an attempt deserves more time.
+  void record_walk(uint64_t work) { walk_work_ = (3 * walk_work_ + work) / 4; }
+  uint64_t allowance(uint64_t least) const { return least ? std::max(least, 2 * walk_work_) : 0; }
+
  private:
+  uint64_t walk_work_ = 0;
   uint32_t failures_ = 0;
   uint32_t pause_ = 0;
 };
@@ -75,7 +80,8 @@ class Masker : Cache {
   const size_t words_;
   Frontiers frontiers_;
   Walker walker_;
-  size_t work_ = 0;  // for the current mask, in the time of one trie node
+  uint64_t work_ = 0;  // for the current mask, in the time of one trie node
+  uint64_t allowance_ = 0;
 
   std::deque<TokenSet> sets_;
   std::deque<Split> splits_;

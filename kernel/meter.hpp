@@ -26,6 +26,8 @@ class Meter {
   // Called now and then in a slow step. It may throw.
   void (*on_slow)() = nullptr;
 
+  uint64_t work() const { return work_; }
+
   void begin_step() { work_ = bytes_ = 0; }
 
   void begin_call() {

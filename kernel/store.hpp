@@ -58,7 +58,8 @@ class Store {
   // Drops every cache, and frees every term that no `Pin` reaches.
   void collect();
 
-  void set_limit(size_t bytes) { limit_ = bytes; }
+  // A quarter is left for what is not charged: gaps in the heap, and tables as they grow.
+  void set_limit(size_t bytes) { limit_ = bytes - bytes / 4; }
   size_t term_count() const { return blocks_.size() * block_size - free_.size(); }
 
  private:

@@ -86,6 +86,13 @@ struct Term {
   bool is_counter() const { return kind == Kind::repeat && !is_star(); }
   bool is_filter() const { return kind == Kind::intersection || kind == Kind::difference; }
 
+  // The first part of a concatenation.
+  const Term* head() const {
+    const Term* part = this;
+    while (part->kind == Kind::concat) part = part->left;
+    return part;
+  }
+
   bool same_content(const Term& other) const {
     return kind == other.kind && left == other.left && right == other.right && min == other.min &&
            max == other.max && options == other.options && machine == other.machine &&

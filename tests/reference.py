@@ -6,6 +6,7 @@ names, `Chars` and `Token`s. The start rule is "root".
 
 import codecs
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -42,9 +43,14 @@ class Column:
     """Items are (rule, symbols still to read, the column where the rule began)."""
 
     items: set = field(default_factory=set)
+    waiting: dict = field(default_factory=lambda: defaultdict(list))  # items, by what they expect
 
-    def expecting(self, kind):
-        return [item for item in self.items if item[1] and isinstance(item[1][0], kind)]
+    def add(self, item):
+        self.items.add(item)
+        if symbols := item[1]:
+            self.waiting[symbols[0] if isinstance(symbols[0], str) else type(symbols[0])].append(
+                item
+            )
 
 
 class Reference:
@@ -56,7 +62,8 @@ class Reference:
         self.hidden = {token for s in symbols if isinstance(s, Token) for token in s.ids}
         self.rules = self._productive(rules)
         self.has_sentences = "root" in self.rules
-        self.column = self._close([("", ("root",), None)])
+        self._close = cache(self._close)  # most tokens lead to the same few columns
+        self.column = self._close(frozenset([("", ("root",), None)]))
         self.partial = b""
         self.ended = False
 
@@ -78,7 +85,7 @@ class Reference:
             return None
         scanned = [
             (rule, rest[1:], origin)
-            for rule, rest, origin in self.column.expecting(Token)
+            for rule, rest, origin in self.column.waiting[Token]
             if self._matches(rest[0], token)
         ]
         as_text = None
@@ -86,7 +93,7 @@ class Reference:
             as_text = self._read(self.partial + self.token_bytes[token])
         if not scanned:
             return as_text
-        column = self._close(scanned + (list(as_text[0].items) if as_text else []))
+        column = self._close(frozenset(scanned).union(as_text[0].items if as_text else ()))
         return column, b""
 
     def _matches(self, symbol, token):
@@ -103,13 +110,13 @@ class Reference:
             return None
         column, partial = self.column, data[length:]
         for code in map(ord, text):
-            items = [item for item in column.expecting(Chars) if item[1][0].meets(code, code)]
+            items = [item for item in column.waiting[Chars] if item[1][0].meets(code, code)]
             if not items:
                 return None
-            column = self._close([(rule, rest[1:], origin) for rule, rest, origin in items])
+            column = self._close(frozenset((rule, rest[1:], at) for rule, rest, at in items))
         if partial:
             span = completions(partial)
-            if not span or not any(rest[0].meets(*span) for _, rest, _ in column.expecting(Chars)):
+            if not span or not any(rest[0].meets(*span) for _, rest, _ in column.waiting[Chars]):
                 return None
         return column, partial
 
@@ -119,7 +126,7 @@ class Reference:
             rule, rest, origin = item = todo.pop()
             if item in column.items:
                 continue
-            column.items.add(item)
+            column.add(item)
             if rest and isinstance(rest[0], str):
                 todo += [(rest[0], option, column) for option in self.rules.get(rest[0], [])]
                 if rest[0] in empty_here:
@@ -127,7 +134,7 @@ class Reference:
             elif not rest and origin:
                 if origin is column:
                     empty_here.add(rule)
-                todo += [(r, s[1:], o) for r, s, o in origin.expecting(str) if s[0] == rule]
+                todo += [(r, s[1:], o) for r, s, o in origin.waiting[rule]]
         return column
 
     def _productive(self, rules):
