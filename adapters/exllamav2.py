@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -54,9 +53,9 @@ class GrammarFilter(ExLlamaV2Filter):  # type: ignore[misc]
 
     def clone(self, c: Any = None) -> GrammarFilter:
         twin: GrammarFilter = object.__new__(type(self)) if c is None else c
-        vars(twin).update(vars(self), background_result=None)
+        twin.__dict__ = {**vars(self), "background_result": None}
         twin.begin("")
-        twin._output = copy.copy(self._output)  # its masks follow from these tokens alone
+        twin._output = list(self._output)  # its masks follow from these tokens alone
         return twin
 
     def begin(self, prefix_str: Any) -> None:

@@ -30,6 +30,7 @@ from transformers_cfg._vocabulary import Vocabulary
 
 with importing("llama_cpp", "llama-cpp-python"):
     import llama_cpp
+    from llama_cpp._internals import LlamaModel
     from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
 __all__ = ["constrain", "vocabulary_of"]
@@ -122,7 +123,8 @@ def _view_class(cls: type) -> type:
 
 
 def _view(llama: Any, constraint: Any, plans: bool, max_tokens: int | None) -> Any:
-    view: Any = object.__new__(_view_class(type(llama)))
+    cls: type = type(llama)
+    view: Any = object.__new__(_view_class(cls))
     view.__dict__ = llama.__dict__
     view._llama, view._constraint = llama, constraint
     view._plans, view._max_tokens = plans, max_tokens
@@ -171,7 +173,8 @@ class _Hook:
                 scores = processor(input_ids, scores)
             row = np.ascontiguousarray(scores, np.float32)[None]
             masked = np.empty_like(row)
-            if _kernel.mask_logits(row, self.masks, masked, _MINUS_INFINITY):
+            source, target = row.view(np.int32), masked.view(np.int32)  # the kernel moves bits
+            if _kernel.mask_logits(source, self.masks, target, _MINUS_INFINITY):
                 # Others have banned every legal token, so these come back as equals.
                 masked[0, unpack(self.masks[0])[: len(scores)]] = 0
             scores = masked[0]
@@ -266,6 +269,8 @@ class _Engine(Engine):
 
 
 def _trained_context(path: str) -> int:
-    with closing(llama_cpp.Llama(path, vocab_only=True, verbose=False)) as header:
-        metadata = header.metadata
+    params = llama_cpp.llama_model_default_params()
+    params.vocab_only = True
+    with closing(LlamaModel(path_model=path, params=params, verbose=False)) as header:
+        metadata = header.metadata()
     return int(metadata.get(f"{metadata.get('general.architecture')}.context_length", _CONTEXT))

@@ -77,7 +77,7 @@ def _require(condition: bool) -> None:
         raise ValueError
 
 
-def _of_type(kind: type) -> Callable[[Any], Any]:
+def _of_type(kind: Any) -> Callable[[Any], Any]:
     def read(value: Any) -> Any:
         _require(type(value) is kind and (kind is not int or value >= 0))
         return value

@@ -108,6 +108,9 @@ class RequestMasks:
     So nothing here raises. After a fault, or a token that was not allowed, only end tokens are.
     """
 
+    _matcher: Matcher | None
+    _length: int
+
     def __init__(self, arguments: Mapping[str, Any], vocabulary: Vocabulary, budget: int) -> None:
         self._ends = _bitmasks.pack(vocabulary.eos_token_ids)
         self._start: Matcher | None = None

@@ -15,6 +15,7 @@ from transformers_cfg import Grammar, Matcher
 
 CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
 WALKS, STEPS = 2, 12
+ENDLESS_BRANCHES = "left factor recursive references"  # a corpus case; see the test on branches
 
 
 @pytest.fixture(scope="module", params=["llama-bpe", "llama-spm"])
@@ -93,9 +94,20 @@ def test_our_json_grammar(llama):
     assert compare_along_random_texts(llama, (ROOT / "grammars/json.gbnf").read_text("utf-8")) > 2
 
 
+def test_only_llama_cpp_enters_a_branch_that_cannot_finish(llama):
+    source, vocabulary = 'root ::= "ok" | loop\nloop ::= "x" loop', vocabulary_of(llama)
+    ours = set(Matcher(Grammar.from_gbnf(source), vocabulary).allowed_tokens())
+    with their_sampler(llama, source) as sampler:
+        theirs = their_mask(sampler, len(vocabulary))
+    assert (
+        ours == {token for token in theirs if b"x" not in vocabulary._token_bytes[token]} != theirs
+    )
+
+
 def test_its_own_grammars(llama, corpus):
     files = sorted(corpus.glob("gbnf/llama.cpp/*.gbnf"))
     cases = read_jsonl(corpus / "gbnf/llama-cpp-cases.jsonl")
+    cases = [case for case in cases if case["id"] != ENDLESS_BRANCHES]
     sources = [file.read_text("utf-8") for file in files] + [case["source"] for case in cases]
     compared = sum(compare_along_random_texts(llama, source) for source in sources)
     print(f"{len(sources)} grammars, {compared} masks")

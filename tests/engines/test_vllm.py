@@ -71,7 +71,7 @@ def test_chunked_prefill_and_preemption(model, monkeypatch):
 
 
 def test_speculative_drafts(model, adapter, model_path, load_options, monkeypatch):
-    if not model.llm_engine.vllm_config.use_v2_model_runner:
+    if not getattr(model.llm_engine.vllm_config, "use_v2_model_runner", True):
         pytest.skip("the old interface refuses speculative decoding")
     drafts = {"method": "draft_model", "model": model_path, "num_speculative_tokens": 3}
     options = {**load_options, "speculative_config": drafts, "num_gpu_blocks_override": 32}
