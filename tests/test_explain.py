@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from random_grammars import LETTERS, grammars
 
 from transformers_cfg import Grammar, GrammarError
-from transformers_cfg._workbench import expectations as finder
-from transformers_cfg._workbench.explain import viable_prefix
+from transformers_cfg._analysis import expectations as finder
+from transformers_cfg._analysis.bytewise import viable_prefix
 
 DATE = Grammar.from_gbnf("""
 root  ::= "on " date "."?
@@ -154,13 +154,17 @@ def test_what_is_expected_is_exactly_what_may_follow(drawn, text):
         grammar = Grammar.from_gbnf(drawn[0])
     except GrammarError:
         assume(False)
-    prefix = viable_prefix(grammar, text)
+    prefix = viable_prefix(grammar._compiled, text)
     # What is shown is GBNF, so the reader can say what it allows.
-    shown = [what for items in finder.expectations(grammar, prefix).values() for what in items]
+    shown = [
+        what
+        for items in finder.expectations(grammar._expression, prefix).values()
+        for what in items
+    ]
     offers = [Grammar.from_gbnf(f"root ::= {what.replace('any character', '.')}") for what in shown]
     for letter in {*LETTERS, "z"}:
-        may_follow = viable_prefix(grammar, prefix + letter) != prefix
-        assert any(viable_prefix(offer, letter) for offer in offers) == may_follow
+        may_follow = viable_prefix(grammar._compiled, prefix + letter) != prefix
+        assert any(viable_prefix(offer._compiled, letter) for offer in offers) == may_follow
 
 
 @pytest.mark.filterwarnings("ignore:.*replaces the one")

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import re
 from collections.abc import Iterable, Mapping
-from importlib import import_module
+from functools import cached_property
 from pathlib import Path
+from random import Random
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 from . import _combining, _free_text, _kernel
+from ._analysis.bytewise import utf8
+from ._analysis.explain import explain
+from ._analysis.sample import Sampler
 from ._errors import GrammarError, Source
 from ._expression import Expression, Span, Tagged, Text, Tokens
 from ._lowering import lower
@@ -173,17 +178,15 @@ class Grammar:
 
     def accepts(self, text: str) -> bool:
         """Whether the text is a whole sentence. Token references match no text."""
-        return self._compiled.accepts(_text(text, "the text").encode("utf-8", "surrogatepass"))
+        return self._compiled.accepts(utf8(_text(text, "the text")))
 
     def explain(self, text: str) -> str:
         """Where the text leaves the grammar, what was expected there, and in which rule."""
-        explanation: str = _workbench("explain").explain(self, text)
-        return explanation
+        return explain(self._expression, self._compiled, _text(text, "the text"))
 
     def sample(self, seed: int | None = None) -> str:
         """A random sentence. The same seed gives the same one."""
-        sentence: str = _workbench("sample").sample(self, seed)
-        return sentence
+        return self._sampler.sample(Random(None if seed is None else operator.index(seed)))
 
     def __or__(self, other: Grammar | str) -> Grammar:
         return _combine(self, "|", other)
@@ -258,11 +261,16 @@ class Grammar:
     def _references(self) -> list[Tokens]:
         return self._lower()[1]
 
+    @cached_property
+    def _sampler(self) -> Sampler:
+        self._lower()  # raises if there is no sentence
+        return Sampler(self._expression, self._name)
 
-def _combine(left: Grammar | str, operator: str, right: Grammar | str) -> Grammar:
-    what = f"each side of {operator}"
-    expression = _combining.combine(_operand(left, what), operator, _operand(right, what))
-    return Grammar(expression, f"<a {operator} b>", lazy=operator in "|+")
+
+def _combine(left: Grammar | str, sign: str, right: Grammar | str) -> Grammar:
+    what = f"each side of {sign}"
+    expression = _combining.combine(_operand(left, what), sign, _operand(right, what))
+    return Grammar(expression, f"<a {sign} b>", lazy=sign in "|+")
 
 
 def _marker(marker: Grammar | str) -> Expression:
@@ -285,11 +293,6 @@ def _text(text: str, what: str, cure: str = "") -> str:
     if not isinstance(text, str):
         raise TypeError(f"expected {what} as a str, not {type(text).__name__}{cure}")
     return text
-
-
-def _workbench(module: str) -> Any:
-    """The workbench is built on grammars and matchers, so it is loaded only when it is used."""
-    return import_module(f"._workbench.{module}", __package__)
 
 
 def _unpickle(flat: Flat, name: str, source: Source | None, format: Format | None) -> Grammar:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from ._spelling import Decode, Spellings, byte_level, check, probe
+from ._decoders import Decode, Spellings, byte_level, check, probe
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ._analysis.bytewise import viable_prefix
 from ._grammar import Grammar
 
 __all__ = ["StringRecognizer"]
@@ -24,5 +25,4 @@ class StringRecognizer:
         return self._grammar.accepts(string)
 
     def _accept_prefix(self, string: str) -> bool:
-        text = string.encode("utf-8", "surrogatepass")
-        return self._grammar._compiled.viable_length(text) == len(text)
+        return viable_prefix(self._grammar._compiled, string) == string

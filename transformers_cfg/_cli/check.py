@@ -9,9 +9,13 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from .._analysis.bytewise import viable_prefix
+from .._analysis.explain import explain
 from .._errors import GrammarError
 from .._grammar import Grammar
 from .._readers.files import format_of, read_file
+from .._vocabulary import Vocabulary
+from .models import load_tokenizer
 from .options import AddParser, load_grammar
 
 
@@ -31,11 +35,12 @@ def add_to(add_parser: AddParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from .._workbench.explain import explain
-
     grammar, summary = _review(arguments.grammar)
     name, text = _text_to_test(arguments, grammar)
-    print(f"{grammar._name}: {summary}" if text is None else explain(grammar, text, name))
+    if text is None:
+        print(f"{grammar._name}: {summary}")
+    else:
+        print(explain(grammar._expression, grammar._compiled, text, name))
     can_spell = arguments.model is None or _report_spelling(grammar, arguments.model)
     return 0 if can_spell and (text is None or grammar.accepts(text)) else 1
 
@@ -64,8 +69,6 @@ def _review(name: str) -> tuple[Grammar, str]:
 
 def _text_to_test(arguments: argparse.Namespace, grammar: Grammar) -> tuple[str, str | None]:
     """Its name, and the text if there is one."""
-    from .._workbench.explain import viable_prefix
-
     if arguments.text is not None:
         return "<text>", arguments.text
     if arguments.file not in (None, "-"):
@@ -80,7 +83,7 @@ def _text_to_test(arguments: argparse.Namespace, grammar: Grammar) -> tuple[str,
     # Editors, `echo` and `generate` all end their text with a line end.
     bare = text.removesuffix("\n").removesuffix("\r") if text.endswith("\n") else text
     if grammar.accepts(text) or (
-        viable_prefix(grammar, text) == text and not grammar.accepts(bare)
+        viable_prefix(grammar._compiled, text) == text and not grammar.accepts(bare)
     ):
         return name, text
     return name, bare
@@ -94,8 +97,8 @@ def _input_is_redirected() -> bool:
 
 
 def _report_spelling(grammar: Grammar, model: str) -> bool:
-    from .._workbench.spelling import load_vocabulary, spelling_report
+    from .._workbench.spelling import spelling_report
 
-    can_spell, report = spelling_report(grammar, load_vocabulary(model))
+    can_spell, report = spelling_report(grammar, Vocabulary.from_tokenizer(load_tokenizer(model)))
     print(model, report)
     return can_spell

@@ -18,9 +18,7 @@ def add_to(add_parser: AddParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from .._workbench.sample import Sampler
-
-    sampler = Sampler(load_grammar(arguments.grammar))
+    sampler = load_grammar(arguments.grammar)._sampler
     rng = Random(arguments.seed)
     for _ in range(arguments.n):
         sentence = sampler.sample(rng)

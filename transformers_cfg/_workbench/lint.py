@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from .. import _ranges
+from .._analysis.blanks import blank_nodes
+from .._analysis.lengths import derived_from, is_writable, least_costs
+from .._analysis.notation import show_text
 from .._errors import GrammarError, Source
 from .._expression import Choice, Expression, Repeat, Rule, Text, walk
 from .._grammar import Grammar
@@ -18,10 +21,7 @@ from .._readers.gbnf import Reader
 from .._readers.gbnf_terminals import class_members, read_literal
 from .._readers.guards import check_size
 from .._regularity import groups
-from .blanks import blank_nodes
-from .lengths import derived_from, is_writable, least_costs
 from .lexemes import Lexeme, lexemes_of
-from .notation import show_text
 from .portability import portability_notes
 
 Finding = tuple[int, str]  # an offset and a message

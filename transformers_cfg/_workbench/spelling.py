@@ -4,26 +4,17 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from .. import _ranges
-from .._engines import loading
+from .._analysis.lengths import texts_of
+from .._analysis.notation import show_text, writable
 from .._errors import GrammarError
 from .._expression import Characters, walk
 from .._grammar import Grammar
 from .._language import _can_write as can_write
 from .._matcher import Matcher
 from .._vocabulary import Vocabulary
-from .lengths import texts_of
-from .notation import show_text, writable
 
 _NARROW = 128  # a class of more characters does not mean each of them in particular
 _SHOWN = 12
-
-
-def load_vocabulary(model: str) -> Vocabulary:
-    """Only the tokenizer is fetched, not the weights."""
-    from transformers import AutoTokenizer
-
-    with loading(model, "Give the name of a model on the Hugging Face Hub, or its folder."):
-        return Vocabulary.from_tokenizer(AutoTokenizer.from_pretrained(model))
 
 
 def spelling_report(grammar: Grammar, vocabulary: Vocabulary) -> tuple[bool, str]:

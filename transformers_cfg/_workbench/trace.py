@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._analysis.notation import show_text
 from .._engines import engine_for
 from .._generate import Completion, stream
 from .._grammar import Grammar
 from .._matcher import Matcher
 from .._vocabulary import Vocabulary
-from .notation import show_text
 
 
 @dataclass(frozen=True)

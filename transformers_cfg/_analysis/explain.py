@@ -1,8 +1,9 @@
 """Says in words why a text is not a sentence of a grammar."""
 
+from .. import _kernel
 from .._errors import Source
-from .._grammar import Grammar
-from .bytewise import utf8
+from .._expression import Expression
+from .bytewise import utf8, viable_prefix
 from .expectations import Rules, expectations
 from .notation import show_text
 
@@ -10,31 +11,23 @@ _LINES = 8
 _ITEMS = 10  # in one line
 
 
-def explain(grammar: Grammar, text: str, name: str = "<text>") -> str:
-    if not isinstance(text, str):
-        raise TypeError(f"expected the text as a str, not {type(text).__name__}")
-    if grammar.accepts(text):
+def explain(root: Expression, compiled: _kernel.Grammar, text: str, name: str = "<text>") -> str:
+    if compiled.accepts(utf8(text)):
         return f"{name}: this is a sentence of the grammar"
-    prefix = viable_prefix(grammar, text)
+    prefix = viable_prefix(compiled, text)
     if prefix == text:
         verdict = "the text ends too soon: it is only a prefix of a sentence"
     else:
         verdict = f"the text leaves the grammar at {show_text(text[len(prefix)])}"
 
-    by_rules = expectations(grammar, prefix)
+    by_rules = expectations(root, prefix)
     options = [_either(items) + _where(rules) for rules, items in by_rules.items()]
     if len(options) > _LINES:
         options[_LINES - 1 :] = [f"something from {len(options) - _LINES + 1} more rules"]
-    if grammar.accepts(prefix):
+    if compiled.accepts(utf8(prefix)):
         options.append("the end of the text")
     expected_lines = "\nexpected " + "\n      or ".join(options) if options else ""
     return Source(text, name).describe(len(prefix), verdict) + expected_lines
-
-
-def viable_prefix(grammar: Grammar, text: str) -> str:
-    """The longest start of the text that is also the start of a sentence."""
-    data = utf8(text)
-    return data[: grammar._compiled.viable_length(data)].decode("utf-8", "ignore")
 
 
 def _either(items: list[str]) -> str:

@@ -10,9 +10,8 @@ import warnings
 from bisect import bisect_right
 from collections import Counter
 from random import Random
-from weakref import WeakKeyDictionary
 
-from .. import _ranges
+from .. import _kernel, _ranges
 from .._errors import GrammarError
 from .._expression import (
     Characters,
@@ -27,12 +26,9 @@ from .._expression import (
     Text,
     Tokens,
 )
-from .._grammar import Grammar
-from .._language import bind
 from .._limits import limits, over_limit
-from .._matcher import Matcher
 from .blanks import blank_nodes
-from .bytewise import END, byte_vocabulary
+from .bytewise import END, byte_language
 from .lengths import is_writable, least_costs
 from .notation import show_tokens, writable
 
@@ -42,32 +38,24 @@ _ODD_LAYOUT = 0.2  # the chance of a free choice in whitespace, which would drow
 _LETTERS = _ranges.of_characters(string.ascii_letters + string.digits + " ")
 _ASCII = _ranges.of_characters(string.printable[:-2])
 
-_SAMPLERS: WeakKeyDictionary[Grammar, Sampler] = WeakKeyDictionary()
-
-
-def sample(grammar: Grammar, seed: int | None = None) -> str:
-    if grammar not in _SAMPLERS:
-        _SAMPLERS[grammar] = Sampler(grammar)
-    return _SAMPLERS[grammar].sample(Random(seed))
-
 
 class Sampler:
-    def __init__(self, grammar: Grammar) -> None:
-        self._root = grammar._expression
-        self._name = grammar._name
+    def __init__(self, root: Expression, name: str) -> None:
+        self._root = root
+        self._name = name
         self._costs = least_costs(self._root, with_tokens=False)
         if self._root not in self._costs:
             self._costs = least_costs(self._root)
             warnings.warn(
                 f"{self._name}: every sentence has a token reference, which is not text; samples "
                 "show a token's name in its place, and so do not match as text",
-                stacklevel=4,
+                stacklevel=5,
             )
         if self._costs[self._root] > limits().source_size:
             raise self._too_long()
         self._blank = blank_nodes(self._root)
         self._options: dict[Choice, list[Expression]] = {}
-        self._walks: dict[Expression, tuple[Grammar, int]] = {}
+        self._walks: dict[Expression, tuple[_kernel.Language, int]] = {}
 
     def sample(self, rng: Random) -> str:
         pieces: list[str] = []
@@ -134,13 +122,13 @@ class Sampler:
     def _walk(self, node: Expression, rng: Random) -> str:
         """Random bytes that the kernel allows. Its token budget is what brings them to an end."""
         if node not in self._walks:
-            grammar = Grammar(node, self._name)
-            self._walks[node] = grammar, bind(grammar, byte_vocabulary()).budget_needed(0)
-        grammar, enough = self._walks[node]
+            language = byte_language(node)
+            self._walks[node] = language, language.budget_needed(0)
+        language, enough = self._walks[node]
         if enough > limits().source_size:
             raise self._too_long()
         budget = enough + int(rng.expovariate(1 / 10))
-        matcher = Matcher(grammar, byte_vocabulary(), max_new_tokens=budget)
+        matcher = _kernel.Matcher(language, budget)
         data = bytearray()
         while (allowed := [byte for byte in matcher.allowed_tokens() if byte != END]) and not (
             matcher.is_complete and rng.random() < 0.15

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, pairwise
 
-from .. import _ranges
+from .. import _kernel, _ranges
 from .._errors import GrammarError, Source
 from .._expression import (
     EMPTY,
@@ -31,8 +31,8 @@ from .._expression import (
     Tokens,
     walk,
 )
-from .._grammar import Grammar
-from .bytewise import END, matcher_after, may_follow, utf8
+from .._lowering import lower
+from .bytewise import END, byte_language, matcher_after, may_follow, utf8
 from .lengths import is_writable, texts_of
 from .notation import show_characters, show_text, show_tokens, writable
 
@@ -47,17 +47,17 @@ _INSPECTIONS = 20  # terminals inside an intersection or a difference that are n
 _LISTED = 100  # items for one rule
 
 
-def expectations(grammar: Grammar, prefix: str) -> dict[Rules, list[str]]:
+def expectations(root: Expression, prefix: str) -> dict[Rules, list[str]]:
     """What may follow the start of a sentence, as GBNF writes it, by the rules that expect it."""
     found: defaultdict[Rules, list[Item]] = defaultdict(list)
-    for terminal, rules, begun in _open_terminals(grammar._expression, utf8(prefix), ()):
+    for terminal, rules, begun in _open_terminals(root, utf8(prefix), ()):
         if isinstance(terminal, Intersection | Difference):
             for ranges, inner in _inside_conditions(terminal, rules, begun):
                 found[inner].append(ranges)
         else:
             found[rules] += _rest_of(terminal, begun)
     if not any(found.values()):  # the terminal began too long ago
-        found[()] = [_next_characters(grammar._expression, utf8(prefix))]
+        found[()] = [_next_characters(root, utf8(prefix))]
     return {rules: shown for rules, items in found.items() if (shown := _show(items))}
 
 
@@ -114,7 +114,7 @@ def _next_characters(node: Expression, begun: bytes) -> _ranges.Ranges:
             cuts.update(end for low, high in part.ranges for end in (low, high + 1))
         characters.update(*texts_of(part))
     cuts.update(ord(character) + step for character in characters for step in (0, 1))
-    matcher = matcher_after(Grammar(node), begun)
+    matcher = matcher_after(byte_language(node), begun)
     kinds = pairwise(sorted(cuts))
     return writable(
         _ranges.union((low, end - 1) for low, end in kinds if may_follow(matcher, chr(low)))
@@ -134,11 +134,12 @@ def _open_terminals(
 class _Probed:
     def __init__(self, root: Expression, rules: Rules, depth: int) -> None:
         self._terminals: list[tuple[Expression, Rules]] = []  # by probe
-        self._compiled: dict[Expression, Grammar] = {}
-        self._grammar = Grammar(self._copy(root, rules, depth))
+        self._compiled: dict[Expression, _kernel.Grammar] = {}
+        probed = self._copy(root, rules, depth)
+        self._language = byte_language(probed, len(self._terminals))
 
     def open_after(self, prefix: bytes) -> Iterator[tuple[Expression, Rules, bytes]]:
-        matcher = matcher_after(self._grammar, prefix, len(self._terminals))
+        matcher = matcher_after(self._language, prefix)
         lookback = max((_longest_start(terminal) for terminal, _ in self._terminals), default=0)
         tries = 0
         for length in range(min(lookback, len(prefix)) + 1):
@@ -160,8 +161,8 @@ class _Probed:
             value = utf8(terminal.value[: len(begun) + 1])
             return len(value) > len(begun) and value.startswith(begun)
         if terminal not in self._compiled:
-            self._compiled[terminal] = Grammar(terminal)
-        return self._compiled[terminal]._compiled.viable_length(begun) == len(begun)
+            self._compiled[terminal] = lower(terminal)[0]
+        return self._compiled[terminal].viable_length(begun) == len(begun)
 
     def _copy(self, root: Expression, rules: Rules, depth: int) -> Expression:
         """Each copy is a `Rule` at first, so that the order of copying does not matter."""

@@ -1,0 +1,46 @@
+"""Matchers that read bytes, for asking the kernel about an expression with no model at hand."""
+
+from functools import lru_cache
+from typing import cast
+
+from .. import _kernel
+from .._expression import Expression
+from .._lowering import lower
+
+END = 256  # tokens below it are the bytes, and those above it are special
+
+
+def utf8(text: str) -> bytes:
+    """A lone surrogate becomes ill-formed UTF-8, which no grammar matches."""
+    return text.encode("utf-8", "surrogatepass")
+
+
+def viable_prefix(compiled: _kernel.Grammar, text: str) -> str:
+    """The longest start of the text that is also the start of a sentence."""
+    data = utf8(text)
+    return data[: compiled.viable_length(data)].decode("utf-8", "ignore")
+
+
+def byte_language(root: Expression, specials: int = 0) -> _kernel.Language:
+    """The expression may refer to so many special tokens, each by its id."""
+    compiled, references = lower(root)
+    ids = [(list(cast(range, tokens.which[0])), False) for tokens in references]
+    return _kernel.Language(compiled, _byte_vocabulary(specials), ids)
+
+
+def matcher_after(language: _kernel.Language, prefix: bytes) -> _kernel.Matcher:
+    """`prefix` must be the start of a sentence."""
+    matcher = _kernel.Matcher(language, _kernel.UNBOUNDED)
+    for byte in prefix:
+        matcher.advance(byte)
+    return matcher
+
+
+def may_follow(matcher: _kernel.Matcher, text: str) -> bool:
+    return all(map(matcher.fork().advance, utf8(text)))
+
+
+@lru_cache(maxsize=4)
+def _byte_vocabulary(specials: int) -> _kernel.Vocabulary:
+    spellings = [*(bytes([byte]) for byte in range(END)), *[None] * (1 + specials)]
+    return _kernel.Vocabulary(spellings, [], [], [END])
