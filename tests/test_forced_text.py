@@ -137,7 +137,7 @@ def test_limits_and_stop_strings_cut_into_forced_text():
 
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [("gpt2", {"num_beams": 2}), ("gpt2", {"prompt_lookup_num_tokens": 2}), ("mamba", {})],
+    [("gpt2", {"num_beams": 2}), ("gpt2", {"prompt_lookup_num_tokens": 2}), ("rwkv", {})],
     ids=str,
 )
 def test_where_it_cannot_skip_it_steps_or_says_so(kind, options):

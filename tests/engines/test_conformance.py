@@ -103,7 +103,7 @@ def test_greedy_text_is_that_of_transformers(call, engine, model_path):
 
 def test_a_seed_repeats_and_the_sequences_of_a_prompt_differ(call):
     options = {"temperature": 2.0, "num_return_sequences": 2}
-    first, again, other = (call(["A", CHAT], WORD, seed=seed, **options) for seed in (1, 1, 2))
+    first, again, other = (call(["A", "B"], WORD, seed=seed, **options) for seed in (1, 1, 2))
     assert first == again
     assert [completion.index for completion in first] == [0, 1, 2, 3]
     assert len(set(texts(first + other))) == 8
