@@ -104,7 +104,10 @@ class _Engine(TokenizerEngine):
         with seeded(request.sampling, self._model.device):
             sequences = self._model.generate(**inputs, **options)
         if has_beams:
-            _add_beams(request, sequences[:, start:].tolist(), rows)
+            beams, copies = sequences[:, start:].tolist(), request.sampling.num_return_sequences
+            chosen = rows.stand_ins(beams, copies) if rows else range(len(beams))
+            for output, row in zip(request.outputs, chosen, strict=True):
+                output.add(beams[row])
 
     def _skips(self, request: Request) -> bool:
         has_grammar = any(isinstance(output.constraint, Grammar) for output in request.outputs)
@@ -161,15 +164,6 @@ class _Listener(Streamer, StoppingCriteria):
 
     def __call__(self, input_ids: torch.Tensor, scores: Any, **_: Any) -> Any:
         return torch.tensor([output.finished for output in self.outputs], device=input_ids.device)
-
-
-def _add_beams(request: Request, beams: list[list[int]], rows: RowMasks | None) -> None:
-    """Short of sentences, the search may return unfinished rows. They repeat the one before."""
-    for row, output in enumerate(request.outputs):
-        is_spare = row % request.sampling.num_return_sequences
-        if rows and is_spare and not rows.allows(beams[row], row, len(beams)):
-            beams[row] = beams[row - 1]
-        output.add(beams[row])
 
 
 def _constraint(outputs: list[Output]) -> Any:

@@ -126,6 +126,12 @@ def engine_for(model: Any, tokenizer: Any = None) -> Engine:
     )
 
 
+def as_prompt(model: Any, tokenizer: Any, text: str) -> str | Messages:
+    """A user's message if the model has a chat template, and else the text itself."""
+    is_chat = engine_for(model, tokenizer).has_chat_template
+    return [{"role": "user", "content": text}] if is_chat else text
+
+
 @contextmanager
 def importing(package: str, distribution: str) -> Iterator[None]:
     """Around an adapter's imports: if its engine is missing, says how to install it."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from .models import add_model_arguments, as_prompt, load_from_arguments
+from .._engines import as_prompt
+from .models import add_model_arguments, load_from_arguments
 from .options import AddParser, add_grammar_options, chosen_grammar, temperature, whole_number
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from .._engines import Messages, engine_class, engine_for, engine_names, loading
+from .._engines import engine_class, engine_names, loading
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, default: str | None = None) -> None:
@@ -46,12 +46,6 @@ def load_tokenizer(name: str) -> Any:
 
     with loading(name):
         return AutoTokenizer.from_pretrained(name)
-
-
-def as_prompt(model: Any, tokenizer: Any, text: str) -> str | Messages:
-    """A user's message if the model has a chat template, and else the text itself."""
-    is_chat = engine_for(model, tokenizer).has_chat_template
-    return [{"role": "user", "content": text}] if is_chat else text
 
 
 def _name_and_value(text: str) -> tuple[str, Any]:

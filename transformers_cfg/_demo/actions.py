@@ -6,8 +6,7 @@ from functools import lru_cache
 from threading import Lock
 from typing import Any
 
-from .._cli.models import as_prompt
-from .._engines import engine_for
+from .._engines import as_prompt, engine_for
 from .._errors import GrammarError, Source
 from .._generate import generate, stream
 from .._grammar import Grammar
