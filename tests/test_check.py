@@ -223,3 +223,29 @@ def test_nothing_slow_is_imported(arguments):
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
     assert result.stdout.endswith(b"set()\n")
+
+
+def test_patterns_and_choices_can_be_checked_and_sampled(capsys):
+    assert main(["check", "--regex", "-?[0-9]+", "--text", "-7"]) == 0
+    assert main(["check", "--choice", "-a", "--choice", "---", "--text", "-b"]) == 1
+    assert 'expected "a" or "--"' in capsys.readouterr().out
+    assert main(["sample", "--regex", "-x{3}", "-n", "2"]) == 0
+    assert capsys.readouterr().out == "-xxx\n-xxx\n"
+
+
+def test_a_text_file_in_utf_16(check, tmp_path):
+    (tmp_path / "text").write_text("é\r\n", "utf-16")
+    assert check('root ::= "é"', "text")[0] == 0
+
+
+def test_a_pipe_that_stays_open_is_no_silent_hang():
+    words = [sys.executable, "-m", "transformers_cfg", "check", "json"]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert b"waiting for a text on standard input" in process.stderr.readline()
+        process.communicate(b"[]")
+    assert process.returncode == 0
+
+
+def test_grammar_text_in_place_of_a_file_name(capsys):
+    assert main(["sample", 'root ::= "a"' * 50]) == 2
+    assert "neither a grammar file nor a built-in" in capsys.readouterr().err

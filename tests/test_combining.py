@@ -9,6 +9,7 @@ import re
 from functools import reduce
 
 import interegular
+import numpy as np
 import pytest
 from helpers import BYTES, masks_accept
 from languages import check_masks, sentences, texts
@@ -186,3 +187,10 @@ def test_worker_processes(method):
     expected = sentences(grammar)  # the caches are warm when the process forks
     with multiprocessing.get_context(method).Pool(1) as pool:
         assert pool.apply_async(sentences, [grammar]).get(60) == expected == {"a", "b", "a!", "b!"}
+
+
+def test_counts_and_seeds_may_be_numpy_integers():
+    two = np.int64(2)
+    assert Grammar.from_regex("a").repeat(two, two).sample(two) == "aa"
+    short = Grammar.until(".", max_length=two)
+    assert short.accepts("ab.") and not short.accepts("abc.")

@@ -350,3 +350,20 @@ def test_nothing_to_combine():
         any_of()
     with pytest.raises(TypeError, match=r"Matcher\(grammar, vocabulary\), not Grammar"):
         all_of(NESTED)
+
+
+def test_a_matcher_tells_a_bare_processor_which_tokens_end_a_row():
+    class NoTokenTwice:
+        def __init__(self):
+            self.unused = set(EVERY)
+
+        def allowed_tokens(self):
+            return self.unused
+
+        def advance(self, token_id):
+            self.unused.remove(token_id)
+
+    processor = StatefulLogitsProcessor(lambda: all_of(Matcher(NESTED, SMALL), NoTokenTwice()))
+    allowed(processor, [[Z], [Z]])
+    allowed(processor, [[Z, A], [Z, OPEN]])
+    assert allowed(processor, [[Z, A, END], [Z, OPEN, A]]) == [[END], [B, CLOSE, AB]]

@@ -126,7 +126,7 @@ def test_a_lazy_grammar_starts_at_its_trigger():
     [
         (lambda: Grammar.until(""), "empty text"),
         (lambda: Grammar.free_text(without=Grammar.from_regex("a*")), "empty text"),
-        (lambda: Grammar.until(Grammar.builtin("json")), "a token or a regular grammar"),
+        (lambda: Grammar.until(Grammar.builtin("json")), "or a regular grammar"),
         (lambda: Grammar.until("end", max_tokens=5), "max_length"),
         (lambda: Grammar.until("end", max_length=-1), "0 or more"),
         (lambda: Matcher(Grammar.token("</thunk>"), SPECIAL), "did you mean '</think>'"),

@@ -131,3 +131,18 @@ def test_token_references(body, read, allowed):
 def test_a_name_that_is_no_token():
     with pytest.raises(GrammarError, match=r"1:10: .*did you mean '<think>'"):
         Matcher(Grammar.from_gbnf("root ::= <thnik>"), NAMED)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('root ::= "a b\nb ::= "c"', "^<grammar>:1:10: this runs on into the next rule"),
+        ('root ::= b [a-z\nb ::= [0-9] c\nc ::= "c"', "^<grammar>:1:12: this runs on"),
+        ('root ::= "a"\u200b', "invisible character"),
+        ('<root> ::= "a"', "unlike in BNF"),
+        ('root ::= ok a\na ::= ok a\nok ::= "x"', "a way to finish: 'root', 'a'$"),
+    ],
+)
+def test_errors_name_their_likely_cause(text, message):
+    with pytest.raises(GrammarError, match=message):
+        Grammar.from_gbnf(text)

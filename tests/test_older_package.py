@@ -146,3 +146,8 @@ def test_quantization_reaches_the_loader(run_generate, monkeypatch, bits):
     assert run_generate(f"--use_{bits}bit", "--no_contrast_mode")[0] == 0
     config = seen["quantization_config"]
     assert (config.load_in_4bit, config.load_in_8bit) == (bits == 4, bits == 8)
+
+
+def test_the_symbol_table_has_the_rules_that_the_reader_sees():
+    parsed = parse_ebnf('root ::= "a\nb ::= c" नाम\nनाम ::= "x"')
+    assert list(parsed.symbol_table) == ["root", "नाम"]

@@ -1,6 +1,7 @@
 """`GrammarLogitsProcessor`, called as hosts call it, on vocabularies that are easy to read."""
 
 import copy
+import pickle
 import random
 import warnings
 from collections import Counter
@@ -10,7 +11,7 @@ import pytest
 import torch
 from hosts import CLOSE, END, NESTED, OPEN, PIECES, SMALL, A, B, Z, allowed, spell, tiny_gpt2
 
-from transformers_cfg import Grammar, GrammarLogitsProcessor, Matcher
+from transformers_cfg import Grammar, GrammarLogitsProcessor, Matcher, Vocabulary
 from transformers_cfg._logits import mask_logits, mask_with_torch
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -208,3 +209,19 @@ def test_beam_search_against_a_ban_on_each_device(device):
 def test_mistaken_grammars(grammar, error, message):
     with pytest.raises(error, match=message):
         allowed(GrammarLogitsProcessor(grammar, SMALL), [[Z]] * 3)
+
+
+def test_a_vocabulary_can_be_pickled_for_a_worker():
+    vocabulary = Vocabulary(
+        [None, b"<b>", b" a"], 0, special_tokens={"<s>": 1}, _opening_bytes=[None, None, b"a"]
+    )
+    grammar = Grammar.from_gbnf('root ::= "a" <s>')
+    processor = GrammarLogitsProcessor(grammar, pickle.loads(pickle.dumps(vocabulary)))
+    steps = [allowed(processor, [[0, 2, 1][:length]], 3) for length in (1, 2, 3)]
+    assert steps == [[[2]], [[1]], [[0]]]
+
+
+@pytest.mark.parametrize("scores", [torch.zeros(Z + 1), torch.zeros(1, Z + 1).numpy()])
+def test_the_logits_of_another_engine_are_refused(scores):
+    with pytest.raises(TypeError, match="adapters"):
+        GrammarLogitsProcessor(NESTED, SMALL)(torch.tensor([[A]]), scores)

@@ -196,3 +196,24 @@ def opaque(clock: Clock):
 def test_refusals(tools, choice, message):
     with pytest.raises(GrammarError, match=message):
         tool_grammar(tools, tool_choice=choice)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"required": ["b"]},
+        {"dependentSchemas": {"a": {"properties": {"b": {}}}}},
+        {"type": ["object"], "additionalProperties": True},
+    ],
+)
+def test_arguments_that_a_schema_asks_for_outside_its_properties(more):
+    grammar = tool_grammar([{"name": "f", "parameters": {"properties": {"a": {}}, **more}}])
+    assert grammar.accepts('<tool_call>{"name": "f", "arguments": {"a": 1, "b": 2}}</tool_call>')
+
+
+def test_required_calls_need_no_delimiters():
+    bare = ("", "")
+    grammar = tool_grammar([{"name": "f"}], tool_choice="required", delimiters=bare)
+    output = '{"name": "f", "arguments": {}}\n' * 2
+    assert grammar.accepts(output)
+    assert parse_tool_calls(output, delimiters=bare) == ("", [("f", {})] * 2)

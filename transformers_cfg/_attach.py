@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import torch
-from transformers import LogitsProcessorList
 
 from ._constraints import ConstraintFactory
+from ._generate_call import NO_PROCESSORS, GenerateCall
 from ._processors import MaskingProcessor, as_factory
 from ._row_masks import RowMasks, as_grammars
 from ._vocabulary import as_vocabulary, token_ids
-
-_DEFAULT_LENGTH = 20  # the new tokens that transformers allows when nothing is set
-_UNSUPPORTED = (
-    "{} would ignore the constraint, since continuous batching runs no logits processors of "
-    "yours. Call generate() on a padded batch, with another cache and attention implementation"
-)
 
 
 def attach(model: Any, tokenizer: Any, *, budget: bool = True) -> Attachment:
@@ -77,7 +70,7 @@ class Attachment:
         **kwargs: Any,
     ) -> Any:
         generate = self._originals["generate"]
-        call = _Call(self._model, generate, args, kwargs)
+        call = GenerateCall(self._model, generate, args, kwargs)
         if grammar is None and prefix_allowed_tokens_cls is None:
             if _has_our_processor(call.options):
                 call.refuse_paging()
@@ -111,7 +104,7 @@ class Attachment:
             )
         return output
 
-    def _for_grammar(self, grammar: Any, call: _Call, ends: tuple[int, ...]) -> _OneCall:
+    def _for_grammar(self, grammar: Any, call: GenerateCall, ends: tuple[int, ...]) -> _OneCall:
         grammars = as_grammars(grammar)
         call.check_prompt_count(len(grammars))
         vocabulary = as_vocabulary(self._tokenizer, ends or None)
@@ -134,7 +127,7 @@ class Attachment:
     def _generate_batch(self, *args: Any, **kwargs: Any) -> Any:
         constraints = [kwargs.pop(name, None) for name in ("grammar", "prefix_allowed_tokens_cls")]
         if constraints != [None, None] or _has_our_processor(kwargs):
-            raise ValueError(_UNSUPPORTED.format("generate_batch"))
+            raise ValueError(NO_PROCESSORS.format("generate_batch"))
         return self._originals["generate_batch"](*args, **kwargs)
 
 
@@ -169,99 +162,12 @@ class _OneCall(MaskingProcessor):
 
     def set_begin_index(self, begin_index: int) -> None:
         self._rows, self.was_called = self._make_rows(begin_index), True
-        self.reset(begin_index)
+        super().set_begin_index(begin_index)
 
     def fill_spare_beams(self, sequences: torch.Tensor, copies: int) -> None:
-        """Short of sentences, beam search may return empty or unfinished rows after the good ones.
-
-        They become repeats, which is what it returns in most such cases.
-        """
         if self._prompt_length is not None:
-            for row, tokens in enumerate(sequences[:, self._prompt_length :].tolist()):
-                if row % copies and not self._rows.allows(tokens, row, len(sequences)):
-                    sequences[row] = sequences[row - 1]
-
-
-class _Call:
-    """The arguments of one call to `generate`, and the settings that they amount to."""
-
-    def __init__(
-        self, model: Any, generate: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> None:
-        self._model, self._generate = model, generate
-        parameters = inspect.signature(generate).parameters.values()
-        names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-        # The first argument has many names. The others are wanted by name.
-        named = dict(zip(names[1:], args[1:], strict=False))
-        self._args = args[:1] if len(named) == len(args) - 1 else args
-        self.options = dict(**named, **kwargs)
-
-    def run(self, processor: MaskingProcessor) -> Any:
-        # Last, so that no processor of the user's can bring a masked token back.
-        processors = LogitsProcessorList([*(self.options.get("logits_processor") or ()), processor])
-        return self._generate(*self._args, **{**self.options, "logits_processor": processors})
-
-    def setting(self, name: str) -> Any:
-        if name in self.options:
-            return self.options[name]
-        value = getattr(self.options.get("generation_config"), name, None)
-        return getattr(self._model.generation_config, name, None) if value is None else value
-
-    def new_tokens(self, prompt_length: int) -> int:
-        """How many tokens the call may generate."""
-        count, total = self.setting("max_new_tokens"), self.setting("max_length")
-        if count is not None:
-            return int(count)
-        embeds, config = self.options.get("inputs_embeds"), self._model.config
-        # transformers 4 keeps its default in the configuration, and adds token ids to it.
-        default = getattr(type(self._model.generation_config)(), "max_length", None)
-        if (
-            embeds is not None
-            and not config.is_encoder_decoder
-            and embeds.shape[1] != prompt_length
-        ):
-            prompt_length += embeds.shape[1]
-        elif total == default and "max_length" not in self.options:
-            total = None
-        if total is None:
-            positions = getattr(config, "max_position_embeddings", None)
-            total = min(prompt_length + _DEFAULT_LENGTH, positions or float("inf"))
-        return max(0, int(total) - prompt_length)
-
-    def forces_start(self) -> bool:
-        opens_bare = (
-            self._model.config.is_encoder_decoder and "decoder_input_ids" not in self.options
-        )
-        return bool(opens_bare and self.setting("forced_bos_token_id") is not None)
-
-    def whole_beams_returned(self) -> int:
-        """For each prompt. 0 without beams, or if the caller may stop them in mid-sentence."""
-        may_stop = any(map(self.setting, ("stop_strings", "stopping_criteria", "max_time")))
-        if may_stop or (self.setting("num_beams") or 1) == 1:
-            return 0
-        return self.setting("num_return_sequences") or 1
-
-    def check_prompt_count(self, grammars: int) -> None:
-        """Rows alone cannot tell: two grammars would be shared out among one prompt's beams."""
-        names = ("inputs", "input_ids", "inputs_embeds", "input_features")
-        given = [*self._args[:1], *map(self.options.get, names)]
-        prompts = next((len(x) for x in given if isinstance(x, torch.Tensor)), grammars)
-        if grammars not in (1, prompts):
-            raise ValueError(
-                f"there are {grammars} grammars, but {prompts} prompts in this batch; give one "
-                "grammar for each prompt, or a single grammar for all"
-            )
-
-    def refuse_paging(self) -> None:
-        if self.setting("cache_implementation") == "paged":
-            raise ValueError(_UNSUPPORTED.format('cache_implementation="paged"'))
-
-    def refuse_other_tokenizer(self) -> None:
-        if self.options.get("assistant_tokenizer") is not None:
-            raise ValueError(
-                "an assistant model with another tokenizer cannot follow a constraint; use one "
-                "with the same tokenizer, or prompt_lookup_num_tokens"
-            )
+            beams = sequences[:, self._prompt_length :].tolist()
+            sequences[:] = sequences[self._rows.stand_ins(beams, copies)]
 
 
 def _has_our_processor(options: dict[str, Any]) -> bool:

@@ -1,5 +1,7 @@
 """What the operators of `Grammar` build."""
 
+from typing import SupportsIndex
+
 from ._errors import GrammarError
 from ._expression import Choice, Difference, Expression, Intersection, Repeat, Sequence
 from ._lowering import MAX_COUNT
@@ -23,8 +25,8 @@ def combine(left: Expression, operator: str, right: Expression) -> Expression:
 
 
 def repeat(body: Expression, least: int, most: int | None) -> Expression:
-    check_count("min", least)
-    check_count("max", least if most is None else most)
+    least = as_count("min", least)
+    most = None if most is None else as_count("max", most)
     if least > MAX_COUNT:
         raise GrammarError(f"min is over the limit of {MAX_COUNT:,}")
     if most is not None and most < least:
@@ -32,11 +34,12 @@ def repeat(body: Expression, least: int, most: int | None) -> Expression:
     return Repeat(body, least, most)
 
 
-def check_count(name: str, count: int) -> None:
-    if not isinstance(count, int):
+def as_count(name: str, count: int) -> int:
+    if not isinstance(count, SupportsIndex):
         raise TypeError(f"{name} must be an int, not {type(count).__name__}")
     if count < 0:
         raise GrammarError(f"{name} must be 0 or more, not {count}")
+    return int(count)
 
 
 def _options(node: Expression) -> tuple[Expression, ...]:

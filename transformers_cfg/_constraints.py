@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from ._bitmasks import Bitmask, contains, fill, pack, unpack, word_count
+from ._bitmasks import Bitmask, contains, pack, unpack, word_count
 from ._matcher import Matcher
 
 
@@ -46,7 +46,7 @@ def all_of(*parts: TokenConstraint) -> Combination:
 
 
 class ConstraintState:
-    """Gives any `TokenConstraint` the `advance`, `fork` and `fill_bitmask` of a `Matcher`.
+    """Gives any `TokenConstraint` the `advance` and `fork` of a `Matcher`.
 
     The constraint is asked once at each position, and never sees a token that it did not allow.
     """
@@ -76,8 +76,12 @@ class ConstraintState:
         mask = self.mask()
         return mask is None or contains(mask, token_id)
 
-    def fill_bitmask(self, out: Bitmask) -> None:
-        fill(out, self.mask())
+    def known_ends(self) -> tuple[int, ...]:
+        """The end tokens of the matchers in it."""
+        parts = self.constraint._formula if isinstance(self.constraint, Combination) else [self]
+        leaves = (part.constraint for part in parts if isinstance(part, ConstraintState))
+        matchers = (leaf for leaf in leaves if isinstance(leaf, Matcher))
+        return tuple({end for matcher in matchers for end in matcher._vocabulary.eos_token_ids})
 
     def advance(self, token_id: int) -> bool:
         """False, and no change, for a token that is not allowed."""

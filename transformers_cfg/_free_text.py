@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from . import _ranges
 from ._automata import Automaton, expression_of
-from ._combining import check_count
+from ._combining import as_count
 from ._errors import GrammarError
 from ._expression import (
     ANY_CHARACTER,
@@ -44,7 +44,7 @@ def without(marker: Expression | None) -> Expression:
 def until(marker: Expression, max_length: int | None, max_tokens: int | None) -> Expression:
     texts, tokens = _split(marker)
     if max_tokens is not None:
-        check_count("max_tokens", max_tokens)
+        max_tokens = as_count("max_tokens", max_tokens)
         if max_length is not None or not isinstance(marker, Tokens):
             raise GrammarError(
                 "max_tokens needs a marker that is one Grammar.token(...), and no max_length. "
@@ -53,7 +53,7 @@ def until(marker: Expression, max_length: int | None, max_tokens: int | None) ->
         return sequence(Repeat(replace(marker, negated=not marker.negated), 0, max_tokens), marker)
 
     if max_length is not None:
-        check_count("max_length", max_length)
+        max_length = as_count("max_length", max_length)
     banned = texts + _spellings(tokens)
     options = [_ending_at_first(texts, banned, max_length)] if texts else []
     if tokens:
@@ -66,7 +66,9 @@ def _split(marker: Expression) -> tuple[list[Expression], list[Tokens]]:
     options = marker.parts if isinstance(marker, Choice) else (marker,)
     texts: list[Expression] = [option for option in options if not isinstance(option, Tokens)]
     if reason := why_not_regular(choice(*texts)):
-        raise GrammarError(f"a marker must be a token or a regular grammar, but {reason}")
+        raise GrammarError(
+            f"a marker must be a Grammar.token(...) or a regular grammar, but {reason}"
+        )
     if lower(choice(*texts))[0].accepts(b""):
         raise GrammarError("a marker must not match the empty text, which occurs everywhere")
     return texts, [option for option in options if isinstance(option, Tokens)]

@@ -15,9 +15,10 @@ from weakref import WeakKeyDictionary
 from . import _combining, _free_text, _kernel
 from ._analysis.bytewise import utf8
 from ._analysis.explain import explain
+from ._analysis.lengths import least_costs
 from ._analysis.sample import Sampler
 from ._errors import GrammarError, Source
-from ._expression import Expression, Span, Tagged, Text, Tokens
+from ._expression import Expression, Rule, Span, Tagged, Text, Tokens, walk
 from ._lowering import lower
 from ._pickling import Flat, flatten, unflatten
 from ._readers.files import Format, format_of, naming_the_cause, read_builtin, read_file
@@ -246,12 +247,18 @@ class Grammar:
         if self._lowered is None:
             compiled, references = lower(self._expression)
             if not compiled.has_sentences:
-                raise GrammarError(
-                    f"{self._name}: no text matches this grammar. Look for a rule that has no way "
-                    "to finish without itself, or for conditions that exclude each other"
-                )
+                raise self._no_sentence()
             self._lowered = compiled, references
         return self._lowered
+
+    def _no_sentence(self) -> GrammarError:
+        cure = "Look for conditions that exclude each other"
+        if self._format in ("gbnf", "lark"):
+            costs = least_costs(self._expression)
+            rules = (node for node in walk(self._expression) if isinstance(node, Rule))
+            names = dict.fromkeys(repr(r.name) for r in rules if r.name and r not in costs)
+            cure = f"Give one of these rules a way to finish: {', '.join(list(names)[:8])}"
+        return GrammarError(f"{self._name}: no text matches this grammar. {cure}")
 
     @property
     def _compiled(self) -> _kernel.Grammar:

@@ -25,18 +25,23 @@ class MaskingProcessor(LogitsProcessor):
         self._warned = False
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
+        if not isinstance(scores, torch.Tensor) or scores.ndim != 2:
+            raise TypeError(
+                "expected logits as a torch tensor with a row for each sequence, as transformers "
+                "gives them; other engines have their hooks in transformers_cfg.adapters"
+            )
         ids = (input_ids if input_ids.is_cpu else input_ids.cpu()).numpy()
         masks = self._rows.masks(ids, scores.shape[1])
         masked, starved = mask_logits(scores, masks)
         return self._rescue(ids, scores, masked, masks, starved) if starved else masked
 
-    def reset(self, prompt_length: int | None = None) -> None:
-        """Says that the next ids begin a new call, and optionally how long its prompt is."""
-        self._rows.reset(prompt_length)
+    def reset(self) -> None:
+        """Says that the next ids begin a new call."""
+        self._rows.reset()
 
     def set_begin_index(self, begin_index: int) -> None:
         """Whisper calls this with the length of each segment's prompt."""
-        self.reset(begin_index)
+        self._rows.reset(begin_index)
 
     def _rescue(
         self, ids: Any, scores: torch.Tensor, masked: torch.Tensor, masks: Bitmask, rows: list[int]
@@ -101,7 +106,8 @@ class StatefulLogitsProcessor(MaskingProcessor):
     """Gives each beam its own `TokenConstraint`, made by calling `prefix_allowed_tokens_cls()`.
 
     The object is copied when its beam splits, and dropped when the beam dies. After one of the
-    `eos_token_ids` it is asked nothing more; without them it must go on allowing some token.
+    `eos_token_ids` it is asked nothing more. By default they are those of the `Matcher`s in it;
+    with none, it must go on allowing some token.
     """
 
     def __init__(

@@ -44,8 +44,7 @@ class RowMasks:
         reserved: int = 0,
     ) -> None:
         self.vocabulary = vocabulary
-        self.ends = token_ids(eos_token_ids) if vocabulary is None else vocabulary.eos_token_ids
-        self._end_mask = pack(self.ends) if self.ends else None
+        self._set_ends(token_ids(eos_token_ids) if vocabulary is None else vocabulary.eos_token_ids)
         self._factory = constraint if callable(constraint) else None
         self._grammars = [] if callable(constraint) else as_grammars(constraint)
         self._prompt_length = _count("prompt_length", prompt_length)
@@ -100,6 +99,18 @@ class RowMasks:
         has_ended = self.generated_length > 0 and ids[-1] in self.ends
         return self.states[row] is not None and not has_ended
 
+    def stand_ins(self, beams: list[list[int]], copies: int) -> list[int]:
+        """For each output of a beam search, `copies` to a prompt, the row to return in its place.
+
+        Short of sentences, the search may return empty or unfinished rows after the good ones.
+        They become repeats, which is what it returns in most such cases.
+        """
+        rows: list[int] = []
+        for row, tokens in enumerate(beams):
+            is_spare = row % copies and not self.allows(tokens, row, len(beams))
+            rows.append(rows[-1] if is_spare else row)
+        return rows
+
     def allows(self, tokens: list[int], row: int, rows: int) -> bool:
         """Whether one of so many rows could have generated these tokens, up to an end token."""
         state = self._new_state(self._tracker.prompt_of(row, rows))
@@ -114,6 +125,10 @@ class RowMasks:
         """Counts a token that the host forces first, such as BART's BOS, as part of the prompt."""
         self._tracker.forced_token = token
         self._bind()
+
+    def _set_ends(self, ends: tuple[int, ...]) -> None:
+        self.ends = ends
+        self._end_mask = pack(ends) if ends else None
 
     def _follow_at_width(self, ids: Ids, width: int) -> None:
         previous, self._width = self._width, width
@@ -162,7 +177,10 @@ class RowMasks:
 
     def _new_state(self, prompt: int) -> Matcher | _UserRow:
         if self._factory:
-            return _UserRow(ConstraintState(self._factory()), self.ends)
+            state = ConstraintState(self._factory())
+            if not self.ends:
+                self._set_ends(state.known_ends())
+            return _UserRow(state, self.ends)
         start = self._starts[prompt]
         return _UserRow(ConstraintState(_Anything()), ()) if start is None else start.fork()
 

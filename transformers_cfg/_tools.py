@@ -16,14 +16,10 @@ from ._thinking import Delimiters, pair
 Tool = Mapping[str, Any] | Callable[..., Any]
 
 _HERMES = ("<tool_call>", "</tool_call>")
+# Keywords by which a schema can have more keys than its `properties`.
 _MORE_KEYS = {
-    "additionalProperties",
-    "unevaluatedProperties",
-    "$ref",
-    "allOf",
-    "anyOf",
-    "oneOf",
-    "if",
+    *("additionalProperties", "unevaluatedProperties", "dependentSchemas"),
+    *("$ref", "allOf", "anyOf", "oneOf", "if"),
 }
 _BLANKS = re.compile(r"\s*")
 
@@ -51,9 +47,8 @@ def tool_grammar(
     opening, closing = pair(delimiters)
     schemas = _schemas(tools)
     chosen = _chosen(tool_choice, schemas)
-    text = Grammar.free_text(without=opening)
     if tool_choice == "none" or (tool_choice == "auto" and not schemas):
-        return text
+        return Grammar.free_text(without=opening)
 
     blanks = Grammar.from_regex(r"[ \t\r\n]{0,8}")
     gap = "" if schema_options.get("whitespace") == "compact" else blanks
@@ -68,7 +63,7 @@ def tool_grammar(
     call = blanks + "{" + gap + '"name":' + gap + reduce(or_, rests) + gap + "}" + blanks + closing
 
     if tool_choice == "auto":
-        with_call = Grammar.until(opening) + call
+        with_call, text = Grammar.until(opening) + call, Grammar.free_text(without=opening)
         return with_call.repeat(0, None if parallel_tool_calls else 1) + text
     most = None if parallel_tool_calls and chosen is None else 1
     return (blanks + opening + call).repeat(1, most)
@@ -77,11 +72,9 @@ def tool_grammar(
 def parse_tool_calls(text: str, *, delimiters: Delimiters = _HERMES) -> tuple[str, list[ToolCall]]:
     """The text outside the calls, stripped, and the calls, from an output of `tool_grammar`."""
     opening, closing = map(_spelling, pair(delimiters))
-    if not opening:
-        raise ValueError("the opening delimiter must not be empty")
     outside, calls = [], []
-    position = 0
-    while (start := text.find(opening, position)) >= 0:
+    position, end = 0, len(text if opening else text.rstrip())
+    while 0 <= (start := text.find(opening, position)) < end:
         outside.append(text[position:start])
         try:
             call, position = _read_call(text, start + len(opening), closing)
@@ -142,9 +135,13 @@ def _of_definition(tool: Any, index: int) -> tuple[str, Any]:
     # The other keys are those of Anthropic's API and of the Model Context Protocol.
     given = (function.get(key) for key in ("parameters", "input_schema", "inputSchema"))
     schema = next((schema for schema in given if schema is not None), None) or {"properties": {}}
-    if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
+    if not isinstance(schema, Mapping) or not _allows_objects(schema.get("type", "object")):
         raise GrammarError(f'the parameters of the tool {name!r} must have the type "object"')
     return name, {**schema, "type": "object"}
+
+
+def _allows_objects(types: Any) -> bool:
+    return "object" in (types if isinstance(types, list) else [types])
 
 
 def _of_function(function: Callable[..., Any]) -> tuple[str, Any]:
@@ -178,14 +175,22 @@ def _chosen(tool_choice: Any, schemas: dict[str, Any]) -> str | None:
 
 
 def _arguments(name: str, schema: Any, options: dict[str, Any]) -> Grammar:
-    # A function fails on an argument that it does not have.
-    is_listed = isinstance(schema, dict) and "properties" in schema
-    if is_listed and _MORE_KEYS.isdisjoint(schema) and options.get("additional_properties") is None:
-        schema = {**schema, "additionalProperties": False}
+    if options.get("additional_properties") is None:
+        schema = _closed(schema)
     try:
         return Grammar.from_json_schema(schema, **options)
     except GrammarError as error:
         raise GrammarError(f"the parameters of the tool {name!r}: {error}") from None
+
+
+def _closed(schema: Any) -> Any:
+    """Forbids the keys that a schema does not name: a function fails on such an argument."""
+    listed = schema.get("properties") if isinstance(schema, dict) else None
+    if not isinstance(listed, Mapping) or not _MORE_KEYS.isdisjoint(schema):
+        return schema
+    required = schema["required"] if isinstance(schema.get("required"), list) else []
+    unlisted = {name: True for name in map(str, required) if name not in listed}
+    return {**schema, "properties": {**listed, **unlisted}, "additionalProperties": False}
 
 
 def _quoted(text: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -81,6 +82,12 @@ class Vocabulary:
 
     def __repr__(self) -> str:
         return f"Vocabulary({len(self)} tokens, eos_token_ids={self._eos_token_ids})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        make = partial(
+            Vocabulary, special_tokens=self._special_tokens, _opening_bytes=self._opening_bytes
+        )
+        return make, (self._token_bytes, self._eos_token_ids)
 
     def __deepcopy__(self, memo: object) -> Vocabulary:
         return self

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import codecs
 import os
 import stat
 import sys
 from contextlib import suppress
 from pathlib import Path
+from threading import Timer
 
 from .._analysis.bytewise import viable_prefix
 from .._analysis.explain import explain
@@ -16,7 +18,9 @@ from .._grammar import Grammar
 from .._readers.files import format_of, read_file
 from .._vocabulary import Vocabulary
 from .models import load_tokenizer
-from .options import AddParser, load_grammar
+from .options import AddParser, add_grammar_options, chosen_grammar
+
+_PATIENCE = 2  # seconds
 
 
 def add_to(add_parser: AddParser) -> None:
@@ -26,7 +30,7 @@ def add_to(add_parser: AddParser) -> None:
         epilog="The exit status is 0 if all is well or there are only warnings, 1 if the text is "
         "not a sentence or the model can spell none, and 2 after an error.",
     )
-    parser.add_argument("grammar", help="a .gbnf, .lark or .json (schema) file, or a built-in name")
+    add_grammar_options(parser, positional=True)
     add = parser.add_mutually_exclusive_group().add_argument
     add("file", nargs="?", help="a file with the text to test; - or a pipe for standard input")
     add("--text", help="the text to test")
@@ -35,7 +39,7 @@ def add_to(add_parser: AddParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    grammar, summary = _review(arguments.grammar)
+    grammar, summary = _review(arguments)
     name, text = _text_to_test(arguments, grammar)
     if text is None:
         print(f"{grammar._name}: {summary}")
@@ -45,15 +49,16 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if can_spell and (text is None or grammar.accepts(text)) else 1
 
 
-def _review(name: str) -> tuple[Grammar, str]:
+def _review(arguments: argparse.Namespace) -> tuple[Grammar, str]:
     from .._workbench.lint import review
 
-    if Path(name).is_file():
-        source, format = read_file(name), format_of(name)
-        found = review(source, format, lambda: load_grammar(name))
-    else:  # a built-in grammar, or a pipe, which can be read only once
-        grammar = load_grammar(name)
-        assert grammar._source and grammar._format
+    name = arguments.grammar
+    if name and os.path.isfile(name):
+        found = review(read_file(name), format_of(name), lambda: chosen_grammar(arguments))
+    else:  # a pipe among others, which can be read only once
+        grammar = chosen_grammar(arguments)
+        if not (grammar._source and grammar._format):
+            return grammar, "ok"
         found = review(grammar._source, grammar._format, lambda: grammar)
 
     counts = []
@@ -74,12 +79,15 @@ def _text_to_test(arguments: argparse.Namespace, grammar: Grammar) -> tuple[str,
     if arguments.file not in (None, "-"):
         name, data = arguments.file, Path(arguments.file).read_bytes()
     elif arguments.file or _input_is_redirected():
-        name, data = "<stdin>", sys.stdin.buffer.read()
+        name, data = "<stdin>", _read_input()
         if not (data or arguments.file):
             return name, None
     else:
         return "", None
-    text = data.decode("utf-8-sig", "surrogateescape")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as from PowerShell's >
+        text = data.decode("utf-16", "surrogatepass")
+    else:
+        text = data.decode("utf-8-sig", "surrogateescape")
     # Editors, `echo` and `generate` all end their text with a line end.
     bare = text.removesuffix("\n").removesuffix("\r") if text.endswith("\n") else text
     if grammar.accepts(text) or (
@@ -87,6 +95,17 @@ def _text_to_test(arguments: argparse.Namespace, grammar: Grammar) -> tuple[str,
     ):
         return name, text
     return name, bare
+
+
+def _read_input() -> bytes:
+    """A script may leave a pipe open by accident, and that must not look like a hang."""
+    note = "note: waiting for a text on standard input; add < /dev/null to check the grammar alone"
+    timer = Timer(_PATIENCE, print, [note], {"file": sys.stderr, "flush": True})
+    timer.start()
+    try:
+        return sys.stdin.buffer.read()
+    finally:
+        timer.cancel()
 
 
 def _input_is_redirected() -> bool:

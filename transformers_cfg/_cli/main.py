@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from importlib.metadata import version
 from . import check, demo, generate, sample, serve
 
 _COMMANDS = [generate, check, sample, serve, demo]
+_TEXT_OPTIONS = ("--choice", "--prompt", "--regex", "--text")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in _COMMANDS:
         command.add_to(commands.add_parser)
-    arguments = parser.parse_args(argv)
+    arguments = parser.parse_args(_with_texts_joined(sys.argv[1:] if argv is None else argv))
     return report_errors(lambda: arguments.run(arguments))
 
 
@@ -42,6 +44,17 @@ def report_errors(run: Callable[[], int]) -> int:
         except (ValueError, OSError, ImportError) as error:
             print(f"error: {error}", file=sys.stderr)
             return 2
+
+
+def _with_texts_joined(words: Sequence[str]) -> list[str]:
+    """argparse would take the value in `--regex -?[0-9]+` for an option."""
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1] in _TEXT_OPTIONS and re.match(r"-[^-]|--[^a-z]", word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

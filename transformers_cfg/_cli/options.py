@@ -2,8 +2,8 @@
 
 import argparse
 import math
+import os
 from collections.abc import Callable
-from pathlib import Path
 
 from .._errors import GrammarError, did_you_mean
 from .._grammar import Grammar
@@ -12,10 +12,11 @@ from .._readers.files import builtin_names
 AddParser = Callable[..., argparse.ArgumentParser]
 
 
-def add_grammar_options(parser: argparse.ArgumentParser) -> None:
+def add_grammar_options(parser: argparse.ArgumentParser, *, positional: bool = False) -> None:
     """Exactly one of them is needed. `chosen_grammar` reads it."""
     add = parser.add_mutually_exclusive_group(required=True).add_argument
-    add("--grammar", help="a .gbnf, .lark or .json (schema) file, or a built-in name such as json")
+    where = "a .gbnf, .lark or .json (schema) file, or a built-in name such as json"
+    add("grammar" if positional else "--grammar", nargs="?" if positional else None, help=where)
     add("--regex", metavar="PATTERN", help="a Python regular expression for the whole text")
     add("--choice", action="append", metavar="TEXT", help="an allowed text; repeat it for each")
 
@@ -30,13 +31,13 @@ def chosen_grammar(arguments: argparse.Namespace) -> Grammar:
 
 def load_grammar(name: str) -> Grammar:
     """A file, or else a built-in grammar."""
-    if Path(name).exists() and not Path(name).is_dir():
+    if os.path.exists(name) and not os.path.isdir(name):
         return Grammar.from_file(name)
     names = builtin_names()
     if name in names:
         return Grammar.builtin(name)
     cure = did_you_mean(name, names) or f"; the built-in ones are: {', '.join(names)}"
-    raise GrammarError(f"{name!r} is neither a grammar file nor a built-in grammar{cure}")
+    raise GrammarError(f"{name!r:.200} is neither a grammar file nor a built-in grammar{cure}")
 
 
 def whole_number(least: int, most: float = math.inf) -> Callable[[str], int]:

@@ -4,13 +4,13 @@ import argparse
 import json
 from random import Random
 
-from .options import AddParser, load_grammar, whole_number
+from .options import AddParser, add_grammar_options, chosen_grammar, whole_number
 
 
 def add_to(add_parser: AddParser) -> None:
     parser = add_parser("sample", help="print random sentences of a grammar, with no model")
+    add_grammar_options(parser, positional=True)
     add = parser.add_argument
-    add("grammar", help="a .gbnf, .lark or .json (schema) file, or a built-in name")
     add("-n", type=whole_number(0), default=1, help="how many; default: %(default)s")
     add("--seed", type=whole_number(0), help="makes the sentences repeatable")
     add("--json", action="store_true", help="print each as a JSON string, so on one line")
@@ -18,7 +18,7 @@ def add_to(add_parser: AddParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    sampler = load_grammar(arguments.grammar)._sampler
+    sampler = chosen_grammar(arguments)._sampler
     rng = Random(arguments.seed)
     for _ in range(arguments.n):
         sentence = sampler.sample(rng)

@@ -19,18 +19,18 @@ from .._expression import (
     walk,
 )
 from .gbnf_terminals import read_class, read_count, read_literal, read_tokens
+from .typos import HINTS
 
 _BLANKS = re.compile(r"[ \t]*(?:#[^\r\n\0]*)?")
 _BLANKS_AND_LINES = re.compile(r"[ \t\r\n]*(?:#[^\r\n\0]*[ \t\r\n]*)*")
 _WORD = re.compile(r"[-\w]*")
+_HEAD = re.compile(r"[\r\n][ \t]*[-\w]+[ \t]*::=")
 _OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _ITEM = 'a "literal", a [class], a rule name, a <token>, . or ('
 
 # What people mean by characters that GBNF has no use for.
 _HINTS = {
-    **dict.fromkeys("\u201c\u201d\u2018\u2019\u201e", 'write straight quotes (") for curly ones'),
-    "\xa0": "that is a non-breaking space; write a plain one",
-    "`": "remove the Markdown fence around the grammar",
+    **HINTS,
     ";": "a rule ends with its line, without a semicolon",
     "/": "a comment starts with #, and GBNF has no /regex/ terminals",
     "%": "this looks like a Lark grammar; read it as Lark",
@@ -76,15 +76,10 @@ class Reader:
         self.defined_at: dict[str, int] = {}
         self.references: list[Tokens] = []
         self.warnings: list[tuple[int, str]] = []
+        self.runaway: int | None = None  # the first literal or class that has a rule's head in it
 
     def read(self, start: str) -> Expression:
-        # As in llama.cpp, a NUL ends the file.
-        while self.skip(_BLANKS_AND_LINES) not in ("", "\0"):
-            self.read_rule()
-        if self.text[self.offset :].strip("\0"):
-            self.warn(self.offset, "a NUL character ends the grammar; the rest is ignored")
-
-        self.check_defined()
+        self.read_rules()
         if start not in self.defined_at:
             cure = did_you_mean(start, self.defined_at) or f"; add a line `{start} ::= ...`"
             raise self.source.error(0, f"there is no start rule {start!r}{cure}")
@@ -92,6 +87,17 @@ class Reader:
             return self.rules[start]
         # A token named in any rule is special for the whole grammar, so a dead branch keeps all.
         return choice(self.rules[start], sequence(NOTHING, *self.references))
+
+    def read_rules(self) -> None:
+        # As in llama.cpp, a NUL ends the file.
+        while self.skip(_BLANKS_AND_LINES) not in ("", "\0"):
+            try:
+                self.read_rule()
+            except GrammarError as error:
+                raise self.with_likely_cause(error) from None
+        if self.text[self.offset :].strip("\0"):
+            self.warn(self.offset, "a NUL character ends the grammar; the rest is ignored")
+        self.check_defined()
 
     def read_rule(self) -> None:
         offset = self.offset
@@ -158,6 +164,8 @@ class Reader:
             item = self.rule(name, offset)
         else:
             raise self.unexpected(_ITEM)
+        if self.runaway is None and _HEAD.search(self.text, offset, self.offset):
+            self.runaway = offset
         return item
 
     def read_repeat(self, body: Expression) -> Expression:
@@ -196,12 +204,21 @@ class Reader:
             if self.rules[name] in used:
                 cure = did_you_mean(name, self.defined_at) or "; define it, or quote it as text"
                 message = f"the rule {name!r} is not defined{cure}"
-                raise self.source.error(self.first_seen[name], message)
+                raise self.with_likely_cause(self.source.error(self.first_seen[name], message))
+
+    def with_likely_cause(self, error: GrammarError) -> GrammarError:
+        """A literal may span lines, so one that is left open goes wrong only in a later rule."""
+        if self.runaway is None:
+            return error
+        cause = "this runs on into the next rule; is it closed where you meant it to be?"
+        return GrammarError(f"{self.source.describe(self.runaway, cause)}\n{error}")
 
     def unexpected(self, expected: str) -> GrammarError:
         found = self.text[self.offset : self.offset + 1]
         what = {"": "the end of the grammar", "\r": "a line end", "\n": "a line end"}
         hint = f": {_HINTS[found]}" if found in _HINTS else ""
+        if found == "<" and expected != _ITEM:
+            hint = ": unlike in BNF, a name has no < > around it"
         at_line_start = not self.text[: self.offset].rpartition("\n")[2].strip()
         if not hint and at_line_start and self.defined_at and expected != _ITEM:
             hint = ": a rule goes on in the next line only inside ( ), or before or after a |"
