@@ -34,9 +34,9 @@ const Frontier* Frontiers::of(std::span<const uint32_t> nodes) {
 }
 
 std::span<const uint32_t> Frontiers::nodes_with(const Frontier& frontier, uint8_t byte) const {
-  auto range = std::ranges::equal_range(frontier.nodes, byte, {},
-                                        [&](uint32_t node) { return trie_[node].byte; });
-  return {range.begin(), range.end()};
+  auto byte_of = [&](uint32_t node) { return trie_[node].byte; };
+  auto begin = std::ranges::lower_bound(frontier.nodes, byte, {}, byte_of);
+  return {begin, std::ranges::upper_bound(begin, frontier.nodes.end(), byte, {}, byte_of)};
 }
 
 void Frontiers::clear() {

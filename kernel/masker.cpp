@@ -184,13 +184,13 @@ void Masker::compact(List<const TokenSet*>& sets) {
 // Heavy frontiers stay apart, since a union of them would have to be walked anew.
 void Masker::compact(List<const Frontier*>& frontiers) {
   sort_unique(frontiers);
-  auto light = std::ranges::partition(
-      frontiers, [&](const Frontier* f) { return f->weight > engine_.tuning.light_frontier; });
-  if (light.size() < 2) return;
+  auto is_light = [&](const Frontier* f) { return f->weight <= engine_.tuning.light_frontier; };
+  if (std::ranges::count_if(frontiers, is_light) < 2) return;
   std::vector<uint32_t> nodes;
-  for (const Frontier* frontier : light)
-    nodes.insert(nodes.end(), frontier->nodes.begin(), frontier->nodes.end());
-  frontiers.erase(light.begin(), light.end());
+  for (const Frontier* frontier : frontiers)
+    if (is_light(frontier))
+      nodes.insert(nodes.end(), frontier->nodes.begin(), frontier->nodes.end());
+  std::erase_if(frontiers, is_light);
   frontiers.push_back(frontiers_.of(nodes));
 }
 

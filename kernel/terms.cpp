@@ -256,7 +256,7 @@ Term* Terms::make(Term& draft) {
   term->enumerated = term->kind == Kind::bytes
                          ? term->first.size() <= narrow_class
                          : term->kind != Kind::repeat && term->kind != Kind::machine;
-  auto inherit = [term](const Term* part) {
+  auto inherit = [term = term](const Term* part) {
     term->recursive |= part->recursive;
     term->enumerated &= part->enumerated;
   };
