@@ -9,6 +9,7 @@ from helpers import hard_cases
 from languages import acceptor, sentences, texts
 
 from transformers_cfg import Grammar, GrammarError
+from transformers_cfg._readers.regex import builder
 
 ATOMS = [*"abA .^$", "", "[ab]", "[^a]", r"\w", r"\W", r"\s", r"\n", r"\b", r"\B", r"\A", r"\Z"]
 ATOMS += ["(?<=a)", "(?<!b)", "(?<!a )", "(?<=[ab]|A)", r"(?<=\ba)", "(?<!a(?=b))"]
@@ -48,6 +49,21 @@ def test_random_patterns_agree_with_re():
     for _ in range(2000):
         pattern = rng.choice(["", "", "(?i)", "(?ms)"]) + random_pattern(rng, 4)
         assert not disagreements(pattern, SHORT_TEXTS), pattern
+
+
+def test_counts_that_become_lengths_agree_with_re(monkeypatch):
+    monkeypatch.setattr(builder, "_UNROLLED", 0)
+    rng = random.Random(2)
+    for _ in range(600):
+        before, body, after = (random_pattern(rng, depth) for depth in (1, 2, 1))
+        pattern = f"{before}(?:(?!{random_pattern(rng, 2)}){body}){rng.choice(REPEATS)}{after}"
+        assert not disagreements(pattern, SHORT_TEXTS), pattern
+
+
+def test_a_lookahead_in_a_long_repeat():
+    grammar = Grammar.from_regex("<b>(?:(?!</b>).){2,100000}</b>")
+    verdicts = [grammar.accepts(f"<b>{text}</b>") for text in ("a", "</", "a</b>b", "a" * 500)]
+    assert verdicts == [False, True, False, True]
 
 
 def test_masks_of_random_patterns_have_no_dead_ends():

@@ -10,6 +10,7 @@ from typing import TypeVar
 from ... import _ranges
 from ..._automata import expression_of
 from ..._expression import (
+    ANY_CHARACTER,
     Choice,
     Difference,
     Expression,
@@ -34,10 +35,13 @@ from .tree import (
     OneOf,
     concat,
     either,
+    loop,
     may_be_empty,
+    width_of,
 )
 
 _T = TypeVar("_T")
+_UNROLLED = 16  # up to this count, an automaton alone is small
 
 
 def build(node: Node, budget: Budget, *, search: bool = False, rules: bool = True) -> Expression:
@@ -57,6 +61,8 @@ def build(node: Node, budget: Budget, *, search: bool = False, rules: bool = Tru
     rest = concat(parts)
     if peeled:
         built = build(rest, budget, rules=rules)
+    elif lengths := _lift_count(parts):
+        built = Intersection(build(concat(parts), budget, rules=rules), lengths)
     else:
         built = expression_of(automaton_of(rest, budget), None if rules else budget)
     for side, part in reversed(peeled):
@@ -81,6 +87,25 @@ def _peel(parts: list[Node], side: int) -> list[tuple[int, Node]]:
         count += 1
     parts[:] = _outward(ordered[count:], side)
     return [(side, part) for part in ordered[:count]]
+
+
+def _lift_count(parts: list[Node]) -> Expression | None:
+    """Takes a large count off the one part whose width varies, and returns the lengths it allowed.
+
+    So an automaton need not unroll `(?:(?!end).){1,5000}`.
+    """
+    widths = list(map(width_of, parts))
+    for index, part in enumerate(parts):
+        if isinstance(part, Loop) and (part.max or part.min) > _UNROLLED:
+            others = widths[:index] + widths[index + 1 :]
+            each = width_of(part.body)
+            if not each or None in others:
+                return None
+            fixed = sum(filter(None, others))
+            parts[index] = loop(part.body, 0, None)
+            most = part.max and fixed + each * part.max
+            return Repeat(ANY_CHARACTER, fixed + each * part.min, most)
+    return None
 
 
 def _outward(parts: list[_T], side: int) -> list[_T]:

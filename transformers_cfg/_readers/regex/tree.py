@@ -136,6 +136,20 @@ def may_be_empty(node: Node) -> bool:
     return any(map(may_be_empty, parts_of(node)))
 
 
+def width_of(node: Node) -> int | None:
+    """The length of all its matches, or None if that may vary."""
+    if isinstance(node, (OneOf, Look)):
+        return int(isinstance(node, OneOf))
+    widths = [width for width in map(width_of, parts_of(node)) if width is not None]
+    if len(widths) < len(parts_of(node)):
+        return None
+    if isinstance(node, Loop):
+        return node.min * widths[0] if node.min == node.max else None
+    if isinstance(node, Concat):
+        return sum(widths)
+    return widths[0] if len(set(widths)) == 1 else None
+
+
 ANY = OneOf(_ranges.EVERYTHING)
 ANYTHING = loop(ANY, 0, None)
 START = look(BEHIND, ANY, negated=True)
