@@ -107,11 +107,11 @@ class RowMasks:
         """
         rows: list[int] = []
         for row, tokens in enumerate(beams):
-            is_spare = row % copies and not self.allows(tokens, row, len(beams))
+            is_spare = row % copies and not self._allows(tokens, row, len(beams))
             rows.append(rows[-1] if is_spare else row)
         return rows
 
-    def allows(self, tokens: list[int], row: int, rows: int) -> bool:
+    def _allows(self, tokens: list[int], row: int, rows: int) -> bool:
         """Whether one of so many rows could have generated these tokens, up to an end token."""
         state = self._new_state(self._tracker.prompt_of(row, rows))
         for token in tokens[tokens[:1] == [self._tracker.forced_token] :]:

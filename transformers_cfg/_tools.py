@@ -15,7 +15,7 @@ from ._thinking import Delimiters, pair
 
 Tool = Mapping[str, Any] | Callable[..., Any]
 
-_HERMES = ("<tool_call>", "</tool_call>")
+HERMES = ("<tool_call>", "</tool_call>")
 # Keywords by which a schema can have more keys than its `properties`.
 _MORE_KEYS = {
     *("additionalProperties", "unevaluatedProperties", "dependentSchemas"),
@@ -34,7 +34,7 @@ def tool_grammar(
     *,
     tool_choice: str | Mapping[str, Any] = "auto",
     parallel_tool_calls: bool = True,
-    delimiters: Delimiters = _HERMES,
+    delimiters: Delimiters = HERMES,
     arguments_key: str = "arguments",
     **schema_options: Any,
 ) -> Grammar:
@@ -69,7 +69,7 @@ def tool_grammar(
     return (blanks + opening + call).repeat(1, most)
 
 
-def parse_tool_calls(text: str, *, delimiters: Delimiters = _HERMES) -> tuple[str, list[ToolCall]]:
+def parse_tool_calls(text: str, *, delimiters: Delimiters = HERMES) -> tuple[str, list[ToolCall]]:
     """The text outside the calls, stripped, and the calls, from an output of `tool_grammar`."""
     opening, closing = map(_spelling, pair(delimiters))
     outside, calls = [], []

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from .._expression import Characters, Choice, Expression, Sequence, Text, walk
-from .lengths import derived_from, texts_of
+from .lengths import derived_from
+from .terminals import texts_of
 
 
 def blank_nodes(*roots: Expression) -> set[Expression]:

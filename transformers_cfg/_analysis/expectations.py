@@ -33,8 +33,8 @@ from .._expression import (
 )
 from .._lowering import lower
 from .bytewise import END, byte_language, matcher_after, may_follow, utf8
-from .lengths import is_writable, texts_of
-from .notation import show_characters, show_text, show_tokens, writable
+from .notation import show_characters, show_text, show_tokens
+from .terminals import is_writable, texts_of, writable
 
 Rules = tuple[str, ...]  # innermost first
 Item = _ranges.Ranges | str  # any one of these characters, or something longer as it is shown

@@ -20,7 +20,7 @@ from .._expression import (
     Tokens,
 )
 from .._lowering import lower
-from .notation import writable
+from .terminals import is_writable, writable
 
 _HUGE = 2**62  # keeps the numbers of a doubling grammar small
 
@@ -75,21 +75,6 @@ def derived_from(node: Expression) -> tuple[Expression, ...]:
     if isinstance(node, Sequence | Choice):
         return node.parts
     return (node.body,) if isinstance(node, Repeat | Rule) else ()
-
-
-def texts_of(node: Expression) -> tuple[str, ...]:
-    """The text that the node itself has in it."""
-    if isinstance(node, Tagged):
-        return (node.text, *map("".join, node.tags))
-    if isinstance(node, Strings):
-        return node.values
-    return (
-        (node.value,) if isinstance(node, Text) else (node.text,) if isinstance(node, Span) else ()
-    )
-
-
-def is_writable(text: str) -> bool:
-    return len(text.encode("utf-8", "ignore").decode()) == len(text)
 
 
 def _cost_of_terminal(node: Expression) -> int | None:

@@ -2,17 +2,11 @@
 
 from .. import _ranges
 from .._expression import Tokens
+from .terminals import writable
 
-_SURROGATES: _ranges.Ranges = ((0xD800, 0xDFFF),)
-_SCALARS = _ranges.complement(_SURROGATES)
 _ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 _LITERAL_LENGTH = 40
 _CLASS_LENGTH = 12
-
-
-def writable(ranges: _ranges.Ranges) -> _ranges.Ranges:
-    """Without the surrogates, which UTF-8 cannot write."""
-    return _ranges.intersection(ranges, _SCALARS)
 
 
 def show_text(text: str) -> str:

@@ -29,8 +29,9 @@ from .._expression import (
 from .._limits import limits, over_limit
 from .blanks import blank_nodes
 from .bytewise import END, byte_language
-from .lengths import is_writable, least_costs
-from .notation import show_tokens, writable
+from .lengths import least_costs
+from .notation import show_tokens
+from .terminals import is_writable, writable
 
 _FUEL = 3000  # steps and characters that a sentence may have beyond the shortest one
 _GO_ON = 0.7  # the chance of one more round of a loop, and of a free choice one level deeper

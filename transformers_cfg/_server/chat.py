@@ -5,10 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from .._engines import Engine
+from .._tools import HERMES
 from .errors import ApiError
 from .requests import Call, ChatRequest, Message
 
-OPENING, CLOSING = "<tool_call>", "</tool_call>"
+OPENING, CLOSING = HERMES
 
 _INSTRUCTIONS = f"""You can call the tools below, each of which is described by a line of JSON.
 <tools>

@@ -11,8 +11,9 @@ from itertools import pairwise
 
 from .. import _ranges
 from .._analysis.blanks import blank_nodes
-from .._analysis.lengths import derived_from, is_writable, least_costs
+from .._analysis.lengths import derived_from, least_costs
 from .._analysis.notation import show_text
+from .._analysis.terminals import is_writable
 from .._errors import GrammarError, Source
 from .._expression import Choice, Expression, Repeat, Rule, Text, walk
 from .._grammar import Grammar

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from .. import _ranges
-from .._analysis.lengths import texts_of
-from .._analysis.notation import show_text, writable
+from .._analysis.notation import show_text
+from .._analysis.terminals import texts_of, writable
 from .._errors import GrammarError
 from .._expression import Characters, walk
 from .._grammar import Grammar

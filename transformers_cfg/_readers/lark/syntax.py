@@ -1,10 +1,12 @@
 """Parses one file with lark's own parser, after checking for what would stall that parser."""
 
 import re
+from functools import cache
 from importlib import import_module
+from threading import Lock
 from typing import Any
 
-from lark import Token, UnexpectedCharacters, UnexpectedToken
+from lark import Token, UnexpectedCharacters, UnexpectedToken, lexer
 
 from ..._errors import GrammarError, Source
 from ..._limits import limits
@@ -16,6 +18,7 @@ Tree = Any  # a `lark.Tree`, whose children are trees and tokens
 # The stage of lark that reads grammars. It has no public interface short of a whole parser.
 load_grammar = import_module("lark.load_grammar")
 
+_BUILDING = Lock()
 _PIECES = re.compile(
     r'(?://|#).*|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|/[^/\\]*(?:\\[\s\S][^/\\]*)*/'
     r'|(?P<unclosed>["/])|(?P<open>[(\[{])|(?P<close>[)\]}])|(?P<blanks>\s{20,})'
@@ -44,7 +47,7 @@ def parse(source: Source) -> list[Tree]:
     # A byte-order mark becomes a blank, so that offsets stay as they are.
     text = re.sub(r"\A\ufeff", " ", source.text) + "\n"
     try:
-        return list(load_grammar._get_parser().parse(text, "start").children)
+        return list(_parser().parse(text, "start").children)
     except UnexpectedCharacters as error:
         raise _syntax_error(source, error.pos_in_stream, f"unexpected {error.char!r}") from None
     except UnexpectedToken as error:
@@ -57,6 +60,17 @@ def parse(source: Source) -> list[Tree]:
 
 def error_at(source: Source, token: Token, message: str) -> GrammarError:
     return source.error(token.start_pos or 0, message)
+
+
+@cache
+def _parser() -> Any:
+    """With interegular installed, lark would take half of our start-up to check its own syntax."""
+    with _BUILDING:
+        checks, lexer.has_interegular = lexer.has_interegular, False
+        try:
+            return load_grammar._get_parser()
+        finally:
+            lexer.has_interegular = checks
 
 
 def _syntax_error(source: Source, offset: int | None, message: str) -> GrammarError:
