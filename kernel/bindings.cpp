@@ -116,16 +116,12 @@ Handle<Vocabulary> make_vocabulary(nb::list token_bytes, nb::list opening_bytes,
   return Handle<Vocabulary>::make(Turn::engine(), std::move(tokens), std::move(opening));
 }
 
-Handle<Language> make_language(const Handle<Grammar>& grammar, const Handle<Vocabulary>& tokens,
-                               std::vector<std::pair<std::vector<uint32_t>, bool>> sets) {
-  const std::shared_ptr<Vocabulary>& vocabulary = tokens.object;
-  std::vector<TokenReference> references;
-  for (auto& [ids, negated] : sets) {
-    std::erase_if(ids, [&](uint32_t id) { return id >= vocabulary->size(); });
-    std::ranges::sort(ids);
-    references.emplace_back(*vocabulary, std::move(ids), negated);
-  }
-  return Handle<Language>::make(Turn::engine(), *grammar.object, vocabulary, std::move(references));
+Handle<Language> make_language(
+    const Handle<Grammar>& grammar, const Handle<Vocabulary>& vocabulary,
+    std::vector<std::pair<decltype(TokenReference::Description::ids), bool>> sets) {
+  std::vector<TokenReference::Description> references;
+  for (auto& [ids, negated] : sets) references.push_back({std::move(ids), negated});
+  return Handle<Language>::make(Turn::engine(), *grammar.object, vocabulary.object, references);
 }
 
 // 0 if `budget` is enough, and otherwise the least that is.
@@ -217,20 +213,22 @@ void translate(const std::exception_ptr& thrown, void*) {
   try {
     std::rethrow_exception(thrown);
   } catch (const LimitExceeded& fault) {
-    nb::module_ limits = nb::module_::import_("transformers_cfg._limits");
-    nb::object error = fault.limit ? limits.attr("over_limit")(fault.limit, fault.what())
-                                   : limits.attr("GrammarError")(fault.what());
+    auto from = [](const char* module) { return nb::module_::import_(module); };
+    nb::object error =
+        fault.limit ? from("transformers_cfg._limits").attr("over_limit")(fault.limit, fault.what())
+                    : from("transformers_cfg._errors").attr("GrammarError")(fault.what());
     PyErr_SetObject(error.type().ptr(), error.ptr());
   }
 }
 
 void bind_engine(nb::module_& module) {
-  module.def("set_limits", [](size_t cache_bytes, uint64_t step_work, uint64_t step_bytes) {
-    Turn::take([&] {
-      Turn::engine().store.set_limit(cache_bytes);
-      Turn::engine().store.meter.limits = {step_work, step_bytes};
-    });
-  });
+  module.def("set_limits",
+             [](size_t cache_bytes, uint64_t step_work, uint64_t step_bytes, uint64_t live_bytes) {
+               Turn::take([&] {
+                 Turn::engine().store.set_limit(cache_bytes);
+                 Turn::engine().store.meter.limits = {step_work, step_bytes, live_bytes};
+               });
+             });
   module.def(
       "tune",
       [](uint32_t light_frontier, int wide_term, uint32_t split_work) {

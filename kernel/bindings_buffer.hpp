@@ -4,6 +4,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <stdexcept>
 #include <string>
 
 #include "token_set.hpp"

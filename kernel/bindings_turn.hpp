@@ -34,37 +34,49 @@ class Turn {
     }
   }
 
-  // Destroys an object that holds terms, at once or else when the current turn ends.
+  // Destroys an object that holds terms: at once, or else when the current turn ends.
   static void discard(std::shared_ptr<void> object) {
-    if (shared().owner != std::thread::id()) shared().discarded.push_back(std::move(object));
+    if (shared().owner == std::thread::id())
+      object.reset();
+    else
+      shared().discarded.push_back(std::move(object));
   }
 
-  // A child process must not inherit an engine that another thread is halfway through.
-  static void before_fork() { begin(); }
+  // A child process must not inherit an engine that another thread is halfway through. A signal
+  // handler that forks has the turn already.
+  static void before_fork() {
+    bool takes_turn = shared().owner != std::this_thread::get_id();
+    if (takes_turn) begin();
+    shared().forks_in_own_turn = takes_turn;
+  }
   static void after_fork(bool in_child) {
-    if (in_child) {  // which has none of the threads that were waiting
-      new (&shared().slow_call) std::mutex;
-      shared().heir = {};
-    }
+    Shared& all = shared();
+    if (in_child) all.heir = {}, all.waiting = 0;  // it has none of the other threads
+    if (!all.forks_in_own_turn) return;
+    if (in_child) new (&all.slow_call) std::mutex;
     end();
   }
 
   // While Python shuts down, it kills a thread that asks for the GIL, and C++ would then abort.
   static void keep_gil_from_now_on() {
     take([] { engine().store.meter.on_slow = nullptr; });
+    while (shared().waiting > 0) let_others_run();
   }
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  // The GIL guards `owner`, `heir` and `discarded`. The rest is the owner's.
+  // The GIL guards the first group of fields. The second is the owner's.
   struct Shared {
     Shared() { engine.store.meter.on_slow = on_slow; }
 
     std::thread::id owner;
     std::thread::id heir;  // goes next, or a thread of slow calls could starve the others
+    int waiting = 0;
     std::vector<std::shared_ptr<void>> discarded;
+
     Engine engine;
+    bool forks_in_own_turn = false;
     std::mutex slow_call;  // held while the GIL is given up, for the others to wait on
     PyThreadState* without_gil = nullptr;
     Clock::time_point next_look;
@@ -79,6 +91,12 @@ class Turn {
     return *all;
   }
 
+  static void let_others_run() {
+    nanobind::gil_scoped_release released;
+    std::this_thread::yield();
+    std::lock_guard wait(shared().slow_call);
+  }
+
   static void begin() {
     Shared& all = shared();
     const std::thread::id me = std::this_thread::get_id(), nobody;
@@ -86,9 +104,9 @@ class Turn {
       throw std::runtime_error("a signal handler cannot use a grammar while it interrupts one");
     while (all.owner != nobody || (all.heir != nobody && all.heir != me)) {
       if (all.heir == nobody) all.heir = me;
-      nanobind::gil_scoped_release others_run;
-      std::this_thread::yield();
-      std::lock_guard wait(all.slow_call);
+      ++all.waiting;
+      let_others_run();
+      --all.waiting;
     }
     all.owner = me;
     all.heir = nobody;

@@ -13,7 +13,7 @@ uint32_t length_after_loop(Term* const& term, const Trie::Node& node) {
     if (head->kind == Kind::repeat &&
         Stretch{head->left->singles, Stretch::at_most(head->max)}.contains(node.classes,
                                                                            node.height))
-      return capped(uint64_t{option->shortest} + 3);  // a token may stop inside a character
+      return capped(uint64_t{option->shortest} + utf8::longest_rest);
   }
   return unbounded;
 }
@@ -83,8 +83,8 @@ void Budget::check_text(Pass& pass) {
   };
 
   for (uint32_t i = 0; i < trie.size();) {
-    store_.meter.spend(1);
     const Trie::Node& node = trie[i];
+    store_.meter.spend(1 + (i ? path[node.depth - 1]->options.size() / 8 : 0));
     Term*& term = path[node.depth];
     if (i > 0) {
       Term* before = path[node.depth - 1];

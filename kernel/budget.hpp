@@ -24,7 +24,7 @@ class Budget : Cache {
  private:
   struct Pass;
 
-  // At least the count of `state`, and no more than `left` if that count is not.
+  // The count of `state`, or its length in bytes where even that fits in `left`.
   uint32_t need(State state, uint32_t left);
   bool bytes_suffice(uint32_t length, uint32_t left) const;
 

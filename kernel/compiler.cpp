@@ -18,7 +18,8 @@ class Compiler {
  public:
   Compiler(Engine& engine, const Program& program, const Alphabet& alphabet,
            const std::function<bool(uint32_t)>& can_match)
-      : terms_(engine.terms),
+      : meter_(engine.store.meter),
+        terms_(engine.terms),
         filters_(engine.parser.filters()),
         program_(program),
         nodes_(program.nodes),
@@ -111,7 +112,7 @@ class Compiler {
       if (nodes_[i].op != Op::rule) built_[i] = build(nodes_[i]);
     for (uint32_t i : members)
       if (nodes_[i].op == Op::rule && shortest.count(i)) built_[i]->left = build(nodes_[i]);
-    close_rules(terms_);
+    close_rules(meter_, terms_);
   }
 
   // The length of the shortest sentence of each member that has one, by Knuth's generalisation of
@@ -157,6 +158,7 @@ class Compiler {
     return shortest;
   }
 
+  Meter& meter_;
   Terms& terms_;
   Filters& filters_;
   const Program& program_;

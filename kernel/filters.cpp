@@ -1,6 +1,7 @@
 #include "filters.hpp"
 
 #include <queue>
+#include <tuple>
 
 #include "parser.hpp"
 

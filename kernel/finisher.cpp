@@ -85,29 +85,36 @@ uint32_t Finisher::count_detour(State start) {
 std::vector<State> Finisher::steps_along_shortest(State state) {
   std::vector<State> steps;
   const std::vector<ReferenceMove> moves = language_.reference_moves(state.term);
-  auto take = [&](uint32_t token) {
-    State next = language_.advance(state, token, moves);
-    bool nearer = next.term->shortest < state.term->shortest ||
-                  (next.term == state.term && next.opening != state.opening);
-    if (nearer) steps.push_back(next);
+  auto keep_if_nearer = [&](State next) {
+    if (next.term->shortest < state.term->shortest ||
+        (next.term == state.term && next.opening != state.opening))
+      steps.push_back(next);
   };
-  auto take_whole = [&](uint32_t token) {
-    if (language_.vocabulary().bytes(token, state.opening).size() <= state.term->head()->min)
-      take(token);
+  auto take = [&](uint32_t token) {
+    store_.meter.spend(16 + language_.vocabulary().bytes(token).size());
+    keep_if_nearer(language_.advance(state, token, moves));
   };
 
   const Trie& trie = language_.trie(state);
   Term* term = state.term;
   for (uint32_t node = 0;;) {
-    store_.meter.spend(32 + 2 * trie[node].depth);
-    std::ranges::for_each(trie.tokens(node, node + 1), take);
+    store_.meter.spend(16);
+    for (uint32_t token : trie.tokens(node, node + 1)) {
+      if (!moves.empty())
+        take(token);
+      else if (language_.allows_as_text(token, term))
+        keep_if_nearer({term, false});
+    }
     int byte = next_byte(term);
     if (byte < 0 || !(node = trie.child(node, static_cast<uint8_t>(byte)))) break;
     term = language_.engine().parser.step(term, static_cast<uint8_t>(byte));
   }
+
   // Any letters do for a count such as [a-z]{20}, and words are longer tokens than "aaaa".
-  if (const Term* head = state.term->head(); head->kind == Kind::repeat && head->min > 1)
-    std::ranges::for_each(tokens_by_length(trie, head->left->singles & ~non_ascii), take_whole);
+  if (const Term* loop = state.term->head(); loop->kind == Kind::repeat && loop->min > 1)
+    for (uint32_t token : tokens_by_length(trie, loop->left->singles & ~non_ascii))
+      if (language_.vocabulary().bytes(token, state.opening).size() <= loop->min) take(token);
+
   for (const ReferenceMove& move : moves) {
     const TokenSet& whole = move.outcomes()[utf8::boundary];
     if (!whole.empty() && move.rest->shortest < state.term->shortest) take(whole.front());

@@ -14,7 +14,7 @@ namespace cfg {
 using Run = std::pair<uint32_t, uint32_t>;
 
 struct Guide {
-  // A commoner term with the sentences of `term` and few others, or null.
+  // `term` without its exceptions or its count, or null if it has none.
   static Term* term_for(Term* term, Terms& terms, Filters& filters) {
     if (!term->is_filter()) return nullptr;
     if (term->kind == Kind::difference) return term->right->enumerated ? term->left : nullptr;

@@ -5,11 +5,10 @@
 namespace cfg {
 
 Language::Language(Engine& engine, const Grammar& grammar, std::shared_ptr<Vocabulary> vocabulary,
-                   std::vector<TokenReference> references)
-    : engine_(engine),
-      vocabulary_(std::move(vocabulary)),
-      references_(std::move(references)),
-      start_(grammar.compiled().start) {
+                   const std::vector<TokenReference::Description>& references)
+    : engine_(engine), vocabulary_(std::move(vocabulary)), start_(grammar.compiled().start) {
+  for (const auto& description : references)
+    references_.emplace_back(engine.store.meter, *vocabulary_, description);
   for (const TokenReference& reference : references_)
     for (uint32_t token : reference.named())
       if (vocabulary_->role(token) == Role::text) hidden_.push_back(token);
@@ -37,11 +36,35 @@ Language::~Language() = default;
 
 bool Language::has_sentences() {
   State state = start();
-  if (state.term->kind == Kind::nothing) return false;
-  if (state.term->nullable() || !(may_strand_ || state.opening)) return true;
+  return state.opening
+             ? can_open(state.term)
+             : state.term->kind != Kind::nothing && can_finish(state.term, utf8::boundary);
+}
+
+// Whether tokens can finish `start`, when the first token of text is spelled as an opening.
+bool Language::can_open(Term* start) {
   std::vector<uint32_t> mask(vocabulary_->words());
-  fill(state, mask);
-  return std::ranges::any_of(mask, [](uint32_t word) { return word != 0; });
+  Set<Term*> seen{{start, {}}};
+  for (std::vector<Term*> todo{start}; !todo.empty();) {
+    Term* term = todo.back();
+    todo.pop_back();
+    if (term->nullable()) return true;
+    if (term->kind == Kind::nothing) continue;
+    engine_.store.meter.spend(mask.size());
+    fill_with_text({term, true}, mask);
+    if (std::ranges::any_of(mask, [](uint32_t word) { return word != 0; })) return true;
+    for (const ReferenceMove& move : reference_moves(term)) {
+      for (uint8_t after = 0; after < utf8::state_count; ++after) {
+        bool text = false, special = false;
+        move.outcomes()[after].for_each([&](uint32_t token) {
+          (vocabulary_->role(token) == Role::text ? text : special) = true;
+        });
+        if (text && can_finish(move.rest, after)) return true;
+        if (special && seen.try_emplace(move.rest).second) todo.push_back(move.rest);
+      }
+    }
+  }
+  return false;
 }
 
 std::vector<ReferenceMove> Language::reference_moves(Term* term) {
@@ -65,24 +88,46 @@ State Language::advance(State state, uint32_t token, std::span<const ReferenceMo
   Role role = vocabulary_->role(token);
   if (role == Role::end) return {state.term->nullable() ? terms.empty() : terms.nothing(), false};
 
-  Term* next = advance_as_text(state, token);
+  const bool opening = state.opening && role != Role::text;
+  Term* next = role == Role::text
+                   ? engine_.parser.step(state.term, vocabulary_->bytes(token, state.opening))
+                   : terms.nothing();
+  if (!allows_as_text(token, next)) next = terms.nothing();
   for (auto [reference, before, rest] : moves) {
     uint8_t after = reference->match(before, token);
-    if (after == utf8::invalid || !can_finish(rest, after)) continue;
+    if (after == utf8::invalid || !(opening ? can_open(rest) : can_finish(rest, after))) continue;
     if (after != utf8::boundary) rest = terms.mid_character(rest, after);
     next = next == terms.nothing() ? rest : terms.choice(next, rest);
   }
-  return {next, state.opening && role != Role::text};
+  return {next, opening};
 }
 
-Term* Language::advance_as_text(State state, uint32_t token) {
-  if (vocabulary_->role(token) != Role::text || std::ranges::binary_search(hidden_, token))
-    return engine_.terms.nothing();
-  Term* next = engine_.parser.step(state.term, vocabulary_->bytes(token, state.opening));
-  return can_finish(next, utf8::boundary) ? next : engine_.terms.nothing();
+bool Language::allows_as_text(uint32_t token, Term* next) {
+  return next->kind != Kind::nothing && !std::ranges::binary_search(hidden_, token) &&
+         can_finish(next, utf8::boundary);
 }
 
 void Language::fill(State state, Bitmask mask) {
+  fill_with_text(state, mask);
+  for (const ReferenceMove& move : reference_moves(state.term)) {
+    for (uint8_t after = 0; after < utf8::state_count; ++after) {
+      const TokenSet& set = move.outcomes()[after];
+      if (set.empty()) continue;
+      bool for_text = can_finish(move.rest, after);
+      bool for_special = state.opening && after == utf8::boundary ? can_open(move.rest) : for_text;
+      if (for_text && for_special)
+        set.add_to(mask);
+      else if (for_text || for_special)
+        set.for_each([&](uint32_t token) {
+          if ((vocabulary_->role(token) == Role::text) == for_text) allow(mask, token);
+        });
+    }
+  }
+  if (state.term->nullable())
+    for (uint32_t token : vocabulary_->end_tokens()) allow(mask, token);
+}
+
+void Language::fill_with_text(State state, Bitmask mask) {
   Masker& masker = vocabulary_->masker(state.opening);
   if (may_strand_) {
     speller().fill(state.term, masker.trie(), mask, vocabulary_->words());
@@ -93,14 +138,6 @@ void Language::fill(State state, Bitmask mask) {
       for (uint32_t token : masker.trie().tokens(0, 1)) allow(mask, token);
   }
   for (uint32_t token : hidden_) forbid(mask, token);
-
-  for (const ReferenceMove& move : reference_moves(state.term))
-    for (uint8_t after = 0; after < utf8::state_count; ++after)
-      if (const TokenSet& set = move.outcomes()[after];
-          !set.empty() && can_finish(move.rest, after))
-        set.add_to(mask);
-  if (state.term->nullable())
-    for (uint32_t token : vocabulary_->end_tokens()) allow(mask, token);
 }
 
 bool Language::can_finish(Term* term, uint8_t utf8_state) {

@@ -30,7 +30,7 @@ struct ReferenceMove {
 class Language {
  public:
   Language(Engine& engine, const Grammar& grammar, std::shared_ptr<Vocabulary> vocabulary,
-           std::vector<TokenReference> references);
+           const std::vector<TokenReference::Description>& references);
   ~Language();
 
   const Vocabulary& vocabulary() const { return *vocabulary_; }
@@ -50,10 +50,14 @@ class Language {
   // The term is `nothing` if the token is not allowed. After an end token, only end tokens are.
   State advance(State state, uint32_t token, std::span<const ReferenceMove> moves);
 
+  // For a token of text whose bytes lead to `next`.
+  bool allows_as_text(uint32_t token, Term* next);
+
   void fill(State state, Bitmask mask);
 
  private:
-  Term* advance_as_text(State state, uint32_t token);
+  void fill_with_text(State state, Bitmask mask);
+  bool can_open(Term* start);
   bool can_finish(Term* term, uint8_t utf8_state);
   Speller& speller();
 

@@ -19,7 +19,7 @@ struct Equation {
 
 class Solver {
  public:
-  explicit Solver(Terms& terms) : terms_(terms) {}
+  Solver(Meter& meter, Terms& terms) : meter_(meter), terms_(terms) {}
 
   // `cycle` holds terms that all lead each other, oldest first.
   void solve(const std::vector<Term*>& cycle) {
@@ -73,7 +73,9 @@ class Solver {
 
   // sum |= part then
   void add(Equation& sum, const Equation& part, Term* then) {
+    meter_.spend(32);
     if (then == terms_.nothing()) return;
+    meter_.allocate(256 * part.tails.size());  // with the copies that are made of each
     sum.base = terms_.choice(sum.base, terms_.concat(part.base, then));
     for (auto [rule, tail] : part.tails) {
       Term*& total = sum.tails.try_emplace(rule, terms_.nothing()).first->second;
@@ -93,6 +95,7 @@ class Solver {
     return terms_.choice(options);
   }
 
+  Meter& meter_;
   Terms& terms_;
   Map<Term*, Equation> known_;
 };
@@ -113,13 +116,13 @@ void for_each_leading_component(const std::vector<Term*>& nodes, Visit visit) {
 
 }  // namespace
 
-void close_rules(Terms& terms) {
+void close_rules(Meter& meter, Terms& terms) {
   std::vector<Term*> open = terms.take_unsettled();
   for_each_leading_component(open, [&](std::span<const uint32_t> members, bool cyclic) {
     if (!cyclic) return;
     std::vector<Term*> cycle;
     for (uint32_t i : members) cycle.push_back(open[i]);
-    Solver(terms).solve(cycle);
+    Solver(meter, terms).solve(cycle);
   });
 
   for (Term* term : terms.take_unsettled()) open.push_back(term);

@@ -94,13 +94,13 @@ const Masker::Split* Masker::split(const Frontier* frontier, Term* term, int dep
 
 Masker::Split Masker::walk(const Frontier* frontier, Term* term) {
   bool heavy = frontier == frontiers_.whole() && term->first.size() >= engine_.tuning.wide_term;
-  Term* commoner = heavy ? Guide::term_for(term, engine_.terms, engine_.parser.filters()) : nullptr;
-  if (!commoner) {
+  Term* relaxed = heavy ? Guide::term_for(term, engine_.terms, engine_.parser.filters()) : nullptr;
+  if (!relaxed) {
     walker_.walk(*frontier, term);
     return last_walk();
   }
-  const auto& [guide, guides_split] = guide_of(commoner);
-  if (guide.foretells(term, commoner, trie_.height())) return guides_split;
+  const auto& [guide, guides_split] = guide_of(relaxed);
+  if (guide.foretells(term, relaxed, trie_.height())) return guides_split;
   walker_.walk_beside(guide, term);
   return walker_.found_the_same_as(guide) ? guides_split : last_walk();
 }

@@ -19,6 +19,7 @@ class Meter {
   struct Limits {
     uint64_t work = UINT64_MAX;
     uint64_t bytes = UINT64_MAX;
+    uint64_t live_bytes = UINT64_MAX;  // for all steps together; the store checks it
   };
 
   Limits limits;

@@ -142,6 +142,7 @@ void Speller::listen(Term* term, Place from, Listener listener) {
 }
 
 void Speller::reach(Goal* goal, Place end) {
+  store_.meter.spend(goal->ends.size() / 8);
   if (std::ranges::count(goal->ends, end)) return;
   goal->ends.push_back(end);
   for (Listener listener : goal->listeners) news_.emplace_back(listener, end);

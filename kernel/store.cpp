@@ -7,6 +7,8 @@ namespace cfg {
 
 namespace {
 
+constexpr size_t term_size = sizeof(Term) + 48;  // with its share of the table
+
 uint64_t content_hash(const Term& term) {
   uint64_t hash = mix(static_cast<uint64_t>(term.kind), uint64_t{term.min} << 32 | term.max);
   hash = mix(mix(hash, term.left), term.right);
@@ -40,7 +42,7 @@ Term* Store::allocate() {
   }
   Term* term = free_.back();
   free_.pop_back();
-  charge(sizeof(Term) + 48);  // with its share of the table
+  charge(term_size);
   return term;
 }
 
@@ -55,6 +57,12 @@ void Store::add_row(Term* term) {
   std::fill_n(term->row, size, nullptr);
   row_block_used_ += size;
   charge(size * sizeof(Term*));
+}
+
+void Store::make_room() {
+  collect();
+  if (live_ > meter.limits.live_bytes)
+    throw LimitExceeded("live_bytes", "the grammars and matchers in use hold too much memory");
 }
 
 void Store::collect() {
@@ -89,10 +97,12 @@ void Store::sweep() {
   });
   table_ = {};
   free_.clear();
+  live_ = 0;
   for (auto& block : blocks_) {
     for (Term& term : std::span(block.get(), block_size)) {
       if (std::exchange(term.marked, false)) {
         term.row = nullptr;
+        live_ += term_size + term.options.capacity() * sizeof(Term*);
         if (term.kind != Kind::call) table_.try_emplace(&term);
       } else {
         term = Term();

@@ -51,7 +51,7 @@ class Store {
   }
 
   void begin_step() {
-    if (charged_ > limit_) collect();
+    if (charged_ > limit_) make_room();
     meter.begin_step();
   }
 
@@ -67,6 +67,7 @@ class Store {
   static constexpr size_t block_size = 256;
   static constexpr size_t row_block_size = 8192;
 
+  void make_room();
   void mark_pinned();
   void sweep();
 
@@ -77,6 +78,7 @@ class Store {
   size_t row_block_used_ = row_block_size;
   std::unordered_set<Cache*> caches_;
   size_t charged_ = 0;  // since the last collection
+  size_t live_ = 0;     // what that left
   size_t limit_ = SIZE_MAX;
 };
 

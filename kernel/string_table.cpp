@@ -1,6 +1,7 @@
 #include "string_table.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 namespace cfg {
 
@@ -8,18 +9,40 @@ namespace {
 
 constexpr size_t block = 128;
 
-// Each suffix of `text`, up to the first character that `alphabet` lacks.
+// The offsets of the suffixes in order, by prefix doubling (Manber and Myers, 1990), since
+// comparing them would be quadratic on repetitive text. 0 is below each rank.
+std::vector<uint32_t> sort_suffixes(std::vector<uint32_t> ranks) {
+  const size_t size = ranks.size();
+  std::vector<std::pair<uint64_t, uint32_t>> keyed(size);
+  for (size_t width = 1, distinct = 0; distinct < size; width *= 2) {
+    for (uint32_t i = 0; i < size; ++i)
+      keyed[i] = {uint64_t{ranks[i]} << 32 | (i + width < size ? ranks[i + width] : 0), i};
+    std::ranges::stable_sort(keyed);
+    distinct = 0;
+    for (size_t i = 0; i < size; ++i) {
+      if (i == 0 || keyed[i].first != keyed[i - 1].first) ++distinct;
+      ranks[keyed[i].second] = static_cast<uint32_t>(distinct);
+    }
+  }
+  for (size_t i = 0; i < size; ++i) ranks[i] = keyed[i].second;
+  return ranks;
+}
+
+// The suffixes of `text` in order, each up to the first character that `alphabet` lacks.
 std::vector<std::string_view> suffixes(std::string_view text, const Alphabet& alphabet) {
-  std::vector<std::string_view> found;
+  std::vector<uint32_t> ranks(text.size());
+  std::vector<size_t> sizes(text.size());
   size_t stop = text.size(), next = text.size();
   for (size_t i = text.size(); i-- > 0;) {
+    ranks[i] = static_cast<uint8_t>(text[i]) + 2;
     if (utf8::continues(text[i])) continue;
-    if (alphabet.has(text.substr(i, next - i)))
-      found.push_back(text.substr(i, stop - i));
-    else
-      stop = i;
+    if (!alphabet.has(text.substr(i, next - i))) stop = i, ranks[i] = 1;
+    sizes[i] = stop - i;
     next = i;
   }
+  std::vector<std::string_view> found;
+  for (uint32_t i : sort_suffixes(std::move(ranks)))
+    if (sizes[i] > 0) found.push_back(text.substr(i, sizes[i]));
   return found;
 }
 
@@ -35,6 +58,7 @@ std::shared_ptr<const Machine> StringTable::of_strings(std::span<const std::stri
     if (unicode.has(string)) kept.emplace_back(storage->data() + offset, string.size());
     offset += string.size();
   }
+  std::ranges::stable_sort(kept);
   return std::make_shared<StringTable>(storage, std::move(kept), false);
 }
 
@@ -46,8 +70,6 @@ std::shared_ptr<const Machine> StringTable::of_spans(std::string_view text) {
 StringTable::StringTable(std::shared_ptr<const std::string> storage,
                          std::vector<std::string_view> strings, bool prefixes)
     : storage_(std::move(storage)), strings_(std::move(strings)), prefixes_(prefixes) {
-  // A merge sort, since the suffixes of a repetitive text are a bad case for quicksort.
-  if (!std::ranges::is_sorted(strings_)) std::ranges::stable_sort(strings_);
   bytes_.add(*storage_);
   for (size_t i = 0; i < strings_.size(); ++i) {
     if (i % block == 0) least_sizes_.push_back(SIZE_MAX);

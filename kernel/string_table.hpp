@@ -14,7 +14,8 @@ class StringTable : public Machine {
   static std::shared_ptr<const Machine> of_strings(std::span<const std::string_view> strings);
   static std::shared_ptr<const Machine> of_spans(std::string_view text);
 
-  // `strings` lie in `storage`. With `prefixes`, a sentence may stop after any character.
+  // `strings` are sorted, and lie in `storage`. With `prefixes`, a sentence may stop after any
+  // character.
   StringTable(std::shared_ptr<const std::string> storage, std::vector<std::string_view> strings,
               bool prefixes);
 

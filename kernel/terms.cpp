@@ -155,13 +155,19 @@ Term* Terms::repeat(Term* body, uint32_t min, uint32_t max) {
   if (body->nullable()) min = 0;
   if (max == 1) return min == 1 || body->nullable() ? body : choice(empty(), body);
 
-  // (x{0,b}){c,d} and (x{1,b}){c,d} leave no gaps, so one counter does for both.
-  if (body->kind == Kind::repeat && body->min <= 1) {
+  // One counter does for (x{a,b}){c,d} if it leaves no gaps, and the widest is the first.
+  if (body->kind == Kind::repeat) {
+    uint64_t rounds = std::max(min, 1u);
     bool endless = max == unbounded || body->max == unbounded;
-    uint64_t product = uint64_t{max} * body->max;
-    if (endless || product < unbounded)
-      return make(Kind::repeat, body->left, nullptr, min,
-                  endless ? unbounded : static_cast<uint32_t>(product));
+    uint64_t least = rounds * body->min, most = endless ? unbounded : uint64_t{max} * body->max;
+    bool has_gaps = min != max && least + body->min > rounds * body->max + 1;
+    if (!has_gaps && least < unbounded && (endless || most < unbounded)) {
+      bool from_none = min == 0 && least <= 1;
+      Term* merged =
+          make(Kind::repeat, body->left, nullptr, from_none ? 0 : static_cast<uint32_t>(least),
+               static_cast<uint32_t>(most));
+      return min == 0 && !from_none ? choice(empty(), merged) : merged;
+    }
   }
   return make(Kind::repeat, body, nullptr, min, max);
 }

@@ -12,9 +12,21 @@ class TokenReference {
  public:
   using Outcomes = std::array<TokenSet, utf8::state_count>;
 
-  // `named` is ascending, and within the vocabulary.
-  TokenReference(const Vocabulary& vocabulary, std::vector<uint32_t> named, bool negated)
-      : vocabulary_(&vocabulary), named_(std::move(named)), negated_(negated) {}
+  struct Description {
+    std::vector<std::pair<uint64_t, uint64_t>> ids;  // from `first` up to `second`
+    bool negated;
+  };
+
+  TokenReference(Meter& meter, const Vocabulary& vocabulary, const Description& description)
+      : meter_(&meter), vocabulary_(&vocabulary), negated_(description.negated) {
+    for (auto [id, end] : description.ids) {
+      for (; id < std::min<uint64_t>(end, vocabulary.size()); ++id) {
+        meter.spend(32);
+        named_.push_back(static_cast<uint32_t>(id));
+      }
+    }
+    std::ranges::sort(named_);
+  }
 
   const std::vector<uint32_t>& named() const { return named_; }
 
@@ -31,6 +43,7 @@ class TokenReference {
   const Outcomes& outcomes(uint8_t utf8_state) {
     auto& known = outcomes_[utf8_state];
     if (!known) {
+      meter_->spend(8 * uint64_t{negated_ ? vocabulary_->size() : named_.size()});
       std::array<std::vector<uint32_t>, utf8::state_count + 1> ids;
       auto sort_in = [&](uint32_t token) { ids[match(utf8_state, token)].push_back(token); };
       if (negated_)
@@ -45,6 +58,7 @@ class TokenReference {
   }
 
  private:
+  Meter* meter_;
   const Vocabulary* vocabulary_;
   std::vector<uint32_t> named_;
   bool negated_;

@@ -15,6 +15,9 @@ inline constexpr uint8_t boundary = 0;
 inline constexpr uint8_t state_count = 8;
 inline constexpr uint8_t invalid = state_count;
 
+// The most bytes that a token which stops inside a character can leave to write.
+inline constexpr uint32_t longest_rest = 3;
+
 uint8_t step(uint8_t state, uint8_t byte);
 uint8_t step(uint8_t state, std::string_view bytes);
 

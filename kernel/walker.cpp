@@ -21,8 +21,7 @@ void Walker::walk(const Frontier& frontier, Term* term) {
 
 Guide Walker::survey(Term* term) {
   walk_all<Mode::survey>(*frontiers_.whole(), term, nullptr);
-  return {term, runs_, exits_,
-          capped(uint64_t{longest_way_} + 3)};  // a loop may stop inside a character
+  return {term, runs_, exits_, capped(uint64_t{longest_way_} + utf8::longest_rest)};
 }
 
 void Walker::walk_beside(const Guide& guide, Term* term) {

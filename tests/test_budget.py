@@ -67,6 +67,7 @@ def test_tokens_are_counted_and_not_bytes(llama3):
     assert least_budget(Grammar.from_choices([text]), llama3.vocabulary) == 7
     assert least_budget(Grammar.from_choices(["x1y2z", "international"]), llama3.vocabulary) == 1
     assert least_budget(Grammar.from_regex("[b-z]{40}"), llama3.vocabulary) <= 5
+    assert least_budget(Grammar.from_regex(" {10000}"), llama3.vocabulary) < 100
 
 
 def test_too_small_a_budget_says_what_is_needed():

@@ -146,3 +146,12 @@ def test_a_name_that_is_no_token():
 def test_errors_name_their_likely_cause(text, message):
     with pytest.raises(GrammarError, match=message):
         Grammar.from_gbnf(text)
+
+
+def test_after_a_special_token_the_text_still_opens():
+    """As in WordPiece, no token can put a space at the very start."""
+    vocabulary = Vocabulary([None, None, b" a", b"b"], 0, _opening_bytes=[None, None, b"a", b"b"])
+    for body, allowed in [('<[1]>+ " a" | "b"', [3]), ('<[1]> <[1]> "a"', [1])]:
+        matcher = Matcher(Grammar.from_gbnf("root ::= " + body), vocabulary)
+        assert matcher.allowed_tokens() == allowed
+        assert [token for token in range(4) if matcher.fork().advance(token)] == allowed

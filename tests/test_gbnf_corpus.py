@@ -18,8 +18,8 @@ def test_every_grammar_is_wholly_right(corpus, llama3):
 
 def test_the_other_files_give_their_place(corpus):
     right = {corpus / "gbnf" / case["file"] for case in read_jsonl(corpus / "gbnf/sentences.jsonl")}
-    broken = {path for path in (corpus / "gbnf").glob("*/*") if path not in right}
-    assert broken
+    broken = set((corpus / "gbnf").rglob("*.?bnf")) - right
+    assert len(broken) >= 2
     for path in broken:
         with pytest.raises(GrammarError, match=rf"{path.name}:\d+:\d+: .*\n.*\n *\^"):
             Grammar.from_file(path)

@@ -1,9 +1,11 @@
 """Hostile grammars and texts work, or meet a limit that says its name. Nothing else is harmed."""
 
+import gc
 import os
 import random
 import signal
 import threading
+from itertools import product
 
 import pytest
 from helpers import BYTES, masks_accept
@@ -41,6 +43,35 @@ def test_sixty_rules_that_each_double_the_last():
 
 def test_nested_counts():
     assert through_masks(gbnf('(("a"{1,1000}){1,1000}){1,1000}'), "a" * 5000)
+
+
+def test_nested_counts_keep_their_gaps():
+    for a, b, c, d in product(range(5), repeat=4):
+        if a <= b and c <= d:
+            grammar = gbnf(f'("x"{{{a},{b}}}){{{c},{d}}}')
+            lengths = {n for rounds in range(c, d + 1) for n in range(a * rounds, b * rounds + 1)}
+            assert {n for n in range(18) if grammar.accepts("x" * n)} == lengths
+    assert through_masks(gbnf('(("a"{2,1000}){2,1000}){2,1000}'), "a" * 5000)
+
+
+def test_many_token_references(llama3):
+    assert Matcher(gbnf("<[0-127999]> " * 1000), llama3.vocabulary).advance(5)
+    with pytest.raises(GrammarError, match="step_work"):
+        Matcher(gbnf(" ".join(f"<[{n}-127999]>" for n in range(1000))), llama3.vocabulary)
+
+
+def test_spans_of_a_repetitive_text():
+    assert through_masks(Grammar.span("the cat sat. " * 20_000), "sat. the cat")
+
+
+def test_a_state_that_keeps_growing(limits):
+    rules = [f'r{n} ::= "a" r{n} "{n}" | "b"' for n in range(200)]
+    grammar = gbnf(" | ".join(f"r{n}" for n in range(200)) + "\n" + "\n".join(rules))
+    gc.collect()
+    limits(cache_bytes=2**23, live_bytes=2**26)
+    with pytest.raises(GrammarError, match="live_bytes"):
+        grammar.accepts("a" * 100_000)
+    assert grammar.accepts("ab7")
 
 
 def test_text_nested_500_000_deep():

@@ -62,10 +62,10 @@ def test_a_process_can_fork_while_a_thread_masks(limits):
 EXIT_DURING_A_MASK = """
 import threading, time
 from transformers_cfg import Grammar, set_limits
-set_limits(cache_bytes=0)
+set_limits(cache_bytes=10**7)
 def work():
     while True:
-        Grammar.from_gbnf('root ::= root "+" root | "1"').accepts("1+" * 300)
+        Grammar.from_gbnf('root ::= root "+" root | "1"').accepts("1+" * 400)
 for _ in range(3):
     threading.Thread(target=work, daemon=True).start()
 time.sleep(0.2)

@@ -12,7 +12,8 @@ _SHOWN = 12  # characters named in one message
 def bind(grammar: Grammar, vocabulary: Vocabulary) -> _kernel.Language:
     language = grammar._languages.get(vocabulary)
     if language is None:
-        references = [(_ids(tokens, vocabulary), tokens.negated) for tokens in grammar._references]
+        named = _ids_by_name(grammar._references, vocabulary)
+        references = [(_ids(t, named, vocabulary), t.negated) for t in grammar._references]
         language = _kernel.Language(grammar._compiled, vocabulary._compiled, references)
         if not language.has_sentences:
             raise GrammarError(
@@ -23,15 +24,27 @@ def bind(grammar: Grammar, vocabulary: Vocabulary) -> _kernel.Language:
     return language
 
 
-def _ids(tokens: Tokens, vocabulary: Vocabulary) -> list[int]:
+def _ids_by_name(references: list[Tokens], vocabulary: Vocabulary) -> dict[str, list[int]]:
+    """A name is that of a special token, or else the spelling of tokens of text."""
+    names = {tokens.which for tokens in references if isinstance(tokens.which, str)}
+    special = vocabulary._special_tokens
+    found = {name: [special[name]] for name in names & special.keys()}
+    if spelled := {name.encode("utf-8", "surrogatepass"): name for name in names - found.keys()}:
+        for token, spelling in enumerate(vocabulary._token_bytes):
+            if spelling in spelled:
+                found.setdefault(spelled[spelling], []).append(token)
+    return found
+
+
+def _ids(
+    tokens: Tokens, named: dict[str, list[int]], vocabulary: Vocabulary
+) -> list[tuple[int, int]]:
+    """As ranges, each with its start and its stop."""
     if not isinstance(tokens.which, str):
         size = len(vocabulary)
-        return [token for ids in tokens.which for token in range(ids.start, min(ids.stop, size))]
-    if tokens.which in vocabulary._special_tokens:
-        return [vocabulary._special_tokens[tokens.which]]
-    spelling = tokens.which.encode("utf-8", "surrogatepass")
-    if ids := [token for token, found in enumerate(vocabulary._token_bytes) if found == spelling]:
-        return ids
+        return [(min(ids.start, size), min(ids.stop, size)) for ids in tokens.which]
+    if tokens.which in named:
+        return [(token, token + 1) for token in named[tokens.which]]
     cure = did_you_mean(tokens.which, vocabulary._special_tokens) or "; put it in quotes for text"
     message = f"{tokens.which!r} is not one token of this vocabulary{cure}"
     raise tokens.source.error(tokens.offset, message)

@@ -13,6 +13,7 @@ class Limits:
     expansion: int = 200_000  # alternatives and nodes that a reader may derive from its source
     step_work: int = 200_000_000  # for one mask, token or compilation, in trie nodes' time
     step_bytes: int = 2**30  # that one mask, token or compilation may allocate
+    live_bytes: int = 2**30  # that the states of all grammars and matchers in use may hold
     cache_bytes: int = 256 * 2**20
 
 
@@ -33,7 +34,9 @@ def set_limits(**changes: int) -> dict[str, int]:
         if not isinstance(value, int) or not 0 <= value < 2**63:
             raise ValueError(f"the limit {name} must be a whole number from 0 up, not {value!r}")
     _current = replace(_current, **changes)
-    _kernel.set_limits(_current.cache_bytes, _current.step_work, _current.step_bytes)
+    _kernel.set_limits(
+        _current.cache_bytes, _current.step_work, _current.step_bytes, _current.live_bytes
+    )
     return before
 
 

@@ -26,6 +26,7 @@ def lower(root: Expression) -> tuple[_kernel.Grammar, list[Tokens]]:
     """The compiled grammar, and its token references in the order that the kernel numbers them."""
     program = _kernel.Program()
     references: list[Tokens] = []
+    known_references: dict[object, int] = {}  # equal ones are one: each costs a scan of the tokens
     numbers: dict[Expression, int] = {}
     number = numbers.__getitem__
     rules: list[Rule] = []
@@ -60,8 +61,10 @@ def lower(root: Expression) -> tuple[_kernel.Grammar, list[Tokens]]:
             rules.append(node)
             stack.append(node.body)
         elif type(node) is Tokens:
-            numbers[node] = program.token(len(references))
-            references.append(node)
+            reference = known_references.setdefault((node.which, node.negated), len(references))
+            if reference == len(references):
+                references.append(node)
+            numbers[node] = program.token(reference)
         elif type(node) is Strings:
             numbers[node] = program.strings(list(map(_encode, node.values)))
         elif type(node) is Span:
@@ -88,5 +91,5 @@ def _counts(repeat: Repeat) -> tuple[int, int]:
     if repeat.min > MAX_COUNT:
         raise GrammarError(f"a count of {repeat.min:,} is over the limit of {MAX_COUNT:,}")
     # No model writes four billion of anything, so a larger maximum is the same as none.
-    endless = repeat.max is None or repeat.max > MAX_COUNT
-    return repeat.min, _kernel.UNBOUNDED if endless else repeat.max or 0
+    most = _kernel.UNBOUNDED if repeat.max is None else min(repeat.max, _kernel.UNBOUNDED)
+    return repeat.min, most
