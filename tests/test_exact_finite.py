@@ -12,7 +12,7 @@ ALL_BYTES = sorted(set(LETTERS.encode()))
 
 
 def fewest_tokens(sentences, token_bytes):
-    """A function from a text to the fewest tokens that make it a sentence, which may be infinite."""
+    """A function from a text to the fewest tokens that make it a sentence, or to infinity."""
     prefixes = {sentence[:end] for sentence in sentences for end in range(len(sentence) + 1)}
 
     @cache

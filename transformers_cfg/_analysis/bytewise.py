@@ -24,7 +24,8 @@ def viable_prefix(compiled: _kernel.Grammar, text: str) -> str:
 def byte_language(root: Expression, specials: int = 0) -> _kernel.Language:
     """The expression may refer to so many special tokens, each by its id."""
     compiled, references = lower(root)
-    ids = [(list(cast(range, tokens.which[0])), False) for tokens in references]
+    ranges = (cast(range, tokens.which[0]) for tokens in references)
+    ids = [([(span.start, span.stop)], False) for span in ranges]
     return _kernel.Language(compiled, _byte_vocabulary(specials), ids)
 
 
