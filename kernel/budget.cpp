@@ -27,7 +27,7 @@ struct Budget::Pass {
   uint32_t left;  // after the token
   Bitmask mask;
   uint32_t most_needed = 0;
-  State last{};
+  State last{};  // the last whose length in bytes did not settle it
   uint32_t last_need = 0;
 };
 
@@ -56,7 +56,12 @@ bool Budget::narrow(State state, uint32_t left, Bitmask mask) {
   }
   auto known = most_needed_.find(state);
   if (known != most_needed_.end() && known->second < left) return false;
-  if (known == most_needed_.end()) store_.charge(64);
+  if (known == most_needed_.end()) {
+    // A count makes each step a new state, but a far one changes no length.
+    State steady{language_.masker(state).without_far_counts(state.term), state.opening};
+    if (steady != state && !language_.may_strand() && longest_after(steady) < left) return false;
+    store_.charge(64);
+  }
 
   Pass pass{state, language_.reference_moves(state.term), left - 1, mask};
   check_text(pass);
@@ -65,9 +70,20 @@ bool Budget::narrow(State state, uint32_t left, Bitmask mask) {
   return pass.most_needed > pass.left;
 }
 
+uint32_t Budget::longest_after(State state) {
+  if (auto known = longest_after_.find(state); known != longest_after_.end()) return known->second;
+  std::vector<uint32_t> mask(language_.vocabulary().words());
+  language_.fill(state, mask);
+  Pass pass{state, language_.reference_moves(state.term), unbounded, mask};
+  check_text(pass);
+  check_references(pass);
+  store_.charge(64);
+  return longest_after_[state] = pass.last.term ? unbounded : pass.most_needed;
+}
+
 void Budget::check_text(Pass& pass) {
   Parser& parser = language_.engine().parser;
-  const Trie& trie = language_.trie(pass.state);
+  const Trie& trie = language_.masker(pass.state).trie();
   std::vector<Term*> path(trie.height() + 1, pass.state.term);
   auto settled_by = [&](uint32_t length) {
     if (!bytes_suffice(length, pass.left)) return false;
@@ -79,7 +95,7 @@ void Budget::check_text(Pass& pass) {
   auto settled_by_loops = [&](Term* term, const Trie::Node& node) {
     if (node.classes & ~(term->loops & ~non_ascii) || !pass.moves.empty() || language_.may_strand())
       return false;
-    return record_need(pass, {term, false});
+    return settled_by(term->shortest) || record_need(pass, {term, false});
   };
 
   for (uint32_t i = 0; i < trie.size();) {
@@ -133,6 +149,9 @@ bool Budget::record_need(Pass& pass, State next) {
   return pass.last_need <= pass.left;
 }
 
-void Budget::drop() { most_needed_ = {}; }
+void Budget::drop() {
+  most_needed_ = {};
+  longest_after_ = {};
+}
 
 }  // namespace cfg

@@ -28,6 +28,9 @@ class Budget : Cache {
   uint32_t need(State state, uint32_t left);
   bool bytes_suffice(uint32_t length, uint32_t left) const;
 
+  // The most bytes that are left after one token, or `unbounded` where bytes do not tell.
+  uint32_t longest_after(State state);
+
   void check_text(Pass& pass);
   void check_references(Pass& pass);
   void check_token(Pass& pass, uint32_t token, State next);
@@ -37,6 +40,7 @@ class Budget : Cache {
   Language& language_;
   Finisher finisher_;
   Map<State, uint32_t> most_needed_;  // after any one token
+  Map<State, uint32_t> longest_after_;
 };
 
 }  // namespace cfg

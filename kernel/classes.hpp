@@ -29,6 +29,12 @@ inline constexpr std::array<Classes, 256> class_of = [] {
   return table;
 }();
 
+inline constexpr Classes any_character = [] {
+  Classes all = 0;
+  for (Classes one : class_of) all |= one;
+  return all;
+}();
+
 // The classes that lie wholly in a set of ASCII bytes.
 inline Classes classes_within(const ByteSet& set) {
   Classes touched = 0, broken = non_ascii;

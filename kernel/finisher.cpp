@@ -95,7 +95,7 @@ std::vector<State> Finisher::steps_along_shortest(State state) {
     keep_if_nearer(language_.advance(state, token, moves));
   };
 
-  const Trie& trie = language_.trie(state);
+  const Trie& trie = language_.masker(state).trie();
   Term* term = state.term;
   for (uint32_t node = 0;;) {
     store_.meter.spend(16);

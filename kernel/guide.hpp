@@ -25,10 +25,18 @@ struct Guide {
   // Whether `state` does with the next `height` bytes just what `own`, a state of this walk, does.
   bool foretells(const Term* state, const Term* own, uint32_t height) const {
     if (state == own) return true;
-    if (state->kind == Kind::intersection && own->kind == state->kind && own->left == state->left)
-      state = state->right, own = own->right;
-    return own->is_star() && state->is_counter() && state->left == own->left && state->min == 0 &&
-           state->max >= uint64_t{height} + longest_way;
+    auto is_far = [&](const Term* counter) {
+      return counter->is_counter() && counter->min == 0 &&
+             counter->max >= uint64_t{height} + longest_way;
+    };
+    if (state->kind == Kind::intersection) {
+      // Without its count, "any text" has dropped out of the guide.
+      if (state->left == own)
+        return is_far(state->right) && state->right->left->singles == any_character;
+      if (own->kind == state->kind && own->left == state->left)
+        state = state->right, own = own->right;
+    }
+    return is_far(state) && own->is_star() && state->left == own->left;
   }
 
   Term* term;

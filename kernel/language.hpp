@@ -34,7 +34,7 @@ class Language {
   ~Language();
 
   const Vocabulary& vocabulary() const { return *vocabulary_; }
-  const Trie& trie(State state) const { return vocabulary_->masker(state.opening).trie(); }
+  Masker& masker(State state) const { return vocabulary_->masker(state.opening); }
   Engine& engine() const { return engine_; }
   State start() const { return {start_.get(), vocabulary_->has_opening()}; }
   Budget& budget();

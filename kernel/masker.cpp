@@ -172,6 +172,23 @@ Term* Masker::within_reach(Term* term) {
   return engine_.terms.repeat(term->left, min, unbounded);
 }
 
+Term* Masker::without_far_counts(Term* state, int depth) {
+  Terms& terms = engine_.terms;
+  if (depth > 4 || state->options.size() > 8) return state;
+  if (state->kind == Kind::repeat && state->min == 0) return within_reach(state);
+  if (state->kind == Kind::concat)
+    return terms.concat(without_far_counts(state->left, depth + 1), state->right);
+  if (state->kind == Kind::choice) {
+    std::vector<Term*> options;
+    for (Term* option : state->options) options.push_back(without_far_counts(option, depth + 1));
+    return terms.choice(options);
+  }
+  if (state->kind != Kind::intersection || state->right->max <= trie_.height()) return state;
+  Term* relaxed = Guide::term_for(state, terms, engine_.parser.filters());
+  return relaxed && guide_of(relaxed).first.foretells(state, relaxed, trie_.height()) ? relaxed
+                                                                                      : state;
+}
+
 // Keeps a union quick to apply.
 void Masker::compact(List<const TokenSet*>& sets) {
   sort_unique(sets);

@@ -52,6 +52,10 @@ class Masker : Cache {
   // Overwrites `mask`.
   void fill(Term* state, Bitmask mask, Backoff& backoff);
 
+  // `state` without the upper counts at its head that are too far off for one token, and the
+  // shortest way on after it, to reach.
+  Term* without_far_counts(Term* state, int depth = 0);
+
  private:
   // Only sentences that are not empty count: the caller sees to a nullable term.
   struct Split {

@@ -45,10 +45,14 @@ bool absorbs(const Term* term, const Term* star) {
   return term->kind == Kind::choice ? std::ranges::all_of(term->options, leads) : leads(term);
 }
 
-// True only if each sentence of `part` is one of `whole`.
+// True only if each sentence of `part` is one of `whole`. Both have read the same bytes, so where
+// one stands between two characters, so does the other.
 bool covers(const Term* whole, const Term* part) {
-  return whole == part ||
-         (whole->is_star() && part->kind == Kind::repeat && part->left == whole->left);
+  if (whole == part) return true;
+  if (whole->kind == Kind::choice && !whole->enumerated)
+    return std::ranges::any_of(whole->options, [&](Term* option) { return covers(option, part); });
+  return whole->is_star() && (whole->left->singles == any_character ||
+                              (part->kind == Kind::repeat && part->left == whole->left));
 }
 
 // Both results may be too small, which only makes a walk slower.

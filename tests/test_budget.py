@@ -122,3 +122,17 @@ def test_a_thousand_random_generations_are_whole(corpus, llama3):
         if count >= 1000:
             break
     assert count >= 1000
+
+
+@pytest.mark.parametrize("budget", range(12, 40, 3))
+def test_far_counts_do_not_change_what_fits(budget):
+    vocabulary = Vocabulary(
+        [None, *(bytes([byte]) for byte in range(256)), b"a<", b"</a", b"((("], 0
+    )
+    ending = Grammar.from_gbnf('root ::= "(" root ")))" | "."')
+    for start in Grammar.until("</a", max_length=15), Grammar.from_regex("[a<]{0,9}"):
+        matcher = Matcher(start + ending, vocabulary, max_new_tokens=budget)
+        rng = random.Random(budget)
+        while (allowed := matcher.allowed_tokens()) != [0]:
+            assert allowed == [t for t in range(len(vocabulary)) if matcher.fork().advance(t)]
+            matcher.advance(rng.choice(allowed[-4:]))

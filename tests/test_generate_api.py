@@ -124,7 +124,9 @@ def test_a_seed_repeats_and_leaves_torchs_own_sequence_alone(call):
     assert torch.equal(torch.get_rng_state(), state)
 
 
-@pytest.mark.parametrize("options", [{"temperature": 0}, {"top_k": 1}, {"top_p": 0}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"temperature": 0}, {"temperature": 1e-40}, {"top_k": 1}, {"top_p": 0}], ids=str
+)
 def test_the_narrowest_sampling_is_greedy(call, options):
     assert call("A", WORDS, do_sample=True, **options) == call("A", WORDS)
 

@@ -168,3 +168,8 @@ def test_wrong_limits():
         set_limits(cache=1)
     with pytest.raises(ValueError, match="whole number"):
         set_limits(nesting=-1)
+
+
+def test_a_lookahead_that_has_failed_ends_the_search():
+    grammar = Grammar.from_regex(r"(?!.*(?:\.\.|__))(?!.*\bfoo\b)[\w. ]{3,200}")
+    assert [grammar.accepts(text) for text in ("a foo b", "a food b")] == [False, True]

@@ -13,13 +13,12 @@ from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 from . import _combining, _free_text, _kernel
-from ._analysis.bytewise import utf8
 from ._analysis.explain import explain
 from ._analysis.lengths import least_costs
 from ._analysis.sample import Sampler
 from ._errors import GrammarError, Source
 from ._expression import Expression, Rule, Span, Tagged, Text, Tokens, walk
-from ._lowering import lower
+from ._lowering import lower, utf8
 from ._pickling import Flat, flatten, unflatten
 from ._readers.files import Format, format_of, naming_the_cause, read_builtin, read_file
 from ._readers.fsm import read_fsm

@@ -1,9 +1,11 @@
 """Binds a grammar to a vocabulary, or says why the vocabulary cannot write it."""
 
 from . import _kernel
+from ._analysis.terminals import texts_of
 from ._errors import GrammarError, did_you_mean
-from ._expression import Characters, Span, Strings, Tagged, Text, Tokens, walk
+from ._expression import Characters, Tokens, walk
 from ._grammar import Grammar
+from ._lowering import utf8
 from ._vocabulary import Vocabulary
 
 _SHOWN = 12  # characters named in one message
@@ -29,7 +31,7 @@ def _ids_by_name(references: list[Tokens], vocabulary: Vocabulary) -> dict[str, 
     names = {tokens.which for tokens in references if isinstance(tokens.which, str)}
     special = vocabulary._special_tokens
     found = {name: [special[name]] for name in names & special.keys()}
-    if spelled := {name.encode("utf-8", "surrogatepass"): name for name in names - found.keys()}:
+    if spelled := {utf8(name): name for name in names - found.keys()}:
         for token, spelling in enumerate(vocabulary._token_bytes):
             if spelling in spelled:
                 found.setdefault(spelled[spelling], []).append(token)
@@ -55,7 +57,7 @@ def _what_is_missing(grammar: Grammar, vocabulary: Vocabulary) -> str:
     missing = [
         character
         for character in _characters_named(grammar)
-        if not _can_write(character.encode("utf-8", "surrogatepass"), spellings)
+        if not can_write(utf8(character), spellings)
     ]
     if missing:
         more = ", ..." if len(missing) > _SHOWN else ""
@@ -69,18 +71,13 @@ def _characters_named(grammar: Grammar) -> dict[str, None]:
     """In order of appearance. Of a wide class, its first few characters stand for all."""
     texts: list[str] = []
     for node in walk(grammar._expression):
-        if isinstance(node, Text):
-            texts.append(node.value)
-        elif isinstance(node, Strings):
-            texts.extend(node.values)
-        elif isinstance(node, (Span, Tagged)):
-            texts.append(node.text)
-        elif isinstance(node, Characters) and node.ranges and node.ranges[0][0] > 0:
+        texts.extend(texts_of(node))
+        if isinstance(node, Characters) and node.ranges and node.ranges[0][0] > 0:
             texts.extend(chr(low) for low, _ in node.ranges[:_SHOWN])
     return dict.fromkeys("".join(texts))
 
 
-def _can_write(text: bytes, spellings: set[bytes]) -> bool:
+def can_write(text: bytes, spellings: set[bytes]) -> bool:
     reached = [0]
     for end in range(1, len(text) + 1):
         if any(text[start:end] in spellings for start in reached):

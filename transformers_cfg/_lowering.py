@@ -53,7 +53,7 @@ def lower(root: Expression) -> tuple[_kernel.Grammar, list[Tokens]]:
         elif node in numbers:
             continue
         elif type(node) is Text:
-            numbers[node] = program.text(_encode(node.value))
+            numbers[node] = program.text(utf8(node.value))
         elif type(node) is Characters:
             numbers[node] = program.characters(node.ranges)
         elif type(node) is Rule:
@@ -66,12 +66,12 @@ def lower(root: Expression) -> tuple[_kernel.Grammar, list[Tokens]]:
                 references.append(node)
             numbers[node] = program.token(reference)
         elif type(node) is Strings:
-            numbers[node] = program.strings(list(map(_encode, node.values)))
+            numbers[node] = program.strings(list(map(utf8, node.values)))
         elif type(node) is Span:
-            numbers[node] = program.span(_encode(node.text))
+            numbers[node] = program.span(utf8(node.text))
         elif type(node) is Tagged:
-            tags = [(_encode(opening), _encode(closing)) for opening, closing in node.tags]
-            numbers[node] = program.tagged(_encode(node.text), tags)
+            tags = [(utf8(opening), utf8(closing)) for opening, closing in node.tags]
+            numbers[node] = program.tagged(utf8(node.text), tags)
         else:
             parents.append(node)
             stack.append(None)
@@ -82,7 +82,7 @@ def lower(root: Expression) -> tuple[_kernel.Grammar, list[Tokens]]:
     return _kernel.Grammar(program, number(root)), references
 
 
-def _encode(text: str) -> bytes:
+def utf8(text: str) -> bytes:
     """A lone surrogate becomes ill-formed UTF-8, which the kernel never matches."""
     return text.encode("utf-8", "surrogatepass")
 

@@ -5,14 +5,9 @@ from typing import cast
 
 from .. import _kernel
 from .._expression import Expression
-from .._lowering import lower
+from .._lowering import lower, utf8
 
 END = 256  # tokens below it are the bytes, and those above it are special
-
-
-def utf8(text: str) -> bytes:
-    """A lone surrogate becomes ill-formed UTF-8, which no grammar matches."""
-    return text.encode("utf-8", "surrogatepass")
 
 
 def viable_prefix(compiled: _kernel.Grammar, text: str) -> str:

@@ -31,8 +31,8 @@ from .._expression import (
     Tokens,
     walk,
 )
-from .._lowering import lower
-from .bytewise import END, byte_language, matcher_after, may_follow, utf8
+from .._lowering import lower, utf8
+from .bytewise import END, byte_language, matcher_after, may_follow
 from .notation import show_characters, show_text, show_tokens
 from .terminals import is_writable, texts_of, writable
 

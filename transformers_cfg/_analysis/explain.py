@@ -3,7 +3,8 @@
 from .. import _kernel
 from .._errors import Source
 from .._expression import Expression
-from .bytewise import utf8, viable_prefix
+from .._lowering import utf8
+from .bytewise import viable_prefix
 from .expectations import Rules, expectations
 from .notation import show_text
 

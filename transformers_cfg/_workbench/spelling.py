@@ -9,7 +9,7 @@ from .._analysis.terminals import texts_of, writable
 from .._errors import GrammarError
 from .._expression import Characters, walk
 from .._grammar import Grammar
-from .._language import _can_write as can_write
+from .._language import can_write
 from .._matcher import Matcher
 from .._vocabulary import Vocabulary
 

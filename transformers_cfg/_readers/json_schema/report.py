@@ -57,7 +57,8 @@ class Report:
     def refuse(self, keyword: Place, reason: str) -> None:
         """If this returns, the caller goes on without the keyword."""
         if self._strict:
-            raise GrammarError(f"{keyword}: {reason}. Pass strict=False to leave this keyword out")
+            cure = "Take the keyword out, or in Python pass strict=False"
+            raise GrammarError(f"{keyword}: {reason}. {cure}")
         self._left_out[f"{keyword}: {reason}"] = None
 
     def remark(self, message: str) -> None:
