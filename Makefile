@@ -16,7 +16,7 @@ KERNEL := CMakeLists.txt pyproject.toml $(wildcard kernel/*)
 
 run: .venv/product
 	@$(BIN)/transformers-cfg generate --model $(MODEL) --grammar json \
-		--prompt "Describe Paris as a JSON object with the keys name, country and population."
+		--prompt "Describe Paris as a JSON object with the keys name, country and language."
 
 test: .venv/tests
 	$(BIN)/pytest
