@@ -45,9 +45,10 @@ benchmarks: .venv/tests
 	$(BIN)/python $(PINNED) matplotlib
 	$(BIN)/python $(INSTALL) --no-deps -r requirements/benchmarks.txt
 	$(BIN)/python benchmarks/masks.py "$(CORPUS)" gbnf
-	$(BIN)/python benchmarks/masks.py "$(CORPUS)" schemas
+	$(BIN)/python benchmarks/masks.py "$(CORPUS)" schemas --every 2 --plot docs/images/latency.png
 	$(BIN)/python benchmarks/processor.py
 	$(BIN)/python benchmarks/scaling.py
+	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/forced_text.py
 
 # Set-up writes to standard error, so that the output of `make run` is the JSON alone.
 .venv/product: $(KERNEL) requirements/pins.txt

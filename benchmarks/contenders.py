@@ -12,6 +12,7 @@ from workloads import EOS, SIZE, encoding
 
 class Contender:
     module = ""
+    lazy_modules = ()  # imported beforehand, since no library is timed on its imports
     suites = ("gbnf", "schemas")
 
     def __init__(self):
@@ -23,6 +24,7 @@ class Contender:
 
 class Ours(Contender):
     module = "transformers_cfg"
+    lazy_modules = ("transformers_cfg._readers.json_schema",)
 
     def __init__(self, library, token_bytes, max_new_tokens=None):
         super().__init__()

@@ -60,6 +60,8 @@ def _work(name, suite, cases, results):
     warnings.simplefilter("ignore")
     kind, options = CONTENDERS[name]
     library, tokens = importlib.import_module(kind.module), token_bytes()
+    for module in kind.lazy_modules:
+        importlib.import_module(module)
     encode = encoding().encode_ordinary
     gc.freeze()
 
