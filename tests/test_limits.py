@@ -143,7 +143,10 @@ def test_differences_nested_too_deeply_for_the_stack():
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
-def test_ctrl_c_interrupts_a_long_call(limits):
+def test_ctrl_c_interrupts_a_long_call(limits, request):
+    # A process that a shell runs in the background starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     limits(step_work=2**62, step_bytes=3 * 2**30)
     # The timer's thread can only run if the kernel gives up the GIL.
     threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
