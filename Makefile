@@ -32,8 +32,8 @@ test-transformers4: .venv/tests
 		-r requirements/transformers4.txt
 	PYTHONPATH=$(CURDIR)/build/transformers4 $(BIN)/pytest -p no:huggingface_hub -m main_mode
 
-test-engines: .venv/tests
-	tests/engines/run
+test-engines:
+	PYTHON=$(PYTHON) tests/engines/run
 
 test-wheel: .venv/tests
 	tests/check_installs $(CURDIR)/$(BIN)/python $(MODEL)
