@@ -24,7 +24,8 @@ from transformers_cfg._errors import GrammarError
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._matcher import Matcher
 from transformers_cfg._outputs import Output
-from transformers_cfg._requests import RequestMasks, grammar_args, ours_among, read_request
+from transformers_cfg._request_masks import RequestMasks
+from transformers_cfg._requests import grammar_args, ours_among, read_request
 from transformers_cfg._vocabulary import Vocabulary, as_vocabulary, token_ids
 
 with importing("vllm", "vllm"):

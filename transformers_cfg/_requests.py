@@ -1,24 +1,17 @@
-"""Requests to an engine's server: the grammar in their flat arguments, and their masks.
+"""The grammar in the flat arguments of a request to an engine's server.
 
 No argument can name a file.
 """
 
 import json
-import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
 from functools import lru_cache
-from itertools import takewhile
 from typing import Any
 
-from . import _bitmasks
-from ._bitmasks import Bitmask
 from ._errors import GrammarError, did_you_mean
 from ._grammar import Grammar
 from ._limits import limits, over_limit
-from ._matcher import Matcher
 from ._packing import pack, unpack
-from ._vocabulary import Vocabulary
 
 _GRAMMARS_KEPT = 128
 
@@ -100,64 +93,3 @@ def _compile(key: str) -> Grammar:
         return _FORMATS[format][0](source, **named)
     except (TypeError, ValueError) as error:
         raise GrammarError(f"{format}: {error}") from None
-
-
-class RequestMasks:
-    """The masks of one request, in a worker that serves many and would die of an exception.
-
-    So nothing here raises. After a fault, or a token that was not allowed, only end tokens are.
-    """
-
-    _matcher: Matcher | None
-    _length: int
-
-    def __init__(self, arguments: Mapping[str, Any], vocabulary: Vocabulary, budget: int) -> None:
-        self._ends = _bitmasks.pack(vocabulary.eos_token_ids)
-        self._start: Matcher | None = None
-        with _logging_faults():
-            grammar, plans = read_request(arguments)
-            assert grammar is not None
-            self._start = Matcher(grammar, vocabulary)
-            # If the context holds no sentence, the engine says that the text was cut for length.
-            with suppress(GrammarError):
-                self._start = Matcher(grammar, vocabulary, max_new_tokens=budget if plans else None)
-        self._restart()
-
-    def resume_at(self, output_length: int) -> int:
-        """How much of an output of this length has been read already."""
-        if output_length < self._length:
-            self._restart()
-        return self._length
-
-    def read(self, tokens: Sequence[int]) -> None:
-        self._length += len(tokens)
-        matcher, self._matcher = self._matcher, None
-        with _logging_faults():
-            if matcher and all(map(matcher.advance, tokens)):
-                self._matcher = matcher
-
-    def fill(self, masks: Bitmask, drafts: Sequence[int] = ()) -> None:
-        """The first row is for the tokens read; each further row, for one more draft token."""
-        filled = 0
-        with _logging_faults():
-            if matcher := self._matcher and (self._matcher.fork() if drafts else self._matcher):
-                matcher.fill_bitmask(masks[0])
-                filled = 1
-                # The engine rejects a draft that was masked, and with it all later rows.
-                for _ in takewhile(matcher.advance, drafts):
-                    matcher.fill_bitmask(masks[filled])
-                    filled += 1
-        for mask in masks[filled:]:
-            _bitmasks.fill(mask, self._ends)
-
-    def _restart(self) -> None:
-        self._matcher = self._start and self._start.fork()
-        self._length = 0
-
-
-@contextmanager
-def _logging_faults() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        logging.getLogger("transformers_cfg").error("ending a request, unfinished: %s", error)
