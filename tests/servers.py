@@ -16,12 +16,12 @@ def wait_for(condition, seconds=120):
 
 
 @contextmanager
-def running(arguments, folder, **options):
+def running(arguments, folder, python=sys.executable, **options):
     """Gives the process, and the address that it prints once it is ready."""
     log = folder / "log.txt"
     with log.open("w") as file:
         process = subprocess.Popen(
-            [sys.executable, *arguments], cwd=folder, stdout=file, stderr=file, **options
+            [python, *arguments], cwd=folder, stdout=file, stderr=file, **options
         )
 
     def address():
