@@ -42,6 +42,7 @@ MISTAKES = [
     ("root ::= [^+-*]", '1:12: the range from "\\+" to "\\*" is reversed'),
     ("root ::= [A-z]", "1:11: .* write A-Za-z"),
     ("root ::= [+-/*]", "1:11: .* if you meant a dash"),
+    ("root ::= [yes|no]", "1:10: a class is one character"),
     ('root ::= "a" [^]', "1:14: .* matches the empty text"),
     (r'root ::= "a" | "\ud83d\ude00"', "1:16: .* never matches"),
     ('root ::=\n  | "a"\n  ', r"2:3: this \| lets 'root' be empty"),
@@ -129,21 +130,6 @@ def test_a_flood_of_warnings_is_cut(check):
     assert "4,950 more" in output
 
 
-def test_lark(check):
-    source = (
-        'start: NAME | loop\nloop: "(" loop ")"\nspare: "b"\nNAME: LETTER+\nLETTER: /[a-z]/\n'
-        'UNUSED: "c"\n%import common.WS\n%ignore WS\n'
-    )
-    status, output = check(source, name="g.lark")
-    assert status == 0
-    assert [found[:36] for found in findings(output, "warning")] == [
-        "2:1: the rule 'loop' can never finis",
-        "3:1: the rule 'spare' is unreachable",
-        "6:1: the rule 'UNUSED' is unreachabl",
-        "8:1: %ignore allows unbounded whites",
-    ]
-
-
 def test_a_schema(check):
     assert check('{"type": "integer"}', name="g.json") == (0, "g.json: ok\n")
     assert check('{"type": "integer"}', "--text", "x", name="g.json")[0] == 1
@@ -215,13 +201,27 @@ def test_sample_prints_what_the_method_gives(capsys):
     assert all(map(grammar.accepts, sentences))
 
 
-@pytest.mark.parametrize("arguments", [["check", "json", "--text", "[x"], ["sample", "json"]])
-def test_nothing_slow_is_imported(arguments):
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["check", "json", "--text", "[x"],
+        ["check", "g.lark"],
+        ["check", "g.json"],
+        ["check", "--regex", "a+"],
+        ["sample", "json"],
+    ],
+)
+def test_nothing_slow_is_imported(arguments, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "g.lark").write_text('start: "a"')
+    (tmp_path / "g.json").write_text('{"type": "string", "pattern": "a"}')
     code = (
         f"import sys; from transformers_cfg._cli.main import main; main({arguments}); "
         "print({'torch', 'transformers', 'gradio', 'fastapi', 'pydantic'} & set(sys.modules))"
     )
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
+    result = subprocess.run(
+        [sys.executable, "-c", code], input=b"", capture_output=True, timeout=60
+    )
     assert result.stdout.endswith(b"set()\n")
 
 

@@ -13,7 +13,7 @@ from threading import Timer
 
 from .._analysis.bytewise import viable_prefix
 from .._analysis.explain import explain
-from .._errors import GrammarError
+from .._errors import GrammarError, Source
 from .._grammar import Grammar
 from .._readers.files import format_of, read_file
 from .._vocabulary import Vocabulary
@@ -50,11 +50,15 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _review(arguments: argparse.Namespace) -> tuple[Grammar, str]:
-    from .._workbench.lint import review
+    from .._workbench.linter import review
 
     name = arguments.grammar
     if name and os.path.isfile(name):
-        found = review(read_file(name), format_of(name), lambda: chosen_grammar(arguments))
+        source, format = read_file(name), format_of(name)
+        found = review(source, format, lambda: chosen_grammar(arguments), Path(name))
+    elif arguments.regex is not None:
+        source = Source(arguments.regex, "<regex>")
+        found = review(source, "regex", lambda: chosen_grammar(arguments))
     else:  # a pipe among others, which can be read only once
         grammar = chosen_grammar(arguments)
         if not (grammar._source and grammar._format):

@@ -6,7 +6,6 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 
 from . import check, demo, generate, sample, serve
 
@@ -18,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="transformers-cfg", description="Grammar-constrained text generation."
     )
-    parser.add_argument("--version", action="version", version=version("transformers-cfg"))
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in _COMMANDS:
         command.add_to(commands.add_parser)
@@ -44,6 +43,14 @@ def report_errors(run: Callable[[], int]) -> int:
         except (ValueError, OSError, ImportError) as error:
             print(f"error: {error}", file=sys.stderr)
             return 2
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # too slow to import for every command
+
+        print(version("transformers-cfg"))
+        parser.exit()
 
 
 def _with_texts_joined(words: Sequence[str]) -> list[str]:

@@ -11,7 +11,7 @@ from .._errors import GrammarError, Source
 from .._generate import generate, stream
 from .._grammar import Grammar
 from .._readers.files import Format
-from .._workbench.lint import Review, review
+from .._workbench.linter import Review, review
 from .._workbench.trace import traced
 from . import markup
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from .._errors import GrammarError
 from .._generate import Completion
-from .._workbench.lint import Review
+from .._workbench.linter import Review
 from .._workbench.trace import Step, summary
 
 CSS = """

@@ -12,9 +12,10 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
-from .._errors import Source
-from .._readers.gbnf_terminals import read_count
-from .lexemes import Lexeme
+from ..._errors import Source
+from ..._readers.gbnf_terminals import read_count
+from .lexemes import Lexeme, lexemes_of
+from .rules import Finding
 
 _MOST_ROUNDS = 2000
 _DEEPEST = 256
@@ -22,7 +23,8 @@ _OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 
 
-def portability_notes(source: Source, lexemes: list[Lexeme]) -> Iterator[tuple[int, str]]:
+def portability_notes(source: Source) -> Iterator[Finding]:
+    lexemes = lexemes_of(source.text)
     for offset, what in [*_extensions(source, lexemes), *_Rules(source, lexemes).faults()]:
         yield offset, f"llama.cpp would refuse {what}"
     for lexeme in lexemes:
@@ -32,7 +34,7 @@ def portability_notes(source: Source, lexemes: list[Lexeme]) -> Iterator[tuple[i
                 yield lexeme.offset, f"llama.cpp would ignore a maximum over {_MOST_ROUNDS}"
 
 
-def _extensions(source: Source, lexemes: list[Lexeme]) -> list[tuple[int, str]]:
+def _extensions(source: Source, lexemes: list[Lexeme]) -> list[Finding]:
     """The first use of each."""
     found = (
         {"a byte-order mark; save the file without one": 0} if source.text[0] == "\ufeff" else {}
@@ -96,10 +98,10 @@ class _Rules:
         self._symbols: list[_Symbol] = []
         self._named: dict[str, _Symbol] = {}
         self._made = 0
-        self._faults: list[tuple[int, str]] = []
+        self._faults: list[Finding] = []
         self._read(lexemes)
 
-    def faults(self) -> list[tuple[int, str]]:
+    def faults(self) -> list[Finding]:
         return [*self._faults, *self._undefined(), *self._left_recursion()]
 
     def _read(self, lexemes: list[Lexeme]) -> None:
@@ -163,7 +165,7 @@ class _Rules:
             self._named[lexeme.text].name = lexeme.text
         return self._named[lexeme.text]
 
-    def _undefined(self) -> Iterator[tuple[int, str]]:
+    def _undefined(self) -> Iterator[Finding]:
         """We let a name pass whose use is erased; llama.cpp only if no later rule has a body."""
         used = {item for s in self._symbols for items in s.alternatives for item in items}
         later_body = False
@@ -172,7 +174,7 @@ class _Rules:
                 yield symbol.offset, f"the undefined rule {symbol.name!r}"
             later_body |= bool(symbol.alternatives)
 
-    def _left_recursion(self) -> Iterator[tuple[int, str]]:
+    def _left_recursion(self) -> Iterator[Finding]:
         leading = {symbol: list(symbol.leading()) for symbol in self._symbols}
         try:
             order = list(TopologicalSorter(leading).static_order())
