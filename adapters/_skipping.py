@@ -24,8 +24,8 @@ _CACHE_NAMES = {"cache", "past_key_values"}  # transformers 5 renamed it
 def why_not_skip(model: Any, options: Mapping[str, Any], num_beams: int) -> str | None:
     if num_beams > 1:
         return "beam search compares its beams token by token"
-    for name in sorted(options.keys() - _HARMLESS):
-        return f"{name} needs the usual loop"
+    if others := options.keys() - _HARMLESS:
+        return f"{min(others)} needs the usual loop"
     settings = model.generation_config
     if settings.cache_implementation not in (None, "dynamic", "hybrid"):
         return f"this model is set to a {settings.cache_implementation} cache"
@@ -37,10 +37,15 @@ def why_not_skip(model: Any, options: Mapping[str, Any], num_beams: int) -> str 
     is_remote = type(model).__module__.startswith("transformers_modules")
     if is_remote or not _parameters(model) & _CACHE_NAMES:
         return "this model has its own way of caching"
-    rope = getattr(model.config, "rope_scaling", None) or {}
+    rope = rope_settings(model.config)
     if "longrope" in rope.values() or "mrope_section" in rope:
         return "this model counts positions in its own way"
     return None
+
+
+def rope_settings(config: Any) -> Mapping[str, Any]:
+    """transformers 5 renamed them."""
+    return getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
 
 
 class SkippingLoop:

@@ -11,9 +11,9 @@ import torch
 
 from transformers_cfg._bitmasks import Bitmask, unpack
 from transformers_cfg._constraints import ConstraintFactory
-from transformers_cfg._devices import mask_or_overrule
 from transformers_cfg._engines import Request, TokenizerEngine, importing, loading
 from transformers_cfg._grammar import Grammar
+from transformers_cfg._logits import mask_or_overrule
 from transformers_cfg._outputs import Output
 from transformers_cfg._row_masks import RowMasks
 from transformers_cfg._vocabulary import Vocabulary, token_ids

@@ -24,7 +24,7 @@ from transformers_cfg._processors import MaskingProcessor
 from transformers_cfg._row_masks import RowMasks
 from transformers_cfg._vocabulary import Vocabulary, token_ids
 
-from ._skipping import SkippingLoop, why_not_skip
+from ._skipping import SkippingLoop, rope_settings, why_not_skip
 
 _TOKENIZERS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
@@ -36,6 +36,15 @@ _REFUSED = {
     "max_length": "use max_new_tokens",
     "stop_strings": "use stop",
     "streamer": "use transformers_cfg.stream",
+}
+# The options of a model's loader that its configuration and its tokenizer need too.
+_WHERE_FROM = {
+    "cache_dir",
+    "local_files_only",
+    "revision",
+    "subfolder",
+    "token",
+    "trust_remote_code",
 }
 
 
@@ -56,7 +65,7 @@ class _Engine(TokenizerEngine):
     @staticmethod
     def load(name: str, device: str, options: dict[str, Any]) -> tuple[Any, Any]:
         check_device(device)
-        shared = {key: options[key] for key in ("revision", "trust_remote_code") if key in options}
+        shared = {key: options[key] for key in _WHERE_FROM & options.keys()}
         with loading(name):
             has_encoder = AutoConfig.from_pretrained(name, **shared).is_encoder_decoder
             loader: Any = AutoModelForSeq2SeqLM if has_encoder else AutoModelForCausalLM
@@ -71,8 +80,11 @@ class _Engine(TokenizerEngine):
         if self._model.config.is_encoder_decoder:
             fits = prompt_length <= positions
             return int(positions - (len(self._decoder_prompt()) if fits else prompt_length - 1))
-        stretch = (getattr(config, "rope_scaling", None) or {}).get("factor") or 1
-        return int(positions * stretch) - prompt_length
+        rope = rope_settings(config)
+        # Some configurations, such as Llama 3's, give the length that is stretched already.
+        if (rope.get("original_max_position_embeddings") or positions) >= positions:
+            positions *= rope.get("factor") or 1
+        return int(positions) - prompt_length
 
     def run(self, request: Request) -> None:
         options = dict(request.options)

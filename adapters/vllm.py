@@ -18,10 +18,10 @@ import numpy as np
 import torch
 
 from transformers_cfg._bitmasks import Bitmask, word_count
-from transformers_cfg._devices import mask_or_overrule
 from transformers_cfg._engines import Request, TokenizerEngine, importing, loading
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._grammar import Grammar
+from transformers_cfg._logits import mask_or_overrule
 from transformers_cfg._matcher import Matcher
 from transformers_cfg._outputs import Output
 from transformers_cfg._request_masks import RequestMasks

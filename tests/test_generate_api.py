@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -173,6 +174,14 @@ def test_the_context_limits_the_budget(call, max_new_tokens):
         call([5] * 64, ENDLESS, max_new_tokens=max_new_tokens)
 
 
+@pytest.mark.parametrize(("original", "context"), [(16, 64), (64, 256), (None, 256)])
+def test_a_context_is_stretched_only_once(call, tiny, monkeypatch, original, context):
+    rope = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": original}
+    monkeypatch.setattr(tiny.config, "rope_parameters", rope, raising=False)
+    [completion] = call([5] * (context - 3), ENDLESS, max_new_tokens=None)
+    assert (len(completion.token_ids), completion.finish_reason) == (3, "budget")
+
+
 @pytest.mark.parametrize("options", [{}, {"num_beams": 2}, {"do_sample": True}], ids=str)
 def test_the_pieces_of_a_stream_add_up(call, options):
     emoji = Grammar.from_gbnf("root ::= [🦀-🦐]{3}")  # no token has a whole one
@@ -196,6 +205,30 @@ def test_closing_a_stream_stops_the_model(call, tiny):
         pieces.close()
     assert len(passes) == 1
     assert threading.active_count() == threads
+
+
+def test_ctrl_c_stops_a_beam_search_in_a_stream(call, tiny):
+    passes = []
+
+    def interrupt(*_):
+        passes.append(1)
+        if len(passes) == 2:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with tiny.register_forward_hook(interrupt), pytest.raises(KeyboardInterrupt):
+            next(call("A", ENDLESS, stream, num_beams=2, max_new_tokens=50))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert len(passes) == 2
+
+
+def test_the_tokenizer_is_loaded_from_where_the_model_is(tiny, smollm, tmp_path):
+    for part in (tiny, smollm[1]):
+        part.save_pretrained(tmp_path / "inner")
+    model, tokenizer = load_model(str(tmp_path), "cpu", subfolder="inner")
+    assert texts(generate(model, "A", ANSWER, tokenizer=tokenizer)) in (["yes"], ["no"])
 
 
 def test_an_error_in_a_stream_reaches_its_reader(call):

@@ -150,9 +150,12 @@ def test_completions_of_several_prompts(client):
     assert streamed == texts
 
 
-def test_token_ids_a_stop_string_and_greedy_copies(client, smollm):
+@pytest.mark.parametrize("temperature", [0, 1e-7])
+def test_token_ids_a_stop_string_and_greedy_copies(client, smollm, temperature):
     prompt = smollm[1].encode("1, 2, 3,")
-    answer = client.completions.create(model=NAME, prompt=prompt, stop="6", temperature=0, n=2)
+    answer = client.completions.create(
+        model=NAME, prompt=prompt, stop="6", temperature=temperature, n=2
+    )
     assert [(c.text, c.finish_reason) for c in answer.choices] == [(" 4, 5, ", "stop")] * 2
 
 

@@ -39,7 +39,7 @@ __all__ = [
 
 # These load when they are first used: some import torch, which takes seconds.
 _LAZY = {
-    "Completion": "._generate",
+    "Completion": "._outputs",
     "GrammarLogitsProcessor": "._processors",
     "StatefulLogitsProcessor": "._processors",
     "TokenConstraint": "._constraints",
@@ -57,7 +57,8 @@ _LAZY = {
 if _TYPE_CHECKING:
     from ._attach import attach
     from ._constraints import TokenConstraint, all_of, any_of
-    from ._generate import Completion, generate, stream
+    from ._generate import generate, stream
+    from ._outputs import Completion
     from ._processors import GrammarLogitsProcessor, StatefulLogitsProcessor
     from ._tagging import tagged_spans
     from ._thinking import after_thinking

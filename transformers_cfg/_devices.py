@@ -6,8 +6,6 @@ from typing import Any
 
 import torch
 
-from ._bitmasks import Bitmask
-from ._logits import mask_logits
 from ._sampling import Sampling
 
 
@@ -19,14 +17,6 @@ def check_device(device: str) -> None:
     except Exception as error:  # its type depends on the backend
         reason = str(error).partition("\n")[0]
         raise ValueError(f"cannot use --device {device} ({reason}); try auto or cpu") from None
-
-
-def mask_or_overrule(logits: torch.Tensor, masks: Bitmask) -> torch.Tensor:
-    """A masked copy. Where other settings have banned every legal token, all come back equal."""
-    masked, starved = mask_logits(logits, masks)
-    if starved:
-        masked[starved] = mask_logits(torch.zeros_like(logits[starved]), masks[starved])[0]
-    return masked
 
 
 def watching(watch: Callable[[Any], None] | None) -> list[Any]:

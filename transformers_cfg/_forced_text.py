@@ -7,9 +7,11 @@ model wherever an allowed token reaches beyond the forced text.
 
 import codecs
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import takewhile
 
 from ._matcher import Matcher
+from ._token_text import spelling_of
 from ._vocabulary import Vocabulary
 
 _CONTEXT = 4  # tokens that the tokenizer sees before the forced text
@@ -27,13 +29,13 @@ def forced_tokens(
     candidates, left = _tokenize(forced, written, vocabulary, encode)
     tokens: list[int] = []
     for token in candidates:
-        spellings = _spellings(vocabulary, opens=not written and not tokens)
+        spell = partial(spelling_of, vocabulary, opens=not written and not tokens)
         allowed = matcher.allowed_tokens()
-        if token not in allowed or any(len(spellings[t] or b"") > left for t in allowed):
+        if token not in allowed or any(len(spell(t) or b"") > left for t in allowed):
             break
         matcher.advance(token)
         tokens.append(token)
-        left -= len(spellings[token] or b"")
+        left -= len(spell(token) or b"")
     return tokens
 
 
@@ -47,8 +49,7 @@ def _tokenize(
 
     There are none if the tokenizer would merge the text with the last token, or rewrite it.
     """
-    inside = vocabulary._token_bytes
-    recent = takewhile(bool, (inside[token] for token in reversed(written[-_CONTEXT:])))
+    recent = takewhile(bool, (spelling_of(vocabulary, t) for t in reversed(written[-_CONTEXT:])))
     context = b"".join(reversed([spelling or b"" for spelling in recent]))
     decoder = codecs.getincrementaldecoder("utf-8")("ignore")
     text = decoder.decode(context + forced)
@@ -58,15 +59,10 @@ def _tokenize(
 
     found = encode(words)
     for place in reversed(range(len(found))):
-        spellings = _spellings(vocabulary, opens=not written and place == 0)
-        spelling = spellings[found[place]] if found[place] < len(spellings) else None
+        spelling = spelling_of(vocabulary, found[place], opens=not written and place == 0)
         if spelling is None or not rest.endswith(spelling):
             break
         rest = rest[: len(rest) - len(spelling)]
         if not rest:
             return found[place:] if written else found, length
     return [], 0
-
-
-def _spellings(vocabulary: Vocabulary, opens: bool) -> list[bytes | None]:
-    return (opens and vocabulary._opening_bytes) or vocabulary._token_bytes

@@ -13,8 +13,6 @@ from ._outputs import Completion, Output
 from ._relay import Relay
 from ._sampling import Sampling, whole_number
 
-__all__ = ["Completion", "generate", "stream"]
-
 Prompt = str | Messages | Sequence[int]
 Constraints = Grammar | ConstraintFactory | Sequence[Grammar | None] | None
 
@@ -69,6 +67,11 @@ def stream(
     A piece has the new text and tokens of the completion `index`, and the last piece of each has
     its `finish_reason`. Beam search knows its texts only at the end, so it yields them whole.
     """
+    if options.get("num_beams") not in (None, 1):
+        # In a relay's thread, which stops only at a piece, Ctrl-C would wait for the whole search.
+        found: list[Completion] = []
+        search = _prepare(model, prompt, grammar, tokenizer, max_new_tokens, found.append, options)
+        return _after(search, found)
     relay: Relay[Completion] = Relay()
     return relay.run(
         _prepare(model, prompt, grammar, tokenizer, max_new_tokens, relay.put, options)
@@ -81,6 +84,11 @@ def join(pieces: Sequence[Completion]) -> Completion:
     tokens = [token for piece in pieces for token in piece.token_ids]
     last = pieces[-1]
     return Completion(text, tokens, last.finish_reason, last.index, last.prompt_length)
+
+
+def _after(run: Callable[[], None], pieces: list[Completion]) -> Generator[Completion, None, None]:
+    run()
+    yield from pieces
 
 
 def _prepare(

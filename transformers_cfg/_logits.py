@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from . import _kernel
+from ._bitmasks import Bitmask
 
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -17,7 +17,7 @@ _MINUS_INFINITY = {
 }
 
 
-def mask_logits(logits: torch.Tensor, masks: NDArray[np.int32]) -> tuple[torch.Tensor, list[int]]:
+def mask_logits(logits: torch.Tensor, masks: Bitmask) -> tuple[torch.Tensor, list[int]]:
     """A copy with -inf for all that the masks lack, and the rows that are then wholly banned.
 
     It is a copy because hosts keep the tensor that they pass.
@@ -37,15 +37,26 @@ def mask_logits(logits: torch.Tensor, masks: NDArray[np.int32]) -> tuple[torch.T
     return out.view(dtype) if is_foreign else out, starved
 
 
-def mask_with_torch(
-    logits: torch.Tensor, masks: NDArray[np.int32]
-) -> tuple[torch.Tensor, list[int]]:
+def mask_with_torch(logits: torch.Tensor, masks: Bitmask) -> tuple[torch.Tensor, list[int]]:
     """The same for any device. Only the packed bits travel there."""
     packed = torch.from_numpy(masks.view(np.uint8)).to(logits.device)
     bits = (packed.unsqueeze(-1) & _bit_values(logits.device)).flatten(1)
     bits = torch.nn.functional.pad(bits, (0, logits.shape[1] - bits.shape[1]))
     out = logits.masked_fill(bits == 0, -torch.inf)
     return out, is_banned(out.amax(dim=1)).nonzero().flatten().tolist()
+
+
+def mask_or_overrule(logits: torch.Tensor, masks: Bitmask) -> torch.Tensor:
+    """A masked copy, in which no row is wholly banned."""
+    masked, starved = mask_logits(logits, masks)
+    if starved:
+        overrule_bans(masked, masks, starved)
+    return masked
+
+
+def overrule_bans(masked: torch.Tensor, masks: Bitmask, rows: list[int]) -> None:
+    """Others have banned these rows' legal tokens. The scores are lost, so all come back equal."""
+    masked[rows] = mask_logits(torch.zeros_like(masked[rows]), masks[rows])[0]
 
 
 def is_banned(logits: torch.Tensor) -> torch.Tensor:

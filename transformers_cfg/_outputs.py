@@ -14,6 +14,7 @@ from ._constraints import ConstraintFactory
 from ._forced_text import forced_tokens
 from ._grammar import Grammar
 from ._matcher import Matcher
+from ._token_text import name_of, spelling_of
 from ._vocabulary import Vocabulary
 
 FinishReason = Literal["stop", "budget", "length"]
@@ -192,13 +193,9 @@ class _Text:
         return "".join(self._pieces)
 
     def _spell(self, token: int) -> bytes:
-        vocabulary = self._vocabulary
-        opens = not self._pieces and vocabulary._opening_bytes
-        spellings = vocabulary._opening_bytes if opens else vocabulary._token_bytes
-        spelling = spellings[token] if token < len(spellings) else None
+        spelling = spelling_of(self._vocabulary, token, opens=not self._pieces)
         if spelling is None and self._names_specials:
-            names = (name for name, named in vocabulary._special_tokens.items() if named == token)
-            return next(names, "").encode()
+            return name_of(self._vocabulary, token).encode()
         return spelling or b""
 
 

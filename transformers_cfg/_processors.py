@@ -12,8 +12,9 @@ from transformers import LogitsProcessor
 from ._bitmasks import Bitmask
 from ._constraints import ConstraintFactory
 from ._grammar import Grammar
-from ._logits import is_banned, mask_logits
+from ._logits import is_banned, mask_logits, overrule_bans
 from ._row_masks import RowMasks, as_grammars
+from ._token_text import spelling_of
 from ._vocabulary import as_vocabulary
 
 
@@ -50,8 +51,7 @@ class MaskingProcessor(LogitsProcessor):
         if (forced := self._forced_opening(scores)) is not None:
             self._rows.let_through(forced)
             return scores.clone()
-        # Their scores are lost, so the legal tokens come back as equals.
-        masked[rows] = mask_logits(torch.zeros_like(scores[rows]), masks[rows])[0]
+        overrule_bans(masked, masks, rows)
         if not self._warned and any(self._rows.is_live(row, ids[row]) for row in rows):
             self._warned = True
             warnings.warn(
@@ -70,7 +70,7 @@ class MaskingProcessor(LogitsProcessor):
         if len(possible) != 1 or scores[:, possible].any():
             return None
         token, vocabulary = int(possible), self._rows.vocabulary
-        is_text = vocabulary is not None and any(vocabulary._token_bytes[token : token + 1])
+        is_text = vocabulary is not None and spelling_of(vocabulary, token)
         return None if is_text or token in self._rows.ends else token
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-_COLDEST = 1e-5  # below this temperature, decoding is greedy: the logits would overflow
+COLDEST = 1e-5  # below this temperature, decoding is greedy: the logits would overflow
 _SEEDS = 2**32 - 1  # llama.cpp has 32 bits, and takes their last value to mean "any seed"
 
 
@@ -36,7 +36,7 @@ class Sampling:
         do_sample = options.pop("do_sample", None)
         if do_sample is None:
             do_sample = (temperature, top_k, top_p) != (None, None, None)
-        do_sample = bool(do_sample) and (temperature is None or temperature >= _COLDEST)
+        do_sample = bool(do_sample) and (temperature is None or temperature >= COLDEST)
 
         if sequences > beams and (beams > 1 or not do_sample):
             cure = "raise num_beams" if beams > 1 else "set do_sample=True, or num_beams"

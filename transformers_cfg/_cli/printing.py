@@ -5,7 +5,8 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from .._generate import Completion, join, stream
+from .._generate import join, stream
+from .._outputs import Completion
 
 
 def print_generated(
@@ -25,11 +26,11 @@ def print_generated(
             print(flush=True)
     completion = join(pieces)
     if grammar is not None:
-        print_notice(completion)
+        _print_notice(completion)
     return completion
 
 
-def print_notice(completion: Completion) -> None:
+def _print_notice(completion: Completion) -> None:
     count = len(completion.token_ids)
     notices = {
         "budget": f"the text was cut short, and closed after {count} tokens to fit the limit",

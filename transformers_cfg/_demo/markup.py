@@ -4,7 +4,7 @@ import html
 from collections.abc import Sequence
 
 from .._errors import GrammarError
-from .._generate import Completion
+from .._outputs import Completion
 from .._workbench.linter import Review
 from .._workbench.trace import Step, summary
 

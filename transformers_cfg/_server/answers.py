@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._generate import Completion
+from .._outputs import Completion
 from .._tools import ToolCall, parse_tool_calls
 from .chat import OPENING
 from .requests import ChatRequest, Request

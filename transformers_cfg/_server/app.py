@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from .._generate import Completion
+from .._outputs import Completion
 from .answers import Answer, Json
 from .errors import ApiError
 from .requests import ChatRequest, CompletionRequest, parse

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._engines import Engine
+from .._token_text import name_of, spelling_of
 from .._tools import HERMES
 from .errors import ApiError
 from .requests import Call, ChatRequest, Message
@@ -31,9 +32,10 @@ def knows_our_tool_calls(engine: Engine) -> bool:
     ]
     with suppress(Exception):  # a template may raise anything
         tokens = engine.encode_chat(messages, {"tools": [{**call, "function": function}]})
-        names = {token: name.encode() for name, token in engine.vocabulary._special_tokens.items()}
-        spellings = engine.vocabulary._token_bytes
-        text = b"".join(spellings[token] or names.get(token, b"") for token in tokens)
+        vocabulary = engine.vocabulary
+        text = b"".join(
+            spelling_of(vocabulary, t) or name_of(vocabulary, t).encode() for t in tokens
+        )
         return OPENING.encode() + b'{"name":"probe","arguments":' in b"".join(text.split())
     return False
 

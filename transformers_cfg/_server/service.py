@@ -10,7 +10,9 @@ from threading import Event
 from typing import Any
 
 from .._engines import engine_for
-from .._generate import Completion, stream
+from .._generate import stream
+from .._outputs import Completion
+from .._sampling import COLDEST
 from .chat import conversation, knows_our_tool_calls
 from .constraints import chat_grammar, content_grammar
 from .errors import ApiError
@@ -77,7 +79,7 @@ class Service:
         try:
             prompts, grammar, options = self._arguments(request)
             # Greedy choices are all the same, so one search gives them all.
-            repeats = 1 if request.temperature else request.n
+            repeats = request.n if request.temperature < COLDEST else 1
             coming = stream(
                 self._model,
                 prompts,

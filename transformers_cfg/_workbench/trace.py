@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 
 from .._analysis.notation import show_text
 from .._engines import engine_for
-from .._generate import Completion, stream
+from .._generate import stream
 from .._grammar import Grammar
 from .._matcher import Matcher
+from .._outputs import Completion
+from .._token_text import name_of, spelling_of
 from .._vocabulary import Vocabulary
 
 
@@ -126,10 +128,8 @@ def _step(
 def _name(token: int, vocabulary: Vocabulary) -> str:
     if token in vocabulary.eos_token_ids:
         return "(end)"
-    spelling = vocabulary._token_bytes[token] if token < len(vocabulary) else None
-    if spelling is None:
-        names = (name for name, named in vocabulary._special_tokens.items() if named == token)
-        return show_text(next(names, f"<[{token}]>"))[1:-1]
+    if (spelling := spelling_of(vocabulary, token)) is None:
+        return show_text(name_of(vocabulary, token) or f"<[{token}]>")[1:-1]
     try:
         return show_text(spelling.decode())
     except UnicodeDecodeError:  # part of a character

@@ -1,0 +1,14 @@
+"""What single tokens write, for the code that turns them back into text."""
+
+from ._vocabulary import Vocabulary
+
+
+def spelling_of(vocabulary: Vocabulary, token: int, *, opens: bool = False) -> bytes | None:
+    """None for a special token, or one beyond the vocabulary. `opens` if it begins the text."""
+    spellings = (opens and vocabulary._opening_bytes) or vocabulary._token_bytes
+    return spellings[token] if token < len(spellings) else None
+
+
+def name_of(vocabulary: Vocabulary, token: int) -> str:
+    """That of a special token, or else the empty string."""
+    return next((name for name, named in vocabulary._special_tokens.items() if named == token), "")
