@@ -53,3 +53,19 @@ def test_the_examples_of_the_server(tmp_path):
         curl = [word.replace("http://127.0.0.1:8000/v1", url) for word in curl]
         answer = subprocess.run(curl, capture_output=True, check=True, timeout=120)
         assert json.loads(answer.stdout)["choices"][0]["text"] == " 4"
+
+
+def test_the_commands_of_the_readme(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    save, *lines = blocks("../README.md", "sh")[1].splitlines()
+    subprocess.run(save, shell=True, check=True)
+    check, generate, _, serve = (
+        shlex.split(line, comments=True)[1:] for line in lines if line.startswith("transformers")
+    )
+    assert main(check) == 1
+    assert 'expected "s"' in capfd.readouterr().out
+    assert main(generate) == 0
+    with running(["-m", "transformers_cfg", *serve, "--port", "0"], tmp_path) as (_, url):
+        [client] = blocks("../README.md", "py")
+        exec(client.replace("http://127.0.0.1:8000/v1", url), {})
+    assert re.fullmatch("((Yes|No)\n){2}", capfd.readouterr().out)

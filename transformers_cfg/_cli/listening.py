@@ -20,7 +20,7 @@ def needs_extra(extra: str, *packages: str) -> None:
     if missing := [package for package in packages if find_spec(package) is None]:
         raise ImportError(
             f"this command needs the extra {extra!r}. In the project's folder, run: "
-            f'pip install ".[{extra}]" (or anywhere: pip install {" ".join(missing)})'
+            f'pip install -e ".[{extra}]" (or anywhere: pip install {" ".join(missing)})'
         )
 
 
