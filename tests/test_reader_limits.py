@@ -1,4 +1,4 @@
-"""Hostile patterns and Lark grammars are read, or refused by the name of a limit."""
+"""Hostile patterns and grammars are read, or refused by the name of a limit."""
 
 import random
 
@@ -22,7 +22,7 @@ def chain(line, last, count=60):
 
 HOSTILE_PATTERNS = {
     "parentheses": ("(" * DEEP + ")" * DEEP, "limit expansion"),
-    "fewer parentheses": ("(" * 2000 + ")" * 2000, "limit nesting"),
+    "fewer parentheses": ("(" * 300 + ")" * 300, "limit nesting"),
     "lookaheads": ("(?=" * 201 + ")" * 201, "limit nesting"),
     "size": ("a" * 500_001, "limit source_size"),
     "count": ("a{99999999999}", "limit of 4,294,967,294"),
@@ -31,17 +31,39 @@ HOSTILE_PATTERNS = {
     "many automata": ("|".join(["(?:(?!a[ab]{5})[ab])*"] * 500), "limit expansion"),
     "boundaries": (r"\b" * 10_000 + "a", "limit expansion"),
     "classes": ("".join(rf"[\w{chr(0x3000 + n)}]" for n in range(2000)), "limit expansion"),
+    "operators": ("a*" * 5000, "limit expansion"),
+    "groups that are copied": ("(?:" * 100 + "a" * 5000 + ")" * 100, "limit expansion"),
+    "brackets in classes": ("(?:[)]" * 100 + "a" * 5000 + ")" * 100, "limit expansion"),
+    "brackets in comments": ("(?x)" + "(?:#)\n" * 100 + "a" * 5000 + ")" * 100, "limit expansion"),
+    "common prefix": ("a" * 12_000 + "b|" + "a" * 12_000, "limit expansion"),
 }
+PADDING = "\n//" + "x" * 400_000
 HOSTILE_LARK = {
     "parentheses": ("start: " + "(" * DEEP + '"a"' + ")" * DEEP, "limit nesting"),
     "doubling": ("start: T0\n" + chain("T{this}: T{next} T{next}", 'T60: "a"'), "limit expansion"),
-    "chain": ("start: T0\n" + chain("T{this}: T{next}", 'T2000: "a"', 2000), "limit nesting"),
+    "chain": ("start: T0\n" + chain("T{this}: T{next}", 'T600: "a"', 600), "limit nesting"),
     "templates": ('start: t{"a"}\nt{x}: x | t{w{x}}\nw{x}: x x', "limit expansion"),
     "count": ('start: "a"~' + "9" * 5000, "limit of 4,294,967,294"),
     "backslashes": ('start: "' + "\\" * 200, "to close this literal"),
     "blank lines": ('start: "a"' + "\n" * 100_000, "limit expansion"),
     "lazy": ("start: /.*?a[ab]{40}/", "limit expansion"),
     "ignored": ('start: "a"\n' + chain(r"%ignore /\u4e{this:02}+/", ""), "limit expansion"),
+    "names": ('a: "a"\nstart: ' + "a " * 6000, "limit expansion"),
+    "names without blanks": ('a: "a"\nA: "b"\nstart: ' + "aA" * 3000, "limit expansion"),
+    "patterns": ("start: " + "|".join(rf"/\w{n}/" for n in range(1000)), "limit expansion"),
+    "a comment buys no work": ("start: /" + "a*" * 5000 + "/" + PADDING, "limit expansion"),
+    "endings": ('start: "a"\n%ignore /' + "b" * 5000 + "c?" * 50 + "/", "limit expansion"),
+}
+HOSTILE_GBNF = {
+    "items": "." * 50_000,
+    "alternatives": "|" * 50_000,
+    "parentheses": "(" * 50_000,
+    "operators": '"a"' + "*" * 50_000,
+    "members": "[" + "a" * 100_000 + "]",
+    "escapes": '"' + r"\n" * 100_000 + '"',
+    "ids": "<[" + "1," * 50_000 + "1]>",
+    "marks": "a" + "\u0301" * 50_000,
+    "rules": '"a"' + "".join(f"\nr{n} ::= ." for n in range(10_000)),
 }
 
 
@@ -57,6 +79,26 @@ def test_hostile_lark_grammars(name, small_limits):
     text, message = HOSTILE_LARK[name]
     with pytest.raises(GrammarError, match=message):
         Grammar.from_lark(text)
+
+
+@pytest.mark.parametrize("name", HOSTILE_GBNF)
+def test_hostile_gbnf_grammars(name, small_limits):
+    with pytest.raises(GrammarError, match="limit expansion"):
+        Grammar.from_gbnf("root ::= " + HOSTILE_GBNF[name])
+
+
+def test_only_the_first_definitions_that_are_replaced_get_a_warning():
+    with pytest.warns(UserWarning, match="replaces") as caught:
+        assert Grammar.from_gbnf('root ::= "a"\n' * 1000 + 'root ::= "b"').accepts("b")
+    assert len(caught) == 10
+
+
+def test_a_huge_name_is_not_compared_with_others():
+    name = "ab" * 5000
+    with pytest.raises(GrammarError, match="is not defined; define it"):
+        Grammar.from_gbnf(f'root ::= {name}\n{name}c ::= "a"')
+    with pytest.raises(GrammarError, match="is not defined; define it"):
+        Grammar.from_lark(f'start: {name}\n{name}c: "a"')
 
 
 def test_files_that_import_each_other_twice(tmp_path, small_limits):
@@ -76,6 +118,11 @@ def test_a_file_that_is_too_long(tmp_path, small_limits):
 
 
 def test_what_is_large_but_harmless_is_read():
+    literal, words = "abc d" * 40_000, [f"word{n}" for n in range(10_000)]
+    assert Grammar.from_regex(literal).accepts(literal)
+    assert Grammar.from_lark(f'start: "{literal}"').accepts(literal)
+    assert Grammar.from_regex("|".join(f"(?:{word})" for word in words)).accepts("word77")
+    assert Grammar.from_lark("start: " + "|".join(f'"{w}"' for w in words)).accepts("word77")
     assert Grammar.from_regex("[ab]*a[ab]{200}").accepts("ba" + "b" * 200)
     assert Grammar.from_regex("((a{1,1000}){1,1000}){1,1000}").accepts("a" * 5000)
     assert Grammar.from_regex("(b|c" * 190 + "a" + ")*" * 190).accepts("ccb")

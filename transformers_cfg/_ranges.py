@@ -1,6 +1,8 @@
 """Sets of code points, as inclusive ranges that ascend and do not touch."""
 
+from collections import defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 
 Ranges = tuple[tuple[int, int], ...]
 
@@ -34,3 +36,22 @@ def intersection(a: Ranges, b: Ranges) -> Ranges:
 
 def of_characters(characters: Iterable[str]) -> Ranges:
     return union((code, code) for code in map(ord, characters))
+
+
+def letters(classes: set[Ranges]) -> tuple[list[Ranges], dict[Ranges, frozenset[int]]]:
+    """Groups all characters into letters that no class splits. Also the letters of each class."""
+    ordered = sorted(classes | {EVERYTHING})
+    changes: dict[int, int] = defaultdict(int)
+    for index, ranges in enumerate(ordered):
+        for low, high in ranges:
+            changes[low] ^= 1 << index
+            changes[high + 1] ^= 1 << index
+    found: dict[int, list[tuple[int, int]]] = defaultdict(list)  # by the classes that have them
+    members = 0
+    for low, end in pairwise(sorted(changes)):
+        members ^= changes[low]
+        found[members].append((low, end - 1))
+    return list(map(tuple, found.values())), {
+        ranges: frozenset(letter for letter, members in enumerate(found) if members >> index & 1)
+        for index, ranges in enumerate(ordered)
+    }

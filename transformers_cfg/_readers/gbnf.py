@@ -3,9 +3,8 @@
 import re
 import unicodedata
 import warnings
-from dataclasses import dataclass, field
 
-from .._errors import GrammarError, Source, did_you_mean
+from .._errors import GrammarError, Source
 from .._expression import (
     ANY_CHARACTER,
     EMPTY,
@@ -19,13 +18,16 @@ from .._expression import (
     walk,
 )
 from .gbnf_terminals import read_class, read_count, read_literal, read_tokens
-from .typos import HINTS
+from .guards import Budget
+from .typos import HINTS, close_name
 
 _BLANKS = re.compile(r"[ \t]*(?:#[^\r\n\0]*)?")
 _BLANKS_AND_LINES = re.compile(r"[ \t\r\n]*(?:#[^\r\n\0]*[ \t\r\n]*)*")
 _WORD = re.compile(r"[-\w]*")
 _HEAD = re.compile(r"[\r\n][ \t]*[-\w]+[ \t]*::=")
 _OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_STEP = 0.2  # the work of one bracket or bar; an item or a repeat takes two or three
+_MAX_WARNINGS = 10
 _ITEM = 'a "literal", a [class], a rule name, a <token>, . or ('
 
 # What people mean by characters that GBNF has no use for.
@@ -47,29 +49,13 @@ def read_gbnf(source: Source, start: str = "root") -> Expression:
     return expression
 
 
-@dataclass(slots=True)
-class _Group:
-    """An open parenthesis, or the body of a rule."""
-
-    offset: int
-    options: list[Expression] = field(default_factory=list)
-    items: list[Expression] = field(default_factory=list)  # of the option being read
-
-    def end_option(self) -> None:
-        self.options.append(sequence(*self.items))
-        self.items = []
-
-    def close(self) -> Expression:
-        self.end_option()
-        return choice(*self.options)
-
-
 class Reader:
     """After `read`, it has what `transformers-cfg check` needs: all rules, and their places."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
         self.text = source.text
+        self.budget = Budget(source.name)
         self.offset = 1 if self.text.startswith("\ufeff") else 0
         self.rules: dict[str, Rule] = {}
         self.first_seen: dict[str, int] = {}
@@ -81,7 +67,7 @@ class Reader:
     def read(self, start: str) -> Expression:
         self.read_rules()
         if start not in self.defined_at:
-            cure = did_you_mean(start, self.defined_at) or f"; add a line `{start} ::= ...`"
+            cure = close_name(start, self.defined_at) or f"; add a line `{start} ::= ...`"
             raise self.source.error(0, f"there is no start rule {start!r}{cure}")
         if not self.references:
             return self.rules[start]
@@ -89,6 +75,7 @@ class Reader:
         return choice(self.rules[start], sequence(NOTHING, *self.references))
 
     def read_rules(self) -> None:
+        self.budget.spend(self.text.count("\\") / 6)
         # As in llama.cpp, a NUL ends the file.
         while self.skip(_BLANKS_AND_LINES) not in ("", "\0"):
             try:
@@ -108,55 +95,64 @@ class Reader:
         if not self.text.startswith("::=", self.offset):
             raise self.unexpected(f"::= after the rule name {name!r}")
         self.offset += len("::=")
-        if name in self.defined_at:
+        self.budget.spend(1)
+        if name in self.defined_at and len(self.warnings) < _MAX_WARNINGS:
+            # Each place is found by a scan of the lines before it.
+            self.budget.spend(sum(self.text.count(end, 0, offset) for end in "\r\n") / 20)
             line, _ = self.source.position(self.defined_at[name])
             self.warn(offset, f"this definition of {name!r} replaces the one on line {line}")
         self.defined_at[name] = offset
         self.rule(name, offset).body = self.read_body()
 
     def read_body(self) -> Expression:
-        group = _Group(self.offset)
-        outer: list[_Group] = []
+        # All open groups share two stacks, since a list for each makes deep nesting slow.
+        items: list[Expression] = []  # of the options that are being read
+        options: list[Expression] = []
+        first_item = first_option = 0  # of the innermost group
+        outer: list[tuple[int, int, int]] = []  # the offset of each (, and those two before it
         next_character = self.skip(_BLANKS_AND_LINES)
         while True:
+            self.budget.spend(_STEP)
             if next_character == "|":
-                group.end_option()
+                options.append(sequence(*_take(items, first_item)))
                 self.offset += 1
                 next_character = self.skip(_BLANKS_AND_LINES)
                 continue
             if next_character in ("", "\0", "\r", "\n"):
                 if outer:
-                    raise self.source.error(group.offset, "expected a ) to close this (")
+                    raise self.unclosed(outer[-1][0])
                 next_character = self.skip(_BLANKS_AND_LINES)
                 if next_character == "|":
                     continue
-                return group.close()
+                return choice(*options, sequence(*items))
 
             if next_character == "(":
-                outer.append(group)
-                group = _Group(self.offset)
+                outer.append((self.offset, first_item, first_option))
+                first_item, first_option = len(items), len(options)
                 self.offset += 1
             elif next_character == ")" and outer:
-                outer[-1].items.append(group.close())
-                group = outer.pop()
+                last = sequence(*_take(items, first_item))
+                items.append(choice(*_take(options, first_option), last))
+                _, first_item, first_option = outer.pop()
                 self.offset += 1
-            elif next_character in "*+?{" and group.items:
-                group.items[-1] = self.read_repeat(group.items[-1])
+            elif next_character in "*+?{" and len(items) > first_item:
+                items[-1] = self.read_repeat(items[-1])
             elif next_character == ":" and self.text.startswith("::=", self.offset):
-                raise self.ran_into_rule(group if outer else None)
+                raise self.unclosed(outer[-1][0]) if outer else self.ran_into_rule()
             else:
-                group.items.append(self.read_item(next_character))
+                items.append(self.read_item(next_character))
             next_character = self.skip(_BLANKS_AND_LINES if outer else _BLANKS)
 
     def read_item(self, first: str) -> Expression:
+        self.budget.spend(_STEP)
         item: Expression
         offset = self.offset
         if first in "\"'":
             item, self.offset = read_literal(self.source, offset)
         elif first == "[":
-            item, self.offset = read_class(self.source, offset)
+            item, self.offset = read_class(self.source, offset, self.budget)
         elif first in "<!":
-            item, self.offset = read_tokens(self.source, offset)
+            item, self.offset = read_tokens(self.source, offset, self.budget)
             self.references.append(item)
         elif first == ".":
             item, self.offset = ANY_CHARACTER, offset + 1
@@ -169,9 +165,11 @@ class Reader:
         return item
 
     def read_repeat(self, body: Expression) -> Expression:
+        self.budget.spend(_STEP)
         if counts := _OPERATORS.get(self.text[self.offset]):
             self.offset += 1
             return Repeat(body, *counts)
+        self.budget.spend(_STEP)
         least, most, self.offset = read_count(self.source, self.offset)
         return EMPTY if most == 0 else Repeat(body, least, most)
 
@@ -179,6 +177,7 @@ class Reader:
         start = self.offset
         # Many scripts write vowels as combining marks, which \w leaves out.
         while (after := self.skip(_WORD)) > "\x7f" and unicodedata.category(after)[0] == "M":
+            self.budget.spend(_STEP)
             self.offset += 1
         return self.text[start : self.offset]
 
@@ -202,7 +201,7 @@ class Reader:
         used = set(walk(*(self.rules[name] for name in self.defined_at)))
         for name in undefined:
             if self.rules[name] in used:
-                cure = did_you_mean(name, self.defined_at) or "; define it, or quote it as text"
+                cure = close_name(name, self.defined_at) or "; define it, or quote it as text"
                 message = f"the rule {name!r} is not defined{cure}"
                 raise self.with_likely_cause(self.source.error(self.first_seen[name], message))
 
@@ -225,9 +224,10 @@ class Reader:
         message = f"expected {expected}, but found {what.get(found, repr(found))}{hint}"
         return self.source.error(self.offset, message)
 
-    def ran_into_rule(self, open_group: _Group | None) -> GrammarError:
-        if open_group:
-            return self.source.error(open_group.offset, "expected a ) to close this (")
+    def unclosed(self, offset: int) -> GrammarError:
+        return self.source.error(offset, "expected a ) to close this (")
+
+    def ran_into_rule(self) -> GrammarError:
         return self.source.error(
             self.offset,
             "expected the previous rule to end before this one: give each rule its own line, and "
@@ -236,3 +236,9 @@ class Reader:
 
     def warn(self, offset: int, message: str) -> None:
         self.warnings.append((offset, message))
+
+
+def _take(stack: list[Expression], start: int) -> list[Expression]:
+    taken = stack[start:]
+    del stack[start:]
+    return taken

@@ -8,6 +8,7 @@ from .. import _ranges
 from .._errors import Source
 from .._expression import EMPTY, NOTHING, Characters, Expression, Text, Tokens
 from .._lowering import MAX_COUNT
+from .guards import Budget
 
 _LITERALS = {q: re.compile(rf"{q}[^{q}\\]*(?:\\.[^{q}\\]*)*{q}", re.DOTALL) for q in "\"'"}
 _CLASS = re.compile(r"\[(\^?)[^\]\\]*(?:\\.[^\]\\]*)*\]", re.DOTALL)
@@ -41,10 +42,11 @@ def read_literal(source: Source, offset: int) -> tuple[Expression, int]:
     return Text("".join(pieces)) if writable else NOTHING, match.end()
 
 
-def read_class(source: Source, offset: int) -> tuple[Expression, int]:
+def read_class(source: Source, offset: int, budget: Budget) -> tuple[Expression, int]:
     match = _CLASS.match(source.text, offset)
     if not match:
         raise source.error(offset, "expected a ] to close this class")
+    budget.spend(0.6 + len(match[0]) / 8)
     members = [(low, high) for _, low, high in class_members(source, match.end(1), match.end() - 1)]
     if not members:
         return EMPTY, match.end()  # as in llama.cpp, for [] and [^] alike
@@ -77,12 +79,13 @@ def read_count(source: Source, offset: int) -> tuple[int, int | None, int]:
     return least, most, match.end()
 
 
-def read_tokens(source: Source, offset: int) -> tuple[Tokens, int]:
+def read_tokens(source: Source, offset: int, budget: Budget) -> tuple[Tokens, int]:
     match = _TOKENS.match(source.text, offset)
     if not match:
         raise source.error(
             offset, "expected a token reference: <name> or <[id]>, with ! before it for any other"
         )
+    budget.spend(1.5 + match[0].count(",") / 4)
     if match[3] is None:
         return Tokens(match[2], bool(match[1]), source, offset), match.end()
 

@@ -8,15 +8,19 @@ from .._limits import limits, over_limit
 
 
 class Budget:
-    """What is left of the limit `expansion`, for the grammar with this name."""
+    """The limit `expansion`, for all stages of reading the grammar with this name.
 
-    def __init__(self, name: str, extra: int = 0) -> None:
+    Work is weighed so that a unit takes at most about ten microseconds, lowering included.
+    """
+
+    def __init__(self, name: str) -> None:
         self.name = name
-        self.left = limits().expansion + extra
+        self.spent = 0.0
+        self._limit = limits().expansion
 
-    def spend(self, work: int, fault: str) -> None:
-        self.left -= work
-        if self.left < 0:
+    def spend(self, work: float, fault: str = "is too large") -> None:
+        self.spent += work
+        if self.spent > self._limit:
             raise over_limit("expansion", f"{self.name} {fault}")
 
 

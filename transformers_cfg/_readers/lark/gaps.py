@@ -27,13 +27,14 @@ class Gaps:
                 for banned, variant in endings(_as_lark_matches(option), budget).items():
                     kinds.setdefault(banned, []).append(variant)
         self.bans = list(kinds)  # of each state
-        self.edges: list[dict[int, Expression]] = [{} for _ in kinds]
         self.spend(len(kinds) ** 3)
+        texts: list[dict[int, list[Expression]]] = [{} for _ in kinds]
         for target, variants in enumerate(kinds.values()):
             for variant in variants:
                 for states, text in self.by_states(variant):
-                    for edges in (self.edges[state] for state in states):
-                        edges[target] = choice(edges[target], text) if target in edges else text
+                    for state in states:
+                        texts[state].setdefault(target, []).append(text)
+        self.edges = [{to: choice(*found) for to, found in row.items()} for row in texts]
 
     def before(self, node: Node, name: str) -> Expression:
         """A terminal, with the gap in front of it."""
@@ -57,7 +58,7 @@ class Gaps:
         first = first_characters(node)
         groups: dict[Ranges, list[int]] = {}
         for state, banned in enumerate(self.bans):
-            self.spend((len(first) + len(banned)) // 4 if state else 0)
+            self.budget.spend(1 + (len(first) + len(banned)) / 8 if state else 2)
             allowed = _ranges.intersection(first, _ranges.complement(banned)) if state else first
             if allowed:
                 groups.setdefault(allowed, []).append(state)

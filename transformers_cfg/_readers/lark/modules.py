@@ -10,9 +10,10 @@ from pathlib import Path
 
 from lark import Token
 
-from ..._errors import GrammarError, Source, did_you_mean
+from ..._errors import GrammarError, Source
 from ..files import read_file
 from ..guards import Budget
+from ..typos import close_name
 from .syntax import Tree, error_at, parse
 
 
@@ -41,7 +42,7 @@ class Module:
 
     def find(self, name: Token) -> Definition:
         if name not in self.definitions:
-            cure = did_you_mean(name, self.definitions) or "; define it, or %import it"
+            cure = close_name(name, self.definitions) or "; define it, or %import it"
             raise self.error(name, f"{name.value!r} is not defined{cure}")
         return self.definitions[name]
 
@@ -49,9 +50,10 @@ class Module:
         return error_at(self.source, token, message)
 
 
-def load(source: Source, path: Path | None) -> Module:
+def load(source: Source, path: Path | None, budget: Budget | None = None) -> Module:
     """Only a grammar that has a path can import files, and only those in or below its folder."""
-    return _Loader(Budget(source.name)).load(source, parse(source), [path] if path else [])
+    budget = budget or Budget(source.name)
+    return _Loader(budget).load(source, parse(source, budget), [path] if path else [])
 
 
 class _Loader:
@@ -100,7 +102,7 @@ class _Loader:
         for name, alias in names:
             definition = imported[key].definitions.get(name)
             if definition is None:
-                cure = did_you_mean(name, imported[key].definitions)
+                cure = close_name(name, imported[key].definitions)
                 raise module.error(name, f"{'.'.join(words)} has no {name.value!r}{cure}")
             if module.definitions.get(alias) is not definition:
                 _define(module, alias, definition)
@@ -114,14 +116,14 @@ class _Loader:
                 raise module.error(words[0], f"{file_name} imports itself; merge the files")
             if path not in self.files:
                 source = read_file(path)
-                self.files[path] = source, parse(source)
+                self.files[path] = source, parse(source, self.budget)
             (source, statements), chain = self.files[path], [*chain, path]
         elif is_standard:
             (source, statements), chain = _standard(file_name), []
         else:
             cure = "put it beside this file" if path else "only Grammar.from_file imports files"
             raise module.error(words[0], f"lark has no grammar {file_name}; {cure}")
-        self.budget.spend(10 + 2 * len(statements), "imports too much")
+        self.budget.spend(10 + len(statements) + len(source.text) / 64, "imports too much")
         return self.load(source, statements, chain)
 
 

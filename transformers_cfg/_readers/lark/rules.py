@@ -5,9 +5,10 @@ from pathlib import Path
 
 from lark import Token
 
-from ..._errors import Source, did_you_mean
+from ..._errors import Source
 from ..._expression import NOTHING, Expression, Repeat, Rule, choice, sequence
 from ..guards import Budget, refusing_deep_nesting
+from ..typos import close_name
 from .gaps import Gaps
 from .modules import Definition, Module, load
 from .syntax import Tree
@@ -16,19 +17,22 @@ from .terminals import Terminals, check_has_body, read_counts
 _Argument = Expression | Definition  # a template can be the argument of another
 _Scope = tuple[Module, dict[str, _Argument]]
 
+_EXPANDS = "has templates that expand too far"
+
 
 def read_lark(source: Source, start: str = "start", path: Path | None = None) -> Expression:
     with refusing_deep_nesting(source.name):
-        return _Builder(load(source, path)).build(start)
+        budget = Budget(source.name)
+        return _Builder(load(source, path, budget), budget).build(start)
 
 
 class _Builder:
-    def __init__(self, main: Module) -> None:
+    def __init__(self, main: Module, budget: Budget) -> None:
         self.main = main
-        self.budget = Budget(main.source.name, 2 * len(main.source.text))
-        self.terminals = Terminals(main.source)
+        self.budget = budget
+        self.terminals = Terminals(main.source, budget)
         ignored = [self.terminals.read(part, main) for part in main.ignored]
-        self.gaps = Gaps(ignored, Budget(main.source.name))
+        self.gaps = Gaps(ignored, budget)
         self.leaves: dict[Definition | tuple[str, ...], Expression] = {}
         self.rules: dict[tuple[Definition, tuple[_Argument, ...]], Rule] = {}
         self.unbuilt: list[tuple[Definition, tuple[_Argument, ...]]] = []
@@ -36,7 +40,7 @@ class _Builder:
     def build(self, start: str) -> Expression:
         names = [name for name, found in self.main.definitions.items() if not found.is_terminal]
         if start not in names:
-            cure = did_you_mean(start, names) or f"; add a line `{start}: ...`"
+            cure = close_name(start, names) or f"; add a line `{start}: ...`"
             raise self.main.source.error(0, f"there is no start rule {start!r}{cure}")
         root = self.rule(self.main.definitions[start], (), Token("RULE", start), self.main)
         while self.unbuilt:
@@ -47,7 +51,7 @@ class _Builder:
         return sequence(root, self.gaps.last()) if self.main.ignored else root
 
     def read(self, part: Tree, scope: _Scope) -> Expression:
-        self.budget.spend(1, "has templates that expand too far")
+        self.budget.spend(0.25, _EXPANDS if scope[1] else "is too large")
         if part.data == "expansions":
             return choice(*map(self.read, part.children, repeat(scope)))
         if part.data == "expansion":
@@ -74,7 +78,7 @@ class _Builder:
                 raise module.error(
                     name, f"{name.value!r} is not a template, so it takes no {{...}}"
                 )
-            self.budget.spend(len(part.children), "has templates that expand too far")
+            self.budget.spend(len(part.children), _EXPANDS)
             arguments = tuple(map(self.value, part.children[1:], repeat(scope)))
             return self.rule(template, arguments, name, module)
         return self.terminal(part, module)

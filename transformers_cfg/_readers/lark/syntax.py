@@ -22,6 +22,7 @@ _BUILDING = Lock()
 _PIECES = re.compile(
     r'(?://|#).*|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|/[^/\\]*(?:\\[\s\S][^/\\]*)*/'
     r'|(?P<unclosed>["/])|(?P<open>[(\[{])|(?P<close>[)\]}])|(?P<blanks>\s{20,})'
+    r"|[a-z][_a-z0-9]*|[A-Z][_A-Z0-9]*|\d+|\S"
 )
 # By the first of these kinds of token that lark could have taken.
 _WANTED = {
@@ -40,10 +41,10 @@ _HINTS = {
 }
 
 
-def parse(source: Source) -> list[Tree]:
+def parse(source: Source, budget: Budget | None = None) -> list[Tree]:
     """The statements of a file."""
     check_size(source)
-    unclosed = _check_shape(source)
+    unclosed = _check_shape(source, budget or Budget(source.name))
     # A byte-order mark becomes a blank, so that offsets stay as they are.
     text = re.sub(r"\A\ufeff", " ", source.text) + "\n"
     try:
@@ -81,14 +82,15 @@ def _syntax_error(source: Source, offset: int | None, message: str) -> GrammarEr
     return unexpected(source, offset, message)
 
 
-def _check_shape(source: Source) -> list[int]:
-    """Returns the offsets of the brackets that stay open.
+def _check_shape(source: Source, budget: Budget) -> list[int]:
+    """Pays for parsing, and returns the offsets of the brackets that stay open.
 
     lark's lexer is exponential on an unclosed literal, and quadratic on blank lines.
     """
     brackets: list[int] = []
-    budget = Budget(source.name)
+    budget.spend(len(source.text) / 64)
     for piece in _PIECES.finditer(source.text):
+        budget.spend(2.5)
         if piece.lastgroup == "unclosed":
             raise unexpected(source, piece.start(), f"expected a {piece[0]} to close this literal")
         if piece.lastgroup == "open":

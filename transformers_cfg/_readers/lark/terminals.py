@@ -11,7 +11,7 @@ from ..._lowering import MAX_COUNT
 from ..guards import Budget
 from ..regex.edges import looks_outside
 from ..regex.python import PatternReader
-from ..regex.tree import Node
+from ..regex.tree import Node, concat, literal
 from .modules import Definition, Module
 from .syntax import Tree, load_grammar
 
@@ -20,9 +20,9 @@ _JOINER = load_grammar.TerminalTreeToPattern()
 
 
 class Terminals:
-    def __init__(self, source: Source) -> None:
-        self.budget = Budget(source.name, 4 * len(source.text))
-        self.reader = PatternReader(Budget(source.name, len(source.text) // 3))
+    def __init__(self, source: Source, budget: Budget | None = None) -> None:
+        self.budget = budget or Budget(source.name)
+        self.reader = PatternReader(self.budget)
         self.patterns: dict[Definition, Pattern | None] = {}  # None while it is being read
         self.nodes: dict[Pattern, Node] = {}
         self.checked: set[Node] = set()
@@ -80,6 +80,7 @@ class Terminals:
 
     def literal(self, part: Tree, module: Module) -> Pattern:
         first = part.children[0]
+        self.budget.spend(2 + sum(map(len, part.children)) / 32)
         if part.data == "literal" and first in ('""', '""i'):  # lark refuses it; others write it
             return PatternStr("")
         try:
@@ -94,18 +95,24 @@ class Terminals:
         return pattern
 
     def join(self, kind: str, parts: list[Pattern], whole: Tree, module: Module) -> Pattern:
-        size = sum(len(part.value) + 1 for part in parts)
-        self.budget.spend(size, "has terminals that expand too far")
+        size = sum(len(part.value) + 16 for part in parts)
+        self.budget.spend(size / 32, "has terminals that expand too far")
         if kind == "expansions":
             # lark sorts by width, and gives what `re` refuses to an engine with no limits.
             for part in parts:
                 if isinstance(part, PatternRE):
                     self.node(part, whole, module)
+                    self.budget.spend(2)
+                    self.reader.pay_for(part.to_regexp())  # for its width, lark parses it again
         joined: Pattern = getattr(_JOINER, kind)(parts)
         return joined
 
     def node(self, pattern: Pattern, part: Tree, module: Module) -> Node:
-        if pattern not in self.nodes:
+        if pattern not in self.nodes and isinstance(pattern, PatternStr) and not pattern.flags:
+            self.budget.spend(1 + len(pattern.value) / 4)
+            self.nodes[pattern] = concat(map(literal, map(ord, pattern.value)))
+        elif pattern not in self.nodes:
+            self.budget.spend(3)
             try:
                 self.nodes[pattern] = self.reader.read(Source(pattern.to_regexp(), "<pattern>"))
             except GrammarError as error:

@@ -51,12 +51,12 @@ def build(node: Node, budget: Budget, *, search: bool = False, rules: bool = Tru
     elif node.looks:
         node = _at_edge(_at_edge(node, BEHIND), AHEAD)
     if not node.looks:
-        return _plain(node)
+        return _plain(node, budget)
     if isinstance(node, Either):
         return Choice(tuple(build(part, budget, rules=rules) for part in node.parts))
 
     parts: list[Node] = list(node.parts) if isinstance(node, Concat) else [node]
-    budget.spend(len(parts) // 4, "has too many lookarounds")
+    budget.spend(1 + len(parts) / 4, "has too many lookarounds")
     peeled = _peel(parts, AHEAD) + _peel(parts, BEHIND)
     rest = concat(parts)
     if peeled:
@@ -71,7 +71,7 @@ def build(node: Node, budget: Budget, *, search: bool = False, rules: bool = Tru
             condition = build(body, budget, rules=rules)
             built = (Difference if part.negated else Intersection)(built, condition)
         else:
-            built = sequence(*_outward([built, _plain(part)], AHEAD + BEHIND - side))
+            built = sequence(*_outward([built, _plain(part, budget)], AHEAD + BEHIND - side))
     return built
 
 
@@ -141,11 +141,13 @@ def _at_edge(node: Node, side: int, padded: bool = False) -> Node:
     return concat(_outward([node, padding], side))
 
 
-def _plain(node: Node) -> Expression:
+def _plain(node: Node, budget: Budget) -> Expression:
+    # Reading has paid for most of this, but a part that is shared is built at each use.
+    budget.spend(len(node.parts) / 16 if isinstance(node, Concat) else 0.25)
     if isinstance(node, Either):
-        return Choice(tuple(map(_plain, node.parts)))
+        return Choice(tuple(_plain(part, budget) for part in node.parts))
     if isinstance(node, Loop):
-        return Repeat(_plain(node.body), node.min, node.max)
+        return Repeat(_plain(node.body, budget), node.min, node.max)
     built: list[Expression] = []
     letters: list[str] = []
     for part in node.parts if isinstance(node, Concat) else [node]:
@@ -155,7 +157,7 @@ def _plain(node: Node) -> Expression:
         if letters:
             built.append(Text("".join(letters)))
             letters = []
-        built.append(part.characters() if type(part) is OneOf else _plain(part))
+        built.append(part.characters() if type(part) is OneOf else _plain(part, budget))
     if letters:
         built.append(Text("".join(letters)))
     return sequence(*built)

@@ -61,12 +61,14 @@ def endings(node: Node, budget: Budget) -> dict[Ranges, Node]:
     Those are the characters that a last, open-ended repeat or option matches one at a time.
     """
     found: dict[Ranges, list[Node]] = defaultdict(list)
+    copied = 0  # parts, for each way to end
     if isinstance(node, Either):
         for part in node.parts:
             for more, variant in endings(part, budget).items():
                 found[more].append(variant)
     elif isinstance(node, Concat) and node.parts:
         *before, last = node.parts
+        copied = len(before)
         if isinstance(last, Loop) and (last.min, last.max, last.lazy) == (0, 1, False):
             for more, variant in endings(tree.concat(before), budget).items():
                 found[_ranges.union(more + _singles(last.body))].append(variant)
@@ -76,7 +78,7 @@ def endings(node: Node, budget: Budget) -> dict[Ranges, Node]:
     else:
         is_open = isinstance(node, Loop) and node.max is None and not node.lazy
         found[_singles(node) if is_open else ()].append(node)
-    budget.spend(sum(1 + len(more) // 16 for more in found), "ends in too many ways")
+    budget.spend(sum(1 + (len(more) + copied) / 16 for more in found), "ends in too many ways")
     return {more: tree.either(variants) for more, variants in found.items()}
 
 

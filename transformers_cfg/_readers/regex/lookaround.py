@@ -8,9 +8,8 @@ runs alongside from the start of the text, so that its answer is ready wherever 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 from ... import _ranges
@@ -50,7 +49,13 @@ class _Thread(NamedTuple):
 
 
 _Threads = frozenset[_Thread]
-_Past = tuple[_Threads, ...]  # the threads of each lookbehind
+
+
+@dataclass(slots=True, eq=False)
+class _Past:
+    """The threads of each lookbehind. Equal ones are one object, which is quick to hash."""
+
+    threads: tuple[_Threads, ...]
 
 
 def automaton_of(root: Node, budget: Budget) -> Automaton:
@@ -63,6 +68,7 @@ class _Explorer:
         self.root = root
         self.budget = budget
         self.rests: dict[tuple[Node, int, _Rest | None], _Rest] = {}
+        self.pasts: dict[tuple[_Threads, ...], _Past] = {}
         self.known_fronts: dict[tuple[_Thread, _Past], list[_Thread]] = {}
         self.known_steps: dict[tuple[_Threads, _Past, int], _Threads] = {}
         self.anything = self.rest(ANYTHING, None)
@@ -71,12 +77,12 @@ class _Explorer:
         self.lookbehinds = {node: index for index, node in enumerate(behind)}
         classes = {node.ranges for node in nodes if isinstance(node, OneOf)}
         self.spend(len(nodes) // 8 + sum(map(len, classes)) // 8 + len(classes) ** 2 // 32)
-        self.letters, self.letters_in = _letters(classes | {_ranges.EVERYTHING})
+        self.letters, self.letters_in = _ranges.letters(classes)
         self.letters_of: dict[Node, frozenset[int]] = {}
         self.known_ranges: dict[frozenset[int], _ranges.Ranges] = {}
 
     def explore(self) -> Automaton:
-        past = tuple(
+        past = self.past(
             frozenset([_Thread(self.rest(ANYTHING, self.rest(node.body, None)))])
             for node in self.lookbehinds
         )
@@ -90,7 +96,10 @@ class _Explorer:
             for front in self.fronts(thread, past):
                 for letter in self.expected(front):
                     if after := self.step(front, past, letter):
-                        state = after, tuple(self.step_all(each, past, letter) for each in past)
+                        state = (
+                            after,
+                            self.past(self.step_all(t, past, letter) for t in past.threads),
+                        )
                         if state not in numbers:
                             numbers[state] = len(states)
                             states.append(state)
@@ -160,14 +169,14 @@ class _Explorer:
             return frozenset([_Thread(self.rest(node.body, self.anything))])
         return frozenset(
             front._replace(rest=self.anything)
-            for thread in past[self.lookbehinds[node]]
+            for thread in past.threads[self.lookbehinds[node]]
             for front in self.fronts(thread, past)
             if front.rest is None
         )
 
     def step(self, front: _Thread, past: _Past, letter: int) -> _Thread | None:
         """Reads a letter that the front expects. None if that breaks a condition."""
-        self.spend(1 + len(past) // 4 + len(front.needs) // 4)
+        self.spend(1 + len(self.lookbehinds) // 4 + len(front.needs) // 4)
         bans = self.step_all(front.bans, past, letter)
         needs = [self.step_all(threads, past, letter) for threads in front.needs]
         if self.certain in bans or not all(needs) or front.rest is None:
@@ -215,26 +224,9 @@ class _Explorer:
             self.rests[key] = _Rest(node, done, after, in_group)
         return self.rests[key]
 
+    def past(self, each: Iterable[_Threads]) -> _Past:
+        threads = tuple(each)
+        return self.pasts.setdefault(threads, _Past(threads))
+
     def spend(self, work: int) -> None:
         self.budget.spend(work, "needs too many states for its lookarounds or lazy repeats")
-
-
-def _letters(
-    classes: set[_ranges.Ranges],
-) -> tuple[list[list[tuple[int, int]]], dict[_ranges.Ranges, frozenset[int]]]:
-    """Groups characters that no class tells apart into letters. Also the letters of each class."""
-    ordered = sorted(classes)
-    changes: dict[int, int] = defaultdict(int)
-    for index, ranges in enumerate(ordered):
-        for low, high in ranges:
-            changes[low] ^= 1 << index
-            changes[high + 1] ^= 1 << index
-    letters: dict[int, list[tuple[int, int]]] = defaultdict(list)  # by the classes that have them
-    members = 0
-    for low, end in pairwise(sorted(changes)):
-        members ^= changes[low]
-        letters[members].append((low, end - 1))
-    return list(letters.values()), {
-        ranges: frozenset(letter for letter, members in enumerate(letters) if members >> index & 1)
-        for index, ranges in enumerate(ordered)
-    }

@@ -13,13 +13,16 @@ from ..._limits import limits
 from ..guards import Budget, check_size, refusing_deep_nesting, too_deep
 from . import tree, unicode
 from .builder import build
+from .costs import copying_cost, reading_cost
 from .tree import AHEAD, BEHIND, Node, OneOf
 
 _parser = import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
 
 _DOT = OneOf(_ranges.complement(_ranges.of_characters("\n")))
 _LAST_LINE_END = tree.look(AHEAD, tree.concat([tree.loop(tree.literal(10), 0, 1), tree.END]))
+_ALPHABETS = (re.ASCII | re.UNICODE).value
 _CATEGORIES = {"DIGIT": "d", "SPACE": "s", "WORD": "w"}
+_LARGE_PATTERNS = "has too much in its patterns"
 _LARGE_CLASSES = "has too many large classes"
 _REFERENCE = re.compile(r"(?<!\\)(?:\\\\)*(\\[1-9]|\(\?P=|\(\?\()")
 
@@ -35,8 +38,8 @@ _CURES = {
 def read_regex(source: Source, flags: int = 0) -> Expression:
     """The texts that `re.fullmatch` accepts."""
     with refusing_deep_nesting(source.name):
-        node = PatternReader(Budget(source.name)).read(source, flags)
-        return build(node, Budget(source.name))
+        budget = Budget(source.name)
+        return build(PatternReader(budget).read(source, flags), budget)
 
 
 class PatternReader:
@@ -48,7 +51,7 @@ class PatternReader:
 
     def read(self, source: Source, flags: int = 0) -> Node:
         check_size(source)
-        self.budget.spend(len(source.text) // 3, "has too much in its patterns")
+        self.pay_for(source.text, flags)
         self.source = source
         try:
             parsed = _parser.parse(source.text, flags)
@@ -61,15 +64,22 @@ class PatternReader:
             raise GrammarError(f"{source.name}: {fault}") from None
         return self.read_items(parsed, parsed.state.flags, 0)
 
+    def pay_for(self, pattern: str, flags: int = 0) -> None:
+        self.budget.spend(reading_cost(pattern), _LARGE_PATTERNS)
+        self.budget.spend(copying_cost(pattern, flags), _LARGE_PATTERNS)
+
     def read_items(self, items: Any, flags: int, depth: int) -> Node:
         if depth > limits().nesting:
             raise too_deep(self.source.name)
         parts: list[Node] = []
-        for operation, value in items:
+        keeps_case = not flags & re.IGNORECASE.value
+        for operation, value in items.data:
             kind = operation.name
-            if kind == "SUBPATTERN":
+            if kind == "LITERAL" and keeps_case:
+                parts.append(tree.literal(value))
+            elif kind == "SUBPATTERN":
                 _, on, off, body = value
-                kept = flags & ~(re.ASCII | re.UNICODE) if on & (re.ASCII | re.UNICODE) else flags
+                kept = flags & ~_ALPHABETS if on & _ALPHABETS else flags
                 parts.append(self.read_items(body, (kept | on) & ~off, depth + 1))
             elif kind == "BRANCH":
                 parts.append(tree.either([self.read_items(o, flags, depth) for o in value[1]]))
@@ -85,8 +95,6 @@ class PatternReader:
         return tree.concat(parts)
 
     def read_leaf(self, kind: str, value: Any, flags: int) -> Node:
-        if kind == "LITERAL" and not flags & re.IGNORECASE.value:
-            return tree.literal(value)
         if kind in ("LITERAL", "NOT_LITERAL", "IN"):
             members = value if kind == "IN" else [(_parser.LITERAL, value)]
             if kind == "NOT_LITERAL":
@@ -96,7 +104,7 @@ class PatternReader:
                 self.classes[key] = OneOf(self.read_class(*key))
             return self.classes[key]
         if kind == "ANY":
-            return tree.ANY if flags & re.DOTALL else _DOT
+            return tree.ANY if flags & re.DOTALL.value else _DOT
         if kind == "AT":
             return _anchor(value.name, flags)
         if kind == "FAILURE":
@@ -111,7 +119,7 @@ class PatternReader:
     def read_class(self, members: tuple[tuple[str, Any], ...], flags: int) -> _ranges.Ranges:
         listed: list[tuple[int, int]] = []
         written = ""
-        for kind, value in members:
+        for kind, value in dict.fromkeys(members):
             if kind == "CATEGORY":
                 letter = _CATEGORIES[value.name.rpartition("_")[2]]
                 escape = "\\" + (letter.upper() if "NOT" in value.name else letter)
@@ -123,12 +131,13 @@ class PatternReader:
             elif kind == "LITERAL":
                 listed.append((value, value))
                 written += rf"\U{value:08x}"
+        self.budget.spend(1 + len(listed) / 8, _LARGE_CLASSES)
         ranges = _ranges.union(listed)
-        self.budget.spend(len(listed) // 8, _LARGE_CLASSES)
         if flags & re.IGNORECASE:
             # `re` visits each character of a range when it ignores case.
             spans = (min(value[1], 0xFFFF) - value[0] for kind, value in members if kind == "RANGE")
-            self.budget.spend(20 + sum(max(span, 0) for span in spans) // 32, _LARGE_CLASSES)
+            visits = sum(max(span, 0) for span in spans)
+            self.budget.spend(30 + len(members) + visits / 8, _LARGE_CLASSES)
             ranges = _ignoring_case(ranges, f"[{written}]", flags & re.ASCII)
         return _ranges.complement(ranges) if ("NEGATE", None) in members else ranges
 

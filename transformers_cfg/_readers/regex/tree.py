@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ... import _ranges
 from ..._expression import Characters
@@ -101,6 +102,7 @@ def atomic(body: Node) -> Atomic:
     return Atomic(body, AHEAD | body.looks)
 
 
+@lru_cache(maxsize=1024)
 def literal(code: int) -> OneOf:
     return OneOf(((code, code),))
 
