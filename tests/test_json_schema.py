@@ -65,6 +65,29 @@ def test_the_draft_decides_what_a_keyword_means(draft, schema, values):
     assert accepted(schema, map(dumps, values)) == list(map(dumps, valid))
 
 
+def test_an_embedded_resource_has_its_own_draft():
+    inner = {"$schema": DRAFT[7], "$id": "https://example.com/a", "dependencies": {"a": ["b"]}}
+    schema = {"$schema": DRAFT[2020], "items": inner}
+    assert not validator_for(schema)([{"a": 1}])
+    assert accepted(schema, ['[{"a":1}]', '[{"b":1}]']) == ['[{"b":1}]']
+
+
+@pytest.mark.parametrize("whole", [{"enum": [2]}, {"type": "number", "multipleOf": 2}])
+def test_to_draft_4_a_numeral_with_a_point_is_no_integer(whole):
+    no_integer = {"properties": {"a": {"not": INTEGER}}}
+    schema = {"$schema": DRAFT[4], "properties": {"a": whole}, "required": ["a"], "not": no_integer}
+    assert not validator_for(schema)({"a": 2.0})
+    assert accepted(schema, ['{"a":2}', '{"a":2.0}']) == ['{"a":2}']
+
+
+def test_an_unknown_keyword_takes_no_name_from_a_schema():
+    named = [("$defs", {"a": {"$anchor": "n", **INTEGER}}), ("x-note", {"$anchor": "n", **STRING})]
+    for keywords in (named, named[::-1]):
+        schema = {"$ref": "#n", **dict(keywords)}
+        assert not validator_for(schema)("")
+        assert accepted(schema, ["1", '""']) == ["1"]
+
+
 def test_older_forms_hold_where_no_draft_is_named():
     closed = {"items": [INTEGER], "additionalItems": False}
     assert accepted(closed, ["[1]", '["a"]', "[1,2]"]) == ["[1]"]

@@ -53,6 +53,54 @@ def test_too_much_is_refused_with_the_name_of_the_limit(name):
         Grammar.from_json_schema(make(), strict=False)
 
 
+def many(keyword, count, make, **more):
+    return {keyword: list(map(make, range(count))), **more}
+
+
+def shared(keyword, count, make, definition):
+    reference = {"$ref": "#/$defs/a"}
+    return many(keyword, count, lambda n: make(n, dict(reference)), **{"$defs": {"a": definition}})
+
+
+RARE = "".join(map(chr, range(0x4E00, 0x4E00 + 20_000)))
+WORDS = {"enum": list(map(str, range(20_000)))}
+# Each does little but one kind of work.
+LABOURS = {
+    "automata": many("anyOf", 50, lambda n: {"pattern": f"^(?:(?!a[ab]{{6}})[ab])*{n}$"}),
+    "automata that fail": many("anyOf", 3, lambda n: {"pattern": f"^(?:(?!a.{{40}}).)*{n}$"}),
+    "searches": {
+        "patternProperties": {"^[ab]*a[ab]{14}$": {}, "^[ab]*a[ab]{7}[ab]{7}$": {"const": 1}}
+    },
+    "classes": {"pattern": "".join(f"[^{letter}]" for letter in RARE[:1500])},
+    "case folding": {"pattern": "(?i)" + "|".join(f"[a-{letter}]" for letter in RARE[:100])},
+    "rare letters": {"not": {"const": RARE}},
+    "matching": {"const": "ab" * 5000, "pattern": "a.{5000}c|b"},
+    "long numerals": {"enum": [n * 1e-300 for n in range(5000)]},
+    "merging": shared("anyOf", 100, lambda n, a: {"anyOf": [a, {"const": "x"}]}, WORDS),
+    "labelling": shared("oneOf", 10, lambda n, a: a, WORDS),
+    "conditions": many("allOf", 100, lambda n: {"items": {"minimum": n}}),
+    "joining": many("allOf", 100, lambda n: {"$id": str(n), "minimum": 1}, **{"$id": "a/" * 9999}),
+    "indexing": {"$ref": "#a", "$anchor": "b", "x": [0] * 100_000},
+    "warnings": {"$ref": "#/" + "k" * 20_000, "k" * 20_000: many("allOf", 99, lambda n: n)},
+}
+
+
+@pytest.mark.parametrize("name", LABOURS)
+def test_each_kind_of_work_counts(name, limits):
+    limits(expansion=20_000)
+    with pytest.raises(GrammarError, match="limit expansion"):
+        Grammar.from_json_schema(LABOURS[name], strict=False)
+
+
+def test_a_refused_pattern_is_read_once_the_limit_is_raised(limits):
+    schema = {"pattern": "^(?:(?!a[ab]{5})[ab])*$"}
+    before = limits(expansion=200)
+    with pytest.raises(GrammarError, match=r"#/pattern: .*limit expansion"):
+        Grammar.from_json_schema(schema)
+    limits(**before)
+    assert Grammar.from_json_schema(schema).accepts('"bbab"')
+
+
 def test_forty_choices_of_required_keys():
     grammar = Grammar.from_json_schema(
         forty(lambda k: {"required": [f"{k}a"]}, lambda k: {"required": [f"{k}b"]})

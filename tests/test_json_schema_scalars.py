@@ -169,6 +169,20 @@ def test_a_format(name):
     assert [text for text in texts if not is_valid(json.loads(text))] == []
 
 
+def test_an_international_host_name_has_no_reserved_label():
+    schema = {"format": "idn-hostname"}
+    grammar, is_valid = Grammar.from_json_schema(schema), validator_for(schema)
+    names = ["ab--c", "a.ab--c", "a--b", "abc--d", "a.b--c"]
+    assert [grammar.accepts(dumps(name)) for name in names] == list(map(is_valid, names))
+
+
+def test_a_listed_multiple_is_in_range_after_rounding():
+    schema = {"multipleOf": 0.5, "exclusiveMinimum": 2**53, "maximum": 2**53 + 8}
+    grammar, text = Grammar.from_json_schema(schema), f"{2**53}.5"
+    assert not validator_for(schema)(json.loads(text))
+    assert not grammar.accepts(text) and grammar.accepts(str(2**53 + 1))
+
+
 def test_a_string_that_validators_dispute_neither_has_nor_lacks_a_format():
     email = {"format": "email"}
     for schema in (email, {"not": email}):

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Sequence
 
 from ..._errors import GrammarError
 from ..._limits import limits, over_limit
-from .complement import complement, complement_cost
+from .complement import complement
+from .costs import complement_cost, intersection_cost, matching_cost, merge_cost, weight
 from .formulas import (
     TRUE,
     UNKNOWN,
@@ -18,7 +19,6 @@ from .formulas import (
     AnyOf,
     Conditional,
     Formula,
-    Local,
     OneOf,
     Schema,
     Subschema,
@@ -30,6 +30,7 @@ from .shapes import (
     EVERYTHING,
     Array,
     Clause,
+    Local,
     Member,
     Object,
     Others,
@@ -38,7 +39,7 @@ from .shapes import (
     requiring,
 )
 from .strings import has_text
-from .unions import Form, intersection_cost, merge, only_required, weight
+from .unions import Form, merge, only_required
 
 _PROBE_DEPTH = 5  # how far into a value we look for a contradiction
 
@@ -94,8 +95,10 @@ class Algebra:
         return name not in others.exempt and self._admits(others.key, name)
 
     def _admits(self, formula: Formula, text: str) -> bool:
-        strings = [shape for shape in self._form(formula) if type(shape) is String]
-        self._report.spend(sum(map(weight, strings)) // 256)
+        form = self._form(formula)
+        strings = [shape for shape in form if type(shape) is String]
+        costs = (len(s.values or ()) / 256 + matching_cost(s, [text]) for s in strings)
+        self._report.spend(len(form) / 16 + sum(costs))
         return any(shape.admits(text) for shape in strings)
 
     def value_of(self, shape: Object, name: str) -> Schema:
@@ -201,6 +204,7 @@ class Algebra:
             self._report.spend(1 + len(form) // 8)
             for shape in form:
                 kinds[type(shape)].append(shape)
+        self._report.spend(sum(map(merge_cost, kinds.values())))
         return [shape for shapes in kinds.values() for shape in merge(shapes)]
 
     def _exactly_one(self, parts: Sequence[Formula]) -> Form:
@@ -221,7 +225,9 @@ class Algebra:
         for index, shape, labels in labelled:
             sought = [(type(shape), None), *labels] if labels else [type(shape)]
             piece: Form = [shape]
-            for rival in sorted(set().union(*(owners[label] for label in sought)) - {index}):
+            rivals = [owners[label] for label in sought]
+            self._report.spend(sum(map(len, rivals)) / 256)
+            for rival in sorted(set().union(*rivals) - {index}):
                 self._report.spend(len(forms[rival]))
                 if not all(self._are_apart(shape, other) for other in forms[rival]):
                     piece = self._product(piece, self._form(~parts[rival]))
@@ -239,6 +245,7 @@ class Algebra:
     def _labels(self, shape: Shape, tag: str | None) -> list[object]:
         """Its values, or those of its tag, if they are listed. Shapes that share none are apart."""
         if not isinstance(shape, (Array, Object)):
+            self._report.spend((1 + len(shape.values or ())) / 4)
             return [(type(shape), value) for value in shape.values or ()]
         if isinstance(shape, Array) or tag is None:
             return []
@@ -263,8 +270,7 @@ class Algebra:
         if type(shape) is Object:
             return self.simplify_object(shape)
         if type(shape) is String and (shape.off_patterns or len(shape.patterns) > 1):
-            self._report.spend(20 * (len(shape.patterns) + len(shape.off_patterns)))
-            return shape if has_text(shape) else None
+            return shape if has_text(shape, self._report) else None
         if type(shape) is Array:
             needed = map(shape.item, range(min(shape.min, len(shape.prefix) + 1)))
             counted = [

@@ -125,6 +125,7 @@ class _Machine:
                 for value in self._values[schema]
                 if shape.repeats or value not in seen
             ]
+        self._context.report.spend(len(choices) / 2)
         for item, now_seen in choices:
             for grammar, now in self._count(item, min(index, self._alike), tallies):
                 following = _State(int(min(index + 1, self._last)), now, now_seen)

@@ -1,7 +1,5 @@
 """Makes the grammar of a formula, one schema at a time."""
 
-from math import inf
-
 from ..._expression import NOTHING, Expression, Rule, Text, choice
 from .algebra import Algebra
 from .arrays import array_grammar
@@ -62,10 +60,6 @@ class Builder:
     def _shape(self, shape: Shape) -> Expression:
         self._context.report.spend(1)
         if isinstance(shape, String):
-            texts = shape.values or shape.excluded
-            self._context.report.spend(sum(map(len, texts)) // (32 if shape.values else 8))
-            if shape.min or shape.max < inf:
-                self._context.report.spend(sum(pattern.size for pattern in shape.patterns) // 32)
             return string_grammar(shape, self._context.report)
         if isinstance(shape, Object):
             return object_grammar(shape, self._context, self._options)

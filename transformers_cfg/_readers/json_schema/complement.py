@@ -1,28 +1,26 @@
 """The values that a `Local` formula leaves out: one shape for each way to break a condition."""
 
 from collections.abc import Callable, Iterator
-from fractions import Fraction
 from itertools import pairwise
 from math import inf
 from typing import Any
 
-from .formulas import TRUE, Local
+from .formulas import TRUE
 from .shapes import (
+    INTEGER,
     WHOLE,
     WORD,
     Array,
     Count,
+    Local,
     Member,
     Number,
     Object,
     Others,
     Shape,
-    Step,
     String,
     Word,
 )
-
-_INTEGER = Step(Fraction(1), None)
 
 
 def complement(local: Local) -> list[Shape]:
@@ -31,12 +29,6 @@ def complement(local: Local) -> list[Shape]:
     for shape in local.shapes:
         shapes += _BY_KIND[type(shape)](shape)
     return shapes
-
-
-def complement_cost(shape: Shape) -> int:
-    if isinstance(shape, Array):
-        return len(shape.prefix) ** 2 // 16
-    return len(shape.values or ()) if isinstance(shape, Number) else 0
 
 
 def _words(shape: Word) -> Iterator[Word]:
@@ -52,7 +44,7 @@ def _numbers(shape: Number) -> Iterator[Number]:
         yield Number(high=shape.low, high_open=not shape.low_open)
     if shape.high < inf:
         yield Number(low=shape.high, low_open=not shape.high_open)
-    for step in [*shape.steps, *[_INTEGER] * shape.integer]:
+    for step in [*shape.steps, *[INTEGER] * shape.integer]:
         yield Number(off_steps=frozenset([step]))
 
 

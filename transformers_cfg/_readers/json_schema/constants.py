@@ -1,10 +1,10 @@
 """The formulas for `type`, `enum` and `const`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import isfinite
 from typing import Any
 
-from .formulas import FALSE, TRUE, AnyOf, Formula, Local
+from .formulas import FALSE, TRUE, AnyOf, Formula
 from .report import Report
 from .shapes import (
     ARRAY,
@@ -12,6 +12,7 @@ from .shapes import (
     OBJECT,
     STRING,
     Array,
+    Local,
     Number,
     Object,
     Others,
@@ -50,7 +51,8 @@ def is_number(value: object) -> bool:
     return isinstance(value, int) and not isinstance(value, bool) and value.bit_length() < 2000
 
 
-def any_of_values(values: Iterable[Any], report: Report) -> Formula:
+def any_of_values(values: Sequence[Any], report: Report) -> Formula:
+    report.spend(len(values) / 24)
     words, numbers, strings = [], [], []
     containers: list[Formula] = []
     for value in values:

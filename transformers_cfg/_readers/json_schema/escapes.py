@@ -1,6 +1,7 @@
 """The ways in which JSON can write a text between quotes. A lone surrogate has none."""
 
 from functools import lru_cache
+from string import hexdigits
 
 from ... import _ranges
 from ..._expression import (
@@ -23,6 +24,10 @@ _U = Text("u")
 _UNESCAPED: _ranges.Ranges = ((0x20, 0x21), (0x23, 0x5B), (0x5D, _ranges.LAST_CODE_POINT))
 _BASIC_PLANE: _ranges.Ranges = ((0, 0xD7FF), (0xE000, 0xFFFF))
 _SHORT_ESCAPES = dict(zip('"\\/\b\f\n\r\t', '"\\/bfnrt', strict=True))
+_IN_ESCAPES: dict[str, Expression] = {
+    "u": Text("\\u"),
+    **{digit: Characters(_ranges.of_characters(digit + digit.upper())) for digit in hexdigits[:16]},
+}
 
 
 def spell(root: Expression) -> Expression:
@@ -49,8 +54,11 @@ def spell(root: Expression) -> Expression:
 
 @lru_cache(maxsize=4096)
 def spell_character(character: str) -> Expression:
-    if not " " <= character <= "~" or character in _SHORT_ESCAPES:
+    if character < " " or character in _SHORT_ESCAPES or "\ud800" <= character <= "\udfff":
         return spell_class(_ranges.of_characters(character))
+    if not character.isascii():
+        units = character.encode("utf-16-be").hex("u", 2)
+        return Choice((Text(character), Sequence(tuple(map(_IN_ESCAPES.__getitem__, "u" + units)))))
     # Only the last digit can be a letter. Few nodes matter here, since every key goes through this.
     escapes = dict.fromkeys([f"\\u{ord(character):04x}", f"\\u{ord(character):04X}"])
     return Choice(tuple(map(Text, [character, *escapes])))

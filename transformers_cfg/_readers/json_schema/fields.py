@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..._errors import GrammarError
 from .constants import TYPES, is_number
 from .drafts import KEYWORDS
-from .formulas import TRUE, Formula, Local
+from .formulas import TRUE, Formula
 from .patterns import Pattern, read_pattern
 from .references import Site
 from .report import Place, Report
+from .shapes import Local
 
 _PLAIN = {name: Local(shape) for name, shape in TYPES.items()}
 
 
 def plain_formula(schema: dict[str, Any], draft: int) -> Formula | None:
     """Most schemas name one type at most. They share a formula, and need no reading."""
-    count = len(KEYWORDS[draft].intersection(schema))
+    count = len(schema.keys() & KEYWORDS[draft])
     if count == 1 and type(name := schema.get("type")) is str:
         return _PLAIN.get(name)
     return None if count else TRUE
@@ -31,7 +31,7 @@ class Fields:
         self.site = site
         self.schema: dict[str, Any] = site.schema
         self.draft = site.resource.draft
-        self.keywords = KEYWORDS[self.draft].intersection(self.schema)
+        self.keywords = self.schema.keys() & KEYWORDS[self.draft]
         if self.draft <= 7 and "$ref" in self.keywords:
             self.keywords = {"$ref"}
         self.report = report
@@ -70,20 +70,19 @@ class Fields:
         return None
 
     def names(self, value: Any, *keys: str) -> tuple[str, ...]:
-        if isinstance(value, (list, tuple)) and _are_strings(value):
-            return tuple(dict.fromkeys(value))
+        if isinstance(value, (list, tuple)):
+            self.report.spend(len(value) / 32)
+            if _are_strings(value):
+                return tuple(dict.fromkeys(value))
         self.refuse("this must be a list of property names", *keys)
         return ()
 
     def pattern(self, source: str, *keys: str) -> Pattern | None:
-        self.report.spend(len(source) // 8)
-        try:
-            pattern = read_pattern(source)
-        except GrammarError as error:
-            self.refuse(str(error), *keys)
-            return None
-        self.report.spend_once(pattern, pattern.size)
-        return pattern
+        found, work = self.report.once(read_pattern, source)
+        if isinstance(found, str):
+            self.refuse(found, *keys)
+        self.report.spend(work)
+        return None if isinstance(found, str) else found
 
     def mapping(self, keyword: str) -> dict[str, Any]:
         found: dict[str, Any] = self.get(keyword, dict, "an object") or {}
@@ -94,7 +93,8 @@ class Fields:
         return {}
 
     def subschema(self, schema: Any, *keys: str | int) -> Formula:
-        if type(schema) is dict and (plain := plain_formula(schema, self.draft)) is not None:
+        has_our_draft = type(schema) is dict and "$schema" not in schema
+        if has_our_draft and (plain := plain_formula(schema, self.draft)) is not None:
             return plain
         return self._formula_at(self.site.child(schema, *keys))
 

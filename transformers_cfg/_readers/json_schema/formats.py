@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from ..guards import Budget
 from .patterns import Pattern
 
 _HEX = "[0-9A-Fa-f]"
@@ -44,6 +45,8 @@ _IPV6 = _ipv6()
 _LABEL = "[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
 _DOMAIN = rf"{_LABEL}(?:\.{_LABEL})*"
 _HOSTNAME = rf"(?=.{{1,253}}$)(?!(?:.*\.)?[Xx][Nn]--){_DOMAIN}"
+# RFC 5891, section 4.2.3.1, reserves every label with hyphens in those two places.
+_IDN_HOSTNAME = rf"(?=.{{1,253}}$)(?!(?:.*\.)?[^.][^.]--){_DOMAIN}"
 
 # RFC 5321, section 4.1.2.
 _ATOM = "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
@@ -105,7 +108,7 @@ _FORMATS = {
     "email": _EMAIL,
     "idn-email": _EMAIL,
     "hostname": _HOSTNAME,
-    "idn-hostname": _HOSTNAME,
+    "idn-hostname": _IDN_HOSTNAME,
     "ipv4": _IPV4,
     "ipv6": _IPV6,
     "uri": _uri(),
@@ -139,4 +142,4 @@ def format_pattern(name: str) -> Pattern | None:
 
 @cache
 def _compile(name: str) -> Pattern:
-    return Pattern(f"^(?:{_FORMATS[name]})$", _LENIENT.get(name))
+    return Pattern(f"^(?:{_FORMATS[name]})$", Budget("a format"), _LENIENT.get(name))

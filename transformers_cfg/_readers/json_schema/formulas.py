@@ -1,4 +1,4 @@
-"""A schema as logic: `Local` conditions, joined by and, or and not.
+"""A schema as logic: conditions on shapes (`shapes.Local`), joined by and, or and not.
 
 Formulas compare by identity. Each has at most one negation, so a schema gives rise to finitely
 many of them, which is why the algebra comes to an end on recursive schemas.
@@ -6,13 +6,10 @@ many of them, which is why the algebra comes to an end on recursive schemas.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Container
 
+from ..._limits import limits, over_limit
 from .report import Place
-
-if TYPE_CHECKING:
-    from .shapes import Shape
 
 
 class Formula:
@@ -30,15 +27,6 @@ class Not(Formula):
 
     def __init__(self, part: Formula) -> None:
         self._negation = part
-
-
-class Local(Formula):
-    """The values that have one of these shapes, which are all of different kinds."""
-
-    __slots__ = ("shapes",)
-
-    def __init__(self, *shapes: Shape) -> None:
-        self.shapes = shapes
 
 
 class Combination(Formula):
@@ -94,4 +82,10 @@ Schema = tuple[Formula, ...]
 
 
 def both(a: Schema, b: Schema) -> Schema:
-    return a + tuple(part for part in b if part is not TRUE and part not in a)
+    known: Container[Formula] = a
+    if len(a) + len(b) > 16:
+        # Each use of a schema takes time for all its parts, which no caller counts.
+        if 400 * (len(a) + len(b)) > limits().expansion:
+            raise over_limit("expansion", "the schema puts too many conditions on one value")
+        known = set(a)
+    return a + tuple([part for part in b if part is not TRUE and part not in known])

@@ -5,9 +5,10 @@ from math import ceil, floor, inf
 from typing import Any, TypeVar
 
 from .formulas import both
-from .shapes import WHOLE, Array, Number, Object, Shape, String, Word
+from .shapes import INTEGER, WHOLE, Array, Number, Object, Shape, String, Word
 
 _T = TypeVar("_T")
+_INTEGER = frozenset([INTEGER])
 
 
 def intersect(a: Shape, b: Shape) -> Shape | None:
@@ -27,9 +28,14 @@ def _numbers(a: Number, b: Number) -> Number | None:
     if a.values is None:
         a, b = b, a
     integer = a.integer or b.integer
+    off_steps = a.off_steps | b.off_steps
+    off_integer = off_steps & _INTEGER
+    if integer and off_integer:
+        return None
     if a.values is not None:
-        values = tuple(filter(b.admits, _common(a.values, b.values)))
-        return Number(integer=integer, values=values) if values else None
+        admits = b._replace(off_steps=b.off_steps - _INTEGER).admits
+        values = tuple(filter(admits, _common(a.values, b.values)))
+        return Number(integer=integer, off_steps=off_integer, values=values) if values else None
 
     low, low_open = max((a.low, a.low_open), (b.low, b.low_open))
     high, high_closed = min((a.high, not a.high_open), (b.high, not b.high_open))
@@ -39,9 +45,9 @@ def _numbers(a: Number, b: Number) -> Number | None:
         first = floor(low) + 1 if low_open else ceil(low)
         if first > high or (first == high and not high_closed):
             return None
-    steps, off_steps = a.steps | b.steps, a.off_steps | b.off_steps
+    steps = a.steps | b.steps
     sizes = [step.size for step in steps] + [1] * integer
-    if any(size % off.size == 0 for size in sizes for off in off_steps):
+    if any(size % off.size == 0 for size in sizes for off in off_steps - _INTEGER):
         return None
     return Number(low, high, low_open, not high_closed, integer, steps, off_steps)
 

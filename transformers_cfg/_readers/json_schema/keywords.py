@@ -15,14 +15,13 @@ from .formulas import (
     AnyOf,
     Conditional,
     Formula,
-    Local,
     OneOf,
     Subschema,
 )
 from .local import read_local
 from .references import Documents, Site, Unresolved
 from .report import Report
-from .shapes import Object, requiring
+from .shapes import Local, Object, requiring
 from .unevaluated import Evaluation
 
 _COMBINATIONS = {"allOf": AllOf, "anyOf": AnyOf, "oneOf": OneOf}

@@ -4,17 +4,18 @@ from collections.abc import Callable
 from math import inf
 from typing import Any
 
-from ..._errors import did_you_mean
+from ..typos import close_name
 from .constants import TYPES, shapes_of_types
 from .drafts import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
 from .fields import Fields
 from .formats import format_pattern
-from .formulas import FALSE, TRUE, AnyOf, Formula, Local, Schema
+from .formulas import FALSE, TRUE, AnyOf, Formula, Schema
 from .intersection import intersect
 from .shapes import (
     WHOLE,
     Array,
     Count,
+    Local,
     Number,
     Object,
     Others,
@@ -42,10 +43,11 @@ def _types(fields: Fields) -> dict[type, Shape]:
         return WHOLE
     if isinstance(names, str) and names in TYPES:
         return {type(TYPES[names]): TYPES[names]}
+    fields.report.spend(len(names) / 16)
     for name in [names] if isinstance(names, str) else names:
         if not isinstance(name, str) or name not in TYPES:
             name = name if isinstance(name, str) else type(name).__name__
-            cure = did_you_mean(name, TYPES) or f"; there are: {', '.join(TYPES)}"
+            cure = close_name(name, TYPES) or f"; there are: {', '.join(TYPES)}"
             fields.refuse(f"there is no type {name!r}{cure}".removesuffix("?"), "type")
             return WHOLE
     return shapes_of_types(names)
@@ -139,21 +141,22 @@ def _object(fields: Fields, whole: Object) -> Shape | None:
         others += [Others(frozenset(), key, value) for key, value in entries]
         unmatched = ~AnyOf(*(key for key, _ in entries)) if entries else TRUE
         if len(entries) < len(fields.mapping("patternProperties")):
-            unmatched = (
-                None  # with a pattern left out, there is no telling which keys are additional
-            )
+            # With a pattern left out, there is no telling which keys are additional.
+            unmatched = None
     if (value := fields.one("additionalProperties")) and unmatched:
         others.append(Others(frozenset(properties), unmatched, value))
     if key := fields.one("propertyNames"):
         others.append(Others(frozenset(), ~key, FALSE))
     required = fields.names(fields.schema["required"], "required") if "required" in keywords else ()
     declared = tuple(properties) if "properties" in keywords else None
+    shape = Object(properties, declared, required, tuple(others))
     if "minProperties" not in keywords and "maxProperties" not in keywords:
-        return Object(properties, declared, required, tuple(others))
+        return shape
     least, most = _counts(fields, "minProperties", "maxProperties")
-    places = fields.place("minProperties"), None, fields.place("maxProperties")
-    shape = Object(properties, declared, required, tuple(others), least, most, (), *places)
-    return None if least > most else shape
+    if least > most:
+        return None
+    lower, upper = fields.place("minProperties"), fields.place("maxProperties")
+    return shape._replace(min=least, max=most, min_keyword=lower, max_keyword=upper)
 
 
 def _schema(formula: Formula | None) -> Schema:

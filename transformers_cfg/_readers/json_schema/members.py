@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ..._expression import NOTHING, Expression
 from .context import Context
-from .formulas import FALSE, TRUE, Formula, Local, Schema, both
-from .shapes import STRING, Member, Object, Others, String
+from .formulas import FALSE, TRUE, Formula, Schema, both
+from .shapes import STRING, Local, Member, Object, Others, String
 from .strings import string_grammar
 
 _A_STRING = Local(STRING)

@@ -60,15 +60,16 @@ def number_grammar(shape: Number, report: Report) -> Expression:
     if shape is NUMBER:
         return ANY_NUMBER
     if shape.values is not None:
-        report.spend(len(shape.values) // 2)
-        return one_of([text for value in shape.values for text in _spellings(value, shape.integer)])
+        report.spend(sum(0.5 if 1e-4 <= abs(value) < 1e16 else 6 for value in shape.values))
+        allowed = filter(shape.admits, shape.values) if shape.off_steps else shape.values
+        return one_of([text for value in allowed for text in _spellings(value, shape.integer)])
     digits = sum(len(numeral(as_written(b))) for b in (shape.low, shape.high) if abs(b) < inf)
     report.spend(4 + digits if shape.integer else 40 + 2 * digits)
     if not shape.steps and not shape.off_steps:
         return _in_range(shape)
 
     if (values := listed(shape, _MAX_LISTED)) is not None:
-        report.spend(len(values) * (1 + len(shape.off_steps) + digits // 16))
+        report.spend(len(values) * (2 + len(shape.off_steps) + digits // 16))
         return _exactly(values, shape.integer)
 
     pointed = NOTHING if shape.integer else Intersection(_pointed(shape), _SHORT)
@@ -88,15 +89,21 @@ def _multiples(steps: Iterable[Step], shape: Number, report: Report) -> Iterator
     """For each step that is not refused."""
     for step in sorted(steps, key=attrgetter("size")):
         size = Fraction(step.size.numerator) if shape.integer else step.size
-        if (states := states_needed(size)) <= _MAX_STATES:
-            report.spend_once(size, 8 * states)
-            yield multiples(size)
+        report.spend(1)
+        if states_needed(size) <= _MAX_STATES:
+            grammar, work = report.once(_counted_multiples, size)
+            report.spend(work)
+            yield grammar
             continue
         reason = (
             f"telling these multiples takes over {_MAX_STATES:,} states. Use a "
             f"rounder number, or bounds that leave at most {_MAX_LISTED:,} values"
         )
         report.refuse(step.keyword or report.place, reason)
+
+
+def _counted_multiples(size: Fraction) -> tuple[Expression, float]:
+    return multiples(size), 8 * states_needed(size)
 
 
 def _common_multiple(shape: Number) -> Fraction:
@@ -121,7 +128,7 @@ def listed(shape: Number, most: int) -> list[Fraction] | None:
 
 
 def _exactly(values: list[Fraction], integer: bool) -> Expression:
-    texts = list(map(numeral, values))
+    texts = [numeral(value) for value in values if value.denominator == 1 or _is_a_double(value)]
     if integer:
         return one_of(texts)
     pointed = one_of([text if "." in text else f"{text}.0" for text in texts])
@@ -129,9 +136,15 @@ def _exactly(values: list[Fraction], integer: bool) -> Expression:
     return Choice((one_of(texts), Intersection(padded, _SHORT)))
 
 
+def _is_a_double(value: Fraction) -> bool:
+    """Whether it is still the same numeral after rounding."""
+    return abs(value) < 2**53 and as_written(float(value)) == value
+
+
 def _spellings(value: float, integer: bool) -> list[str]:
     if value % 1:
-        return list(dict.fromkeys([repr(value), numeral(as_written(value))]))
+        text = repr(value)
+        return [text, numeral(as_written(value))] if "e" in text else [text]
     if integer or abs(value) > sys.float_info.max or float(value) != value:
         return [str(int(value))]
     return [str(int(value)), repr(float(value))]

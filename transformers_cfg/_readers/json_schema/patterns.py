@@ -5,8 +5,11 @@ from __future__ import annotations
 from functools import cached_property, lru_cache
 
 from ... import _kernel
-from ..._expression import Characters, Expression, Text, walk
-from ..._lowering import lower
+from ..._errors import GrammarError
+from ..._expression import Characters, Expression, Repeat, Text, walk
+from ..._limits import Limits, limits
+from ..._lowering import lower, utf8
+from ..guards import Budget
 from ..regex import read_ecma_search
 from .escapes import spell
 from .lengths import Lengths, lengths_in
@@ -17,8 +20,8 @@ _MAX_CACHED = 1000  # characters of a pattern that is kept for later schemas
 class Pattern:
     """Where validators differ, `source` is what all take, and `lenient` what any might."""
 
-    def __init__(self, source: str, lenient: str | None = None) -> None:
-        self.expression: Expression = read_ecma_search(source)
+    def __init__(self, source: str, budget: Budget, lenient: str | None = None) -> None:
+        self.expression: Expression = read_ecma_search(source, budget)
         self._lenient = lenient
 
     @property
@@ -26,15 +29,25 @@ class Pattern:
         return self._lenient is not None
 
     def reading(self, strict: bool) -> Pattern:
-        return self if strict or self._lenient is None else read_pattern(self._lenient)
+        return self if strict else self._widest
+
+    @cached_property
+    def _widest(self) -> Pattern:
+        return self if self._lenient is None else Pattern(self._lenient, Budget("a format"))
 
     @cached_property
     def size(self) -> int:
-        """How many ranges and letters there are to spell."""
+        """How many nodes, bytes and ranges there are to spell."""
         nodes = list(walk(self.expression))
         classes = {node.ranges for node in nodes if type(node) is Characters}
-        letters = sum(len(node.value) for node in nodes if type(node) is Text)
-        return len(nodes) + letters + 2 * sum(map(len, classes))
+        letters = sum(len(utf8(node.value)) for node in nodes if type(node) is Text)
+        return len(nodes) + letters + sum(20 + 2 * len(ranges) for ranges in classes)
+
+    @cached_property
+    def width(self) -> int:
+        """About how many partial matches it can have under way."""
+        counts = (node.max or node.min for node in walk(self.expression) if type(node) is Repeat)
+        return self.size + sum(counts)
 
     @cached_property
     def lengths(self) -> dict[Expression, Lengths]:
@@ -49,11 +62,22 @@ class Pattern:
         return lower(self.expression)[0]
 
     def matches(self, text: str) -> bool:
-        return self._compiled.accepts(text.encode("utf-8", "surrogatepass"))
+        return self._compiled.accepts(utf8(text))
 
 
-_cached_pattern = lru_cache(maxsize=256)(Pattern)
+def read_pattern(source: str) -> tuple[Pattern | str, float]:
+    """The pattern or what is wrong with it, and its work, even if an earlier schema has done it."""
+    return (_read_cached if len(source) <= _MAX_CACHED else _read)(source, limits())
 
 
-def read_pattern(source: str) -> Pattern:
-    return _cached_pattern(source) if len(source) <= _MAX_CACHED else Pattern(source)
+def _read(source: str, _: Limits) -> tuple[Pattern | str, float]:
+    """The limits are an argument so that a refusal is not remembered once they have changed."""
+    budget = Budget("the pattern")
+    try:
+        pattern = Pattern(source, budget)
+    except GrammarError as error:
+        return str(error), budget.spent
+    return pattern, max(budget.spent, pattern.size)
+
+
+_read_cached = lru_cache(maxsize=256)(_read)

@@ -55,20 +55,19 @@ def automaton_for(
 
 def _letters(patterns: list[Expression]) -> list[_ranges.Ranges]:
     """Classes of characters that no pattern tells apart."""
-    classes: dict[_ranges.Ranges, None] = {}
+    classes: set[_ranges.Ranges] = set()
     for node in walk(*patterns):
         if type(node) is Characters:
-            classes[node.ranges] = None
+            classes.add(node.ranges)
         elif type(node) is Text:
-            classes.update(dict.fromkeys(map(_ranges.of_characters, node.value)))
+            classes.update(map(_ranges.of_characters, set(node.value)))
         elif not isinstance(node, (Sequence, Choice, Repeat)):
             raise _TooLarge
-    letters = [_ranges.EVERYTHING]
-    for ranges in classes:
-        sides = (ranges, _ranges.complement(ranges))
-        letters = [part for old in letters for s in sides if (part := _ranges.intersection(old, s))]
-        if len(letters) > _MAX_LETTERS or len(ranges) + len(classes) > 4 * _MAX_LETTERS:
-            raise _TooLarge
+    if len(classes) + max(map(len, classes), default=0) > 4 * _MAX_LETTERS:
+        raise _TooLarge
+    letters, _ = _ranges.letters(classes)
+    if len(letters) > _MAX_LETTERS:
+        raise _TooLarge
     return letters
 
 

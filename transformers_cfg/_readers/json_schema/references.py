@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
-from ..._errors import did_you_mean
-from .drafts import UNSTATED, draft_of
+from ..typos import close_name
+from .drafts import KEYWORDS, UNSTATED, draft_of
 from .report import ROOT, Place, Report
 from .source import parse_document
 
@@ -19,6 +18,7 @@ _NAMED = {
     *("dependencies", "dependentSchemas"),
 }
 _INDEX = re.compile("0|[1-9][0-9]{0,17}")
+_KNOWN = {*KEYWORDS[UNSTATED], *_NAMED, "then", "else", "contentSchema"}
 _DATA = {"enum", "const", "default", "examples"}
 
 
@@ -34,6 +34,11 @@ class Resource:
     place: Place
     uri: str
     draft: int
+    report: Report
+
+    def uri_of(self, reference: str) -> str:
+        self.report.spend(2 + (len(self.uri) + len(reference)) / 50)
+        return _join(self.uri, reference)
 
 
 class Site(NamedTuple):
@@ -46,23 +51,24 @@ class Site(NamedTuple):
         if isinstance(schema, dict) and ("$id" in schema or "id" in schema):
             draft = draft_of(schema, place, resource.draft)
             if uri := _identifier(schema, draft).partition("#")[0]:
-                resource = Resource(schema, place, _join(resource.uri, uri), draft)
+                resource = Resource(schema, place, resource.uri_of(uri), draft, resource.report)
         return Site(schema, place, resource)
 
 
 class Documents:
     def __init__(self, schema: Any, references: Mapping[str, Any], report: Report) -> None:
-        self.root = _document(schema, ROOT, "", UNSTATED)
+        self.root = _document(schema, ROOT, "", UNSTATED, report)
         self._references = references
         self._report = report
         self._sites: dict[str, Site] = {}  # by URI, with an anchor or without
         self._dynamic: dict[str, list[Site]] = {}  # by anchor, which is "" for $recursiveAnchor
+        self._hints_left = 3  # they are slow, and without `strict` there can be many errors
 
     def resolve(self, reference: str, base: Resource) -> Site:
         uri, _, fragment = reference.partition("#")
         fragment = unquote(fragment)
         site = Site(base.schema, base.place, base)
-        if uri and (uri := _join(base.uri, uri)) != base.uri:
+        if uri and (uri := base.uri_of(uri)) != base.uri:
             if uri not in self._index():
                 raise Unresolved(
                     f"{uri!r} is not in this document, and nothing is ever fetched. Give its "
@@ -86,6 +92,7 @@ class Documents:
         site = self.resolve(reference, base)
         self._index()
         rivals = self._dynamic.get(reference.partition("#")[2], [])
+        self._report.spend(len(rivals) / 64)
         if len(rivals) < 2 or not any(rival.schema is site.schema for rival in rivals):
             return site
         for rival in rivals:
@@ -102,16 +109,14 @@ class Documents:
             elif isinstance(parent, list) and _INDEX.fullmatch(key) and int(key) < len(parent):
                 site = site.child(parent[int(key)], key)
             else:
-                names = (
-                    [str(name)[:100] for name in islice(parent, 1000)]
-                    if isinstance(parent, dict)
-                    else []
-                )
-                self._report.spend(4 * len(names))
-                raise Unresolved(
-                    f"there is no {key!r} in {site.place}{did_you_mean(key[:100], names)}"
-                )
+                raise Unresolved(f"there is no {key!r} in {site.place}{self._hint(key, parent)}")
         return site
+
+    def _hint(self, key: str, parent: object) -> str:
+        if not isinstance(parent, dict) or not self._hints_left:
+            return ""
+        self._hints_left -= 1
+        return close_name(key, map(str, parent))
 
     def _index(self) -> dict[str, Site]:
         """Made on demand, since most references are plain pointers."""
@@ -120,21 +125,23 @@ class Documents:
             for uri, given in self._references.items():
                 uri = uri.removesuffix("#")
                 schema, draft = parse_document(given, uri), self.root.resource.draft
-                site = _document(schema, Place(None, (uri,)), uri, draft)
+                site = _document(schema, Place(None, (uri,)), uri, draft, self._report)
                 self._sites.setdefault(uri, site)
                 self._add(site)
         return self._sites
 
     def _add(self, document: Site) -> None:
         self._sites.setdefault(document.resource.uri, document)
+        # What stands under an unknown keyword comes last, so that it takes no schema's name.
         stack, seen = [document], set()
-        while stack:
-            site = stack.pop()
+        unknown: list[Site] = []
+        while stack or unknown:
+            site = (stack or unknown).pop()
             schema, resource = site.schema, site.resource
             if not isinstance(schema, dict) or id(schema) in seen:
                 continue
             seen.add(id(schema))
-            self._report.spend(1 + len(resource.uri) // 100)
+            self._report.spend(1 + len(schema) / 32 + len(resource.uri) // 100)
             if resource.schema is schema:
                 self._sites.setdefault(resource.uri, site)
             dynamic = "" if schema.get("$recursiveAnchor") is True else schema.get("$dynamicAnchor")
@@ -144,14 +151,15 @@ class Documents:
             for anchor in (schema.get("$anchor"), dynamic, old_style):
                 if anchor and isinstance(anchor, str):
                     self._sites.setdefault(f"{resource.uri}#{anchor}", site)
-            stack += _children(site)
+            for keyword, child in _children(site):
+                (stack if keyword in _KNOWN else unknown).append(child)
 
 
-def _document(schema: Any, place: Place, uri: str, inherited: int) -> Site:
+def _document(schema: Any, place: Place, uri: str, inherited: int, report: Report) -> Site:
     draft = draft_of(schema, place, inherited)
     if isinstance(schema, dict):
         uri = _join(uri, _identifier(schema, draft, is_root=True).partition("#")[0])
-    return Site(schema, place, Resource(schema, place, uri, draft))
+    return Site(schema, place, Resource(schema, place, uri, draft, report))
 
 
 def _identifier(schema: dict[str, Any], draft: int, is_root: bool = False) -> str:
@@ -167,13 +175,14 @@ def _join(base: str, uri: str) -> str:
         return uri
 
 
-def _children(site: Site) -> Iterator[Site]:
+def _children(site: Site) -> Iterator[tuple[str, Site]]:
     for keyword, value in site.schema.items():
-        if keyword in _DATA:
+        if keyword in _DATA or not isinstance(value, (list, tuple, dict)):
             continue
-        if isinstance(value, list):
-            yield from (site.child(item, keyword, index) for index, item in enumerate(value))
-        elif isinstance(value, dict) and keyword in _NAMED:
-            yield from (site.child(item, keyword, name) for name, item in value.items())
-        elif isinstance(value, dict):
-            yield site.child(value, keyword)
+        if isinstance(value, dict) and keyword not in _NAMED:
+            yield keyword, site.child(value, keyword)
+            continue
+        site.resource.report.spend(len(value) / 4)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(item, dict):
+                yield keyword, site.child(item, keyword, key)

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import sys
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from ..._errors import GrammarError
 from ..._limits import limits, over_limit
+
+_Key = TypeVar("_Key")
+_T = TypeVar("_T")
 
 
 @dataclass(slots=True, eq=False)
@@ -49,8 +54,8 @@ class Report:
     def __init__(self, strict: bool) -> None:
         self.place = ROOT  # of the schema being worked on
         self._strict = strict
-        self._work_left = limits().expansion
-        self._paid: set[object] = set()
+        self._work_left: float = limits().expansion
+        self._made: dict[object, Any] = {}
         self._left_out: dict[str, None] = {}
         self._remarks: dict[str, None] = {}
 
@@ -59,21 +64,27 @@ class Report:
         if self._strict:
             cure = "Take the keyword out, or in Python pass strict=False"
             raise GrammarError(f"{keyword}: {reason}. {cure}")
-        self._left_out[f"{keyword}: {reason}"] = None
+        self._note(self._left_out, f"{keyword}: {reason}")
 
     def remark(self, message: str) -> None:
-        self._remarks[f"{self.place}: {message}"] = None
+        self._note(self._remarks, f"{self.place}: {message}")
 
-    def spend(self, work: int) -> None:
+    def _note(self, notes: dict[str, None], message: str) -> None:
+        self.spend(4 + len(message) / 50)
+        notes[message] = None
+
+    def spend(self, work: float) -> None:
+        """In the units of a `Budget`."""
         self._work_left -= work
         if self._work_left < 0:
             raise over_limit("expansion", f"{self.place}: the schema has too many combinations")
 
-    def spend_once(self, key: object, work: int) -> None:
-        """For work whose result is shared. It counts even if an earlier schema has done it."""
-        if key not in self._paid:
-            self._paid.add(key)
-            self.spend(work)
+    def once(self, make: Callable[[_Key], tuple[_T, float]], key: _Key) -> tuple[_T, float]:
+        """A result and the work to spend for it, which is none if this schema had it before."""
+        work = 0.0
+        if key not in self._made:
+            self._made[key], work = make(key)
+        return self._made[key], work
 
     def warn(self) -> None:
         messages = ["\n".join(self._remarks)] if self._remarks else []

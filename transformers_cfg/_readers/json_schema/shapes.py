@@ -11,7 +11,7 @@ from fractions import Fraction
 from math import inf
 from typing import Any, NamedTuple
 
-from .formulas import Formula, Local, Schema
+from .formulas import Formula, Schema
 from .patterns import Pattern
 from .report import Place
 
@@ -25,6 +25,10 @@ class Step(NamedTuple):
     keyword: Place | None  # None for the type integer
 
 
+# To draft 4, 1.0 is no integer, so a whole value does not show that this step is met.
+INTEGER = Step(Fraction(1), None)
+
+
 class Number(NamedTuple):
     low: float = -inf
     high: float = inf
@@ -33,7 +37,7 @@ class Number(NamedTuple):
     integer: bool = False
     steps: frozenset[Step] = frozenset()  # it is a multiple of each
     off_steps: frozenset[Step] = frozenset()  # and of none of these
-    values: tuple[float, ...] | None = None  # if given, only `integer` is set beside it
+    values: tuple[float, ...] | None = None  # if given, only `integer` or `INTEGER` is beside it
 
     def admits(self, value: float) -> bool:
         return (
@@ -125,6 +129,15 @@ Shape = Word | Number | String | Array | Object
 WORD, NUMBER, STRING, ARRAY, OBJECT = Word(), Number(), String(), Array(), Object()
 WHOLE: dict[type, Shape] = {type(shape): shape for shape in (WORD, NUMBER, STRING, ARRAY, OBJECT)}
 EVERYTHING = tuple(WHOLE.values())
+
+
+class Local(Formula):
+    """The values that have one of these shapes, which are all of different kinds."""
+
+    __slots__ = ("shapes",)
+
+    def __init__(self, *shapes: Shape) -> None:
+        self.shapes = shapes
 
 
 def only_constraining(shape: Shape) -> tuple[Shape, ...]:

@@ -4,7 +4,7 @@ from functools import reduce
 from json.encoder import encode_basestring
 from math import inf
 
-from ... import _ranges
+from ... import _kernel, _ranges
 from ..._expression import (
     ANY_CHARACTER,
     EMPTY,
@@ -21,6 +21,7 @@ from ..._expression import (
     choice,
 )
 from ..._lowering import lower
+from .costs import matching_cost
 from .escapes import spell, spell_character, spell_class
 from .lengths import fitted, uncounted
 from .patterns import Pattern
@@ -44,11 +45,18 @@ def string_grammar(shape: String, report: Report) -> Expression:
         return ANY_STRING
     if shape.values is not None:
         values = shape.values
+        report.spend(sum(map(len, values)) / 32)
         if shape.patterns or shape.off_patterns:
+            report.spend(matching_cost(shape, values))
             values = tuple(filter(shape._replace(values=None).admits, values))
         return one_of(list(map(quoted, values)))
+    if shape.min or shape.max < inf:
+        report.spend(sum(pattern.size for pattern in shape.patterns) / 32)
     text = _as_automaton(shape, report) or _text(shape, spelled=True)
     if shape.excluded:
+        letters = "".join(shape.excluded)
+        rare = len(letters) - len(letters.encode("ascii", "ignore"))  # their spellings are new
+        report.spend(len(shape.excluded) / 2 + len(letters) / 8 + 1.5 * rare)
         names = (Sequence(tuple(map(spell_character, name))) for name in sorted(shape.excluded))
         text = Difference(text, Choice(tuple(names)))
     return Sequence((_QUOTE, text, _QUOTE))
@@ -60,14 +68,20 @@ def one_of(texts: list[str]) -> Expression:
     return choice(*map(Text, texts)) if texts else NOTHING
 
 
-def has_text(shape: String) -> bool:
+def has_text(shape: String, report: Report) -> bool:
     """Whether any text meets its patterns and lengths, for at least one validator."""
-    return lower(_text(shape, spelled=False))[0].has_sentences
+    report.spend(sum(20 + pattern.size / 16 for pattern in shape.patterns + shape.off_patterns))
+    # The kernel limits each search, but not their sum. The states that one made stand for its work.
+    before = _kernel.term_count()
+    compiled, _ = lower(_text(shape, spelled=False))
+    report.spend(max(_kernel.term_count() - before, 0) / 4)
+    return compiled.has_sentences
 
 
 def _as_automaton(shape: String, report: Report) -> Expression | None:
     if len(shape.patterns) + len(shape.off_patterns) < _SEVERAL:
         return None
+    report.spend(sum(pattern.size for pattern in shape.patterns + shape.off_patterns) / 16)
     wanted, least, most = [], shape.min, shape.max
     for pattern in shape.patterns:
         expression, (shortest, longest) = uncounted(pattern.expression)

@@ -11,10 +11,10 @@ from math import inf
 from typing import NamedTuple
 
 from .fields import Fields
-from .formulas import TRUE, AllOf, AnyOf, Conditional, Formula, Local, OneOf, Schema
+from .formulas import TRUE, AllOf, AnyOf, Conditional, Formula, OneOf, Schema
 from .local import items_of, key_patterns
 from .report import Report
-from .shapes import Array, Object, Others, only_constraining
+from .shapes import Array, Local, Object, Others, only_constraining
 
 _MAX_CASES = 256
 

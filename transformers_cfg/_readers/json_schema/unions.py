@@ -43,29 +43,6 @@ def only_required(form: Form) -> tuple[str, ...]:
     return ()
 
 
-def intersection_cost(a: Shape, b: Shape) -> int:
-    cost = 8 + weight(a) + weight(b)
-    if isinstance(a, (Number, String)) and isinstance(b, (Number, String)):
-        is_filter = (a.values is None) != (b.values is None)
-        cost += is_filter * weight(a) * weight(b)  # each value is tried against each condition
-    if isinstance(a, String) and isinstance(b, String) and a.values is b.values is None:
-        cost += (len(a.excluded) + len(b.excluded)) // 4
-    return cost // 8
-
-
-def weight(shape: Shape) -> int:
-    """About how many steps it takes to copy."""
-    if isinstance(shape, Object):
-        return len(shape.properties) + len(shape.required) + len(shape.others) + len(shape.clauses)
-    if isinstance(shape, Array):
-        return 4 * len(shape.prefix) + len(shape.counts)
-    if shape.values:
-        return len(shape.values)
-    if isinstance(shape, String):
-        return 4 * (len(shape.patterns) + len(shape.off_patterns))
-    return 8 * (len(shape.steps) + len(shape.off_steps)) if isinstance(shape, Number) else 0
-
-
 def _as_clause(shape: Object) -> Clause | None:
     if len(shape.clauses) == 1 and shape._replace(clauses=()) == OBJECT:
         return shape.clauses[0]

@@ -16,9 +16,11 @@ from ..._limits import limits
 from ..guards import Budget, check_size, refusing_deep_nesting, too_deep
 from . import tree, unicode
 from .builder import build
+from .costs import reading_cost
 from .tree import AHEAD, BEHIND, Node, OneOf
 
 _NAME = "the pattern"
+_LARGE_CLASSES = "has too many large classes"
 
 _WORD = _ranges.union([(48, 57), (65, 90), (95, 95), (97, 122)])
 _LINE_ENDS = _ranges.of_characters("\n\r\u2028\u2029")
@@ -58,11 +60,10 @@ _ESCAPE = re.compile(
 _BACK_REFERENCE = re.compile(r"[1-9]|k<")
 
 
-def read_ecma_search(pattern: str) -> Expression:
+def read_ecma_search(pattern: str, budget: Budget) -> Expression:
     """The texts in which the pattern finds a match. The expression has no `Rule`."""
     check_size(Source(pattern, _NAME))
     with refusing_deep_nesting(_NAME):
-        budget = Budget(_NAME)
         return build(_Parser(pattern, budget).parse(), budget, search=True, rules=False)
 
 
@@ -84,7 +85,8 @@ class _Parser:
         self.text = text
         self.offset = 0
         self.budget = budget
-        budget.spend(len(text) // 3, "is too long")
+        self.folded: dict[_ranges.Ranges, _ranges.Ranges] = {}
+        budget.spend(reading_cost(text), "is too long")
 
     def parse(self) -> Node:
         text, group = self.text, _Group(0, "")
@@ -168,8 +170,9 @@ class _Parser:
                 message = "a back-reference is not regular; write out the alternatives"
                 raise self.error(self.offset - 1, message)
             found = self.read_escape()
-        ranges = _as_ranges(found)
-        return OneOf(unicode.in_any_case(ranges) if "i" in flags else ranges)
+        if "i" in flags:
+            return OneOf(self.in_any_case(_as_ranges(found)))
+        return tree.literal(found) if isinstance(found, int) else OneOf(found)
 
     def read_class(self, flags: str) -> Node:
         start, text = self.offset - 1, self.text
@@ -188,10 +191,18 @@ class _Parser:
                     members.append((low, high))
             else:
                 members += _as_ranges(low)
+        self.budget.spend(len(members) / 16, _LARGE_CLASSES)
         ranges = _ranges.union(members)
         if "i" in flags:
-            ranges = unicode.in_any_case(ranges)
+            ranges = self.in_any_case(ranges)
         return OneOf(_ranges.complement(ranges) if negated else ranges)
+
+    def in_any_case(self, ranges: _ranges.Ranges) -> _ranges.Ranges:
+        if ranges not in self.folded:
+            width = min(sum(high - low for low, high in ranges), len(unicode.cased_characters()))
+            self.budget.spend(20 + len(ranges) / 4 + width / 8, _LARGE_CLASSES)
+            self.folded[ranges] = unicode.in_any_case(ranges)
+        return self.folded[ranges]
 
     def read_member(self, class_start: int) -> int | _ranges.Ranges:
         if self.offset == len(self.text):
@@ -217,9 +228,8 @@ class _Parser:
             if (code := int(match["hex"].strip("xu{}"), 16)) > _ranges.LAST_CODE_POINT:
                 raise self.error(start, "there is no such code point")
             return code
-        if (ranges := unicode.with_property(match["property"])) is None:
+        if (ranges := unicode.with_property(match["property"], self.budget)) is None:
             raise self.error(start, f"there is no Unicode property {match['property']!r}")
-        self.budget.spend(len(ranges) // 10, "has too many Unicode classes")
         return _ranges.complement(ranges) if match[0][0] == "P" else ranges
 
     def skip(self, character: str) -> bool:

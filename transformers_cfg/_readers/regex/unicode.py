@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from ... import _ranges
+from ..guards import Budget
+
+_SCAN = 1500  # the work of trying a class on every character
 
 
 def matched_by(run: Any) -> _ranges.Ranges:
@@ -15,9 +18,17 @@ def matched_by(run: Any) -> _ranges.Ranges:
     return tuple((match.start(), match.end() - 1) for match in run.finditer(_every_character()))
 
 
-@lru_cache(maxsize=256)
-def with_property(name: str) -> _ranges.Ranges | None:
+def with_property(name: str, budget: Budget) -> _ranges.Ranges | None:
     """The characters of `\\p{name}`, or None if there is no such property."""
+    before = _with_property.cache_info().misses
+    ranges = _with_property(name)
+    scans = _with_property.cache_info().misses - before
+    budget.spend(scans * _SCAN + len(ranges or ()) / 10, "has too many Unicode classes")
+    return ranges
+
+
+@lru_cache(maxsize=256)
+def _with_property(name: str) -> _ranges.Ranges | None:
     regex = import_module("regex")
 
     try:
