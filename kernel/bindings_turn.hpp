@@ -46,14 +46,14 @@ class Turn {
   // handler that forks has the turn already.
   static void before_fork() {
     bool takes_turn = shared().owner != std::this_thread::get_id();
-    if (takes_turn) begin();
+    if (takes_turn) begin(/*interruptible=*/false);
     shared().forks_in_own_turn = takes_turn;
   }
   static void after_fork(bool in_child) {
     Shared& all = shared();
     if (in_child) all.heir = {}, all.waiting = 0;  // it has none of the other threads
     if (!all.forks_in_own_turn) return;
-    if (in_child) new (&all.slow_call) std::mutex;
+    if (in_child) new (&all.slow_call) std::timed_mutex;
     end();
   }
 
@@ -65,6 +65,7 @@ class Turn {
 
  private:
   using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds look_interval{50};  // for Ctrl-C
 
   // The GIL guards the first group of fields. The second is the owner's.
   struct Shared {
@@ -77,12 +78,12 @@ class Turn {
 
     Engine engine;
     bool forks_in_own_turn = false;
-    std::mutex slow_call;  // held while the GIL is given up, for the others to wait on
+    std::timed_mutex slow_call;  // held while the GIL is given up, for the others to wait on
     PyThreadState* without_gil = nullptr;
     Clock::time_point next_look;
   };
 
-  Turn() { begin(); }
+  Turn() { begin(/*interruptible=*/true); }
   Turn(const Turn&) = delete;
   ~Turn() { end(); }
 
@@ -94,10 +95,11 @@ class Turn {
   static void let_others_run() {
     nanobind::gil_scoped_release released;
     std::this_thread::yield();
-    std::lock_guard wait(shared().slow_call);
+    // By the system clock, since older sanitizers do not know the other kind of wait.
+    std::unique_lock wait(shared().slow_call, std::chrono::system_clock::now() + look_interval);
   }
 
-  static void begin() {
+  static void begin(bool interruptible) {
     Shared& all = shared();
     const std::thread::id me = std::this_thread::get_id(), nobody;
     if (all.owner == me)
@@ -107,6 +109,9 @@ class Turn {
       ++all.waiting;
       let_others_run();
       --all.waiting;
+      if (all.heir == me) all.heir = nobody;  // a signal handler may never come back
+      if (interruptible && all.owner != nobody && PyErr_CheckSignals() != 0)
+        throw nanobind::python_error();
     }
     all.owner = me;
     all.heir = nobody;
@@ -137,7 +142,7 @@ class Turn {
         throw nanobind::python_error();
       }
     }
-    all.next_look = Clock::now() + std::chrono::milliseconds(50);
+    all.next_look = Clock::now() + look_interval;
     all.without_gil = PyEval_SaveThread();
   }
 };

@@ -65,11 +65,32 @@ from transformers_cfg import Grammar, set_limits
 set_limits(cache_bytes=10**7)
 def work():
     while True:
-        Grammar.from_gbnf('root ::= root "+" root | "1"').accepts("1+" * 400)
+        Grammar.from_regex("[ab]*a[ab]{200}").accepts(f"{3**2000:b}".translate({48: 97, 49: 98}))
 for _ in range(3):
     threading.Thread(target=work, daemon=True).start()
 time.sleep(0.2)
 """
+
+
+INTERRUPT_A_WAIT = """
+import os, random, signal, threading
+from transformers_cfg import Grammar
+signal.signal(signal.SIGINT, signal.default_int_handler)
+grammar = Grammar.from_regex("[ab]*a[ab]{200}")
+text = "".join(random.Random(0).choices("ab", k=10**6))
+threading.Thread(target=grammar.accepts, args=[text], daemon=True).start()
+threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+try:
+    while True:
+        grammar.accepts("a")
+except KeyboardInterrupt:
+    os._exit(0 if any(thread.daemon for thread in threading.enumerate()) else 1)
+"""
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+def test_ctrl_c_interrupts_the_wait_for_another_thread(tmp_path):
+    subprocess.run([sys.executable, "-c", INTERRUPT_A_WAIT], cwd=tmp_path, check=True, timeout=120)
 
 
 def test_python_can_exit_while_a_daemon_thread_works(tmp_path):
