@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
+class BudgetTooSmall(GrammarError):
+    """No sentence fits in `max_new_tokens`."""
+
+
 class Matcher:
     """Follows one sequence through a grammar, token by token.
 
@@ -43,7 +47,7 @@ class Matcher:
             if budget < 0:
                 raise ValueError(f"max_new_tokens must be 0 or more, not {budget}")
             if needed := language.budget_needed(budget):
-                raise GrammarError(
+                raise BudgetTooSmall(
                     f"{grammar._name}: no sentence was found that fits in {budget} tokens; "
                     f"raise max_new_tokens to at least {needed}"
                 )

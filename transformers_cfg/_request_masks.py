@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any
 
 from . import _bitmasks
 from ._bitmasks import Bitmask
-from ._errors import GrammarError
-from ._matcher import Matcher
+from ._matcher import BudgetTooSmall, Matcher
 from ._requests import read_request
 from ._vocabulary import Vocabulary
 
@@ -29,10 +28,10 @@ class RequestMasks:
         with _logging_faults():
             grammar, plans = read_request(arguments)
             assert grammar is not None
-            self._start = Matcher(grammar, vocabulary)
-            # If the context holds no sentence, the engine says that the text was cut for length.
-            with suppress(GrammarError):
+            try:
                 self._start = Matcher(grammar, vocabulary, max_new_tokens=budget if plans else None)
+            except BudgetTooSmall:  # the engine will say that the text was cut for length
+                self._start = Matcher(grammar, vocabulary)
         self._restart()
 
     def resume_at(self, output_length: int) -> int:
