@@ -81,6 +81,7 @@ void bind_program(nb::module_& module) {
 Handle<Grammar> make_grammar(Program& program, uint32_t start) {
   if (start >= program.nodes.size()) throw nb::index_error("no such node");
   program.start = start;
+  program.flatten_choices();
   return Handle<Grammar>::make(Turn::engine(), std::exchange(program, {}));
 }
 

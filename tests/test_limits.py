@@ -35,6 +35,11 @@ def test_200_000_nested_parentheses():
     assert through_masks(gbnf('("b" | ' * 20_000 + '"a"' + ' "c"?)' * 20_000), "ac")
 
 
+def test_a_long_chain_of_alternatives():
+    grammar = gbnf("".join(f'("{n}." | ' for n in range(50_000)) + '"a"' + ")" * 50_000)
+    assert [grammar.accepts(text) for text in ("0.", "49999.", "a", "50000.")] == [1, 1, 1, 0]
+
+
 def test_sixty_rules_that_each_double_the_last():
     rules = "".join(f"\nr{n + 1} ::= r{n} r{n}" for n in range(60))
     assert through_masks(gbnf('r60\nr0 ::= "a"?' + rules), "a" * 20)
@@ -142,14 +147,20 @@ def test_differences_nested_too_deeply_for_the_stack():
         grammar.accepts("a")
 
 
-@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
-def test_ctrl_c_interrupts_a_long_call(limits, request):
+@pytest.fixture
+def press_ctrl_c_soon():
+    if os.name == "nt":
+        pytest.skip("needs POSIX signals")
     # A process that a shell runs in the background starts with the signal ignored.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    limits(step_work=2**62, step_bytes=3 * 2**30)
     # The timer's thread can only run if the kernel gives up the GIL.
-    threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+    yield threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_interrupts_a_long_call(limits, press_ctrl_c_soon):
+    limits(step_work=2**62, step_bytes=3 * 2**30)
+    press_ctrl_c_soon()
     with pytest.raises(KeyboardInterrupt) as caught:
         endless_search()
     assert caught.value.__context__ is None
