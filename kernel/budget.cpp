@@ -18,6 +18,17 @@ uint32_t length_after_loop(Term* const& term, const Trie::Node& node) {
   return unbounded;
 }
 
+// Drops the far counts from the top frames of a simple state.
+Term* without_far_counts(Term* state, Masker& masker, Terms& terms, int depth = 0) {
+  if (depth > 4 || state->options.size() > 8) return state;
+  auto inside = [&](Term* part) { return without_far_counts(part, masker, terms, depth + 1); };
+  if (state->kind == Kind::concat) return terms.concat(inside(state->left), state->right);
+  if (state->kind != Kind::choice) return masker.without_far_count(state);
+  std::vector<Term*> options;
+  for (Term* option : state->options) options.push_back(inside(option));
+  return terms.choice(options);
+}
+
 }  // namespace
 
 // One look at all the tokens of a state.
@@ -58,8 +69,11 @@ bool Budget::narrow(State state, uint32_t left, Bitmask mask) {
   if (known != most_needed_.end() && known->second < left) return false;
   if (known == most_needed_.end()) {
     // A count makes each step a new state, but a far one changes no length.
-    State steady{language_.masker(state).without_far_counts(state.term), state.opening};
-    if (steady != state && !language_.may_strand() && longest_after(steady) < left) return false;
+    if (!language_.may_strand()) {
+      Term* steady =
+          without_far_counts(state.term, language_.masker(state), language_.engine().terms);
+      if (steady != state.term && longest_after({steady, state.opening}) < left) return false;
+    }
     store_.charge(64);
   }
 
@@ -93,7 +107,8 @@ void Budget::check_text(Pass& pass) {
 
   // All the tokens below `node` lead to `term` itself.
   auto settled_by_loops = [&](Term* term, const Trie::Node& node) {
-    if (node.classes & ~(term->loops & ~non_ascii) || !pass.moves.empty() || language_.may_strand())
+    if (!term->loops_over(node.classes) || node.classes & non_ascii || !pass.moves.empty() ||
+        language_.may_strand())
       return false;
     return settled_by(term->shortest) || record_need(pass, {term, false});
   };

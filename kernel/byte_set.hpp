@@ -32,6 +32,13 @@ class ByteSet {
     return count;
   }
 
+  // How many of its bytes are lower than this one.
+  int rank(uint8_t byte) const {
+    int count = std::popcount(words_[byte >> 6] & ((uint64_t{1} << (byte & 63)) - 1));
+    for (int i = 0; i < byte >> 6; ++i) count += std::popcount(words_[i]);
+    return count;
+  }
+
   // These two need a set that is not empty.
   uint8_t lowest() const {
     int i = 0;

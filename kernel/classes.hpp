@@ -12,32 +12,31 @@ namespace cfg {
 
 using Classes = uint64_t;
 
-inline constexpr Classes non_ascii = 1;   // every character from U+0080 on, or the start of one
-inline constexpr Classes ill_formed = 2;  // in a trie only
+inline constexpr Classes ill_formed = 1;  // in a trie only
 
-// Runs of letters, digits and control codes are classes; each other ASCII character is its own.
+// The class of the characters that begin with each byte, or 0 if none does. Runs of letters, digits
+// and control codes are classes; each other ASCII character is its own. Beyond ASCII, the first
+// bytes of spaces and line breaks stand alone, since patterns often leave those out.
 inline constexpr std::array<Classes, 256> class_of = [] {
   auto continues_run = [](int byte) {
     auto in = [byte](int first, int last) { return first < byte && byte <= last; };
     return in('a', 'f') || in('g', 'z') || in('A', 'F') || in('G', 'Z') || in('1', '9') ||
-           in(0, 8) || in(14, 31);
+           in(0, 8) || in(14, 31) || in(0xC3, 0xE0) || in(0xE4, 0xEE) || in(0xF0, 0xF4);
   };
   std::array<Classes, 256> table{};
   Classes bit = ill_formed;
-  for (int byte = 0; byte < 256; ++byte)
-    table[byte] = byte > 127 ? non_ascii : continues_run(byte) ? bit : bit <<= 1;
+  for (int byte = 0; byte <= 0xF4; ++byte)
+    if (byte < 0x80 || byte >= 0xC2) table[byte] = continues_run(byte) ? bit : bit <<= 1;
   return table;
 }();
 
-inline constexpr Classes any_character = [] {
-  Classes all = 0;
-  for (Classes one : class_of) all |= one;
-  return all;
-}();
+// Classes are numbered in the order of their bytes.
+inline constexpr Classes any_character = 2 * class_of[0xF4] - class_of[0];
+inline constexpr Classes non_ascii = 2 * class_of[0xF4] - class_of[0xC2];
 
-// The classes that lie wholly in a set of ASCII bytes.
+// The classes all of whose first bytes are in `set`.
 inline Classes classes_within(const ByteSet& set) {
-  Classes touched = 0, broken = non_ascii;
+  Classes touched = 0, broken = 0;
   set.for_each([&](uint8_t byte) {
     touched |= class_of[byte];
     for (uint8_t neighbour : {static_cast<uint8_t>(byte - 1), static_cast<uint8_t>(byte + 1)})

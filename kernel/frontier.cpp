@@ -1,6 +1,7 @@
 #include "frontier.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace cfg {
 
@@ -14,29 +15,32 @@ const Frontier* Frontiers::whole() {
 }
 
 const Frontier* Frontiers::of(std::span<const uint32_t> nodes) {
-  keys_.clear();
-  for (uint32_t node : nodes) keys_.push_back(uint64_t{trie_[node].byte} << 32 | node);
-  std::ranges::sort(keys_);
-  keys_.erase(std::unique(keys_.begin(), keys_.end()), keys_.end());
+  ascending_.assign(nodes.begin(), nodes.end());
+  if (!std::ranges::is_sorted(ascending_)) std::ranges::sort(ascending_);
+  ascending_.erase(std::unique(ascending_.begin(), ascending_.end()), ascending_.end());
 
+  // A counting sort by byte.
   Frontier draft;
-  draft.nodes.reserve(keys_.size());
-  for (uint64_t key : keys_) {
-    uint32_t node = static_cast<uint32_t>(key);
-    draft.nodes.push_back(node);
-    draft.first.add(static_cast<uint8_t>(key >> 32));
+  std::array<uint32_t, 256> places{};
+  for (uint32_t node : ascending_) {
+    ++places[trie_[node].byte];
+    draft.first.add(trie_[node].byte);
     draft.weight += trie_[node].end - node;
     draft.hash = mix(draft.hash, node);
   }
-  if (auto found = table_.find(&draft); found != table_.end()) return found->first;
-  store_.charge(sizeof(Frontier) + 64 + draft.nodes.size() * sizeof(uint32_t));
-  return table_.try_emplace(&all_.emplace_back(std::move(draft))).first->first;
-}
+  uint32_t end = 0;
+  draft.ends.reserve(draft.first.size());
+  draft.first.for_each([&](uint8_t byte) {
+    uint32_t count = std::exchange(places[byte], end);
+    end += count;
+    draft.ends.push_back(end);
+  });
+  draft.nodes.resize(end);
+  for (uint32_t node : ascending_) draft.nodes[places[trie_[node].byte]++] = node;
 
-std::span<const uint32_t> Frontiers::nodes_with(const Frontier& frontier, uint8_t byte) const {
-  auto byte_of = [&](uint32_t node) { return trie_[node].byte; };
-  auto begin = std::ranges::lower_bound(frontier.nodes, byte, {}, byte_of);
-  return {begin, std::ranges::upper_bound(begin, frontier.nodes.end(), byte, {}, byte_of)};
+  if (auto found = table_.find(&draft); found != table_.end()) return found->first;
+  store_.charge(sizeof(Frontier) + 64 + (end + draft.ends.size()) * sizeof(uint32_t));
+  return table_.try_emplace(&all_.emplace_back(std::move(draft))).first->first;
 }
 
 void Frontiers::clear() {

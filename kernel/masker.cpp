@@ -13,7 +13,7 @@ constexpr int max_depth = 100;
 constexpr size_t lookup_cost = 16, walk_cost = 150, exit_cost = 6;
 
 // Terms that are best walked whole: taking them apart would only multiply frontiers.
-bool is_lexeme(const Term* term) {
+bool is_lexeme(const Term* term, Closer closer) {
   switch (term->kind) {
     case Kind::concat:
     case Kind::call:
@@ -22,7 +22,8 @@ bool is_lexeme(const Term* term) {
     case Kind::choice:
       return term->enumerated;
     case Kind::repeat:
-      return term->is_star() && !term->recursive;
+      return (term->is_star() && !term->recursive) ||
+             (term->repeats_a_class() && (closer || term->max == unbounded));
     default:
       return true;
   }
@@ -42,7 +43,7 @@ Masker::Masker(Engine& engine, std::vector<Trie::Entry> tokens, size_t words)
       trie_(std::move(tokens)),
       words_(words),
       frontiers_(engine.store, trie_),
-      walker_(engine, trie_, frontiers_, words) {}
+      walker_(engine, trie_, words) {}
 
 void Masker::fill(Term* state, Bitmask mask, Backoff& backoff) {
   auto known = known_masks_.find(state);
@@ -58,7 +59,7 @@ List<const TokenSet*> Masker::allowed_sets(Term* state, Backoff& backoff) {
   if (backoff.should_try()) {
     work_ = 0;
     allowance_ = backoff.allowance(engine_.tuning.split_work);
-    std::optional<Split> found = follow(frontiers_.whole(), state, 0);
+    std::optional<Split> found = follow({frontiers_.whole(), state, std::nullopt}, 0);
     backoff.record(found.has_value());
     if (found) {
       compact(found->inside);
@@ -66,68 +67,94 @@ List<const TokenSet*> Masker::allowed_sets(Term* state, Backoff& backoff) {
     }
   }
   uint64_t before = store_.meter.work();
-  walker_.walk(*frontiers_.whole(), state);
+  walker_.walk(*frontiers_.whole(), state, std::nullopt);
   backoff.record_walk(store_.meter.work() - before);
   return {keep(walker_.accepted_tokens())};
 }
 
-const Masker::Split* Masker::split(const Frontier* frontier, Term* term, int depth) {
-  term = within_reach(term);
-  if (auto known = known_splits_.find({frontier, term}); known != known_splits_.end())
-    return known->second;
+const Masker::Split* Masker::split(Task task, int depth) {
+  Term* term = task.term = within_reach(task.term);
+  if (auto known = known_splits_.find(task); known != known_splits_.end()) return known->second;
 
   std::optional<Split> result;
-  if (is_lexeme(term) || frontier->weight <= engine_.tuning.light_frontier || depth >= max_depth) {
-    result = walk(frontier, term);
+  if (is_lexeme(term, task.closer) || task.frontier->weight <= engine_.tuning.light_frontier ||
+      depth >= max_depth) {
+    result = walk(task);
   } else {
     bool wrapper = term->kind == Kind::call || term->kind == Kind::nonempty;
-    result = follow(frontier, wrapper ? term->left : term, depth + 1);
+    result = follow({task.frontier, wrapper ? term->left : term, task.closer}, depth + 1);
     if (!result) return nullptr;
     compact(result->inside);
     compact(result->rests);
   }
   store_.charge(192 + (result->inside.capacity() + result->rests.capacity()) * sizeof(void*));
   const Split* kept = &splits_.emplace_back(std::move(*result));
-  known_splits_.emplace(Key{frontier, term}, kept);
+  known_splits_.emplace(task, kept);
   return kept;
 }
 
-Masker::Split Masker::walk(const Frontier* frontier, Term* term) {
-  bool heavy = frontier == frontiers_.whole() && term->first.size() >= engine_.tuning.wide_term;
-  Term* relaxed = heavy ? Guide::term_for(term, engine_.terms, engine_.parser.filters()) : nullptr;
-  if (!relaxed) {
-    walker_.walk(*frontier, term);
-    return last_walk();
-  }
-  const auto& [guide, guides_split] = guide_of(relaxed);
-  if (guide.foretells(term, relaxed, trie_.height())) return guides_split;
-  walker_.walk_beside(guide, term);
-  return walker_.found_the_same_as(guide) ? guides_split : last_walk();
+Masker::Split Masker::walk(Task task) {
+  if (task.frontier == frontiers_.whole() && task.term->first.size() >= engine_.tuning.wide_term)
+    if (Term* relaxed = Guide::term_for(task.term, engine_.terms, engine_.parser.filters()))
+      return walk_beside(relaxed, task);
+  walker_.walk(*task.frontier, task.term, task.closer);
+  return last_walk();
 }
 
-const std::pair<Guide, Masker::Split>& Masker::guide_of(Term* term) {
-  if (auto known = guides_.find(term); known != guides_.end()) return known->second;
-  Guide guide = walker_.survey(term);
+Masker::Split Masker::walk_beside(Term* guides_term, Task task) {
+  const auto& [guide, guides_split] = guide_of(guides_term, task.closer);
+  Split result = guides_split;
+  if (guide.foretells(task.term, guides_term, trie_.height())) return result;
+  walker_.walk_beside(guide, *task.frontier, task.term, task.closer);
+  if (walker_.exits() != guide.exits) result.rests = last_exits();
+  if (walker_.lost_tokens()) {
+    List<uint32_t> mask(words_);
+    TokenSet::fill(mask, result.inside);
+    walker_.forbid_lost(mask);
+    result.inside = {keep(TokenSet::of_mask(std::move(mask)))};
+  }
+  return result;
+}
+
+const std::pair<Guide, Masker::Split>& Masker::guide_of(Term* term, Closer closer) {
+  Task task{frontiers_.whole(), term, closer};
+  if (auto known = guides_.find(task); known != guides_.end()) return known->second;
+  Guide guide = walker_.survey(*task.frontier, term, closer);
   store_.charge(256 + guide.runs.size() * sizeof(Run) + guide.exits.size() * sizeof(uint32_t));
   size_t work = work_;
   Split split = last_walk();
   work_ = work;  // later masks repay it
-  return guides_.try_emplace(term, std::move(guide), std::move(split)).first->second;
+  return guides_.try_emplace(task, std::move(guide), std::move(split)).first->second;
 }
 
 Masker::Split Masker::last_walk() {
-  work_ += walk_cost + walker_.visited() + walker_.exits().size() * exit_cost;
-  Split result;
+  work_ += walk_cost + walker_.visited();
+  Split result{{}, last_exits()};
   if (TokenSet tokens = walker_.accepted_tokens(); !tokens.empty())
     result.inside.push_back(keep(std::move(tokens)));
-  if (!walker_.exits().empty()) result.rests.push_back(frontiers_.of(walker_.exits()));
   return result;
 }
 
-// Splits by the structure of `term`: each part takes the frontiers that the part before it left.
-std::optional<Masker::Split> Masker::follow(const Frontier* start, Term* whole, int depth) {
+List<const Frontier*> Masker::last_exits() {
+  if (walker_.exits().empty()) return {};
+  work_ += walker_.exits().size() * exit_cost;
+  return {frontiers_.of(walker_.exits())};
+}
+
+// A narrow head has few exits anyway, and without a closer its split serves in more places.
+Closer Masker::closer_of(const Term* head, const Term* tail, Closer outer) const {
+  if (head->enumerated || head->recursive || head->first.size() < engine_.tuning.wide_term)
+    return std::nullopt;
+  if (tail->kind == Kind::empty) return outer;
+  if (tail->nullable() || tail->first.size() != 1) return std::nullopt;
+  return tail->first.lowest();
+}
+
+// Splits by the structure of the term: each part takes the frontiers that the part before it left.
+std::optional<Masker::Split> Masker::follow(Task task, int depth) {
   Terms& terms = engine_.terms;
   Split result;
+  using Key = std::pair<const Frontier*, Term*>;
   List<Key> todo;
   Set<Key> seen;
   auto visit = [&](const Frontier* frontier, Term* term) {
@@ -135,7 +162,7 @@ std::optional<Masker::Split> Masker::follow(const Frontier* start, Term* whole, 
       todo.emplace_back(frontier, term);
   };
 
-  visit(start, whole);
+  visit(task.frontier, task.term);
   while (!todo.empty()) {
     if ((work_ += lookup_cost) > allowance_) return std::nullopt;
     const Frontier* frontier = todo.back().first;
@@ -147,13 +174,12 @@ std::optional<Masker::Split> Masker::follow(const Frontier* start, Term* whole, 
       head = term->left, tail = term->right;
       if (head->nullable()) visit(frontier, tail);
       if (!frontier->first.intersects(head->first)) continue;
-    } else if (term->kind == Kind::repeat && !is_lexeme(term)) {
-      head = term->left, tail = terms.after_one(term);
-    } else if (term->kind == Kind::choice && !is_lexeme(term)) {
+    } else if (!is_lexeme(term, closer_of(term, tail, task.closer))) {
+      if (term->kind == Kind::repeat) head = term->left, tail = terms.after_one(term);
       for (Term* option : term->options) visit(frontier, option);
-      continue;
+      if (term->kind == Kind::choice) continue;
     }
-    const Split* part = split(frontier, head, depth);
+    const Split* part = split({frontier, head, closer_of(head, tail, task.closer)}, depth);
     if (!part) return std::nullopt;
     result.inside.insert(result.inside.end(), part->inside.begin(), part->inside.end());
     for (const Frontier* rest : part->rests) {
@@ -172,21 +198,13 @@ Term* Masker::within_reach(Term* term) {
   return engine_.terms.repeat(term->left, min, unbounded);
 }
 
-Term* Masker::without_far_counts(Term* state, int depth) {
-  Terms& terms = engine_.terms;
-  if (depth > 4 || state->options.size() > 8) return state;
-  if (state->kind == Kind::repeat && state->min == 0) return within_reach(state);
-  if (state->kind == Kind::concat)
-    return terms.concat(without_far_counts(state->left, depth + 1), state->right);
-  if (state->kind == Kind::choice) {
-    std::vector<Term*> options;
-    for (Term* option : state->options) options.push_back(without_far_counts(option, depth + 1));
-    return terms.choice(options);
-  }
-  if (state->kind != Kind::intersection || state->right->max <= trie_.height()) return state;
-  Term* relaxed = Guide::term_for(state, terms, engine_.parser.filters());
-  return relaxed && guide_of(relaxed).first.foretells(state, relaxed, trie_.height()) ? relaxed
-                                                                                      : state;
+Term* Masker::without_far_count(Term* frame) {
+  if (frame->kind == Kind::repeat && frame->min == 0) return within_reach(frame);
+  if (frame->kind != Kind::intersection || frame->right->max <= trie_.height()) return frame;
+  Term* relaxed = Guide::term_for(frame, engine_.terms, engine_.parser.filters());
+  bool is_far =
+      relaxed && guide_of(relaxed, std::nullopt).first.foretells(frame, relaxed, trie_.height());
+  return is_far ? relaxed : frame;
 }
 
 // Keeps a union quick to apply.

@@ -52,9 +52,8 @@ class Masker : Cache {
   // Overwrites `mask`.
   void fill(Term* state, Bitmask mask, Backoff& backoff);
 
-  // `state` without the upper counts at its head that are too far off for one token, and the
-  // shortest way on after it, to reach.
-  Term* without_far_counts(Term* state, int depth = 0);
+  // `frame` without its upper count, if one token and the shortest way on cannot reach that.
+  Term* without_far_count(Term* frame);
 
  private:
   // Only sentences that are not empty count: the caller sees to a nullable term.
@@ -62,17 +61,27 @@ class Masker : Cache {
     List<const TokenSet*> inside;
     List<const Frontier*> rests;
   };
-  using Key = std::pair<const Frontier*, Term*>;
+  struct Task {
+    const Frontier* frontier;
+    Term* term;
+    Closer closer;
+
+    bool operator==(const Task&) const = default;
+    size_t hash() const { return mix(mix(closer.value_or(0), frontier), term); }
+  };
 
   List<const TokenSet*> allowed_sets(Term* state, Backoff& backoff);
 
   // These two give nothing once the work for this mask is spent.
-  const Split* split(const Frontier* frontier, Term* term, int depth);
-  std::optional<Split> follow(const Frontier* frontier, Term* term, int depth);
+  const Split* split(Task task, int depth);
+  std::optional<Split> follow(Task task, int depth);
 
-  Split walk(const Frontier* frontier, Term* term);
-  const std::pair<Guide, Split>& guide_of(Term* term);
+  Closer closer_of(const Term* head, const Term* tail, Closer outer) const;
+  Split walk(Task task);
+  Split walk_beside(Term* guides_term, Task task);
+  const std::pair<Guide, Split>& guide_of(Term* term, Closer closer);
   Split last_walk();
+  List<const Frontier*> last_exits();
   Term* within_reach(Term* term);
   void compact(List<const TokenSet*>& sets);
   void compact(List<const Frontier*>& frontiers);
@@ -89,8 +98,8 @@ class Masker : Cache {
 
   std::deque<TokenSet> sets_;
   std::deque<Split> splits_;
-  Map<Key, const Split*> known_splits_;
-  Map<Term*, std::pair<Guide, Split>> guides_;
+  Map<Task, const Split*> known_splits_;
+  Map<Task, std::pair<Guide, Split>> guides_;
   Map<Term*, List<const TokenSet*>> known_masks_;
 };
 

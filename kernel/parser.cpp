@@ -77,6 +77,11 @@ Term* Parser::derive(Term* state, uint8_t byte) {
     next = state->is_filter() ? derive_filter(state, byte, alike)
                               : derive_branches(state, byte, alike);
   }
+  // Most states are met by one byte only, and a row can be ten times the size of its term.
+  if (!state->row && !state->lone) {
+    state->row_begin = byte;
+    return state->lone = next;
+  }
   if (!state->row) store_.add_row(state);
   alike.for_each([&](uint8_t other) { state->row[other - state->row_begin] = next; });
   return next;
@@ -120,6 +125,7 @@ Term* Parser::derive_branches(Term* state, uint8_t byte, ByteSet& alike) {
 // The bytes known to lead where `byte` did.
 ByteSet Parser::bytes_like(const Term* state, uint8_t byte) const {
   if (!state->first.contains(byte)) return ~state->first;
+  if (!state->row) return ByteSet::range(byte, byte);
   ByteSet alike;
   Term* next = state->row[byte - state->row_begin];
   state->first.for_each([&](uint8_t other) {
@@ -129,27 +135,27 @@ ByteSet Parser::bytes_like(const Term* state, uint8_t byte) const {
 }
 
 void Parser::find_loops(Term* state) {
-  static const auto spellings = utf8::spellings({{0x80, 0x10FFFF}});
+  static const auto spellings = utf8::spellings({{0, 0x10FFFF}});
   if (state->loops_known) return;
-  ByteSet ascii;
-  for (uint8_t byte = 0; byte < 0x80; ++byte)
-    if (step(state, byte) == state) ascii.add(byte);
-  state->loops = classes_within(ascii);
-  if (std::ranges::all_of(spellings, [&](auto& bytes) { return all_lead_to(state, bytes, state); }))
-    state->loops |= non_ascii;
+  ByteSet firsts;
+  for (const auto& sequence : spellings) firsts |= firsts_that_lead_to(state, sequence, state);
+  state->loops = classes_within(firsts);
   state->loops_known = true;
 }
 
-bool Parser::all_lead_to(Term* from, std::span<const ByteSet> sequence, Term* to) {
-  if (sequence.empty() || from->kind == Kind::nothing) return from == to;
-  bool all = true;
+// The bytes of `sequence[0]` after which each way through the rest of the sequence ends at `to`.
+ByteSet Parser::firsts_that_lead_to(Term* from, std::span<const ByteSet> sequence, Term* to) {
+  const auto rest = sequence.subspan(1);
+  ByteSet firsts;
   Term* last = nullptr;
-  sequence[0].for_each([&](uint8_t byte) {
-    if (!all) return;
+  bool leads = false;
+  (sequence[0] & from->first).for_each([&](uint8_t byte) {
     Term* next = step(from, byte);
-    if (std::exchange(last, next) != next) all = all_lead_to(next, sequence.subspan(1), to);
+    if (std::exchange(last, next) != next)
+      leads = rest.empty() ? next == to : firsts_that_lead_to(next, rest, to) == rest[0];
+    if (leads) firsts.add(byte);
   });
-  return all;
+  return firsts;
 }
 
 std::vector<Parser::Branch> Parser::token_branches(Term* state) {

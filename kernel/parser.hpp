@@ -27,7 +27,7 @@ class Parser {
 
   Term* step(Term* state, uint8_t byte) {
     if (!state->first.contains(byte)) return terms_.nothing();
-    Term* known = state->row ? state->row[byte - state->row_begin] : nullptr;
+    Term* known = state->derivative(byte);
     return known ? known : derive(state, byte);
   }
 
@@ -60,7 +60,7 @@ class Parser {
   Term* derive_filter(Term* state, uint8_t byte, ByteSet& alike);
   Term* derive_branches(Term* state, uint8_t byte, ByteSet& alike);
 
-  bool all_lead_to(Term* from, std::span<const ByteSet> sequence, Term* to);
+  ByteSet firsts_that_lead_to(Term* from, std::span<const ByteSet> sequence, Term* to);
   ByteSet bytes_like(const Term* state, uint8_t byte) const;
   Term* merge_waiting(const Term* term);
 

@@ -47,7 +47,7 @@ Term* Store::allocate() {
 }
 
 void Store::add_row(Term* term) {
-  term->row_begin = term->first.lowest();
+  const uint8_t lone_byte = std::exchange(term->row_begin, term->first.lowest());
   size_t size = term->first.highest() - term->row_begin + 1;
   if (row_block_used_ + size > row_block_size) {
     row_blocks_.emplace_back(new Term*[row_block_size]);
@@ -55,6 +55,7 @@ void Store::add_row(Term* term) {
   }
   term->row = row_blocks_.back().get() + row_block_used_;
   std::fill_n(term->row, size, nullptr);
+  term->row[lone_byte - term->row_begin] = term->lone;
   row_block_used_ += size;
   charge(size * sizeof(Term*));
 }
@@ -102,6 +103,7 @@ void Store::sweep() {
     for (Term& term : std::span(block.get(), block_size)) {
       if (std::exchange(term.marked, false)) {
         term.row = nullptr;
+        term.lone = nullptr;
         live_ += term_size + term.options.capacity() * sizeof(Term*);
         if (term.kind != Kind::call) table_.try_emplace(&term);
       } else {

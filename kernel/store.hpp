@@ -41,7 +41,7 @@ class Store {
   // A term that is equal to no other.
   Term* allocate();
 
-  // Gives a term its row of derivatives, all unknown.
+  // Gives a term that has a lone derivative its row.
   void add_row(Term* term);
 
   // Counts memory that a cache has taken.

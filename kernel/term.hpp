@@ -49,6 +49,7 @@ struct Term {
   // First come the fields that a walk over the vocabulary reads.
   ByteSet first;          // no sentence begins with another byte
   Term** row = nullptr;   // known derivatives, by byte from `row_begin` on
+  Term* lone = nullptr;   // the only known one, by `row_begin`, until there is a row
   Stretch sure;           // text that is known to be the start of a sentence
   Classes loops = 0;      // characters that lead back to this term, once `loops_known`
   uint32_t shortest = 0;  // the bytes and references of the shortest sentence
@@ -81,9 +82,16 @@ struct Term {
   uint32_t waiting = 0;
   uint64_t visit = 0;
 
+  // For a byte of `first`; null if it is not known.
+  Term* derivative(uint8_t byte) const {
+    return row ? row[byte - row_begin] : byte == row_begin ? lone : nullptr;
+  }
+
   bool nullable() const { return shortest == 0; }
   bool is_star() const { return kind == Kind::repeat && min == 0 && max == unbounded; }
   bool is_counter() const { return kind == Kind::repeat && !is_star(); }
+  bool repeats_a_class() const { return kind == Kind::repeat && !recursive && left->singles; }
+  bool loops_over(Classes classes) const { return !(classes & ~loops); }
   bool is_filter() const { return kind == Kind::intersection || kind == Kind::difference; }
 
   // The first part of a concatenation.

@@ -67,7 +67,7 @@ void find_sure_text(Term& term) {
     if (alone) term.singles |= part->singles;
   });
   if (term.kind == Kind::bytes) {
-    term.singles = classes_within(term.first);
+    term.singles = classes_within(term.first) & ~non_ascii;
   } else if (term.kind == Kind::repeat) {
     offer({term.left->singles, Stretch::at_most(term.max)});
   } else if (term.kind == Kind::concat) {
@@ -102,9 +102,12 @@ Term* Terms::literal(std::string_view text) {
 
 Term* Terms::character(Term* spellings) {
   if (spellings == nothing() || spellings->kind == Kind::bytes) return spellings;
+  ByteSet complete;  // first bytes that come with every ending
+  for (const Term* all : non_ascii_.get()->options)
+    for (const Term* option : spellings->options)
+      if (option->right == all->right) complete |= option->first & all->first;
   Term* term = make(Kind::character, spellings);
-  if (std::ranges::includes(spellings->options, non_ascii_.get()->options))
-    term->singles |= non_ascii;
+  term->singles |= classes_within(complete);
   return term;
 }
 

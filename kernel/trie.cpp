@@ -9,6 +9,7 @@
 namespace cfg {
 
 Trie::Trie(std::vector<Entry> entries) {
+  sort_by_length(entries);
   std::ranges::sort(entries, {}, &Entry::bytes);
   std::vector<uint32_t> path;
   auto open = [&](char byte) {
@@ -38,6 +39,18 @@ Trie::Trie(std::vector<Entry> entries) {
   open(0);
   nodes_.shrink_to_fit();
   summarise();
+}
+
+void Trie::sort_by_length(const std::vector<Entry>& entries) {
+  by_length_.reserve(entries.size());
+  for (auto [bytes, token] : entries) {
+    Spelling& spelling = by_length_.emplace_back(Spelling{0, 0, token});
+    for (char byte : bytes) {
+      spelling.classes |= class_of[static_cast<uint8_t>(byte)];
+      spelling.characters += !utf8::continues(byte);
+    }
+  }
+  std::ranges::stable_sort(by_length_, {}, &Spelling::characters);
 }
 
 void Trie::summarise() {

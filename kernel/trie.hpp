@@ -2,6 +2,7 @@
 // skips a subtree with one jump.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -29,6 +30,12 @@ class Trie {
     uint32_t token;
   };
 
+  struct Spelling {
+    Classes classes;
+    uint32_t characters;  // that it begins
+    uint32_t token;
+  };
+
   explicit Trie(std::vector<Entry> entries);
 
   // Node 0 is the root.
@@ -48,11 +55,19 @@ class Trie {
     return {tokens_.data() + nodes_[begin].first_token, tokens_.data() + nodes_[end].first_token};
   }
 
+  // The tokens of more than so many characters.
+  std::span<const Spelling> longer_than(uint32_t characters) const {
+    return {std::ranges::upper_bound(by_length_, characters, {}, &Spelling::characters),
+            by_length_.end()};
+  }
+
  private:
   void summarise();
+  void sort_by_length(const std::vector<Entry>& entries);
 
   std::vector<Node> nodes_;  // and one past the last, which bounds its tokens
   std::vector<uint32_t> tokens_;
+  std::vector<Spelling> by_length_;
   uint32_t height_ = 0;
 };
 

@@ -8,7 +8,8 @@ from reference import Chars, Token
 # One, two, three and four bytes, with neighbours that share their first bytes.
 LETTERS = "aab(éü€😀"
 # Letters on both sides of each edge between the kernel's classes of characters.
-EDGES = "\0\t\x0e /019:AFGZafgz\x7f\x80\U0010ffff"
+EDGES = "\0\t\x0e /019:AFGZafgz\x7f\x80\xbf\xc0\u0fff\u1000\u3fff\u4000\uf000\U0010ffff"
+STRING_LETTERS = "aagz1 /é€"
 NAMES = ["root", "x", "y", "z"]
 
 
@@ -48,7 +49,24 @@ def trees(names, token_ids, letters):
 def grammars(draw, token_ids=(), letters=LETTERS):
     names = NAMES[: draw(st.integers(1, len(NAMES)))]
     body = st.lists(trees(names, token_ids, letters), min_size=1, max_size=3)
-    bodies = {name: ("choice", draw(body)) for name in names}
+    return _written({name: ("choice", draw(body)) for name in names})
+
+
+@st.composite
+def strings(draw):
+    """Counted characters out of whole classes, some with escapes, and then a mark or a word."""
+    ranges = st.sampled_from(["az", "af", "19", "  ", "\xc0\u0fff", "\x80\U0010ffff", "\xe9\xe9"])
+    text = st.tuples(
+        st.just("text"), st.text(st.sampled_from(STRING_LETTERS), min_size=1, max_size=2)
+    )
+    plain = "class", draw(st.lists(ranges, min_size=1, max_size=3)), draw(st.booleans())
+    character = "choice", [plain, *draw(st.lists(text, max_size=2))]
+    counts = draw(st.integers(0, 3)), draw(st.sampled_from([None, 0, 1, 3, 9]))
+    string = "sequence", [("repeat", character, *counts), draw(text)]
+    return _written({"root": ("repeat", string, 1, draw(st.sampled_from([0, None])))})
+
+
+def _written(bodies):
     rules = {}
     for name, tree in bodies.items():
         rules[name] = [_symbols(tree, rules)]

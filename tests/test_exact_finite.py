@@ -2,6 +2,7 @@
 
 import random
 from functools import cache
+from itertools import product
 
 import pytest
 from finite_languages import LETTERS, finite_language, random_tokens
@@ -85,11 +86,29 @@ def test_a_budget_allows_only_what_fits_and_never_strands(tuning):
         assert fewest(text) == 0
 
 
+def test_exceptions_to_a_loop_equal_the_sets(tuning):
+    # Long enough for each token, and for a way on after it.
+    keys = {"".join(letters) for size in range(6) for letters in product("aéü", repeat=size)}
+    for seed in range(100):
+        rng = random.Random(seed)
+        token_bytes = random_tokens(rng, ALL_BYTES)
+        names = {"".join(rng.choices("aéü", k=rng.randint(0, 3))) for _ in range(4)}
+        ends = rng.choice([["b"], ["ba", "b"], ["b", "üb"]])
+        key = Grammar.from_regex("[aéü]*") - Grammar.from_regex("|".join(names))
+        matcher = Matcher(key + Grammar.from_regex("|".join(ends)), Vocabulary(token_bytes, 0))
+        sentences = {(key + end).encode() for key in keys - names for end in ends}
+        expected = that_fit(b"", token_bytes, fewest_tokens(sentences, token_bytes), float("inf"))
+        assert matcher.allowed_tokens() == expected
+
+
 WIDE = [
     lambda: Grammar.from_regex('[^"]*') - Grammar.from_regex(r"a|the|\.| t|ü| the\.|_id|"),
     lambda: Grammar.from_regex(r"\w+( \w+)*\.") & Grammar.from_regex(".{0,19}"),
     lambda: Grammar.from_regex("[^@]*@[a-z]{3}") & Grammar.from_regex('[^"]{3,40}'),
     lambda: Grammar.until("</", max_length=150),
+    lambda: Grammar.from_regex(r'([^"\\\n]|\\["\\n]){3,30}'),
+    lambda: Grammar.from_regex(r'[^"\s]{0,25}'),
+    lambda: Grammar.from_regex("[a-z .]{2,}"),
 ]
 
 

@@ -5,7 +5,7 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from random_grammars import EDGES, grammars, split_tokens
+from random_grammars import EDGES, STRING_LETTERS, grammars, split_tokens, strings
 from reference import Reference
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
@@ -41,6 +41,12 @@ def test_masks_equal_the_reference(tuning, grammar, token_bytes, seed):
 @settings(max_examples=120)
 @given(grammar=grammars(letters=EDGES), token_bytes=split_tokens(EDGES), seed=st.integers(0, 999))
 def test_subtrees_that_are_taken_whole_equal_the_reference(tuning, grammar, token_bytes, seed):
+    compare_on_a_walk(*grammar, token_bytes, seed)
+
+
+@settings(max_examples=200)
+@given(grammar=strings(), token_bytes=split_tokens(STRING_LETTERS), seed=st.integers(0, 999))
+def test_counted_strings_equal_the_reference(tuning, grammar, token_bytes, seed):
     compare_on_a_walk(*grammar, token_bytes, seed)
 
 
