@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -157,6 +158,30 @@ def test_a_file(check, tmp_path, source, data, verdict):
     status, output = check(source, "text")
     assert output.startswith("text" + verdict)
     assert status == ("this is" not in verdict)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "output"),
+    [
+        (["--regex", "[0-9]", "text"], 0, "text: this is a sentence"),
+        (["text", "--choice", "2"], 1, "text:1:1: the text leaves"),
+        (["arithmetic", "--model", "./absent", "text"], 2, "text:"),
+        (["json", "text", "--text", "1"], 2, "error: give one text"),
+        (["json", "text", "--regex", "1"], 2, "error: give one grammar"),
+        ([], 2, "error: give one grammar"),
+    ],
+)
+def test_a_file_among_options(tmp_path, monkeypatch, capsys, arguments, status, output):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "text").write_text("1")
+    assert main(["check", *arguments]) == status
+    assert "".join(capsys.readouterr()).startswith(output)
+
+
+def test_the_version(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == version("transformers-cfg") + "\n"
 
 
 def test_a_missing_file(check):

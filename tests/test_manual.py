@@ -63,9 +63,9 @@ def test_the_commands_of_the_readme(tmp_path, monkeypatch, capfd):
         shlex.split(line, comments=True)[1:] for line in lines if line.startswith("transformers")
     )
     assert main(check) == 1
-    assert 'expected "s"' in capfd.readouterr().out
+    assert 'expected "is"' in capfd.readouterr().out
     assert main(generate) == 0
     with running(["-m", "transformers_cfg", *serve, "--port", "0"], tmp_path) as (_, url):
         [client] = blocks("../README.md", "py")
         exec(client.replace("http://127.0.0.1:8000/v1", url), {})
-    assert re.fullmatch("((Yes|No)\n){2}", capfd.readouterr().out)
+    assert re.fullmatch("((Paris|Rome)\n){2}", capfd.readouterr().out)

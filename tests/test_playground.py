@@ -168,3 +168,18 @@ def test_errors_in_each_format(format, source, message):
     findings, verdict = actions.check(format, source, "")
     assert message in findings.encode().decode()
     assert ("error: " in findings, verdict) == (True, "")
+
+
+@pytest.mark.parametrize(
+    ("format", "source", "hint"),
+    [
+        ("schema", "root ::= anser", ["a GBNF grammar"]),
+        ("regex", 'root ::= "a"', ["a GBNF grammar"]),
+        ("gbnf", 'start: "a"', ["a Lark grammar"]),
+        ("lark", '{"type": "null"}', ["a JSON Schema"]),
+        ("regex", "name: [a-z]+", []),
+        ("gbnf", "root ::= anser", []),
+    ],
+)
+def test_a_grammar_of_another_format_is_recognized(format, source, hint):
+    assert re.findall("looks like (.*?);", actions.check(format, source, "")[0]) == hint

@@ -402,4 +402,4 @@ def test_mistakes_show_before_the_model_loads(capsys, monkeypatch):
     assert "API key is empty" in capsys.readouterr().err
     monkeypatch.setattr("transformers_cfg._cli.listening.find_spec", lambda name: None)
     assert main(["serve", "--model", "./absent"]) == 2
-    assert 'pip install ".[server]"' in capsys.readouterr().err
+    assert 'pip install -e ".[server]"' in capsys.readouterr().err

@@ -8,6 +8,7 @@ import os
 import stat
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from threading import Timer
 
@@ -31,14 +32,18 @@ def add_to(add_parser: AddParser) -> None:
         "not a sentence or the model can spell none, and 2 after an error.",
     )
     add_grammar_options(parser, positional=True)
-    add = parser.add_mutually_exclusive_group().add_argument
+    add = parser.add_argument
     add("file", nargs="?", help="a file with the text to test; - or a pipe for standard input")
     add("--text", help="the text to test")
-    parser.add_argument("--model", help="also say whether this model's tokenizer can spell it")
+    add("--model", help="also say whether this model's tokenizer can spell it")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.file is None and (arguments.regex is not None or arguments.choice):
+        arguments.grammar, arguments.file = None, arguments.grammar
+    if arguments.file is not None and arguments.text is not None:
+        raise ValueError(f"give one text to test: either the file {arguments.file}, or --text")
     grammar, summary = _review(arguments)
     name, text = _text_to_test(arguments, grammar)
     if text is None:
@@ -52,15 +57,13 @@ def run(arguments: argparse.Namespace) -> int:
 def _review(arguments: argparse.Namespace) -> tuple[Grammar, str]:
     from .._workbench.linter import review
 
-    name = arguments.grammar
+    name, load = arguments.grammar, partial(chosen_grammar, arguments)
     if name and os.path.isfile(name):
-        source, format = read_file(name), format_of(name)
-        found = review(source, format, lambda: chosen_grammar(arguments), Path(name))
+        found = review(read_file(name), format_of(name), load, Path(name))
     elif arguments.regex is not None:
-        source = Source(arguments.regex, "<regex>")
-        found = review(source, "regex", lambda: chosen_grammar(arguments))
+        found = review(Source(arguments.regex, "<regex>"), "regex", load)
     else:  # a pipe among others, which can be read only once
-        grammar = chosen_grammar(arguments)
+        grammar = load()
         if not (grammar._source and grammar._format):
             return grammar, "ok"
         found = review(grammar._source, grammar._format, lambda: grammar)

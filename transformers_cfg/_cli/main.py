@@ -21,7 +21,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in _COMMANDS:
         command.add_to(commands.add_parser)
-    arguments = parser.parse_args(_with_texts_joined(sys.argv[1:] if argv is None else argv))
+    words = _with_texts_joined(sys.argv[1:] if argv is None else argv)
+    if words and words[0] in commands.choices:  # so that a file's name may follow an option
+        arguments = commands.choices[words[0]].parse_intermixed_args(words[1:])
+    else:
+        arguments = parser.parse_args(words)
     return report_errors(lambda: arguments.run(arguments))
 
 

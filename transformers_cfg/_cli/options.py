@@ -14,14 +14,19 @@ AddParser = Callable[..., argparse.ArgumentParser]
 
 def add_grammar_options(parser: argparse.ArgumentParser, *, positional: bool = False) -> None:
     """Exactly one of them is needed. `chosen_grammar` reads it."""
-    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add = parser.add_mutually_exclusive_group(required=not positional).add_argument
     where = "a .gbnf, .lark or .json (schema) file, or a built-in name such as json"
-    add("grammar" if positional else "--grammar", nargs="?" if positional else None, help=where)
+    if positional:  # which an intermixed parse does not allow in a group
+        parser.add_argument("grammar", nargs="?", help=where)
+    else:
+        add("--grammar", help=where)
     add("--regex", metavar="PATTERN", help="a Python regular expression for the whole text")
     add("--choice", action="append", metavar="TEXT", help="an allowed text; repeat it for each")
 
 
 def chosen_grammar(arguments: argparse.Namespace) -> Grammar:
+    if [arguments.grammar, arguments.regex, arguments.choice].count(None) != 2:
+        raise ValueError("give one grammar: a file or a built-in name, or --regex, or --choice")
     if arguments.regex is not None:
         return Grammar.from_regex(arguments.regex)
     if arguments.choice:
