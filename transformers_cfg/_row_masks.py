@@ -1,4 +1,4 @@
-"""From the token ids of a batch to a mask for each row. Every host's processor is built on this."""
+"""From the token ids of a batch to a mask for each row. For hosts that show all of a row's ids."""
 
 from __future__ import annotations
 

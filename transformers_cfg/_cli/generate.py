@@ -29,9 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     from .._generate import stream
     from .printing import print_generated
-
-    if arguments.trace:
-        from .._workbench.trace import stream_with_trace
+    from .tracing import stream_with_trace
 
     model, tokenizer = load_from_arguments(arguments)
     completion = print_generated(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -66,31 +65,6 @@ def traced(
                 end = max(vocabulary.eos_token_ids, key=seen[0].__getitem__)
                 steps.append(_step(seen.popleft(), end, matcher, vocabulary))
             yield piece, steps
-
-
-def stream_with_trace(
-    model: Any, prompt: Any, grammar: Grammar, **options: Any
-) -> Generator[Completion, None, None]:
-    """Like `stream`, but prints a table to standard error when the text is done."""
-    steps: list[Step] = []
-    with closing(traced(model, prompt, grammar, **options)) as pieces:
-        for piece, new in pieces:
-            steps += new
-            yield piece
-    print("\n\n" + table(steps), file=sys.stderr)
-
-
-def table(steps: Sequence[Step]) -> str:
-    width = max(len(name) for step in steps for name in (step.got, step.wanted, "wanted"))
-    lines = [f"step  {'wanted':{width + 7}}  {'got':{width + 7}}  removed"]
-    for number, step in enumerate(steps, 1):
-        lines.append(
-            f"{number:4}  {step.wanted:{width}} {step.wanted_probability:6.1%}  "
-            f"{step.got:{width}} {step.got_probability:6.1%}  {step.removed:7.1%}"
-            + "  overruled"
-            * step.is_overruled
-        )
-    return "\n".join([*lines, summary(steps)])
 
 
 def summary(steps: Sequence[Step]) -> str:

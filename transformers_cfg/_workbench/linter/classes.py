@@ -13,7 +13,7 @@ SURROGATE = (
 # A class as `re` reads it, where a ] that comes first is a member.
 CLASS = r"\[\^?\]?(?:[^\]\\]|\\.)*\]"
 
-_ESCAPE = r"\\(?:x..|u\{\w*\}|u....|U.{8}|[pPN]\{[^}]*\}|.)"
+_ESCAPE = r"\\(?:x..|u\{\w{,9}\}|u....|U.{8}|[pPN]\{[^}]{,99}\}|.)"
 _CLASSES = re.compile(rf"\\.|(?P<class>{CLASS})|\[.*", re.DOTALL)
 _MEMBER = re.compile(rf"({_ESCAPE}|.)(?:-({_ESCAPE}|.))?", re.DOTALL)
 _ALTERNATIVES = re.compile(r"\[\^?[^\W_]+(?:\|[^\W_]+)+\]")

@@ -12,9 +12,10 @@ from .classes import CLASS, in_classes_of
 from .rules import Finding, unbounded, with_endless_whitespace
 
 _PIECE = re.compile(
-    rf"(?P<loop>[*+]|\{{\d*,\}})|\\(?:x..|u....|U.{{8}}|N\{{[^}}]*\}}|.)|{CLASS}|.", re.DOTALL
+    rf"(?P<loop>[*+]|\{{\d*,\}})|\\(?:x..|u....|U.{{8}}|N\{{[^}}]*\}}|.)|{CLASS}|\[.*|.", re.DOTALL
 )
 _TRIED = 200  # loops that are read again, each alone, to find the place
+_LONGEST = 500  # characters of one
 
 
 def in_regex(source: Source) -> Iterator[Finding]:
@@ -34,7 +35,7 @@ def _endless_whitespace(pattern: str) -> Iterator[int]:
     blamed = -1
     for start, end in islice(_loops(pattern), _TRIED):
         with suppress(GrammarError):  # a piece may not stand alone
-            if start > blamed and _has_endless_whitespace(pattern[start:end]):
+            if start > max(blamed, end - _LONGEST) and _has_endless_whitespace(pattern[start:end]):
                 yield (blamed := start)
 
 

@@ -14,6 +14,8 @@ from .rules import Finding
 from .schema_keywords import idle_keywords, missing_type
 from .schema_values import impossible_parts
 
+_REPEATS = 100  # keys; each takes a pass over the text
+
 _REFERENCES = {"$ref", "$dynamicRef", "$recursiveRef"}
 _FOR_THE_SAME_VALUE = {
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
@@ -31,7 +33,7 @@ def in_schema(source: Source) -> Iterator[Finding]:
     report = Report(strict=False)  # what the reader refuses, it has reported
     documents = Documents(parse_document(source), {}, report)
     outline = Outline(source.text)
-    for key, earlier, later in outline.repeated:
+    for key, earlier, later in outline.repeated[:_REPEATS]:
         yield later, f"this {key!r} replaces the one on line {source.position(earlier)[0]}"
     for place, message in _Schema(documents, report, outline).mistakes():
         yield outline.offset(place), message

@@ -83,6 +83,7 @@ def _why_unknown(fields: Fields, key: str) -> str | None:
         return f'{fault}; add "null" to the type'
     if isinstance(value, dict) and value.get("type") in list(TYPES) and "object" in _types(fields):
         return f"{fault}; if it is a property, move it into 'properties'"
+    fields.report.spend(10)
     meant = _keyword_like(key[:100])
     return f"{fault}; did you mean {meant!r}?" if meant and meant not in fields.schema else None
 

@@ -92,7 +92,7 @@ class _Judge:
                     cure = "make it optional, or mend that schema"
                     yield place, f"{fault}, but no finite value satisfies its schema; {cure}"
                 continue
-            self._report.spend(len(declared) + len(required))
+            self._report.spend(len(fields.schema) + len(declared) + 20 * len(optional))
             cure = did_you_mean(name[:100], optional)
             if self._is_forbidden(fields, name):
                 cure = cure or "; declare it there"
