@@ -1,11 +1,13 @@
 """Intersections, differences, tables and poor vocabularies, beside plain sets of sentences."""
 
 import random
-from functools import cache
+from functools import cache, reduce
 from itertools import product
+from operator import sub
 
 import pytest
 from finite_languages import LETTERS, finite_language, random_tokens
+from helpers import BYTES
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
 
@@ -99,6 +101,26 @@ def test_exceptions_to_a_loop_equal_the_sets(tuning):
         sentences = {(key + end).encode() for key in keys - names for end in ends}
         expected = that_fit(b"", token_bytes, fewest_tokens(sentences, token_bytes), float("inf"))
         assert matcher.allowed_tokens() == expected
+
+
+# Each is near a shortcut that would be wrong for it. The second part, if any, is left out.
+NEAR_MISSES = [
+    ['([a-z] | "aa"){0,2} "/"'],
+    ['([a-z]* "/"?) "1"'],
+    ['[^é/]* "/"'],
+    ['[a-z]{2,9} "/"'],
+    ['[a-z] "zzzz" | "/"+', '"azzzz"'],
+]
+
+
+@pytest.mark.parametrize("bodies", NEAR_MISSES, ids=" - ".join)
+def test_masks_of_all_short_tokens_agree_with_single_tokens(tuning, bodies):
+    words = (word for size in range(1, 5) for word in product("az1/éü", repeat=size))
+    token_bytes = [None, *("".join(word).encode() for word in words), *BYTES._token_bytes]
+    grammar = reduce(sub, (Grammar.from_gbnf(f"root ::= {body}") for body in bodies))
+    matcher = Matcher(grammar, Vocabulary(token_bytes, 0))
+    expected = [token for token in range(len(token_bytes)) if matcher.fork().advance(token)]
+    assert matcher.allowed_tokens() == expected
 
 
 WIDE = [
