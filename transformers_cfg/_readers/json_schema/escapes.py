@@ -19,6 +19,7 @@ from ..._expression import (
 )
 from .lengths import inside_out
 
+_SHORT = 40  # such a text is often a key that many objects have, and they can share its spelling
 _BACKSLASH = Text("\\")
 _U = Text("u")
 _UNESCAPED: _ranges.Ranges = ((0x20, 0x21), (0x23, 0x5B), (0x5D, _ranges.LAST_CODE_POINT))
@@ -41,7 +42,7 @@ def spell(root: Expression) -> Expression:
         if type(node) is Characters:
             spelled[node] = spell_class(node.ranges)
         elif type(node) is Text:
-            spelled[node] = sequence(*map(spell_character, node.value))
+            spelled[node] = spell_text(node.value)
         elif type(node) is Repeat:
             spelled[node] = Repeat(parts[0], node.min, node.max)
         elif isinstance(node, (Intersection, Difference)):
@@ -52,8 +53,19 @@ def spell(root: Expression) -> Expression:
     return spelled[root]
 
 
+def spell_text(text: str) -> Expression:
+    return _spell_short_text(text) if len(text) <= _SHORT else _spell_text(text)
+
+
+def _spell_text(text: str) -> Expression:
+    return sequence(*map(_spell_character, text))
+
+
+_spell_short_text = lru_cache(maxsize=1024)(_spell_text)
+
+
 @lru_cache(maxsize=4096)
-def spell_character(character: str) -> Expression:
+def _spell_character(character: str) -> Expression:
     if character < " " or character in _SHORT_ESCAPES or "\ud800" <= character <= "\udfff":
         return spell_class(_ranges.of_characters(character))
     if not character.isascii():

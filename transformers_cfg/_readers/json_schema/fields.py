@@ -13,12 +13,15 @@ from .references import Site
 from .report import Place, Report
 from .shapes import Local
 
+_LARGE = 100  # keys; more are looked through only once, however many references lead there
 _PLAIN = {name: Local(shape) for name, shape in TYPES.items()}
 
 
 def plain_formula(schema: dict[str, Any], draft: int) -> Formula | None:
     """Most schemas name one type at most. They share a formula, and need no reading."""
-    count = len(schema.keys() & KEYWORDS[draft])
+    if len(schema) > _LARGE:
+        return None
+    count = len(KEYWORDS[draft].intersection(schema))
     if count == 1 and type(name := schema.get("type")) is str:
         return _PLAIN.get(name)
     return None if count else TRUE
@@ -31,7 +34,7 @@ class Fields:
         self.site = site
         self.schema: dict[str, Any] = site.schema
         self.draft = site.resource.draft
-        self.keywords = self.schema.keys() & KEYWORDS[self.draft]
+        self.keywords = KEYWORDS[self.draft].intersection(self.schema)
         if self.draft <= 7 and "$ref" in self.keywords:
             self.keywords = {"$ref"}
         self.report = report

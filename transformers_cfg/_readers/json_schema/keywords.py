@@ -60,7 +60,7 @@ class Reader:
         return self._subschemas[key]
 
     def _read(self, site: Site) -> Formula:
-        self._report.spend(3)
+        self._report.spend(3 + len(site.schema) // 64)
         fields = Fields(site, self._report, self._formula_at)
         if fields.keywords <= LOCAL_KEYWORDS:
             parts: list[Formula] = [read_local(fields)]

@@ -19,9 +19,10 @@ class Extra(NamedTuple):
     satisfies: frozenset[Formula]  # the `key`s of `Others` that hold for this class
 
 
-def named_members(shape: Object, context: Context, closed: bool) -> dict[str, Schema]:
+def named_members(
+    shape: Object, names: list[str], context: Context, closed: bool
+) -> dict[str, Schema]:
     """The named keys that can have a value, in order."""
-    names = _names(shape)
     context.report.spend(len(names) + sum(map(len, names)) // 8)
     if closed:
         asked_for = {w.name for w in _ways(shape) if type(w) is Member and w.value is TRUE}
@@ -35,12 +36,11 @@ def named_members(shape: Object, context: Context, closed: bool) -> dict[str, Sc
     return {n: schema for n in names if grammar_of(schema := value_of(shape, n)) is not NOTHING}
 
 
-def extra_members(shape: Object, context: Context, closed: bool) -> list[Extra]:
+def extra_members(shape: Object, names: list[str], context: Context, closed: bool) -> list[Extra]:
     """With `closed`, only those that the schema has something to say about."""
     if any(rule.key is TRUE and rule.value is FALSE for rule in shape.others):
         return []
-    names = frozenset(_names(shape))
-    unnamed = String(excluded=names) if names else STRING
+    unnamed = String(excluded=frozenset(names)) if names else STRING
     if not shape.others and not shape.clauses:
         return [] if closed else [Extra(string_grammar(unnamed, context.report), (), frozenset())]
 
@@ -82,9 +82,11 @@ def _ways(shape: Object) -> Iterator[Member | Others]:
     return chain(*shape.clauses)
 
 
-def _names(shape: Object) -> list[str]:
+def names_in(shape: Object) -> list[str]:
     """Every key that is treated otherwise than the rest of its class."""
     names = dict.fromkeys([*(shape.declared or ()), *shape.properties, *shape.required])
+    if not shape.others and not shape.clauses:
+        return list(names)
     rules = list(shape.others)
     for way in _ways(shape):
         if isinstance(way, Member):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..._expression import NOTHING, Expression, Repeat, Sequence, Text, choice, sequence
 from .context import Context
 from .formulas import FALSE, Schema
-from .members import Extra, extra_members, named_members
+from .members import Extra, extra_members, named_members, names_in
 from .object_machine import ObjectMachine
 from .shapes import OBJECT, Object
 from .strings import quoted
@@ -31,10 +31,11 @@ def object_grammar(shape: Object, context: Context, options: ObjectOptions) -> E
     closed = not options.allows_undeclared and (
         shape.declared is not None or any(rule.value is not FALSE for rule in shape.others)
     )
-    named = named_members(shape, context, closed)
+    names = names_in(shape)
+    named = named_members(shape, names, context, closed)
     if not named.keys() >= set(shape.required):
         return NOTHING
-    extras = extra_members(shape, context, closed)
+    extras = extra_members(shape, names, context, closed)
 
     unordered = _unordered_keys(shape, list(named), context, options)
     is_counted = shape.min > len(shape.required) or shape.max < inf

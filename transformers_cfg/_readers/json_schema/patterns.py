@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 from ... import _kernel
 from ..._errors import GrammarError
-from ..._expression import Characters, Expression, Repeat, Text, walk
+from ..._expression import Characters, Expression, Repeat, Text, parts_of, walk
 from ..._limits import Limits, limits
 from ..._lowering import lower, utf8
 from ..guards import Budget
@@ -46,8 +46,9 @@ class Pattern:
     @cached_property
     def width(self) -> int:
         """About how many partial matches it can have under way."""
-        counts = (node.max or node.min for node in walk(self.expression) if type(node) is Repeat)
-        return self.size + sum(counts)
+        nodes = list(walk(self.expression))
+        counts = sum(node.max or node.min for node in nodes if type(node) is Repeat)
+        return counts + max(len(n.value if type(n) is Text else parts_of(n)) for n in nodes) + 1
 
     @cached_property
     def lengths(self) -> dict[Expression, Lengths]:

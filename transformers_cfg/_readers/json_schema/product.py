@@ -6,6 +6,8 @@ minimized (Moore, 1956). That pays only for several patterns, and only while the
 """
 
 from collections.abc import Callable, Hashable, Iterator
+from functools import cache
+from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
 from ... import _ranges
@@ -19,6 +21,7 @@ _MAX_WORK = 50_000
 _State = TypeVar("_State", bound=Hashable)
 # What is still to match: a node, how far into it we are, and what comes after it.
 _Rest = tuple[Expression, int, "_Rest"] | None
+_LettersIn = dict[_ranges.Ranges, frozenset[int]]
 
 
 class _TooLarge(Exception):
@@ -37,23 +40,24 @@ def automaton_for(
 ) -> Automaton | None:
     """None if it would be large, or if a pattern has lookarounds."""
     try:
-        letters = _letters([*wanted, *avoided])
+        letters, letters_in = _letters([*wanted, *avoided])
         table = _Table([[0] * len(letters)], [True])
         for index, pattern in enumerate([*wanted, *avoided]):
-            other = _Determinizer(letters, spend).table(pattern)
+            other = _Determinizer(letters_in, spend).table(pattern)
             table = _both(table, other, index < len(wanted), spend)
     except _TooLarge:
         return None
     edges = []
+    union = cache(_ranges.union)
     for row in table.rows:
         found: dict[int, list[tuple[int, int]]] = {}
         for letter, target in zip(letters, row, strict=True):
             found.setdefault(target, []).extend(letter)
-        edges.append({target: _ranges.union(ranges) for target, ranges in found.items()})
+        edges.append({target: union(tuple(ranges)) for target, ranges in found.items()})
     return Automaton(edges, {state for state, final in enumerate(table.finals) if final})
 
 
-def _letters(patterns: list[Expression]) -> list[_ranges.Ranges]:
+def _letters(patterns: list[Expression]) -> tuple[list[_ranges.Ranges], _LettersIn]:
     """Classes of characters that no pattern tells apart."""
     classes: set[_ranges.Ranges] = set()
     for node in walk(*patterns):
@@ -65,15 +69,16 @@ def _letters(patterns: list[Expression]) -> list[_ranges.Ranges]:
             raise _TooLarge
     if len(classes) + max(map(len, classes), default=0) > 4 * _MAX_LETTERS:
         raise _TooLarge
-    letters, _ = _ranges.letters(classes)
+    letters, letters_in = _ranges.letters(classes)
     if len(letters) > _MAX_LETTERS:
         raise _TooLarge
-    return letters
+    return letters, letters_in
 
 
 class _Determinizer:
-    def __init__(self, letters: list[_ranges.Ranges], spend: Callable[[int], None]) -> None:
-        self._samples = [letter[0][0] for letter in letters]
+    def __init__(self, letters_in: _LettersIn, spend: Callable[[int], None]) -> None:
+        self._letters_in = letters_in
+        self._width = len(letters_in[_ranges.EVERYTHING])
         self._spend = spend
         self._work = 0
 
@@ -84,13 +89,11 @@ class _Determinizer:
     def _successors(self, state: frozenset[_Rest]) -> tuple[list[frozenset[_Rest]], bool]:
         fronts = list(self._fronts(state))
         self._spend(len(fronts))
-        row = [
-            frozenset(
-                rest for ranges, rest in fronts if any(a <= code <= b for a, b in ranges or ())
-            )
-            for code in self._samples
-        ]
-        return row, any(ranges is None for ranges, _ in fronts)
+        row: list[list[_Rest]] = [[] for _ in range(self._width)]
+        for ranges, rest in fronts:
+            for letter in self._letters_in[ranges] if ranges else ():
+                row[letter].append(rest)
+        return list(map(frozenset, row)), any(ranges is None for ranges, _ in fronts)
 
     def _fronts(self, state: frozenset[_Rest]) -> Iterator[tuple[_ranges.Ranges | None, _Rest]]:
         """The classes that can be read next, each with what follows it. None is for the end."""
@@ -109,7 +112,8 @@ class _Determinizer:
             if type(node) is Characters:
                 yield node.ranges, rest
             elif type(node) is Text and done < len(node.value):
-                yield _ranges.of_characters(node.value[done]), (node, done + 1, rest)
+                code = ord(node.value[done])
+                yield ((code, code),), (node, done + 1, rest)
             elif type(node) is Sequence and done < len(node.parts):
                 stack.append((node.parts[done], 0, (node, done + 1, rest)))
             elif type(node) is Choice:
@@ -141,7 +145,7 @@ def _explore(
     states, numbers, table = [start], {start: 0}, _Table([], [])
     for state in states:
         row, is_final = successors(state)
-        for target in row:
+        for target in dict.fromkeys(row):
             if target not in numbers:
                 numbers[target] = len(states)
                 states.append(target)
@@ -152,12 +156,12 @@ def _explore(
         table.finals.append(is_final)
 
     groups, count = list(map(int, table.finals)), 0
+    # A state is told from others by its own group and by those of its successors.
+    keys_of = [itemgetter(state, *row) for state, row in enumerate(table.rows)]
     while True:
         spend(1 + len(states) // 8)
         kinds: dict[tuple[int, ...], int] = {}
-        group_of = groups.__getitem__
-        keys = [(group, *map(group_of, row)) for group, row in zip(groups, table.rows, strict=True)]
-        groups = [kinds.setdefault(key, len(kinds)) for key in keys]
+        groups = [kinds.setdefault(key_of(groups), len(kinds)) for key_of in keys_of]
         if len(kinds) == count:
             break
         count = len(kinds)

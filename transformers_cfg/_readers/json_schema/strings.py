@@ -1,6 +1,7 @@
 """The grammar of a string."""
 
-from functools import reduce
+from functools import cache, reduce
+from itertools import starmap
 from json.encoder import encode_basestring
 from math import inf
 
@@ -22,7 +23,7 @@ from ..._expression import (
 )
 from ..._lowering import lower
 from .costs import matching_cost
-from .escapes import spell, spell_character, spell_class
+from .escapes import spell, spell_class, spell_text
 from .lengths import fitted, uncounted
 from .patterns import Pattern
 from .product import automaton_for
@@ -31,6 +32,7 @@ from .shapes import STRING, String
 
 _QUOTE = Text('"')
 _SEVERAL = 3  # from this many patterns on, one automaton is quicker than intersections
+_MAX_DEPTH = 5000  # of a search that is worth its time, when it can only save work
 _MANY = 64  # from this many values on, a table is quicker to build than a choice
 
 _CHARACTER = spell_class(_ranges.EVERYTHING)
@@ -57,8 +59,7 @@ def string_grammar(shape: String, report: Report) -> Expression:
         letters = "".join(shape.excluded)
         rare = len(letters) - len(letters.encode("ascii", "ignore"))  # their spellings are new
         report.spend(len(shape.excluded) / 2 + len(letters) / 8 + 1.5 * rare)
-        names = (Sequence(tuple(map(spell_character, name))) for name in sorted(shape.excluded))
-        text = Difference(text, Choice(tuple(names)))
+        text = Difference(text, Choice(tuple(map(spell_text, sorted(shape.excluded)))))
     return Sequence((_QUOTE, text, _QUOTE))
 
 
@@ -69,8 +70,11 @@ def one_of(texts: list[str]) -> Expression:
 
 
 def has_text(shape: String, report: Report) -> bool:
-    """Whether any text meets its patterns and lengths, for at least one validator."""
-    report.spend(sum(20 + pattern.size / 16 for pattern in shape.patterns + shape.off_patterns))
+    """False only if no text meets its patterns and lengths, for any validator."""
+    patterns = shape.patterns + shape.off_patterns
+    if (depth := shape.min + sum(pattern.width for pattern in patterns)) > _MAX_DEPTH:
+        return True
+    report.spend(depth / 8 + sum(20 + pattern.size / 16 for pattern in patterns))
     # The kernel limits each search, but not their sum. The states that one made stand for its work.
     before = _kernel.term_count()
     compiled, _ = lower(_text(shape, spelled=False))
@@ -93,9 +97,14 @@ def _as_automaton(shape: String, report: Report) -> Expression | None:
     if (automaton := automaton_for(wanted, avoided, report.spend)) is None:
         return None
     rules = [Rule("", NOTHING) for _ in automaton.edges]
+
+    @cache
+    def move(target: int, on: _ranges.Ranges | Expression) -> Expression:
+        return Sequence((spell_class(on), rules[target]))
+
     for state, edges in enumerate(automaton.edges):
         report.spend(len(edges))
-        options = [Sequence((spell_class(on), rules[to])) for to, on in edges.items()]
+        options = starmap(move, edges.items())
         rules[state].body = choice(*options, EMPTY if state in automaton.finals else NOTHING)
     if not least and most == inf:
         return rules[0]
