@@ -80,6 +80,13 @@ LABOURS = {
     "labelling": shared("oneOf", 10, lambda n, a: a, WORDS),
     "conditions": many("allOf", 100, lambda n: {"items": {"minimum": n}}),
     "joining": many("allOf", 100, lambda n: {"$id": str(n), "minimum": 1}, **{"$id": "a/" * 9999}),
+    "unquoting": {"$ref": "#/" + "%61" * 200_000},
+    "dividing": {
+        "allOf": [
+            *({"multipleOf": 10**9 + n} for n in range(40)),
+            *({"not": {"multipleOf": 10**10 + n}} for n in range(40)),
+        ]
+    },
     "indexing": {"$ref": "#a", "$anchor": "b", "x": [0] * 100_000},
     "warnings": {"$ref": "#/" + "k" * 20_000, "k" * 20_000: many("allOf", 99, lambda n: n)},
 }

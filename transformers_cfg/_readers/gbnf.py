@@ -26,7 +26,7 @@ _BLANKS_AND_LINES = re.compile(r"[ \t\r\n]*(?:#[^\r\n\0]*[ \t\r\n]*)*")
 _WORD = re.compile(r"[-\w]*")
 _HEAD = re.compile(r"[\r\n][ \t]*[-\w]+[ \t]*::=")
 _OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
-_STEP = 0.2  # the work of one bracket or bar; an item or a repeat takes two or three
+_STEP = 0.2  # the work of one bracket; all else takes a few such steps
 _MAX_WARNINGS = 10
 _ITEM = 'a "literal", a [class], a rule name, a <token>, . or ('
 
@@ -114,6 +114,7 @@ class Reader:
         while True:
             self.budget.spend(_STEP)
             if next_character == "|":
+                self.budget.spend(_STEP)
                 options.append(sequence(*_take(items, first_item)))
                 self.offset += 1
                 next_character = self.skip(_BLANKS_AND_LINES)
@@ -144,7 +145,7 @@ class Reader:
             next_character = self.skip(_BLANKS_AND_LINES if outer else _BLANKS)
 
     def read_item(self, first: str) -> Expression:
-        self.budget.spend(_STEP)
+        self.budget.spend(1.5 * _STEP)
         item: Expression
         offset = self.offset
         if first in "\"'":
@@ -165,7 +166,7 @@ class Reader:
         return item
 
     def read_repeat(self, body: Expression) -> Expression:
-        self.budget.spend(_STEP)
+        self.budget.spend(2 * _STEP)
         if counts := _OPERATORS.get(self.text[self.offset]):
             self.offset += 1
             return Repeat(body, *counts)

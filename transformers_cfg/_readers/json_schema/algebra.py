@@ -204,7 +204,7 @@ class Algebra:
             self._report.spend(1 + len(form) // 8)
             for shape in form:
                 kinds[type(shape)].append(shape)
-        self._report.spend(sum(map(merge_cost, kinds.values())))
+        self._report.spend(sum(merge_cost(shapes) for shapes in kinds.values() if len(shapes) > 1))
         return [shape for shapes in kinds.values() for shape in merge(shapes)]
 
     def _exactly_one(self, parts: Sequence[Formula]) -> Form:

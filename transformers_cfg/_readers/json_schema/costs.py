@@ -14,8 +14,6 @@ def complement_cost(shape: Shape) -> int:
 
 
 def merge_cost(shapes: list[Shape]) -> float:
-    if len(shapes) == 1:
-        return 0
     lists = (
         sum(map(len, shape.clauses)) if isinstance(shape, Object) else len(shape.values or ())
         for shape in shapes
@@ -29,10 +27,13 @@ def intersection_cost(a: Shape, b: Shape) -> float:
     if isinstance(a, (Number, String)) and isinstance(b, (Number, String)):
         is_filter = (a.values is None) != (b.values is None)
         cost += is_filter * weight(a) * weight(b)  # each value is tried against each condition
+    if isinstance(a, Number) and isinstance(b, Number):
+        cost += 8 * (len(a.steps) + len(b.steps)) * (len(a.off_steps) + len(b.off_steps))
     if isinstance(a, String) and isinstance(b, String):
         if a.values is b.values is None:
             cost += (len(a.excluded) + len(b.excluded)) // 4
-        cost += 8 * (matching_cost(a, b.values or ()) + matching_cost(b, a.values or ()))
+        elif a.patterns or a.off_patterns or b.patterns or b.off_patterns:
+            cost += 8 * (matching_cost(a, b.values or ()) + matching_cost(b, a.values or ()))
     return cost // 8
 
 
@@ -42,7 +43,7 @@ def matching_cost(shape: String, texts: Sequence[str]) -> float:
     if not patterns or not texts:
         return 0
     width = max(pattern.width for pattern in patterns)
-    return len(patterns) * sum(100 + n * min(n, width) for n in map(len, texts)) / 1000
+    return len(patterns) * sum(15 + n * min(n, width) for n in map(len, texts)) / 150
 
 
 def weight(shape: Shape) -> int:

@@ -42,7 +42,7 @@ _DRAFT = re.compile(r"json-schema\.org/draft(?:-0([0-7])|/(2019|2020)-)")
 
 def draft_of(schema: Any, place: Place, inherited: int) -> int:
     uri = schema.get("$schema") if isinstance(schema, dict) else None
-    if not isinstance(uri, str) or not (match := _DRAFT.search(uri)):
+    if not isinstance(uri, str) or not (match := _DRAFT.search(uri[:100])):
         return inherited
     draft = int(match[1] or match[2])
     if draft < 4:

@@ -50,7 +50,9 @@ class Site(NamedTuple):
         place, resource = self.place.child(*keys), self.resource
         if isinstance(schema, dict) and ("$id" in schema or "id" in schema):
             draft = draft_of(schema, place, resource.draft)
-            if uri := _identifier(schema, draft).partition("#")[0]:
+            identifier = _identifier(schema, draft)
+            resource.report.spend(len(identifier) / 1000)
+            if uri := identifier.partition("#")[0]:
                 resource = Resource(schema, place, resource.uri_of(uri), draft, resource.report)
         return Site(schema, place, resource)
 
@@ -65,6 +67,7 @@ class Documents:
         self._hints_left = 3  # they are slow, and without `strict` there can be many errors
 
     def resolve(self, reference: str, base: Resource) -> Site:
+        self._report.spend(len(reference) / 20)
         uri, _, fragment = reference.partition("#")
         fragment = unquote(fragment)
         site = Site(base.schema, base.place, base)

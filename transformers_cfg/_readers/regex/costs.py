@@ -38,4 +38,4 @@ def copying_cost(pattern: str, flags: int) -> float:
 
 
 def _group_cost(size: int, first_alternative: int) -> float:
-    return size / 40 + size * first_alternative / 100_000
+    return size / 24 + size * first_alternative / 100_000

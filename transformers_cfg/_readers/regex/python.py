@@ -137,7 +137,7 @@ class PatternReader:
             # `re` visits each character of a range when it ignores case.
             spans = (min(value[1], 0xFFFF) - value[0] for kind, value in members if kind == "RANGE")
             visits = sum(max(span, 0) for span in spans)
-            self.budget.spend(30 + len(members) + visits / 8, _LARGE_CLASSES)
+            self.budget.spend(30 + len(members) + visits / 6, _LARGE_CLASSES)
             ranges = _ignoring_case(ranges, f"[{written}]", flags & re.ASCII)
         return _ranges.complement(ranges) if ("NEGATE", None) in members else ranges
 
