@@ -85,7 +85,7 @@ const Masker::Split* Masker::split(Task task, int depth) {
     result = follow({task.frontier, wrapper ? term->left : term, task.closer}, depth + 1);
     if (!result) return nullptr;
     compact(result->inside);
-    compact(result->rests);
+    sort_unique(result->rests);
   }
   store_.charge(192 + (result->inside.capacity() + result->rests.capacity()) * sizeof(void*));
   const Split* kept = &splits_.emplace_back(std::move(*result));
@@ -214,19 +214,6 @@ void Masker::compact(List<const TokenSet*>& sets) {
   for (const TokenSet* set : sets) cost += set->cost() + 32;
   if (sets.size() > 1 && cost > 4 * TokenSet::dense_cost(words_))
     sets = {keep(TokenSet::union_of(sets, words_))};
-}
-
-// Heavy frontiers stay apart, since a union of them would have to be walked anew.
-void Masker::compact(List<const Frontier*>& frontiers) {
-  sort_unique(frontiers);
-  auto is_light = [&](const Frontier* f) { return f->weight <= engine_.tuning.light_frontier; };
-  if (std::ranges::count_if(frontiers, is_light) < 2) return;
-  std::vector<uint32_t> nodes;
-  for (const Frontier* frontier : frontiers)
-    if (is_light(frontier))
-      nodes.insert(nodes.end(), frontier->nodes.begin(), frontier->nodes.end());
-  std::erase_if(frontiers, is_light);
-  frontiers.push_back(frontiers_.of(nodes));
 }
 
 const TokenSet* Masker::keep(TokenSet set) {

@@ -1,9 +1,9 @@
 // Finds the tokens that a state allows as text.
 //
 // A term splits a frontier into the tokens that end inside the term, and the frontiers of those
-// that run past its end. A split does not depend on what follows the term, so it is memoised once
-// for every context and every grammar. The mask of a new state is then a chain of lookups down its
-// stack, until no token is left unread.
+// that run past its end. A split knows nothing of what follows the term but its `Closer`, so it is
+// memoised once for all contexts and grammars. The mask of a new state is then a chain of lookups
+// down its stack, until no token is left unread.
 //
 // In a very ambiguous grammar the frontiers multiply. So splitting may only take about as long as
 // one walk over the whole trie, and then gives way to that walk.
@@ -84,7 +84,6 @@ class Masker : Cache {
   List<const Frontier*> last_exits();
   Term* within_reach(Term* term);
   void compact(List<const TokenSet*>& sets);
-  void compact(List<const Frontier*>& frontiers);
   const TokenSet* keep(TokenSet set);
   void drop() override;
 

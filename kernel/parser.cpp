@@ -126,6 +126,7 @@ Term* Parser::derive_branches(Term* state, uint8_t byte, ByteSet& alike) {
 ByteSet Parser::bytes_like(const Term* state, uint8_t byte) const {
   if (!state->first.contains(byte)) return ~state->first;
   if (!state->row) return ByteSet::range(byte, byte);
+  store_.meter.spend(state->first.size() / 2);
   ByteSet alike;
   Term* next = state->row[byte - state->row_begin];
   state->first.for_each([&](uint8_t other) {

@@ -1,7 +1,6 @@
 #include "store.hpp"
 
 #include <algorithm>
-#include <span>
 
 namespace cfg {
 
@@ -36,14 +35,17 @@ std::pair<Term*, bool> Store::intern(Term& draft) {
 }
 
 Term* Store::allocate() {
-  if (free_.empty()) {
-    Term* block = blocks_.emplace_back(std::make_unique<Term[]>(block_size)).get();
-    for (size_t i = block_size; i-- > 0;) free_.push_back(block + i);
-  }
-  Term* term = free_.back();
-  free_.pop_back();
   charge(term_size);
-  return term;
+  ++term_count_;
+  if (!free_.empty()) {
+    Term* term = free_.back();
+    free_.pop_back();
+    return term;
+  }
+  // A block is filled term by term, so that no step pays for touching all of its pages.
+  if (blocks_.empty() || blocks_.back().size() == block_size)
+    blocks_.emplace_back().reserve(block_size);
+  return &blocks_.back().emplace_back();
 }
 
 void Store::add_row(Term* term) {
@@ -81,7 +83,7 @@ void Store::mark_pinned() {
     if (term && !std::exchange(term->marked, true)) stack.push_back(term);
   };
   for (auto& block : blocks_)
-    for (Term& term : std::span(block.get(), block_size))
+    for (Term& term : block)
       if (term.pins) mark(&term);
   while (!stack.empty()) {
     Term* term = stack.back();
@@ -93,17 +95,17 @@ void Store::mark_pinned() {
 }
 
 void Store::sweep() {
-  std::erase_if(blocks_, [](const auto& block) {
-    return std::none_of(block.get(), block.get() + block_size, [](Term& t) { return t.marked; });
-  });
+  std::erase_if(blocks_,
+                [](const auto& block) { return std::ranges::none_of(block, &Term::marked); });
   table_ = {};
   free_.clear();
-  live_ = 0;
+  live_ = term_count_ = 0;
   for (auto& block : blocks_) {
-    for (Term& term : std::span(block.get(), block_size)) {
+    for (Term& term : block) {
       if (std::exchange(term.marked, false)) {
         term.row = nullptr;
         term.lone = nullptr;
+        ++term_count_;
         live_ += term_size + term.options.capacity() * sizeof(Term*);
         if (term.kind != Kind::call) table_.try_emplace(&term);
       } else {

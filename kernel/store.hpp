@@ -32,6 +32,8 @@ class Cache {
 
 class Store {
  public:
+  Store() { table_.max_load_factor(0.8f); }
+
   Meter meter;
 
   // The stored term with the content of `draft`, and whether it is new. A new one takes the
@@ -60,7 +62,7 @@ class Store {
 
   // A quarter is left for what is not charged: gaps in the heap, and tables as they grow.
   void set_limit(size_t bytes) { limit_ = bytes - bytes / 4; }
-  size_t term_count() const { return blocks_.size() * block_size - free_.size(); }
+  size_t term_count() const { return term_count_; }
 
  private:
   friend class Cache;
@@ -72,11 +74,12 @@ class Store {
   void sweep();
 
   InternTable<Term> table_;
-  std::vector<std::unique_ptr<Term[]>> blocks_;
+  std::vector<std::vector<Term>> blocks_;  // each within its first capacity, so terms never move
   std::vector<Term*> free_;
   std::vector<std::unique_ptr<Term*[]>> row_blocks_;
   size_t row_block_used_ = row_block_size;
   std::unordered_set<Cache*> caches_;
+  size_t term_count_ = 0;
   size_t charged_ = 0;  // since the last collection
   size_t live_ = 0;     // what that left
   size_t limit_ = SIZE_MAX;

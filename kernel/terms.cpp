@@ -244,10 +244,6 @@ void Terms::settle(Term* term) {
   });
   if (term->kind == Kind::intersection) term->first &= term->right->first;
   if (!term->is_filter() && term->kind != Kind::mid_character) find_sure_text(*term);
-  // A finite list cannot take away all that follows a loop.
-  if (term->kind == Kind::difference && term->right->enumerated &&
-      term->left->sure.length == Stretch::endless)
-    term->sure = term->left->sure;
   term->settled = true;
 }
 
