@@ -10,9 +10,9 @@ from ._errors import GrammarError
 class Limits:
     source_size: int = 5_000_000  # characters of one grammar, pattern or schema
     nesting: int = 200  # levels of a pattern, a Lark grammar or a schema
-    expansion: int = 200_000  # alternatives and nodes that a reader may derive from its source
+    expansion: int = 200_000  # for reading one grammar, in alternatives and nodes
     step_work: int = 200_000_000  # for one mask, token or compilation, in trie nodes' time
-    step_bytes: int = 2**30  # that one mask, token or compilation may allocate
+    step_bytes: int = 2**29  # that one mask, token or compilation may allocate
     live_bytes: int = 2**30  # that the states of all grammars and matchers in use may hold
     cache_bytes: int = 256 * 2**20
 
