@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import islice
 
 _LINE_END = re.compile(r"\r\n?|\n")
 _CONTEXT = 60  # characters shown on each side of a caret
@@ -25,8 +26,9 @@ class Source:
 
     def position(self, offset: int) -> tuple[int, int]:
         """The line and column of an offset, both from 1."""
-        starts = [0, *(end.end() for end in _LINE_END.finditer(self.text, 0, offset))]
-        return len(starts), offset - starts[-1] + 1
+        before = self.text[:offset]
+        line_ends = before.count("\n") + before.count("\r") - before.count("\r\n")
+        return line_ends + 1, offset - max(before.rfind("\n"), before.rfind("\r"))
 
     def describe(self, offset: int, message: str) -> str:
         """The message with its place, the line there, and a caret."""
@@ -46,7 +48,9 @@ class Source:
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A clause to end a message with, or nothing if no name is close."""
-    by_folded = {candidate.casefold(): candidate for candidate in known}
+    # Comparing two names takes quadratic time, and a grammar may have any number of them.
+    compared = islice(known, 1_000_000 // (len(name) + 10) ** 2)
+    by_folded = {candidate.casefold(): candidate for candidate in compared}
     close = get_close_matches(name.casefold(), by_folded, n=1)
     return f"; did you mean {by_folded[close[0]]!r}?" if close else ""
 

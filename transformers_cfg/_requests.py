@@ -71,7 +71,7 @@ def _format_of(arguments: dict[str, Any]) -> str:
         )
     options = _FORMATS[formats[0]][1]
     for name in sorted(arguments.keys() - options - set(formats)):
-        cure = did_you_mean(name[:60], [*options, _BUDGET]) or "; leave it out"
+        cure = did_you_mean(name, [*options, _BUDGET]) or "; leave it out"
         raise GrammarError(f"{formats[0]} takes no {name:.60}{cure}")
     return formats[0]
 

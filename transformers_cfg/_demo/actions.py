@@ -11,7 +11,7 @@ from .._engines import as_prompt, engine_for
 from .._errors import GrammarError, Source
 from .._generate import generate, stream
 from .._grammar import Grammar
-from .._readers.files import _KINDS, Format
+from .._readers.files import KINDS, Format
 from .._workbench.linter import Review, review
 from .._workbench.trace import traced
 from . import markup
@@ -120,10 +120,10 @@ def _review(format: Format, source: str) -> Review:
 @lru_cache(maxsize=32)
 def _cached_review(format: Format, source: str) -> Review:
     found = review(Source(source), format, lambda: _READERS[format](source))
-    likely = [name for name, kind in _KINDS.items() if kind.sign.search(source)]
+    likely = [name for name, kind in KINDS.items() if kind.sign.search(source)]
     is_in_doubt = isinstance(found.grammar, GrammarError) or likely == ["gbnf"]
     if likely and format not in likely and is_in_doubt:  # nearly any text is a pattern
-        hint = f"this looks like {_KINDS[likely[0]].title}; choose that format above the editor"
+        hint = f"this looks like {KINDS[likely[0]].title}; choose that format above the editor"
         return replace(found, warnings=[hint, *found.warnings])
     return found
 

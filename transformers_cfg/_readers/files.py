@@ -22,7 +22,7 @@ class _Kind(NamedTuple):
     sign: re.Pattern[str]  # what nearly every file of this kind has
 
 
-_KINDS: dict[Format, _Kind] = {
+KINDS: dict[Format, _Kind] = {
     "schema": _Kind("a JSON Schema", ".json", re.compile(r"\A\s*\{")),
     "gbnf": _Kind("a GBNF grammar", ".gbnf", re.compile(r"^[ \t]*[-\w]+[ \t]*::=", re.MULTILINE)),
     "lark": _Kind(
@@ -36,7 +36,7 @@ _FENCE = re.compile(r"^[ \t]*(```|~~~)", re.MULTILINE)
 
 def format_of(path: str | os.PathLike[str]) -> Format:
     extension = Path(path).suffix.lower()
-    return next((name for name, kind in _KINDS.items() if kind.extension == extension), "gbnf")
+    return next((name for name, kind in KINDS.items() if kind.extension == extension), "gbnf")
 
 
 def read_file(path: str | os.PathLike[str]) -> Source:
@@ -80,12 +80,12 @@ def _cause(source: Source, format: Format) -> GrammarError | None:
         return GrammarError(f"{source.name} is empty")
     if fence := _FENCE.search(text):
         return source.error(fence.start(1), "remove the Markdown fence, and any prose around it")
-    if not _KINDS[format].sign.search(text):
-        for kind in _KINDS.values():
+    if not KINDS[format].sign.search(text):
+        for kind in KINDS.values():
             if kind.sign.search(text):
                 return GrammarError(
                     f"{source.name} looks like {kind.title}, but its name has it read as "
-                    f"{_KINDS[format].title}; give it the extension {kind.extension}"
+                    f"{KINDS[format].title}; give it the extension {kind.extension}"
                 )
     return _json_fault(source) if format == "schema" else None
 

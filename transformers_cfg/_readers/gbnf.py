@@ -4,7 +4,7 @@ import re
 import unicodedata
 import warnings
 
-from .._errors import GrammarError, Source
+from .._errors import GrammarError, Source, did_you_mean
 from .._expression import (
     ANY_CHARACTER,
     EMPTY,
@@ -19,7 +19,7 @@ from .._expression import (
 )
 from .gbnf_terminals import read_class, read_count, read_literal, read_tokens
 from .guards import Budget
-from .typos import HINTS, close_name
+from .typos import HINTS
 
 _BLANKS = re.compile(r"[ \t]*(?:#[^\r\n\0]*)?")
 _BLANKS_AND_LINES = re.compile(r"[ \t\r\n]*(?:#[^\r\n\0]*[ \t\r\n]*)*")
@@ -67,7 +67,7 @@ class Reader:
     def read(self, start: str) -> Expression:
         self.read_rules()
         if start not in self.defined_at:
-            cure = close_name(start, self.defined_at) or f"; add a line `{start} ::= ...`"
+            cure = did_you_mean(start, self.defined_at) or f"; add a line `{start} ::= ...`"
             raise self.source.error(0, f"there is no start rule {start!r}{cure}")
         if not self.references:
             return self.rules[start]
@@ -202,7 +202,7 @@ class Reader:
         used = set(walk(*(self.rules[name] for name in self.defined_at)))
         for name in undefined:
             if self.rules[name] in used:
-                cure = close_name(name, self.defined_at) or "; define it, or quote it as text"
+                cure = did_you_mean(name, self.defined_at) or "; define it, or quote it as text"
                 message = f"the rule {name!r} is not defined{cure}"
                 raise self.with_likely_cause(self.source.error(self.first_seen[name], message))
 

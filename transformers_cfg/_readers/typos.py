@@ -1,10 +1,8 @@
-"""Names slips: misspelled names, and the characters that word processors put into a grammar."""
+"""Names the characters that word processors put into a grammar."""
 
 import re
-from collections.abc import Iterable
-from itertools import islice
 
-from .._errors import GrammarError, Source, did_you_mean
+from .._errors import GrammarError, Source
 
 HINTS = {
     **dict.fromkeys("\u201c\u201d\u2018\u2019\u201e", 'write straight quotes (") for curly ones'),
@@ -13,11 +11,6 @@ HINTS = {
     "`": "remove the Markdown fence around the grammar",
 }
 _ESCAPE = re.compile(r"\\.")
-
-
-def close_name(name: str, known: Iterable[str]) -> str:
-    """`did_you_mean`, among only as many names as can be compared with this one in a moment."""
-    return did_you_mean(name, islice(known, 1_000_000 // (len(name) + 10) ** 2))
 
 
 def unexpected(source: Source, offset: int, message: str) -> GrammarError:

@@ -100,7 +100,7 @@ def _regex() -> str:
     return pattern
 
 
-_FORMATS = {
+FORMATS = {
     "date": _DATE,
     "time": f"{_TIME}|{_LEAP_SECOND}",
     "date-time": f"{_DATE}[Tt]{_TIME}|{_YEAR}-(?:06-30|12-31)[Tt]{_LEAP_SECOND}",
@@ -137,9 +137,9 @@ _LENIENT = {
 
 def format_pattern(name: str) -> Pattern | None:
     """None for a format that is only an annotation."""
-    return _compile(name) if name in _FORMATS else None
+    return _compile(name) if name in FORMATS else None
 
 
 @cache
 def _compile(name: str) -> Pattern:
-    return Pattern(f"^(?:{_FORMATS[name]})$", Budget("a format"), _LENIENT.get(name))
+    return Pattern(f"^(?:{FORMATS[name]})$", Budget("a format"), _LENIENT.get(name))

@@ -39,9 +39,9 @@ class Reader:
         self._evaluation = Evaluation(self._open, report)
 
     def root(self) -> Formula:
-        return self._formula_at(self._documents.root)
+        return self.formula_at(self._documents.root)
 
-    def _formula_at(self, site: Site) -> Formula:
+    def formula_at(self, site: Site) -> Formula:
         schema = site.schema
         if not isinstance(schema, dict):
             if isinstance(schema, bool):
@@ -61,7 +61,7 @@ class Reader:
 
     def _read(self, site: Site) -> Formula:
         self._report.spend(3 + len(site.schema) // 64)
-        fields = Fields(site, self._report, self._formula_at)
+        fields = Fields(site, self._report, self.formula_at)
         if fields.keywords <= LOCAL_KEYWORDS:
             parts: list[Formula] = [read_local(fields)]
         else:
@@ -76,7 +76,7 @@ class Reader:
         """The keywords of a subschema, and what they apply to the same value."""
         if formula not in self._sites:
             return None
-        fields = Fields(self._sites[formula], self._report, self._formula_at)
+        fields = Fields(self._sites[formula], self._report, self.formula_at)
         return fields, list(self._parts(fields))
 
     def _parts(self, fields: Fields) -> Iterator[Formula]:
@@ -111,7 +111,7 @@ class Reader:
             documents = self._documents
             resolve = documents.resolve if keyword == "$ref" else documents.resolve_dynamic
             try:
-                self._targets[key] = self._formula_at(resolve(reference, resource))
+                self._targets[key] = self.formula_at(resolve(reference, resource))
             except Unresolved as error:
                 fields.refuse(str(error).removesuffix("?"), keyword)
                 return TRUE

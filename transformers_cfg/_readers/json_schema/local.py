@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import inf
 from typing import Any
 
-from ..typos import close_name
+from ..._errors import did_you_mean
 from .constants import TYPES, shapes_of_types
 from .drafts import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
 from .fields import Fields
@@ -47,7 +47,7 @@ def _types(fields: Fields) -> dict[type, Shape]:
     for name in [names] if isinstance(names, str) else names:
         if not isinstance(name, str) or name not in TYPES:
             name = name if isinstance(name, str) else type(name).__name__
-            cure = close_name(name, TYPES) or f"; there are: {', '.join(TYPES)}"
+            cure = did_you_mean(name, TYPES) or f"; there are: {', '.join(TYPES)}"
             fields.refuse(f"there is no type {name!r}{cure}".removesuffix("?"), "type")
             return WHOLE
     return shapes_of_types(names)

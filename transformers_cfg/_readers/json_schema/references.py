@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
-from ..typos import close_name
+from ..._errors import did_you_mean
 from .drafts import KEYWORDS, UNSTATED, draft_of
 from .report import ROOT, Place, Report
 from .source import parse_document
@@ -119,7 +119,7 @@ class Documents:
         if not isinstance(parent, dict) or not self._hints_left:
             return ""
         self._hints_left -= 1
-        return close_name(key, map(str, parent))
+        return did_you_mean(key, map(str, parent))
 
     def _index(self) -> dict[str, Site]:
         """Made on demand, since most references are plain pointers."""

@@ -10,10 +10,9 @@ from pathlib import Path
 
 from lark import Token
 
-from ..._errors import GrammarError, Source
+from ..._errors import GrammarError, Source, did_you_mean
 from ..files import read_file
 from ..guards import Budget
-from ..typos import close_name
 from .syntax import Tree, error_at, parse
 
 
@@ -42,7 +41,7 @@ class Module:
 
     def find(self, name: Token) -> Definition:
         if name not in self.definitions:
-            cure = close_name(name, self.definitions) or "; define it, or %import it"
+            cure = did_you_mean(name, self.definitions) or "; define it, or %import it"
             raise self.error(name, f"{name.value!r} is not defined{cure}")
         return self.definitions[name]
 
@@ -102,7 +101,7 @@ class _Loader:
         for name, alias in names:
             definition = imported[key].definitions.get(name)
             if definition is None:
-                cure = close_name(name, imported[key].definitions)
+                cure = did_you_mean(name, imported[key].definitions)
                 raise module.error(name, f"{'.'.join(words)} has no {name.value!r}{cure}")
             if module.definitions.get(alias) is not definition:
                 _define(module, alias, definition)

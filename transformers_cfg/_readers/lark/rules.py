@@ -5,10 +5,9 @@ from pathlib import Path
 
 from lark import Token
 
-from ..._errors import Source
+from ..._errors import Source, did_you_mean
 from ..._expression import NOTHING, Expression, Repeat, Rule, choice, sequence
 from ..guards import Budget, refusing_deep_nesting
-from ..typos import close_name
 from .gaps import Gaps
 from .modules import Definition, Module, load
 from .syntax import Tree
@@ -40,7 +39,7 @@ class _Builder:
     def build(self, start: str) -> Expression:
         names = [name for name, found in self.main.definitions.items() if not found.is_terminal]
         if start not in names:
-            cure = close_name(start, names) or f"; add a line `{start}: ...`"
+            cure = did_you_mean(start, names) or f"; add a line `{start}: ...`"
             raise self.main.source.error(0, f"there is no start rule {start!r}{cure}")
         root = self.rule(self.main.definitions[start], (), Token("RULE", start), self.main)
         while self.unbuilt:

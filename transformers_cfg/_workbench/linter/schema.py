@@ -42,7 +42,7 @@ def in_schema(source: Source) -> Iterator[Finding]:
 class _Schema:
     def __init__(self, documents: Documents, report: Report, outline: Outline) -> None:
         self._documents, self._report, self._outline = documents, report, outline
-        self._formula_at = Reader(documents, report)._formula_at
+        self._formula_at = Reader(documents, report).formula_at
         self._targets: list[Place] = []
 
     def mistakes(self) -> Iterator[tuple[Place, str]]:

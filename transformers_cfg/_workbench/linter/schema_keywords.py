@@ -8,7 +8,7 @@ from ..._errors import did_you_mean
 from ..._readers.json_schema import drafts
 from ..._readers.json_schema.constants import TYPES
 from ..._readers.json_schema.fields import Fields
-from ..._readers.json_schema.formats import _FORMATS
+from ..._readers.json_schema.formats import FORMATS
 from ..._readers.json_schema.report import Place
 from .classes import in_classes_of
 
@@ -102,8 +102,8 @@ def _keyword_like(key: str) -> str | None:
 
 def _why_not_for_this_type(fields: Fields, key: str) -> str | None:
     types, value = _types(fields), fields.schema[key]
-    if key == "format" and "string" in types and isinstance(value, str) and value not in _FORMATS:
-        cure = did_you_mean(value[:100], _FORMATS) or "; add a pattern"
+    if key == "format" and "string" in types and isinstance(value, str) and value not in FORMATS:
+        cure = did_you_mean(value, FORMATS) or "; add a pattern"
         return f"the format {value!r:.100} is not one that is enforced{cure}"
     for kind, keywords in _BY_TYPE.items():
         if key in keywords and types and kind not in types:

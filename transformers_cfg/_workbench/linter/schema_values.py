@@ -93,7 +93,7 @@ class _Judge:
                     yield place, f"{fault}, but no finite value satisfies its schema; {cure}"
                 continue
             self._report.spend(len(fields.schema) + len(declared) + 20 * len(optional))
-            cure = did_you_mean(name[:100], optional)
+            cure = did_you_mean(name, optional)
             if self._is_forbidden(fields, name):
                 cure = cure or "; declare it there"
                 yield place, f"{fault}, but forbidden, since it is not among the properties{cure}"
