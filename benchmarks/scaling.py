@@ -34,16 +34,17 @@ def step_times(grammar, *texts):
 
 def report_memory(rng):
     before, table = resident_megabytes(), []
-    most = 0.0
+    most, steps = 0.0, 0
     for count in range(1, 10_001):
         keys = rng.sample(WORDS, 6)
         kinds = [{"type": "string", "maxLength": rng.randint(20, 300)}, {"enum": keys}, {}]
         schema = {"properties": {key: rng.choice(kinds) for key in keys}, "required": keys[:3]}
-        step_times(Grammar.from_json_schema(schema), json.dumps(dict.fromkeys(keys, keys[0])))
+        texts = [json.dumps(dict.fromkeys(keys, value)) for value in keys[:3]]
+        steps += len(step_times(Grammar.from_json_schema(schema), *texts))
         most = max(most, resident_megabytes() - before)
         if count in (100, 1000, 2500, 5000, 10_000):
-            table.append([count, most])
-    print_table(["different schemas", "most memory added, MB"], table)
+            table.append([count, steps, most])
+    print_table(["different schemas", "steps", "most memory added, MB"], table)
 
 
 def report_steps(rng):
@@ -75,10 +76,9 @@ def report_threads():
     fresh = itertools.count(0x100)
 
     def masks():
-        for _ in range(150):  # a class that no cache has seen, with a count that no loop covers
-            Matcher(Grammar.from_regex(rf"[^\u{next(fresh):04x}]{{0,9}}"), VOCABULARY).fill_bitmask(
-                np.zeros(SIZE // 32, np.int32)
-            )
+        for _ in range(15):  # a class that no cache has seen, and a new state for most tokens
+            pattern = rf"[^\u{next(fresh):04x}]*[aeiou].{{40}}"
+            step_times(Grammar.from_regex(pattern), "A text that is read slowly")
 
     def python():
         sum(number * number for number in range(10**7))
