@@ -1,7 +1,9 @@
-"""Errors about grammars, and the places in a source that they point at."""
+"""Errors and warnings about grammars, and the places in a source that they point at."""
 
 import re
+import sys
 import unicodedata
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -9,6 +11,8 @@ from itertools import islice
 
 _LINE_END = re.compile(r"\r\n?|\n")
 _CONTEXT = 60  # characters shown on each side of a caret
+# The packages whose frames can lie between the user's call and a warning.
+_NOT_THE_USER = {"transformers_cfg", "contextlib", "functools", "torch", "transformers"}
 
 
 class GrammarError(ValueError):
@@ -44,6 +48,14 @@ class Source:
 
     def error(self, offset: int, message: str) -> GrammarError:
         return GrammarError(self.describe(offset, message))
+
+
+def warn(message: str) -> None:
+    """Issues a warning that points at the caller's line, however deep in the package it arose."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USER:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
