@@ -1,7 +1,8 @@
-"""`grammar.sample` always ends, and always gives a sentence."""
+"""`grammar.sample` always ends, and always gives a short and plain sentence."""
 
 import json
 import re
+from statistics import median
 
 import jsonschema
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import assume, given, settings
 from random_grammars import grammars
 
 from transformers_cfg import Grammar, GrammarError
+from transformers_cfg._readers.files import builtin_names
 
 
 def samples(grammar, count=40):
@@ -107,8 +109,72 @@ def test_a_schema():
 
 
 def test_tokens_that_cannot_be_avoided_are_shown_with_a_warning():
-    with pytest.warns(UserWarning, match="token reference"):
+    with pytest.warns(UserWarning, match="token reference") as caught:
         assert Grammar.from_gbnf('root ::= <think> "a" <[7]>').sample() == "<think>a<[7]>"
+    assert [each.filename for each in caught] == [__file__]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        *({"format": name} for name in ["date", "date-time", "uuid", "email", "uri", "hostname"]),
+        {},
+        {"maxLength": 5},
+        {"pattern": "^é[α-ω]😀[😀-😎]$"},
+        {"pattern": '^\\n[\\t"]\\\\$'},
+        {"pattern": "^[0-9]+(é[0-9]+)+\\n$", "minLength": 7, "maxLength": 9},
+        {"pattern": "^[0-9]{2}$", "not": {"enum": ["00", "11"]}},
+        {"allOf": [{"pattern": "a"}, {"pattern": "1"}, {"pattern": "^[a-c0-9]+$"}]},
+        {"type": "object", "properties": {"a": {}}, "required": ["a"], "minProperties": 2},
+    ],
+    ids=json.dumps,
+)
+def test_a_schema_has_no_needless_unicode_escape(schema):
+    found = samples(Grammar.from_json_schema({"type": "string", **schema}))
+    assert [text for text in found if "\\u" in re.findall(r"\\.", text)] == []
+
+
+def test_a_unicode_escape_is_written_where_there_is_no_other_way():
+    grammar = Grammar.from_json_schema({"type": "string", "pattern": "^a\\x01$"})
+    assert set(samples(grammar)) == {'"a\\u0001"'}
+
+
+@pytest.mark.parametrize(("escape", "source"), [('"\\\\n"', "\\n"), ("\"''\"", "''")])
+def test_an_escape_is_rare_but_comes_up(escape, source):
+    text = "".join(samples(Grammar.from_gbnf(f"root ::= ([^'\\\\] | {escape}){{50}}")))
+    assert 0 < text.count(source) < 100
+
+
+@pytest.mark.parametrize("name", builtin_names())
+def test_samples_are_short_and_varied(name):
+    found = samples(Grammar.builtin(name), 100)
+    assert median(map(len, found)) < 150
+    assert max(map(len, found)) < 600
+    assert len(set(found)) > 30
+
+
+def test_the_end_of_a_sentence_varies_as_much_as_its_start():
+    source = 'root ::= a "|" a\na ::= "(" b* ")"\nb ::= c* d+\nc ::= a+ d*\nd ::= a? "x"+'
+    halves = [text.split("|") for text in samples(Grammar.from_gbnf(source), 300)]
+    first, second = (sum(map(len, each)) for each in zip(*halves, strict=True))
+    assert 0.7 < first / second < 1.4
+
+
+def test_short_samples_still_reach_all_of_a_grammar():
+    words = set(re.findall("[A-Z]+", " ".join(samples(Grammar.builtin("sql"), 300))))
+    assert words >= {"JOIN", "WHERE", "HAVING", "OFFSET", "BETWEEN", "LIKE", "IN", "COUNT"}
+    long = Grammar.from_gbnf('root ::= ("a" | "b"{900}) ("c"{900})?')
+    assert set(map(len, samples(long))) >= {1, 900, 901}
+
+
+def test_ignored_comments_are_rare_but_come_up():
+    source = 'start: "a" "=" "b" ";"\n%import common (WS, C_COMMENT)\n%ignore WS\n%ignore C_COMMENT'
+    assert 0 < sum("/*" in text for text in samples(Grammar.from_lark(source), 100)) < 30
+
+
+def test_unicode_classes_give_mostly_ascii():
+    found = samples(Grammar.from_regex(r"\w\d\s."), 100)
+    assert sum(text.isascii() for text in found) > 85
 
 
 @settings(max_examples=150)

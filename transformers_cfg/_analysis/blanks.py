@@ -13,11 +13,34 @@ def blank_nodes(*roots: Expression) -> set[Expression]:
     nodes = list(walk(*roots))
     terminals = {node for node in nodes if not derived_from(node) and _matches_something(node)}
     spaces = set(filter(_is_blank, terminals))
+    users = _users(nodes)
+    return _with_users(spaces, users) - _with_users(terminals - spaces, users)
+
+
+def layout_nodes(root: Expression, costs: Mapping[Expression, int]) -> set[Expression]:
+    """The blank nodes, and the gaps between terminals, which may also hold comments.
+
+    A gap is used in several places, and can be empty or whitespace alone.
+    """
+    blank = blank_nodes(root)
+    nodes = list(walk(root))
+    users = _users(nodes)
+    sole_users = defaultdict(list)  # those whose whole text can come from this part
+    for node in nodes:
+        parts = derived_from(node)
+        needed = [part for part in parts if isinstance(node, Sequence) and costs.get(part) != 0]
+        for part in (needed or parts) if len(needed) < 2 else ():
+            sole_users[part].append(node)
+    may_be_blank = _with_users(blank, sole_users)
+    return blank | {node for node in may_be_blank if costs.get(node) == 0 and len(users[node]) > 2}
+
+
+def _users(nodes: Iterable[Expression]) -> defaultdict[Expression, list[Expression]]:
     users = defaultdict(list)
     for node in nodes:
         for part in derived_from(node):
             users[part].append(node)
-    return _with_users(spaces, users) - _with_users(terminals - spaces, users)
+    return users
 
 
 def _matches_something(node: Expression) -> bool:

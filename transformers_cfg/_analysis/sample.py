@@ -1,18 +1,18 @@
-"""Random sentences of a grammar.
+"""Random sentences of a grammar, short and plain enough to read.
 
-A derivation makes free choices while it has fuel, and then takes the shortest way to its end.
+A derivation makes free choices while it has fuel, and then takes the shortest way to its end. It
+expands its open nodes in random order, so that a sentence's start does not use up all the fuel.
 """
 
 from __future__ import annotations
 
 import string
-import warnings
 from bisect import bisect_right
-from collections import Counter
+from dataclasses import dataclass
 from random import Random
 
-from .. import _kernel, _ranges
-from .._errors import GrammarError
+from .. import _kernel
+from .._errors import GrammarError, warn
 from .._expression import (
     Characters,
     Choice,
@@ -27,17 +27,31 @@ from .._expression import (
     Tokens,
 )
 from .._limits import limits, over_limit
-from .blanks import blank_nodes
+from .blanks import layout_nodes
 from .bytewise import END, byte_language
 from .lengths import least_costs
 from .notation import show_tokens
-from .terminals import is_writable, writable
+from .plainness import plain_byte, plain_character, weighted_options
+from .terminals import is_writable
 
-_FUEL = 3000  # steps and characters that a sentence may have beyond the shortest one
-_GO_ON = 0.7  # the chance of one more round of a loop, and of a free choice one level deeper
-_ODD_LAYOUT = 0.2  # the chance of a free choice in whitespace, which would drown the rest
-_LETTERS = _ranges.of_characters(string.ascii_letters + string.digits + " ")
-_ASCII = _ranges.of_characters(string.printable[:-2])
+_FUEL = 200  # the mean of the steps and characters that free choices may add to a small sentence
+_LARGEST_CHOICE = 3000  # the most that a single free choice may add
+_NULLABLE_STEPS = 3000  # a grammar can take exponentially many steps to derive the empty text
+_ONE_MORE = 0.6  # the chance of another round of a loop
+_ONE_MORE_CHARACTER = 0.75  # the same, where a round is a single character
+_ODD_LAYOUT = (
+    0.1  # the chance of a free choice in whitespace and comments, which would drown the rest
+)
+
+
+@dataclass(slots=True)
+class _Derivation:
+    """A node of the derivation tree."""
+
+    node: Expression
+    follows_backslash: bool = False
+    children: tuple[_Derivation, ...] = ()
+    text: str = ""
 
 
 class Sampler:
@@ -47,74 +61,87 @@ class Sampler:
         self._costs = least_costs(self._root, with_tokens=False)
         if self._root not in self._costs:
             self._costs = least_costs(self._root)
-            warnings.warn(
+            warn(
                 f"{self._name}: every sentence has a token reference, which is not text; samples "
-                "show a token's name in its place, and so do not match as text",
-                stacklevel=5,
+                "show a token's name in its place, and so do not match as text"
             )
         if self._costs[self._root] > limits().source_size:
             raise self._too_long()
-        self._blank = blank_nodes(self._root)
-        self._options: dict[Choice, list[Expression]] = {}
+        self._layout = layout_nodes(self._root, self._costs)
+        self._options: dict[tuple[Choice, bool], tuple[list[Expression], list[float]]] = {}
         self._walks: dict[Expression, tuple[_kernel.Language, int]] = {}
 
     def sample(self, rng: Random) -> str:
-        pieces: list[str] = []
-        fuel = _FUEL
-        inside: Counter[Expression] = Counter()
-        # With each node, how often a rule has been entered inside itself on the way to it.
-        stack: list[tuple[Expression, int | None]] = [(self._root, 0)]
-        while stack:
-            node, depth = stack.pop()
-            if depth is None:
-                inside[node] -= 1
-                continue
+        # A grammar whose shortest sentence is long has more places that should vary.
+        fuel = (_FUEL + self._costs[self._root]) * (0.5 + rng.expovariate(2))
+        nullable_steps = _NULLABLE_STEPS + self._costs[self._root]
+        tree = _Derivation(self._root)
+        frontier = [tree]
+        while frontier:
+            index = rng.randrange(len(frontier))
+            frontier[index], frontier[-1] = frontier[-1], frontier[index]
+            current = frontier.pop()
+            node = current.node
+            is_free = fuel > 0 and (node not in self._layout or rng.random() < _ODD_LAYOUT)
             if self._costs[node] == 0:
-                fuel -= 1
-                if fuel < 0:
+                nullable_steps -= 1
+                if not is_free or nullable_steps < 0:
                     continue
             if isinstance(node, Rule):
-                inside[node] += 1
-                stack += [(node, None), (node.body, max(depth, inside[node] - 1))]
+                current.children = (_Derivation(node.body, current.follows_backslash),)
             elif isinstance(node, Sequence):
-                stack += [(part, depth) for part in reversed(node.parts)]
-            elif isinstance(node, Choice | Repeat):
-                chance = _ODD_LAYOUT if node in self._blank else _GO_ON**depth
-                is_free = fuel > 0 and rng.random() < chance
-                parts, spent = self._decide(node, fuel if is_free else 0, rng)
+                flags = [current.follows_backslash, *map(_ends_in_backslash, node.parts)]
+                current.children = tuple(map(_Derivation, node.parts, flags))
+            elif isinstance(node, Choice):
+                part, spent = self._choose(node, current.follows_backslash, is_free, rng)
+                current.children = (_Derivation(part, current.follows_backslash),)
                 fuel -= spent
-                stack += [(part, depth) for part in parts]
+            elif isinstance(node, Repeat):
+                rounds, spent = self._count(node, fuel if is_free else 0, rng)
+                current.children = tuple(_Derivation(node.body) for _ in range(rounds))
+                fuel -= spent
             else:
-                pieces.append(self._terminal(node, rng))
-        return "".join(pieces)
+                current.text = self._terminal(node, rng)
+            frontier += current.children
+        return _text_of(tree)
 
-    def _decide(
-        self, node: Choice | Repeat, fuel: int, rng: Random
-    ) -> tuple[list[Expression], int]:
-        """The parts to derive, and what they cost beyond the least."""
+    def _choose(
+        self, node: Choice, follows_backslash: bool, is_free: bool, rng: Random
+    ) -> tuple[Expression, int]:
+        """An alternative, and what it costs beyond the cheapest."""
+        key = node, follows_backslash
+        if key not in self._options:
+            self._options[key] = weighted_options(node, self._costs, follows_backslash)
+        options, weights = self._options[key]
         cost = self._costs.__getitem__
-        if isinstance(node, Choice):
-            if node not in self._options:
-                self._options[node] = sorted(filter(self._costs.__contains__, node.parts), key=cost)
-            options = self._options[node]
-            least = cost(options[0])
-            part = options[rng.randrange(bisect_right(options, least + fuel, key=cost))]
-            return [part], cost(part) - least + (part is not options[0])
+        least = cost(options[0])
+        # A choice may overdraw the fuel, or a long alternative would never come up.
+        count = bisect_right(options, least + _LARGEST_CHOICE * is_free, key=cost)
+        part = options[bisect_right(weights, rng.random() * weights[count - 1], hi=count - 1)]
+        return part, cost(part) - least
+
+    def _count(self, node: Repeat, fuel: float, rng: Random) -> tuple[int, int]:
+        """A number of rounds, and what they cost beyond the fewest."""
         if node.body not in self._costs:
-            return [], 0
-        each = cost(node.body) + 1
-        needed = node.min if cost(node.body) else min(node.min, fuel)
-        spare = fuel // each if node.max is None else min(fuel // each, node.max - node.min)
+            return 0, 0
+        each = self._costs[node.body]
+        needed = node.min if each else min(node.min, _FUEL)
+        chance = _ONE_MORE_CHARACTER if each <= 2 and node.max != 1 else _ONE_MORE
         extra = 0
-        while extra < spare and rng.random() < (0.9 if spare > 1 and not extra else _GO_ON):
+        while (
+            node.min + extra != node.max
+            and each <= _LARGEST_CHOICE
+            and extra * each < fuel
+            and rng.random() < chance
+        ):
             extra += 1
-        return [node.body] * (needed + extra), extra * each
+        return needed + extra, extra * each
 
     def _terminal(self, node: Expression, rng: Random) -> str:
         if isinstance(node, Text):
             return node.value
         if isinstance(node, Characters):
-            return _character(node.ranges, rng)
+            return plain_character(node.ranges, rng)
         if isinstance(node, Tokens):
             return rng.choice(string.ascii_lowercase) if node.negated else show_tokens(node)
         drawn = _draw(node, rng) if isinstance(node, Strings | Span | Tagged) else None
@@ -134,8 +161,7 @@ class Sampler:
         while (allowed := [byte for byte in matcher.allowed_tokens() if byte != END]) and not (
             matcher.is_complete and rng.random() < 0.15
         ):
-            plain = [byte for byte in allowed if 0x20 <= byte < 0x7F]
-            data.append(rng.choice(plain if plain and rng.random() < 0.98 else allowed))
+            data.append(plain_byte(allowed, data.endswith(b"\\"), rng))
             matcher.advance(data[-1])
         return data.decode()
 
@@ -143,20 +169,17 @@ class Sampler:
         return over_limit("source_size", f"{self._name}: its sentences are too long to sample")
 
 
-def _character(ranges: _ranges.Ranges, rng: Random) -> str:
-    """Mostly what people can read: few of the code points in a wide class are."""
-    ranges = writable(ranges)
-    if sum(high - low + 1 for low, high in ranges) > 128:
-        for favoured, chance in [(_LETTERS, 0.8), (_ASCII, 0.7)]:
-            if rng.random() < chance and (common := _ranges.intersection(ranges, favoured)):
-                ranges = common
-                break
-    sizes = [min(high - low + 1, 256) for low, high in ranges]
-    for _ in range(8):
-        character = chr(rng.randint(*rng.choices(ranges, sizes)[0]))
-        if character.isprintable() or character in "\n\t":
-            break
-    return character
+def _ends_in_backslash(node: Expression) -> bool:
+    return isinstance(node, Text) and node.value.endswith("\\")
+
+
+def _text_of(tree: _Derivation) -> str:
+    pieces, stack = [], [tree]
+    while stack:
+        current = stack.pop()
+        pieces.append(current.text)
+        stack += reversed(current.children)
+    return "".join(pieces)
 
 
 def _draw(node: Strings | Span | Tagged, rng: Random) -> str:
