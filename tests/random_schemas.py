@@ -167,9 +167,14 @@ def orders(value):
 
 
 def may_be_missed(schema, value):
-    """One undeclared key cannot be told from another, if each must fail a different schema."""
+    """One undeclared key cannot be told from another, if each must fail a different schema.
+
+    A value is also left out if it is valid in one way with a format and in another without.
+    """
     text = json.dumps(schema)
     negates = any(f'"{keyword}"' in text for keyword in ("not", "oneOf", "if", "maxContains"))
+    if negates and '"ipv4"' in text:
+        return True
     classes = sum(
         text.count(f'"{kind}Properties"') for kind in ("additional", "pattern", "unevaluated")
     )

@@ -2,7 +2,7 @@
 
 import json
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from functools import cache
 from math import inf
@@ -53,20 +53,29 @@ def _multiple_of(validator, size, instance, schema):
         yield jsonschema.ValidationError(f"{instance} is not a multiple of {size}")
 
 
-def validator_for(schema):
-    """The library's own, except where it departs from the specification.
+@contextmanager
+def validators(schema):
+    """The library's own, with a format checker and without, and mended to fit the specification.
 
     It matches patterns with Python's `re`, and it holds that 0.07 is not a multiple of 0.01.
     """
     base = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-    options = {"format_checker": base.FORMAT_CHECKER, "registry": referencing.Registry()}
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(base.VALIDATORS, multipleOf=_multiple_of))
+        for module in ("_keywords", "_legacy_keywords", "_utils"):
+            stack.enter_context(patch(f"jsonschema.{module}.re", _ECMA_RE))
+        yield [
+            base(schema, format_checker=checker, registry=referencing.Registry())
+            for checker in (base.FORMAT_CHECKER, None)
+        ]
+
+
+def validator_for(schema):
+    """A test of whether an instance is valid both when formats are asserted and when not."""
 
     def is_valid(instance):
-        with ExitStack() as stack:
-            stack.enter_context(patch.dict(base.VALIDATORS, multipleOf=_multiple_of))
-            for module in ("_keywords", "_legacy_keywords", "_utils"):
-                stack.enter_context(patch(f"jsonschema.{module}.re", _ECMA_RE))
-            return base(schema, **options).is_valid(instance)
+        with validators(schema) as both:
+            return all(validator.is_valid(instance) for validator in both)
 
     return is_valid
 

@@ -181,12 +181,3 @@ def test_a_listed_multiple_is_in_range_after_rounding():
     grammar, text = Grammar.from_json_schema(schema), f"{2**53}.5"
     assert not validator_for(schema)(json.loads(text))
     assert not grammar.accepts(text) and grammar.accepts(str(2**53 + 1))
-
-
-def test_a_string_that_validators_dispute_neither_has_nor_lacks_a_format():
-    email = {"format": "email"}
-    for schema in (email, {"not": email}):
-        for narrowed in (schema, {**schema, "enum": ["a@", "a@b", "a"]}):
-            assert not Grammar.from_json_schema(narrowed).accepts('"a@"')
-    listing = Grammar.from_json_schema({"items": {"enum": ["a@", "a@b"]}, "contains": email})
-    assert listing.accepts('["a@","a@b"]') and not listing.accepts('["a@"]')

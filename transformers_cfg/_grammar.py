@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from random import Random
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakKeyDictionary
 
 from . import _combining, _free_text, _kernel
@@ -27,6 +27,9 @@ from ._readers.guards import check_size
 from ._readers.literals import read_choices, read_token
 from ._tagging import Labels, tags_of
 
+if TYPE_CHECKING:
+    from ._readers.json_schema.recipe import Recipe
+
 
 class Grammar:
     """A set of sentences. It never changes, and serves any number of vocabularies and matchers.
@@ -43,6 +46,7 @@ class Grammar:
         format: Format | None = None,
         *,
         lazy: bool = False,
+        recipe: Recipe | None = None,
     ) -> None:
         if not isinstance(expression, Expression):
             raise TypeError("make a Grammar with Grammar.from_gbnf(text) or another from_ method")
@@ -50,6 +54,7 @@ class Grammar:
         self._name = name
         self._source = source
         self._format = format
+        self._recipe = recipe
         self._languages: WeakKeyDictionary[object, _kernel.Language] = WeakKeyDictionary()
         self._lowered: tuple[_kernel.Grammar, list[Tokens]] | None = None
         # Errors should come at once, but a long chain of `|` and `+` should compile only once.
@@ -97,7 +102,7 @@ class Grammar:
         """
         from ._readers.json_schema import read_json_schema
 
-        expression = read_json_schema(
+        expression, recipe = read_json_schema(
             schema_or_type,
             whitespace=whitespace,
             key_order=key_order,
@@ -105,7 +110,7 @@ class Grammar:
             strict=strict,
             references=references or {},
         )
-        return cls(expression, "<schema>", format="schema")
+        return cls(expression, "<schema>", format="schema", recipe=recipe)
 
     @classmethod
     def from_choices(cls, strings: Iterable[str]) -> Grammar:
@@ -216,7 +221,8 @@ class Grammar:
         return f"Grammar({self._name})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (flatten(self._expression), self._name, self._source, self._format)
+        flat = flatten(self._expression)
+        return _unpickle, (flat, self._name, self._source, self._format, self._recipe)
 
     # `generate` and pipelines deep-copy their arguments.
     def __deepcopy__(self, memo: object) -> Grammar:
@@ -230,6 +236,7 @@ class Grammar:
         cls, source: Source, format: Format, start: str | None = None, path: Path | None = None
     ) -> Grammar:
         check_size(source)
+        recipe = None
         if format == "gbnf":
             expression = read_gbnf(source, "root" if start is None else start)
         elif format == "lark":
@@ -239,8 +246,8 @@ class Grammar:
         else:
             from ._readers.json_schema import read_json_schema
 
-            expression = read_json_schema(source)
-        return cls(expression, source.name, source, format)
+            expression, recipe = read_json_schema(source)
+        return cls(expression, source.name, source, format, recipe=recipe)
 
     def _lower(self) -> tuple[_kernel.Grammar, list[Tokens]]:
         if self._lowered is None:
@@ -251,6 +258,8 @@ class Grammar:
         return self._lowered
 
     def _no_sentence(self) -> GrammarError:
+        if self._recipe and self._recipe.negated_format:
+            return self._recipe.no_value()
         cure = "Look for conditions that exclude each other"
         if self._format in ("gbnf", "lark"):
             costs = least_costs(self._expression)
@@ -301,5 +310,11 @@ def _text(text: str, what: str, cure: str = "") -> str:
     return text
 
 
-def _unpickle(flat: Flat, name: str, source: Source | None, format: Format | None) -> Grammar:
-    return Grammar(unflatten(flat), name, source, format)
+def _unpickle(
+    flat: Flat,
+    name: str,
+    source: Source | None,
+    format: Format | None,
+    recipe: Recipe | None = None,
+) -> Grammar:
+    return Grammar(unflatten(flat), name, source, format, recipe=recipe)

@@ -7,14 +7,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..._errors import GrammarError
 from ..._expression import NOTHING, Expression, Sequence
 from ..guards import refusing_deep_nesting
 from .builder import Builder
 from .keywords import Reader
 from .objects import ObjectOptions
+from .recipe import Recipe, RecordingReport, snapshot
 from .references import Documents
-from .report import Report
+from .report import Place, Report
 from .source import describe_type, is_document, parse_document
 from .syntax import WHITESPACE, syntax_for
 
@@ -27,7 +27,7 @@ def read_json_schema(
     additional_properties: bool | None = None,
     strict: bool = True,
     references: Mapping[str, Any] | None = None,
-) -> Expression:
+) -> tuple[Expression, Recipe]:
     _check_option("whitespace", whitespace, *WHITESPACE)
     _check_option("key_order", key_order, "declared", "any")
     _check_option("additional_properties", additional_properties, None, True, False)
@@ -35,17 +35,35 @@ def read_json_schema(
     if additional_properties is None:
         additional_properties = follows_specification
 
-    report = Report(strict)
-    syntax = syntax_for(whitespace)
+    report = RecordingReport(strict)
     options = ObjectOptions(key_order == "any", additional_properties)
     with refusing_deep_nesting("the schema"):
-        read = parse_document if follows_specification else describe_type
-        root = Reader(Documents(read(schema_or_type), references or {}, report), report).root()
-        grammar = Builder(syntax, options, report).build(root)
+        schema = (parse_document if follows_specification else describe_type)(schema_or_type)
+        documents = Documents(schema, references or {}, report)
+        grammar, negated_format = build(documents, whitespace, options, report)
+    recipe = Recipe(
+        snapshot(schema, documents.references_read()),
+        whitespace,
+        options,
+        frozenset(report.pointers),
+        str(negated_format) if negated_format else None,
+    )
     if grammar is NOTHING:
-        raise GrammarError("#: no value satisfies this schema. Look for keywords that conflict")
+        raise recipe.no_value()
     report.warn()
-    return Sequence((syntax.space, grammar, syntax.space)) if whitespace == "any" else grammar
+    return grammar, recipe
+
+
+def build(
+    documents: Documents, whitespace: str, options: ObjectOptions, report: Report
+) -> tuple[Expression, Place | None]:
+    """The grammar, and a negated format for which it leaves strings out."""
+    syntax = syntax_for(whitespace)
+    builder = Builder(syntax, options, report)
+    grammar = builder.build(Reader(documents, report).root())
+    if whitespace == "any" and grammar is not NOTHING:
+        grammar = Sequence((syntax.space, grammar, syntax.space))
+    return grammar, builder.negated_format
 
 
 def _check_option(name: str, value: object, *allowed: object) -> None:

@@ -2,7 +2,10 @@
 
 Negation is pushed down to single keywords, and conjunctions are multiplied out. Combinations that
 have no value are dropped along the way. That only saves work: the kernel finds any that are missed.
-Where validators differ over a format, "no value" means none for any of them.
+
+A validator may ignore any format, so the logic has three values: a string that lacks a format
+satisfies neither the keyword nor its negation. A grammar has the values that all validators take,
+while "no value" means none for any of them.
 """
 
 from collections import defaultdict
@@ -129,7 +132,7 @@ class Algebra:
         if type(formula) is OneOf:
             return self._exactly_one(formula.parts)
         if type(formula) is Conditional:
-            return self._conditional(*formula.parts)
+            return self._conditional(formula, *formula.parts[1:])
 
         negated = ~formula
         if type(negated) is Subschema:
@@ -142,8 +145,8 @@ class Algebra:
         if type(negated) is AnyOf:
             return self._all([~part for part in negated.parts])
         if type(negated) is Conditional:
-            test, then, otherwise = negated.parts
-            return self._conditional(test, ~then, ~otherwise)
+            _, then, otherwise = negated.parts
+            return self._conditional(negated, ~then, ~otherwise)
         assert type(negated) is OneOf
         parts = negated.parts
         self._report.spend(len(parts) ** 2 // 8)
@@ -172,13 +175,17 @@ class Algebra:
             form = self._product(form, self._form(part))
         return form
 
-    def _conditional(self, test: Formula, then: Formula, otherwise: Formula) -> Form:
+    def _conditional(self, formula: Conditional, then: Formula, otherwise: Formula) -> Form:
+        test = formula.parts[0]
         if then is otherwise:
             return self._form(then)
         if otherwise is TRUE and (names := only_required(self._form(then))):
             # These become clauses, so that many such conditions do not multiply.
             return self._all(AnyOf(~test, requiring(name)) for name in names)
-        return self._union([self._all([test, then]), self._all([~test, otherwise])])
+        cases = [(test, then), (~test, otherwise)]
+        if formula.tests_format:  # where validators differ over the test, both branches must hold
+            cases.append((then, otherwise))
+        return self._union([self._all(case) for case in cases])
 
     def _product(self, left: Form, right: Form) -> Form:
         if left is EVERYTHING or right is EVERYTHING:

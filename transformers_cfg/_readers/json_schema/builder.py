@@ -18,6 +18,7 @@ _CONTAINERS = {Array, Object}
 
 class Builder:
     def __init__(self, syntax: Syntax, options: ObjectOptions, report: Report) -> None:
+        self.negated_format: Place | None = None  # the first for which strings were left out
         self._options = options
         self._context = Context(Algebra(report), syntax, report, self._value)
         self._built: dict[Schema | int, Expression] = {id(EVERYTHING): syntax.any_value}
@@ -60,6 +61,9 @@ class Builder:
     def _shape(self, shape: Shape) -> Expression:
         self._context.report.spend(1)
         if isinstance(shape, String):
+            if shape.format_keyword:  # no string fails a format that the validator ignores
+                self.negated_format = self.negated_format or shape.format_keyword
+                return NOTHING
             return string_grammar(shape, self._context.report)
         if isinstance(shape, Object):
             return object_grammar(shape, self._context, self._options)

@@ -6,6 +6,7 @@ from math import inf
 from typing import Any
 
 from .formulas import TRUE
+from .report import Place
 from .shapes import (
     INTEGER,
     WHOLE,
@@ -27,7 +28,10 @@ def complement(local: Local) -> list[Shape]:
     kinds = {type(shape) for shape in local.shapes}
     shapes = [whole for kind, whole in WHOLE.items() if kind not in kinds]
     for shape in local.shapes:
-        shapes += _BY_KIND[type(shape)](shape)
+        if isinstance(shape, String):
+            shapes += _strings(shape, local.format_keyword)
+        else:
+            shapes += _BY_KIND[type(shape)](shape)
     return shapes
 
 
@@ -48,7 +52,7 @@ def _numbers(shape: Number) -> Iterator[Number]:
         yield Number(off_steps=frozenset([step]))
 
 
-def _strings(shape: String) -> Iterator[String]:
+def _strings(shape: String, keyword: Place | None) -> Iterator[String]:
     if shape.values is not None:
         yield String(excluded=frozenset(shape.values))
     if shape.min:
@@ -56,7 +60,7 @@ def _strings(shape: String) -> Iterator[String]:
     if shape.max < inf:
         yield String(min=int(shape.max) + 1)
     for pattern in shape.patterns:
-        yield String(off_patterns=(pattern,))
+        yield String(off_patterns=(pattern,), format_keyword=keyword if pattern.is_format else None)
 
 
 def _arrays(shape: Array) -> Iterator[Array]:
@@ -93,7 +97,6 @@ def _objects(shape: Object) -> Iterator[Object]:
 _BY_KIND: dict[type, Callable[[Any], Iterator[Shape]]] = {
     Word: _words,
     Number: _numbers,
-    String: _strings,
     Array: _arrays,
     Object: _objects,
 }

@@ -19,8 +19,6 @@ _DATE = rf"(?:{_YEAR}-{_DAY}|(?:\d\d{_BY_FOUR}|{_BY_FOUR}00)-02-29)"
 _MINUTE = r"(?:[01]\d|2[0-3]):[0-5]\d"
 _TIME = rf"{_MINUTE}:[0-5]\d(?:\.\d+)?(?:[Zz]|[+-]{_MINUTE})"
 _LEAP_SECOND = r"23:59:60(?:\.\d+)?(?:[Zz]|[+-]00:00)"
-_ANY_TIME = rf"{_MINUTE}:(?:[0-5]\d|60)(?:\.\d+)?(?:[Zz]|[+-]{_MINUTE})"
-_ANY_DATE = f"(?:{_DATE}|0000-(?:{_DAY}|02-29))"
 _HOURS = r"T(?:\d+H(?:\d+M(?:\d+S)?)?|\d+M(?:\d+S)?|\d+S)"
 _DURATION = rf"P(?:(?:\d+Y(?:\d+M(?:\d+D)?)?|\d+M(?:\d+D)?|\d+D)(?:{_HOURS})?|{_HOURS}|\d+W)"
 
@@ -122,18 +120,6 @@ FORMATS = {
     "regex": _regex(),
 }
 
-_LENIENT = {
-    "date": f"^{_ANY_DATE}$",
-    "time": f"^{_ANY_TIME}$",
-    "date-time": f"^{_ANY_DATE}[Tt]{_ANY_TIME}$",
-    "duration": r"^[+-]?P[\d.,YMWDTHS]+$",
-    "email": "@",
-    "idn-email": "@",
-    "hostname": rf"^{_DOMAIN}\.?$",
-    "idn-hostname": r"^[A-Za-z0-9.\x80-\u{10FFFF}-]+$",
-    "regex": "",
-}
-
 
 def format_pattern(name: str) -> Pattern | None:
     """None for a format that is only an annotation."""
@@ -142,4 +128,4 @@ def format_pattern(name: str) -> Pattern | None:
 
 @cache
 def _compile(name: str) -> Pattern:
-    return Pattern(f"^(?:{FORMATS[name]})$", Budget("a format"), _LENIENT.get(name))
+    return Pattern(f"^(?:{FORMATS[name]})$", Budget("a format"), is_format=True)

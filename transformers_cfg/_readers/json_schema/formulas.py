@@ -51,7 +51,11 @@ class OneOf(Combination):
 class Conditional(Combination):
     """Its parts are `if`, `then` and `else`."""
 
-    __slots__ = ()
+    __slots__ = ("tests_format",)
+
+    def __init__(self, *parts: Formula, tests_format: bool = False) -> None:
+        self.parts = parts
+        self.tests_format = tests_format
 
 
 class Subschema(Formula):

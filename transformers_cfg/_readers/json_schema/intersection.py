@@ -58,17 +58,20 @@ def _strings(a: String, b: String) -> String | None:
     patterns, off = _joined(a.patterns, b.patterns), _joined(a.off_patterns, b.off_patterns)
     if off and any(pattern in off for pattern in patterns):
         return None
+    keyword = a.format_keyword or b.format_keyword
     if a.values is None:
         least, most = max(a.min, b.min), min(a.max, b.max)
-        return (
-            String(least, most, patterns, off, a.excluded | b.excluded) if least <= most else None
-        )
+        if least > most:
+            return None
+        return String(least, most, patterns, off, a.excluded | b.excluded, format_keyword=keyword)
 
     values = _common(a.values, b.values)
     if b.values is None:
         values = tuple(value for value in values if b.admits(value, surely=False))
-    patterns, off = (tuple(p for p in found if p.is_in_doubt) for found in (patterns, off))
-    return String(patterns=patterns, off_patterns=off, values=values) if values else None
+    patterns, off = (tuple(p for p in found if p.is_format) for found in (patterns, off))
+    if not values:
+        return None
+    return String(patterns=patterns, off_patterns=off, values=values, format_keyword=keyword)
 
 
 def _arrays(a: Array, b: Array) -> Array | None:

@@ -1,12 +1,14 @@
 """Reads a schema object into a formula."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from ..._limits import limits, over_limit
 from .constants import NotJson, any_of_values
 from .drafts import LOCAL_KEYWORDS
 from .fields import Fields, plain_formula
+from .formats import FORMATS
 from .formulas import (
     FALSE,
     TRUE,
@@ -19,7 +21,7 @@ from .formulas import (
     Subschema,
 )
 from .local import read_local
-from .references import Documents, Site, Unresolved
+from .references import Documents, Site, Unresolved, children
 from .report import Report
 from .shapes import Local, Object, requiring
 from .unevaluated import Evaluation
@@ -35,6 +37,7 @@ class Reader:
         self._subschemas: dict[tuple[int, str], Subschema] = {}
         self._targets: dict[tuple[object, str, str], Formula] = {}
         self._sites: dict[Formula, Site] = {}
+        self._formatless: set[int] = set()  # the ids of schemas that reach no format
         self._nesting = limits().nesting
         self._evaluation = Evaluation(self._open, report)
 
@@ -99,9 +102,29 @@ class Reader:
                 yield ~AnyOf(fields.subschema(fields.schema[keyword], keyword))
             elif keyword == "if":
                 schemas = ((fields.schema.get(key, True), key) for key in ("if", "then", "else"))
-                yield Conditional(*(fields.subschema(*schema) for schema in schemas))
+                test = fields.site.child(fields.schema[keyword], keyword)
+                branches = (fields.subschema(*schema) for schema in schemas)
+                yield Conditional(*branches, tests_format=self._reaches_format(test))
             elif keyword.startswith("depend"):
                 yield from _dependencies(fields, keyword)
+
+    def _reaches_format(self, start: Site) -> bool:
+        """Whether a format stands in this schema, or in one that it refers to."""
+        sites, seen = [start], set()
+        for site in sites:  # which grows meanwhile
+            schema = site.schema
+            if not isinstance(schema, dict) or id(schema) in seen or id(schema) in self._formatless:
+                continue
+            seen.add(id(schema))
+            self._report.spend(1 + len(schema) / 32)
+            if isinstance(name := schema.get("format"), str) and name in FORMATS:
+                return True
+            sites += (child for _, child in children(site))
+            if isinstance(reference := schema.get("$ref"), str):
+                with suppress(Unresolved):
+                    sites.append(self._documents.resolve(reference, site.resource))
+        self._formatless |= seen
+        return False
 
     def _reference(self, fields: Fields, keyword: str) -> Formula:
         reference, resource = fields.get(keyword, str, "a string"), fields.site.resource

@@ -34,7 +34,8 @@ def read_local(fields: Fields) -> Local:
                 shapes.append(constrained)
         else:
             shapes.append(shape)
-    return Local(*shapes)
+    keyword = fields.place("format") if "format" in fields.keywords else None
+    return Local(*shapes, format_keyword=keyword)
 
 
 def _types(fields: Fields) -> dict[type, Shape]:

@@ -59,7 +59,12 @@ def extra_members(shape: Object, names: list[str], context: Context, closed: boo
         halves = []
         for keys, schema, held in classes:
             inside = both(keys, (key,))
-            if any(is_empty((other, key)) for other in held[1:]) or is_empty(inside):
+            if (
+                any(is_empty((other, key)) for other in held[1:])
+                or is_empty(inside)
+                # A clause cannot use a key that has to fail a format, so the class stays whole.
+                or (not value and context.value(inside) is NOTHING)
+            ):
                 halves.append((keys, schema, held))
                 continue
             if not is_empty(outside := both(keys, (~key,))):

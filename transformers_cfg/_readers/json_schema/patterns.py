@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from ... import _kernel
 from ..._errors import GrammarError
@@ -18,22 +18,15 @@ _MAX_CACHED = 1000  # characters of a pattern that is kept for later schemas
 
 
 class Pattern:
-    """Where validators differ, `source` is what all take, and `lenient` what any might."""
+    """A `pattern`, or a `format`, which each validator is free to assert, loosen or ignore."""
 
-    def __init__(self, source: str, budget: Budget, lenient: str | None = None) -> None:
+    def __init__(self, source: str, budget: Budget, is_format: bool = False) -> None:
         self.expression: Expression = read_ecma_search(source, budget)
-        self._lenient = lenient
-
-    @property
-    def is_in_doubt(self) -> bool:
-        return self._lenient is not None
+        self.is_format = is_format
 
     def reading(self, strict: bool) -> Pattern:
-        return self if strict else self._widest
-
-    @cached_property
-    def _widest(self) -> Pattern:
-        return self if self._lenient is None else Pattern(self._lenient, Budget("a format"))
+        """The texts that all validators take for it, or else those that at least one does."""
+        return _any_text() if self.is_format and not strict else self
 
     @cached_property
     def size(self) -> int:
@@ -64,6 +57,11 @@ class Pattern:
 
     def matches(self, text: str) -> bool:
         return self._compiled.accepts(utf8(text))
+
+
+@cache
+def _any_text() -> Pattern:
+    return Pattern("", Budget("a format"))
 
 
 def read_pattern(source: str) -> tuple[Pattern | str, float]:

@@ -103,6 +103,10 @@ class Documents:
                 return rival
         raise Unresolved("its target depends on the way that leads here. Use $ref")
 
+    def references_read(self) -> Mapping[str, Any]:
+        """The other documents, unless no reference has needed them."""
+        return self._references if self._sites else {}
+
     def _follow(self, site: Site, pointer: str) -> Site:
         for step in pointer.split("/")[1:]:
             self._report.spend(1)
@@ -154,7 +158,7 @@ class Documents:
             for anchor in (schema.get("$anchor"), dynamic, old_style):
                 if anchor and isinstance(anchor, str):
                     self._sites.setdefault(f"{resource.uri}#{anchor}", site)
-            for keyword, child in _children(site):
+            for keyword, child in children(site):
                 (stack if keyword in _KNOWN else unknown).append(child)
 
 
@@ -178,7 +182,7 @@ def _join(base: str, uri: str) -> str:
         return uri
 
 
-def _children(site: Site) -> Iterator[tuple[str, Site]]:
+def children(site: Site) -> Iterator[tuple[str, Site]]:
     for keyword, value in site.schema.items():
         if keyword in _DATA or not isinstance(value, (list, tuple, dict)):
             continue

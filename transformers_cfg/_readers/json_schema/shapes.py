@@ -55,7 +55,8 @@ class String(NamedTuple):
     patterns: tuple[Pattern, ...] = ()
     off_patterns: tuple[Pattern, ...] = ()
     excluded: frozenset[str] = frozenset()
-    values: tuple[str, ...] | None = None  # if given, only patterns in doubt are set beside it
+    values: tuple[str, ...] | None = None  # if given, only formats are set beside it
+    format_keyword: Place | None = None  # of a format among the `off_patterns`
 
     def admits(self, value: str, *, surely: bool = True) -> bool:
         """For all validators, or else for at least one."""
@@ -134,10 +135,11 @@ EVERYTHING = tuple(WHOLE.values())
 class Local(Formula):
     """The values that have one of these shapes, which are all of different kinds."""
 
-    __slots__ = ("shapes",)
+    __slots__ = ("format_keyword", "shapes")
 
-    def __init__(self, *shapes: Shape) -> None:
+    def __init__(self, *shapes: Shape, format_keyword: Place | None = None) -> None:
         self.shapes = shapes
+        self.format_keyword = format_keyword
 
 
 def only_constraining(shape: Shape) -> tuple[Shape, ...]:

@@ -43,6 +43,7 @@ quoted = encode_basestring
 
 
 def string_grammar(shape: String, report: Report) -> Expression:
+    """The shape must not negate a format."""
     if shape is STRING:
         return ANY_STRING
     if shape.values is not None:
@@ -93,7 +94,7 @@ def _as_automaton(shape: String, report: Report) -> Expression | None:
         least, most = max(least, shortest), min(most, longest)
     if least > most:
         return NOTHING
-    avoided = [pattern.reading(strict=False).expression for pattern in shape.off_patterns]
+    avoided = [pattern.expression for pattern in shape.off_patterns]
     if (automaton := automaton_for(wanted, avoided, report.spend)) is None:
         return None
     rules = [Rule("", NOTHING) for _ in automaton.edges]
@@ -135,6 +136,6 @@ def _text(shape: String, *, spelled: bool) -> Expression:
         conditions.append(Repeat(_CHARACTER if spelled else ANY_CHARACTER, shape.min, most))
     text: Expression = reduce(Intersection, conditions)
     if shape.off_patterns:
-        avoided = (written(pattern.reading(strict=not spelled)) for pattern in shape.off_patterns)
+        avoided = map(written, shape.off_patterns)
         text = Difference(text, choice(*avoided))
     return text

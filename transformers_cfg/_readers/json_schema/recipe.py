@@ -1,0 +1,55 @@
+"""What a grammar remembers of its schema, so that it can say why it refuses a text."""
+
+import pickle
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..._errors import GrammarError
+from .objects import ObjectOptions
+from .references import Documents
+from .report import Place, Report
+
+
+class Recipe(NamedTuple):
+    snapshot: bytes | None  # of the schema and its references, which their owner may change later
+    whitespace: str
+    options: ObjectOptions
+    left_out: frozenset[str]  # the pointers of the keywords that strict=False dropped
+    negated_format: str | None  # the pointer of a format for which strings were left out
+
+    def documents(self, report: Report) -> Documents:
+        assert self.snapshot
+        schema, references = pickle.loads(self.snapshot)
+        return Documents(schema, references, report)
+
+    def no_value(self) -> GrammarError:
+        """The error for a grammar that has no sentence."""
+        if self.negated_format is None:
+            return GrammarError(
+                "#: no value satisfies this schema. Look for keywords that conflict"
+            )
+        return GrammarError(
+            f"{self.negated_format}: no value satisfies this schema for all validators. Many of "
+            "them ignore formats, so no string can be relied on to fail this one. Write anyOf for "
+            "oneOf, or a pattern for the format, or look for other keywords that conflict"
+        )
+
+
+class RecordingReport(Report):
+    """A report that also lists the keywords that were left out."""
+
+    def __init__(self, strict: bool) -> None:
+        super().__init__(strict)
+        self.pointers: set[str] = set()
+
+    def refuse(self, keyword: Place, reason: str) -> None:
+        super().refuse(keyword, reason)
+        self.pointers.add(str(keyword))
+
+
+def snapshot(schema: Any, references: Mapping[str, Any]) -> bytes | None:
+    """None if an annotation or an unused definition holds something that pickle cannot copy."""
+    try:
+        return pickle.dumps((schema, dict(references)))
+    except (pickle.PicklingError, AttributeError, TypeError, RecursionError):
+        return None
