@@ -2,6 +2,7 @@ import datetime
 import enum
 import typing
 import uuid
+from collections import deque
 from dataclasses import dataclass
 from decimal import Decimal
 from random import Random
@@ -70,6 +71,12 @@ class Open(BaseModel):
         (dict[int, bool], '{"-12": true}', '{"a": true}'),
         (dict[Colour, int], '{"red": 1}', '{"blue": 1}'),
         (dict[Annotated[str, Field(pattern="^x")], int], '{"xy": 1}', '{"y": 1}'),
+        (dict[Literal["a", "b"], int], '{"b": 1}', '{"c": 1}'),
+        (dict[Annotated[str, Field(max_length=2)], int], '{"ab": 1}', '{"abc": 1}'),
+        (dict[uuid.UUID, int], f'{{"{uuid.UUID(int=1)}": 1}}', '{"a": 1}'),
+        (Annotated[typing.Sequence[int], Field(max_length=2)], "[1, 2]", "[1, 2, 3]"),
+        (Annotated[deque[int], Field(max_length=2)], "[1, 2]", "[1, 2, 3]"),
+        (Annotated[deque[int], Field(min_length=2)], "[1, 2]", "[1]"),
         (datetime.datetime, '"2031-01-02T03:04:05Z"', '"2031-02-30T03:04:05Z"'),
         (Decimal, '"1.50"', '"a"'),
         (Annotated[Decimal, Field(gt=0)], "1.50", '"-1"'),

@@ -16,6 +16,15 @@ from ..._errors import GrammarError
 class _Generator(GenerateJsonSchema):
     """Adds what pydantic checks but leaves out of its schemas."""
 
+    def generate_inner(self, schema: Any) -> dict[str, Any]:
+        described = super().generate_inner(schema)
+        if described.get("type") == "array":
+            # pydantic 2.11 and 2.12 bound a deque with the keywords for strings.
+            for end in ("min", "max"):
+                if f"{end}Length" in described:
+                    described[f"{end}Items"] = described.pop(f"{end}Length")
+        return described
+
     def tagged_union_schema(self, schema: Any) -> dict[str, Any]:
         described = super().tagged_union_schema(schema)
         if tag := described.get("discriminator", {}).get("propertyName"):
