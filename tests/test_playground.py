@@ -1,32 +1,32 @@
-"""The playground in headless Chromium, started as a Space starts it.
+"""The playground in headless Chromium, started as a Space starts it, with a real model.
 
-Set SCREENSHOTS to a folder to keep pictures; docs/images/playground.png is one of them.
+docs/images/playground.png is the screenshot of the first test; see browsing.py.
 """
 
 import json
 import os
 import re
-import shutil
-from pathlib import Path
 
 import pytest
+from browsing import chromium, constrained_text, generate, press, visit, write_grammar
 from helpers import ROOT
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from servers import running
 
 from transformers_cfg._demo import actions
 from transformers_cfg._demo.examples import EXAMPLES
 
-CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
 HOSTILE = "<img src=x onerror=window.hit=1>${window.hit=1}{{1}}&amp;"
-
-expect.set_options(timeout=120_000)
 
 
 @pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    if not CHROMIUM:
-        pytest.skip("needs Chromium: install it, or set CHROMIUM to its path")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def url(browser, tmp_path_factory):
     environment = {**os.environ, "GRADIO_SERVER_PORT": "0"}
     environment.pop("GRADIO_SERVER_NAME", None)
     folder = tmp_path_factory.mktemp("space")
@@ -36,56 +36,16 @@ def url(tmp_path_factory):
     assert "Traceback" not in (folder / "log.txt").read_text("utf-8")
 
 
-@pytest.fixture(scope="module")
-def browser(url):
-    with sync_playwright() as playwright:
-        offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=offline)
-
-
 @pytest.fixture
 def page(browser, url, request):
-    page = browser.new_page(viewport={"width": 1200, "height": 760})
-    page.set_default_timeout(120_000)
-    requested, errors = [], []
-    page.on("request", lambda request: requested.append(request.url))
-    page.on("pageerror", errors.append)
-    page.goto(url)
-    expect(page.locator("#findings")).to_contain_text("It compiles.")
-    yield page
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=Path(folder) / f"{request.node.name}.png", full_page=True)
-    page.close()
-    assert [each for each in requested if not each.startswith((url, "data:", "blob:"))] == []
-    assert errors == []
-
-
-def write_grammar(page, format, source):
-    page.get_by_label(format, exact=True).check()
-    page.locator("#grammar .cm-content").click()
-    page.keyboard.press("ControlOrMeta+a")
-    page.keyboard.insert_text(source)
-
-
-def generate(page, tokens, beams):
-    page.get_by_label("Max tokens").fill(str(tokens))
-    page.get_by_label("Beams").fill(str(beams))
-    page.get_by_role("button", name="Generate").click()
-
-
-def constrained_text(page):
-    expect(page.locator("#constrained")).to_contain_text("The grammar overruled the model at")
-    return page.locator("#constrained pre").text_content().removesuffix("∎")
+    with visit(browser, url, request.node.name) as page:
+        yield page
 
 
 def test_generating_side_by_side_with_beams(page):
+    page.get_by_label("Test a string").fill('{"name": "Ada", "born": "1815"}')
     expect(page.locator("#verdict")).to_contain_text("leaves the grammar")
     generate(page, 40, 3)
-    # Tokens show before the text is done.
-    page.wait_for_function(
-        "document.querySelector('#constrained .token')"
-        " && !document.querySelector('#constrained p').textContent.trim()"
-    )
     assert json.loads(constrained_text(page)).keys() == {"name", "born", "field"}
     tokens = page.locator("#constrained .token")
     assert re.match(r'wanted ".*, got "\{.* removed \d', tokens.first.get_attribute("title"))
@@ -107,7 +67,7 @@ def test_from_a_broken_grammar_to_valid_output(page):
     expect(page.locator("#findings")).to_contain_text("the rule 'spare' is unreachable")
     page.get_by_label("Test a string").fill("yep")
     expect(page.locator("#verdict")).to_contain_text("expected \"s\" in rule 'answer'")
-    page.get_by_role("button", name="Random sentence").click()
+    press(page, "Random sentence")
     expect(page.locator("#verdict")).to_contain_text("this is a sentence")
     generate(page, 8, 1)
     assert constrained_text(page) in ("yes", "no")
@@ -118,12 +78,12 @@ def test_picking_an_example_and_stopping(page):
     expect(page.locator("#verdict")).to_contain_text("expected [0-9]")
     generate(page, 512, 1)
     expect(page.locator("#constrained")).to_contain_text(re.compile("[0-9]{3}"))
-    page.get_by_role("button", name="Stop").click()
+    press(page, "Stop")
+    expect(page.locator("#status")).to_have_text("Stopped.")
 
-    page.get_by_label("Example").click()
-    page.get_by_role("option", name="Only emoji").click()
+    press(page, "Only emoji")
     expect(page.get_by_label("GBNF", exact=True)).to_be_checked()
-    expect(page.locator("#verdict")).to_contain_text(":-)")
+    expect(page.locator("#verdict")).to_contain_text("this is a sentence")
     generate(page, 16, 1)
     assert re.fullmatch("[\U0001f300-\U0001f64f]{3,6}", constrained_text(page))
 
@@ -147,9 +107,9 @@ def test_files_beside_it_are_not_served(page, url):
 
 
 @pytest.mark.parametrize("example", EXAMPLES.values(), ids=list(EXAMPLES))
-def test_an_example_has_no_mistakes_and_its_test_string_has_one(example):
+def test_an_example_has_no_mistakes_and_accepts_its_test_string(example):
     findings, verdict = actions.check(example.format, example.grammar, example.test)
-    assert re.findall('class="cfg (.*?)"', findings + verdict) == ["good", "bad"]
+    assert re.findall('class="cfg (.*?)"', findings + verdict) == ["good", "good"]
 
 
 @pytest.mark.parametrize(
@@ -168,6 +128,21 @@ def test_errors_in_each_format(format, source, message):
     findings, verdict = actions.check(format, source, "")
     assert message in findings.encode().decode()
     assert ("error: " in findings, verdict) == (True, "")
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("a<b", "a<mark>&lt;</mark>b"),
+        ("日本e\u0301!a", "日本e\u0301<mark>!</mark>a"),
+        ("a\n^ a", "<mark>^</mark> a"),
+        ("a a", "a<mark>&nbsp;</mark>a"),
+        ("ab", "ab<mark>&nbsp;</mark>"),
+    ],
+)
+def test_a_mark_takes_the_place_of_the_caret(text, shown):
+    _, verdict = actions.check("regex", r"[\w\u0301\n]+;", text)
+    assert f"\n<samp>{shown}</samp>\n" in verdict
 
 
 @pytest.mark.parametrize(

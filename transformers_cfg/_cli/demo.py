@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from contextlib import closing
 
 from .listening import add_address_arguments, needs_extra, reserve, url_of
 from .models import add_model_arguments, load_from_arguments
@@ -21,11 +22,14 @@ def run(arguments: argparse.Namespace) -> int:
     os.environ.update(GRADIO_ANALYTICS_ENABLED="False", HF_HUB_DISABLE_TELEMETRY="1")
     with reserve(arguments.host, arguments.port) as listener:
         model, tokenizer = load_from_arguments(arguments)
+        from .._demo.generation import Generation
         from .._demo.page import launch
+        from .._demo.runs import Runner
 
         url, port = url_of(listener), listener.getsockname()[1]
     host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
-    page = launch(model, tokenizer, arguments.model, host, port)  # Gradio binds its own socket
-    print(f"The playground is at {url}", file=sys.stderr, flush=True)
-    page.block_thread()
+    with closing(Runner(Generation(model, tokenizer))) as runner:
+        page = launch(runner, arguments.model, host, port)  # Gradio binds its own socket
+        print(f"The playground is at {url}", file=sys.stderr, flush=True)
+        page.block_thread()
     return 0

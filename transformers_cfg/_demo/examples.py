@@ -9,7 +9,7 @@ class Example(NamedTuple):
     format: Format
     grammar: str
     prompt: str
-    test: str  # a text that shows how a refusal is explained
+    test: str  # a sentence of the grammar
 
 
 EXAMPLES = {
@@ -26,7 +26,7 @@ EXAMPLES = {
   "additionalProperties": false
 }""",
         "Who was Marie Curie?",
-        '{"name": "Ada", "born": "1815"}',
+        '{"name": "Ada", "born": 1815, "field": "science"}',
     ),
     "A shopping list (GBNF)": Example(
         "gbnf",
@@ -35,7 +35,7 @@ item   ::= "- " amount " " food "\n"
 amount ::= [1-9] [0-9]{0,2} (" g" | " ml")?
 food   ::= [a-z]{3,12}""",
         "What do I need to buy for pancakes?",
-        "- two eggs",
+        "- 2 eggs\n- 250 g flour\n- 500 ml milk\n",
     ),
     "Arithmetic (Lark)": Example(
         "lark",
@@ -45,18 +45,18 @@ product: atom (" * " atom)*
 atom: NUMBER | "(" sum ")"
 NUMBER: /[0-9]{1,4}/""",
         "I have 3 apples and buy 4 more. Write that as an equation.",
-        "3 + (4 = 7",
+        "3 + 4 = 7",
     ),
     "A date (regex)": Example(
         "regex",
         r"[12][0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])",
         "When did people first land on the Moon?",
-        "1969-13-20",
+        "1969-07-20",
     ),
     "Only emoji (GBNF)": Example(
         "gbnf",
         r"root ::= [\U0001F300-\U0001F64F]{3,6}",
         "Describe a day at the beach.",
-        ":-)",
+        "🌊🌞🍦",
     ),
 }

@@ -1,29 +1,50 @@
 """The HTML that the playground shows. All text from users and models goes through `_escape`."""
 
 import html
+import re
+from bisect import bisect_right
 from collections.abc import Sequence
 
-from .._errors import GrammarError
+from .._errors import GrammarError, _width
 from .._outputs import Completion
 from .._workbench.linter import Review
 from .._workbench.trace import Step, summary
 
 CSS = """
-pre.cfg { margin: 0 0 6px; padding: 8px 12px; overflow-x: auto; font: 13px/1.5 var(--font-mono);
-  white-space: pre; border-left: 4px solid var(--edge, #9ca3af); border-radius: 4px;
-  background: var(--background-fill-secondary); }
-pre.cfg.text { white-space: pre-wrap; overflow-wrap: anywhere; min-height: 2.6em; }
+pre.cfg { margin: 0 0 6px; padding: 8px 12px; font: 13px/1.5 var(--font-mono);
+  white-space: pre-wrap; overflow-wrap: anywhere; border-left: 4px solid var(--edge, #9ca3af);
+  border-radius: 4px; background: var(--background-fill-secondary); }
+pre.cfg.text { min-height: 2.6em; }
 pre.cfg.good { --edge: #16a34a; }
+pre.cfg.going { --edge: #2563eb; }
 pre.cfg.warning { --edge: #d97706; }
 pre.cfg.bad { --edge: #dc2626; }
-pre.cfg .token { background: rgb(249 115 22 / calc(var(--removed) * 0.55)); }
+pre.cfg samp { display: inline-block; margin-left: 2ch; font: inherit; }
+pre.cfg mark { color: white; background: var(--edge, #6b7280); }
+pre.cfg .token { background: rgb(249 115 22 / calc(var(--removed) * 0.55)); cursor: pointer; }
 pre.cfg .overruled { border-bottom: 2px solid #dc2626; }
+pre.cfg .token:focus { outline: 2px solid #2563eb; }
+pre.cfg .token:focus::after { content: attr(title); position: fixed; inset: auto 0 0; z-index: 10;
+  padding: 12px 16px; color: white; background: #1f2937; text-align: center; }
 p.cfg { margin: 0; font-size: 13px; opacity: 0.75; }
 .html-container { padding: 0 !important; }
+.html-container.pending { opacity: 1 !important; }
+#examples { gap: 6px; align-items: center; }
+#examples > * { flex: 0 0 auto; width: auto; min-width: 0; }
 #beams ol { display: flex; flex-wrap: wrap; gap: 0 32px; }
 #beams li { flex: 1 1 280px; }
 """
 
+_END_MARK = "\u220e"
+LEGEND = (
+    '<p class="cfg">The deeper a token\'s colour, the more probability the grammar removed there. '
+    "It is underlined where the model's first choice was not allowed. "
+    f"{_END_MARK} is the end token, with which the model ends its text. "
+    "For a token's figures, tap it, point at it or reach it with the Tab key.</p>"
+)
+
+# The two lines that `Source.describe` puts under a message.
+_EXCERPT = re.compile(r"^    (.*)\n    ( *)\^$", re.MULTILINE)
 _ENDINGS = {
     "budget": "The text was steered to its end to fit the limit on tokens.",
     "length": "The text was cut short by the limit on tokens.",
@@ -38,15 +59,35 @@ def box(text: str, kind: str) -> str:
     return _pre(_escape(text), kind)
 
 
+def message(text: str, kind: str) -> str:
+    """A caret would lose its place when lines wrap, so its character is marked instead."""
+    pieces, end = [], 0
+    for found in _EXCERPT.finditer(text):
+        line, column = found[1], len(found[2])
+        index = bisect_right(range(len(line)), column, key=lambda i: _width(line[: i + 1]))
+        pieces += [
+            _escape(text[end : found.start()]),
+            f"<samp>{_escape(line[:index])}",
+            f"<mark>{_escape(line[index : index + 1].strip()) or '&nbsp;'}</mark>",
+            f"{_escape(line[index + 1 :])}</samp>",
+        ]
+        end = found.end()
+    return _pre("".join(pieces) + _escape(text[end:]), kind)
+
+
 def findings(review: Review) -> str:
     is_broken = isinstance(review.grammar, GrammarError)
     return "".join(
         [
-            box(f"error: {review.grammar}", "bad") if is_broken else box("It compiles.", "good"),
-            *(box(f"warning: {message}", "warning") for message in review.warnings),
-            *(box(f"note: {message}", "note") for message in review.notes),
+            error(review.grammar) if is_broken else box("It compiles.", "good"),
+            *(message(f"warning: {text}", "warning") for text in review.warnings),
+            *(message(f"note: {text}", "note") for text in review.notes),
         ]
     )
+
+
+def error(reason: object) -> str:
+    return message(f"error: {reason}", "bad")
 
 
 def generated(pieces: Sequence[tuple[Completion, list[Step]]]) -> str:
@@ -59,7 +100,7 @@ def generated(pieces: Sequence[tuple[Completion, list[Step]]]) -> str:
         if piece.text:  # a character may take several tokens
             spans.append(_token(piece.text, unshown))
             unshown = []
-        spans += [_token("\u220e", [end]) for end in steps[count:]]
+        spans += [_token(_END_MARK, [end]) for end in steps[count:]]
     steps = [step for _, each in pieces for step in each]
     reason = pieces[-1][0].finish_reason if pieces else None
     remarks = [summary(steps) if steps else "", _ENDINGS.get(reason or "", "")] if reason else []
@@ -84,7 +125,7 @@ def _token(text: str, steps: list[Step]) -> str:
         f"({step.got_probability:.1%}); removed {step.removed:.1%}"
     )
     return (
-        f'<span class="token{" overruled" * step.is_overruled}" '
+        f'<span class="token{" overruled" * step.is_overruled}" tabindex="0" '
         f'style="--removed: {step.removed:.2f}" title="{_escape(title)}">{_escape(text)}</span>'
     )
 
