@@ -134,6 +134,8 @@ def test_a_flood_of_warnings_is_cut(check):
 def test_a_schema(check):
     assert check('{"type": "integer"}', name="g.json") == (0, "g.json: ok\n")
     assert check('{"type": "integer"}', "--text", "x", name="g.json")[0] == 1
+    status, output = check('{"type": "integer", "maximum": 9}', "--text", "10", name="g.json")
+    assert status == 1 and output.endswith("reason: #/maximum: 10 is above the maximum of 9\n")
 
 
 @pytest.mark.parametrize(("text", "status"), [("ab", 0), ("a", 1), ("ax", 1), ("", 1), ("ab\n", 1)])

@@ -73,3 +73,17 @@ def test_random_walks_validate_and_meet_no_dead_end(corpus, llama3):
             assert validator_for(group["schema"])(json.loads(text)), (name, text)
             ended += 1
     assert ended > 1200
+
+
+def test_each_invalid_instance_of_the_suite_is_given_a_reason(corpus):
+    explained = 0
+    for name, group in suite(corpus):
+        try:
+            grammar = Grammar.from_json_schema(group["schema"], whitespace="any")
+        except GrammarError:
+            continue
+        for text in (dumps(test["data"]) for test in group["tests"] if not test["valid"]):
+            explanation = grammar.explain(text)
+            assert "\nreason: " in explanation or "\nso far: " in explanation, (name, text)
+            explained += 1
+    assert explained > 400

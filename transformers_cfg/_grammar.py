@@ -186,8 +186,11 @@ class Grammar:
         return self._compiled.accepts(utf8(_text(text, "the text")))
 
     def explain(self, text: str) -> str:
-        """Where the text leaves the grammar, what was expected there, and in which rule."""
-        return explain(self._expression, self._compiled, _text(text, "the text"))
+        """Where the text leaves the grammar, what was expected there, and in which rule.
+
+        For a JSON Schema or a type, it also names the keyword that refuses the text.
+        """
+        return self._explain(_text(text, "the text"), "<text>")
 
     def sample(self, seed: int | None = None) -> str:
         """A random sentence. The same seed gives the same one."""
@@ -248,6 +251,9 @@ class Grammar:
 
             expression, recipe = read_json_schema(source)
         return cls(expression, source.name, source, format, recipe=recipe)
+
+    def _explain(self, text: str, name: str) -> str:
+        return explain(self._expression, self._compiled, self._recipe, text, name)
 
     def _lower(self) -> tuple[_kernel.Grammar, list[Tokens]]:
         if self._lowered is None:

@@ -1,5 +1,9 @@
 """Says in words why a text is not a sentence of a grammar."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from .. import _kernel
 from .._errors import Source
 from .._expression import Expression
@@ -8,11 +12,16 @@ from .bytewise import viable_prefix
 from .expectations import Rules, expectations
 from .notation import show_text
 
+if TYPE_CHECKING:
+    from .._readers.json_schema.recipe import Recipe
+
 _LINES = 8
 _ITEMS = 10  # in one line
 
 
-def explain(root: Expression, compiled: _kernel.Grammar, text: str, name: str = "<text>") -> str:
+def explain(
+    root: Expression, compiled: _kernel.Grammar, recipe: Recipe | None, text: str, name: str
+) -> str:
     if compiled.accepts(utf8(text)):
         return f"{name}: this is a sentence of the grammar"
     prefix = viable_prefix(compiled, text)
@@ -27,8 +36,15 @@ def explain(root: Expression, compiled: _kernel.Grammar, text: str, name: str = 
         options[_LINES - 1 :] = [f"something from {len(options) - _LINES + 1} more rules"]
     if compiled.accepts(utf8(prefix)):
         options.append("the end of the text")
-    expected_lines = "\nexpected " + "\n      or ".join(options) if options else ""
-    return Source(text, name).describe(len(prefix), verdict) + expected_lines
+    lines = [Source(text, name).describe(len(prefix), verdict)]
+    if options:
+        lines.append("expected " + "\n      or ".join(options))
+    if recipe:
+        from .schema.reason import reason  # only schemas need their reader
+
+        if found := reason(recipe, compiled, text, len(prefix)):
+            lines.append(f"{'so far' if prefix == text else 'reason'}: {found}")
+    return "\n".join(lines)
 
 
 def _either(items: list[str]) -> str:

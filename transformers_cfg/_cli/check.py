@@ -13,7 +13,6 @@ from pathlib import Path
 from threading import Timer
 
 from .._analysis.bytewise import viable_prefix
-from .._analysis.explain import explain
 from .._errors import GrammarError, Source
 from .._grammar import Grammar
 from .._readers.files import format_of, read_file
@@ -49,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     if text is None:
         print(f"{grammar._name}: {summary}")
     else:
-        print(explain(grammar._expression, grammar._compiled, text, name))
+        print(grammar._explain(text, name))
     can_spell = arguments.model is None or _report_spelling(grammar, arguments.model)
     return 0 if can_spell and (text is None or grammar.accepts(text)) else 1
 

@@ -18,11 +18,22 @@ _MAX_UNDECLARED = 4  # keys that only `required` and the like mention, which may
 class ObjectOptions(NamedTuple):
     any_order: bool
     allows_undeclared: bool
+    first_keys: tuple[str, ...] = ()  # another order to allow, for explaining a refusal
 
 
 def object_grammar(shape: Object, context: Context, options: ObjectOptions) -> Expression:
     if shape is OBJECT:
         return context.syntax.any_object
+    grammar = _grammar(shape, context, options, ())
+    if options.first_keys:
+        reordered = _grammar(shape, context, options._replace(any_order=False), options.first_keys)
+        return choice(grammar, reordered)
+    return grammar
+
+
+def _grammar(
+    shape: Object, context: Context, options: ObjectOptions, first: tuple[str, ...]
+) -> Expression:
     if shape.clauses:
         if (simpler := context.algebra.simplify_object(shape)) is None:
             return NOTHING
@@ -31,13 +42,13 @@ def object_grammar(shape: Object, context: Context, options: ObjectOptions) -> E
     closed = not options.allows_undeclared and (
         shape.declared is not None or any(rule.value is not FALSE for rule in shape.others)
     )
-    names = names_in(shape)
+    names = list(dict.fromkeys([*first, *names_in(shape)])) if first else names_in(shape)
     named = named_members(shape, names, context, closed)
     if not named.keys() >= set(shape.required):
         return NOTHING
     extras = extra_members(shape, names, context, closed)
 
-    unordered = _unordered_keys(shape, list(named), context, options)
+    unordered = _unordered_keys(shape, [n for n in named if n not in first], context, options)
     is_counted = shape.min > len(shape.required) or shape.max < inf
     if shape.clauses or is_counted or len(unordered) > (0 if extras else 1):
         return ObjectMachine(shape, context, named, unordered, extras).grammar()

@@ -58,6 +58,10 @@ class Pattern:
     def matches(self, text: str) -> bool:
         return self._compiled.accepts(utf8(text))
 
+    def may_begin_with(self, text: str) -> bool:
+        data = utf8(text)
+        return self._compiled.viable_length(data) == len(data)
+
 
 @cache
 def _any_text() -> Pattern:

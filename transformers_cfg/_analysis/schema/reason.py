@@ -1,0 +1,81 @@
+"""Picks the reason to give for a schema's refusal of a text, and words it."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import TypeVar
+
+from ... import _kernel
+from ..._errors import GrammarError
+from ..._readers.json_schema.recipe import Recipe
+from .instance import Instance
+from .restrictions import Restrictions
+from .validator import Validator
+from .verdicts import Fault
+
+_LINES = 8
+
+_T = TypeVar("_T")
+
+
+def reason(recipe: Recipe, compiled: _kernel.Grammar, text: str, caret: int) -> str | None:
+    """`caret` is where the text leaves the grammar. None if no reason is certain."""
+    instance = Instance(text)
+    if instance.syntax_error and instance.syntax_error[0] <= caret:
+        return f"JSON syntax: {instance.syntax_error[1]}"
+    if recipe.snapshot is None:
+        return None
+    if caret == len(text):
+        fault = _within_limits(partial(_fault_as_it_stands, recipe, instance))
+        return _describe(fault) if fault else None
+
+    fault = _within_limits(lambda: Validator(recipe, instance, caret).fault())
+    for start, check in _suspects(Restrictions(recipe, compiled, instance, caret), instance, caret):
+        is_explained = fault is not None and start <= fault.first <= caret
+        if not is_explained and (found := _within_limits(check)):
+            return found
+    return _describe(fault) if fault else None
+
+
+def _suspects(
+    restrictions: Restrictions, instance: Instance, caret: int
+) -> Iterator[tuple[int, Callable[[], str | None]]]:
+    """The checks that apply at the caret, each with the start of the value that it is about.
+
+    A keyword that fails within that value is the better reason.
+    """
+    yield caret + 1, restrictions.whitespace
+    for value in instance.values:
+        for index, key in enumerate(value.keys):
+            if key.is_whole and key.lead <= caret < key.end:
+                yield value.start, partial(restrictions.key, value, index)
+        if value.start <= caret <= value.last and value.kind in ("string", "number"):
+            yield value.start, partial(restrictions.spelling, value)
+
+
+def _fault_as_it_stands(recipe: Recipe, instance: Instance) -> Fault | None:
+    """What a text that merely ends too soon would fail if its brackets were closed."""
+    for value in instance.values:
+        if value.kind in ("array", "object") and not value.is_whole:
+            if value.keys and not value.keys[-1].is_whole:
+                del value.keys[-1], value.items[-1]
+            value.is_whole, value.end = True, len(instance.text) + 1
+    return Validator(recipe, instance, len(instance.text)).fault()
+
+
+def _within_limits(find: Callable[[], _T | None]) -> _T | None:
+    """A schema or a text that is too much work goes without a reason."""
+    try:
+        return find()
+    except (GrammarError, RecursionError):
+        return None
+
+
+def _describe(fault: Fault) -> str:
+    return "\n".join(islice(_lines(fault, ""), _LINES))
+
+
+def _lines(fault: Fault, indent: str) -> Iterator[str]:
+    yield f"{indent}{fault.keyword}: {fault.message}"
+    for cause in fault.causes:
+        yield from _lines(cause, indent + "  ")

@@ -1,0 +1,89 @@
+"""Finds a restriction that the grammar adds to its schema, such as the order of keys.
+
+None is named on suspicion: the text must get past the caret once that restriction is lifted.
+"""
+
+import json
+
+from ... import _kernel
+from ..._lowering import lower, utf8
+from ..._readers.json_schema import build
+from ..._readers.json_schema.recipe import Recipe
+from ..._readers.json_schema.report import Report
+from .instance import BLANKS, Instance, Value, excerpt, quote
+
+_WHITESPACE = {
+    "compact": 'whitespace="compact" allows none',
+    "bounded": 'whitespace="bounded" allows one space and then one line break with an indent of up '
+    "to 64, and none around the value",
+}
+
+
+class Restrictions:
+    def __init__(
+        self, recipe: Recipe, compiled: _kernel.Grammar, instance: Instance, caret: int
+    ) -> None:
+        self._recipe, self._compiled = recipe, compiled
+        self._instance, self._caret = instance, caret
+
+    def whitespace(self) -> str | None:
+        recipe, text, caret = self._recipe, self._instance.text, self._caret
+        if recipe.whitespace == "any" or (text[caret] not in BLANKS and text[caret - 1] != "\r"):
+            return None
+        if not _is_prefix(_rebuilt(recipe._replace(whitespace="any")), text[: caret + 1]):
+            return None
+        return f'whitespace: {_WHITESPACE[recipe.whitespace]}. whitespace="any" allows this'
+
+    def key(self, container: Value, index: int) -> str | None:
+        """What is wrong with this key of an object, whatever its value."""
+        recipe, key = self._recipe, container.keys[index]
+        names = tuple(each.scalar for each in container.keys[: index + 1])
+        if key.scalar in names[:-1]:
+            return f"repeated key: the object already has the key {quote(key.scalar)}"
+        text = self._instance.text[: key.start] + json.dumps(key.scalar, ensure_ascii=False)
+        if _is_prefix(self._compiled, text):
+            return None
+        options = recipe.options._replace(first_keys=names)
+        if _is_prefix(_rebuilt(recipe._replace(options=options)), text):
+            hint = 'key_order="any" lifts this'
+            if recipe.options.any_order:
+                hint = 'Even key_order="any" lifts this only'
+            return (
+                f"key order: the key {quote(key.scalar)} cannot come here, since keys follow the "
+                f"order in which the schema declares them. {hint} for objects of up to 12 keys"
+            )
+        if not options.allows_undeclared:
+            options = options._replace(allows_undeclared=True)
+            if _is_prefix(_rebuilt(recipe._replace(options=options)), text):
+                return (
+                    f"undeclared key: the key {quote(key.scalar)} is not among the properties. "
+                    "additional_properties=True allows such keys after the declared ones"
+                )
+        return None
+
+    def spelling(self, value: Value) -> str | None:
+        """Whether the grammar takes this scalar only in its usual spelling."""
+        scalar, text = value.scalar, self._instance.text
+        if value.kind not in ("string", "number") or not value.is_whole or scalar is None:
+            return None
+        if isinstance(scalar, float) and scalar.is_integer():
+            scalar = int(scalar)
+        usual = json.dumps(scalar, ensure_ascii=False)
+        ends = ("",) if value.kind == "string" else ",]}"  # a number must not merely begin well
+        mended = text[: value.start] + usual
+        if usual == text[value.start : value.end] or not (
+            self._compiled.accepts(utf8(mended))
+            or any(_is_prefix(self._compiled, mended + end) for end in ends)
+        ):
+            return None
+        return f"spelling: the grammar takes {self._instance.show(value)} as {excerpt(usual)}"
+
+
+def _rebuilt(recipe: Recipe) -> _kernel.Grammar:
+    report = Report(strict=False)
+    return lower(build(recipe.documents(report), recipe.whitespace, recipe.options, report)[0])[0]
+
+
+def _is_prefix(compiled: _kernel.Grammar, text: str) -> bool:
+    data = utf8(text)
+    return compiled.viable_length(data) == len(data)

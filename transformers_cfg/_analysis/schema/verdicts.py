@@ -1,0 +1,58 @@
+"""What is known about a value under a schema, when the value may be unfinished."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..._readers.json_schema.report import Place
+
+
+class Fault(NamedTuple):
+    keyword: Place
+    message: str
+    first: int  # the positions in the text between which a grammar would notice it
+    last: int
+    causes: tuple[Fault, ...] = ()  # the faults of its branches
+
+    def rank(self, caret: int) -> tuple[int, int]:
+        """Faults before the caret come first, then the narrowest around it, and then later ones."""
+        if self.last < caret:
+            return 0, self.last
+        return (1, self.last - self.first) if self.first <= caret else (2, self.first)
+
+
+class Verdict(NamedTuple):
+    """With a fault, the grammar refuses the value however it goes on."""
+
+    fault: Fault | None = None
+    fails: bool = False  # so do all validators, which they need not for a format
+    is_final: bool = True  # neither more text, nor a keyword that was skipped, could add a fault
+    evaluated: frozenset[int] = frozenset()  # the items or members that may count as evaluated
+
+    @property
+    def holds(self) -> bool:
+        return self.is_final and not self.fault
+
+    @property
+    def is_disputed(self) -> bool:
+        """Whether the value is valid for some validators and invalid for others."""
+        return self.is_final and bool(self.fault) and not self.fails
+
+
+HOLDS, UNDECIDED = Verdict(), Verdict(is_final=False)
+
+
+def all_of(verdicts: Iterable[Verdict], caret: int) -> Verdict:
+    parts = list(verdicts)
+    faults = (part.fault for part in parts if part.fault)
+    return Verdict(
+        min(faults, key=lambda fault: fault.rank(caret), default=None),
+        any(part.fails for part in parts),
+        all(part.is_final for part in parts),
+        evaluated_by(parts),
+    )
+
+
+def evaluated_by(verdicts: Iterable[Verdict]) -> frozenset[int]:
+    return frozenset().union(*(verdict.evaluated for verdict in verdicts))
