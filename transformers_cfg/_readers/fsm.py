@@ -1,4 +1,4 @@
-"""Reads the finite-state machines of interegular, which need not be installed otherwise."""
+"""Reads the finite-state machines of interegular."""
 
 from collections import defaultdict
 from functools import cache

@@ -65,7 +65,7 @@ def error_at(source: Source, token: Token, message: str) -> GrammarError:
 
 @cache
 def _parser() -> Any:
-    """With interegular installed, lark would take half of our start-up to check its own syntax."""
+    """lark would take half of our start-up to check its own syntax with interegular."""
     with _BUILDING:
         checks, lexer.has_interegular = lexer.has_interegular, False
         try:
