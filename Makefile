@@ -12,7 +12,7 @@ PINS := $(if $(findstring 3.10.,$(shell $(PYTHON) --version)),,--constraint requ
 PINNED := $(INSTALL) $(PINS)
 KERNEL := CMakeLists.txt pyproject.toml $(wildcard kernel/*)
 
-.PHONY: run test lint test-transformers4 test-engines test-wheel test-sanitizers benchmarks
+.PHONY: run test lint test-extras test-lowest test-engines test-wheel test-sanitizers benchmarks
 
 run: .venv/product
 	@$(BIN)/transformers-cfg generate --model $(MODEL) --grammar json \
@@ -27,10 +27,11 @@ lint: .venv/tests
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run -Werror kernel/*
 
-test-transformers4: .venv/tests
-	$(BIN)/python $(INSTALL) --no-deps --upgrade --target build/transformers4 \
-		-r requirements/transformers4.txt
-	PYTHONPATH=$(CURDIR)/build/transformers4 $(BIN)/pytest -p no:huggingface_hub -m main_mode
+test-extras: .venv/tests
+	tests/check_extras $(CURDIR)/$(BIN)/python
+
+test-lowest: .venv/tests
+	tests/check_lowest $(CURDIR)/$(BIN)/python $(MODEL)
 
 test-engines:
 	PYTHON=$(PYTHON) tests/engines/run
