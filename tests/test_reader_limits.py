@@ -1,10 +1,13 @@
 """Hostile patterns and grammars are read, or refused by the name of a limit."""
 
 import random
+from concurrent.futures import CancelledError
+from threading import Event
 
 import pytest
 
 from transformers_cfg import Grammar, GrammarError, set_limits
+from transformers_cfg._readers.guards import shared_allowance
 
 DEEP = 200_000
 
@@ -85,6 +88,36 @@ def test_hostile_lark_grammars(name, small_limits):
 def test_hostile_gbnf_grammars(name, small_limits):
     with pytest.raises(GrammarError, match="limit expansion"):
         Grammar.from_gbnf("root ::= " + HOSTILE_GBNF[name])
+
+
+READERS = {
+    "gbnf": lambda: Grammar.from_gbnf("root ::= " + '"a"? ' * 500),
+    "lark": lambda: Grammar.from_lark("start: " + '"a"? ' * 100),
+    "regex": lambda: Grammar.from_regex("a?" * 200),
+    "schema": lambda: Grammar.from_json_schema({"prefixItems": [{"const": "a"}] * 100}),
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_readers_can_share_one_allowance(name, small_limits):
+    def read_many():
+        for _ in range(60):
+            READERS[name]()
+
+    with pytest.raises(GrammarError, match="together with what was read"), shared_allowance():
+        read_many()
+    read_many()
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_readers_can_be_cancelled(name):
+    cancelled = Event()
+    with shared_allowance(cancelled), shared_allowance():
+        READERS[name]()
+        cancelled.set()
+        with pytest.raises(CancelledError):
+            READERS[name]()
+    READERS[name]()
 
 
 def test_only_the_first_definitions_that_are_replaced_get_a_warning():

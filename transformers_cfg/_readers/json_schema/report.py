@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import sys
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ..._errors import GrammarError
-from ..._limits import limits, over_limit
+from ..._errors import GrammarError, warn
+from ..guards import WorkMeter, separate_allowance
 
 _Key = TypeVar("_Key")
 _T = TypeVar("_T")
@@ -50,11 +48,13 @@ class Place:
 ROOT = Place(None, ("",))
 
 
-class Report:
+class Report(WorkMeter):
+    """The meter of one schema, which also collects its refusals and remarks."""
+
     def __init__(self, strict: bool) -> None:
+        super().__init__("the schema")
         self.place = ROOT  # of the schema being worked on
         self._strict = strict
-        self._work_left: float = limits().expansion
         self._made: dict[object, Any] = {}
         self._left_out: dict[str, None] = {}
         self._remarks: dict[str, None] = {}
@@ -73,17 +73,16 @@ class Report:
         self.spend(4 + len(message) / 50)
         notes[message] = None
 
-    def spend(self, work: float) -> None:
-        """In the units of a `Budget`."""
-        self._work_left -= work
-        if self._work_left < 0:
-            raise over_limit("expansion", f"{self.place}: the schema has too many combinations")
+    def _describe(self, fault: str) -> str:
+        return f"{self.place}: {self.name} has too many combinations"
 
     def once(self, make: Callable[[_Key], tuple[_T, float]], key: _Key) -> tuple[_T, float]:
         """A result and the work to spend for it, which is none if this schema had it before."""
         work = 0.0
         if key not in self._made:
-            self._made[key], work = make(key)
+            # `make` may cache a refusal, which must not depend on what else this request has read.
+            with separate_allowance():
+                self._made[key], work = make(key)
         return self._made[key], work
 
     def warn(self) -> None:
@@ -92,12 +91,4 @@ class Report:
             heading = "these keywords are not enforced, so output may not validate:"
             messages.append("\n  ".join([heading, *self._left_out]))
         for message in messages:
-            warnings.warn(message, stacklevel=_levels_to_caller())
-
-
-def _levels_to_caller() -> int:
-    """A warning should point at the user's line, by whichever way they came."""
-    levels, frame = 1, sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("transformers_cfg."):
-        levels, frame = levels + 1, frame.f_back
-    return levels
+            warn(message)
