@@ -121,6 +121,8 @@ def test_a_deep_grammar_and_a_named_token_are_packed():
         [["Source", "a", "b"]],
         [["Text", 1]],
         [["Sequence", [0]]],
+        [["Rule", "r", 1], ["Choice", [0, 2]], ["Sequence", [1]]],
+        [["Text"]],
         [["Sequence", [-1]], ["Text", "a"]],
         [["Repeat", 1, 3, 2], ["Text", "a"]],
         [["Tagged", "a", [["", ""]]]],
@@ -132,6 +134,35 @@ def test_a_deep_grammar_and_a_named_token_are_packed():
 def test_a_packed_grammar_is_checked(nodes):
     with pytest.raises(GrammarError, match="not a packed grammar"):
         read_request({"grammar_packed": json.dumps(nodes)})
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [*(["Repeat", n + 1, 0, 1] for n in range(2000)), ["Text", "a"]],
+        [["Sequence", [1] * 10_000], ["Text", "a"]],
+        [["Characters", [[1, 1]] * 3000]],
+        [["Tokens", [[1, 2]] * 3000, False]],
+        [["Strings", ["a"] * 20_000]],
+        [["Span", "a" * 40_000]],
+        [["Tagged", "a", [["<", ">"]] * 3000]],
+    ],
+    ids=lambda nodes: nodes[0][0],
+)
+def test_a_packed_grammar_counts_against_the_limit(limits, nodes):
+    arguments = {"grammar_packed": json.dumps(nodes)}
+    before = limits(expansion=1000)
+    with pytest.raises(GrammarError, match=r"grammar_packed: .* too large .*limit expansion"):
+        read_request(arguments)
+    limits(**before)
+    assert read_request(arguments)[0]
+
+
+def test_large_real_grammars_are_unpacked_with_the_default_limits():
+    words = [f"w{number}" for number in range(490_000)]
+    alternatives = "root ::= " + "|".join(f'"{word}"' for word in words[:60_000])
+    for grammar in (Grammar.from_choices(words), Grammar.from_gbnf(alternatives)):
+        assert read_request(grammar_args(grammar))[0].accepts("w59999")
 
 
 def test_a_damaged_packed_grammar_is_refused_or_works():
