@@ -115,6 +115,39 @@ def test_other_shapes_of_definition():
     assert not any(map(grammar.accepts, [call("flat", a=1), call("bare", a=1)]))
 
 
+def test_what_describes_no_arguments_is_passed_over():
+    anthropic = {"type": "custom", "name": "a", "input_schema": SCHEMAS["weather"]}
+    bare = {"name": "b", "strict": True, "title": "B", "annotations": {"readOnlyHint": True}}
+    grammar = tool_grammar([anthropic, bare, definition("c", {}), definition("d", None)])
+    assert all(map(grammar.accepts, [call("a", city="Oslo"), *map(call, "bcd")]))
+    assert not any(grammar.accepts(call(name, x=1)) for name in "abcd")
+
+
+def test_the_tools_of_a_real_server_load_together(corpus):
+    tools = json.loads((corpus / "tools/github-mcp-server.json").read_text("utf-8"))
+    assert len(tools) == 117
+    grammar = tool_grammar(tools)
+    assert grammar.accepts(call("get_me"))
+    assert not grammar.accepts(call("get_me", bogus=2))
+
+
+@pytest.mark.parametrize(
+    "argument",
+    [
+        True,
+        {"type": "array", "uniqueItems": True, "items": {"enum": list("abcdef")}},
+        {"type": "string", "pattern": "^(?!a)" + "[ab]c?" * 20},
+    ],
+)
+def test_all_tools_share_one_allowance(limits, argument):
+    limits(expansion=10_000)
+    tools = [definition(f"t{n}", {"properties": {"a": argument}}) for n in range(400)]
+    with pytest.raises(GrammarError, match=r"what was read before it \(the limit expansion"):
+        tool_grammar(tools)
+    assert tool_grammar(tools[:1]).accepts(call("t0"))  # no refusal was cached
+    assert tool_grammar(tools, tool_choice="t399").accepts(call("t399"))
+
+
 def test_other_delimiters():
     options = {"delimiters": ("```tool\n", "\n```"), "arguments_key": "parameters"}
     text = 'So: ```tool\n{"name": "weather", "parameters": {"city": "```"}}\n``` ok'
@@ -165,6 +198,9 @@ def test_a_broken_call_is_not_passed_over(text):
         parse_tool_calls("Hi " + text)
 
 
+PICK = {"name": "pick", "format": {"type": "grammar", "syntax": "lark", "definition": 'start: "a"'}}
+
+
 def spread(*values: int):
     pass
 
@@ -181,7 +217,25 @@ def opaque(clock: Clock):
         ([], "required", "no tools"),
         (TOOLS[0], "auto", "a list of tools"),
         (TOOLS * 2, "auto", "two tools are named 'weather'"),
-        ([{"type": "web_search"}], "auto", r"tools\[0\] has no name"),
+        ([{"type": "function"}], "auto", r"tools\[0\] has no name"),
+        ([{"type": "web_search"}], "auto", r"tools\[0\] has the type 'web_search'"),
+        ([{"type": "bash_20250124", "name": "bash"}], "auto", "only function tools"),
+        ([*TOOLS, {"type": "custom", **PICK}], "weather", r"tools\[3\] has the type 'custom'"),
+        ([{"type": "custom", "custom": PICK}], "auto", "has the type 'custom'"),
+        ([{"type": "custom", "name": "free_text"}], "auto", "has the type 'custom'"),
+        ([{"function": PICK}], "auto", "its 'format' is not read"),
+        ([{"name": "f", "schema": SCHEMAS["weather"]}], "auto", "its 'schema' is not read"),
+        ([{"name": "f", "args_schema": Place}], "auto", "its 'args_schema' is not read"),
+        ([{"name": "f", "params": '{"type": "object"}'}], "auto", "its 'params' is not read"),
+        (
+            [{"function": {"name": "f"}, "parameters": SCHEMAS["weather"]}],
+            "auto",
+            "its 'parameters' is not read",
+        ),
+        ([{"name": "f", "parameters": {}, "inputSchema": SCHEMAS["weather"]}], "auto", "two sch"),
+        ([{"name": "f", "inputSchema": {"json": SCHEMAS["weather"]}}], "auto", "not a keyword"),
+        ([definition("f", {"city": {"type": "string"}})], "auto", 'under "properties"'),
+        *(([definition("f", bad)], "auto", "as a dict") for bad in (False, True, 0, "", [])),
         ([definition("f", {"type": "string"})], "auto", 'must have the type "object"'),
         (
             [definition("f", {"properties": {"a": {"$ref": "#/no"}}})],
