@@ -14,18 +14,19 @@ from typing import Literal
 
 import openai
 import pytest
-import uvicorn
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 from servers import running, wait_for
 
 from transformers_cfg import Completion, generate
 from transformers_cfg._cli.listening import reserve, url_of
 from transformers_cfg._cli.main import main
 from transformers_cfg._engines import engine_for
+from transformers_cfg._readers.guards import WorkMeter
 from transformers_cfg._server import app, chat
 from transformers_cfg._server.answers import Answer
-from transformers_cfg._server.requests import ChatRequest, parse
-from transformers_cfg._server.service import Service, Settings
+from transformers_cfg._server.connections import Server
+from transformers_cfg._server.requests import ChatRequest, CompletionRequest, parse
+from transformers_cfg._server.service import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client on /v1/completions
 
@@ -51,11 +52,9 @@ TOOLS = [
 @contextmanager
 def serving(model, tokenizer, api_key=None, max_queue=8):
     """Gives a client, with the server's `service` on it."""
-    services = []
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(app, "Service", lambda *a: services.append(Service(*a)) or services[0])
-        api = app.create_app(model, tokenizer, Settings(NAME, api_key, 50_000, 1000, max_queue))
-    server = uvicorn.Server(uvicorn.Config(api, log_config=None))
+    settings = Settings(NAME, api_key, 50_000, 1000, max_queue)
+    api = app.create_app(model, tokenizer, settings)
+    server = Server(api, settings.read_timeout, log_config=None)
     with reserve("127.0.0.1", 0) as listener:
         listener.listen()
         url = url_of(listener) + "/v1"
@@ -63,7 +62,7 @@ def serving(model, tokenizer, api_key=None, max_queue=8):
         thread.start()
         try:
             with openai.OpenAI(base_url=url, api_key=api_key or "none", max_retries=0) as client:
-                client.service = services[0]
+                client.service = api.state.service
                 yield client
         finally:
             server.should_exit = True
@@ -253,6 +252,17 @@ def test_tools_reach_the_model_with_or_without_its_template(smollm):
             assert part in prompt
 
 
+def test_results_of_tools_in_a_row_are_one_turn():
+    messages = [*ASK, *({"role": "tool", "content": text} for text in "ab"), *ASK, *ASK]
+    turns, _ = chat.conversation(parse(ChatRequest, json.dumps({"messages": messages})), False)
+    results = "<tool_response>\na\n</tool_response>\n<tool_response>\nb\n</tool_response>"
+    assert turns == [*ASK, {"role": "user", "content": results}, *ASK, *ASK]
+
+
+def tool(**function):
+    return {"tools": [{"type": "function", "function": {"name": "f", **function}}]}
+
+
 def schema(value):
     return {"response_format": {"type": "json_schema", "json_schema": {"schema": value}}}
 
@@ -281,6 +291,11 @@ def schema(value):
         ({"gramar": "x"}, "gramar", "did you mean 'grammar'"),
         ({"tool_choice": "required"}, "tools", "no tools"),
         ({"tools": TOOLS, "tool_choice": "wether"}, "tools", "did you mean"),
+        ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools.0", "only function"),
+        ({"tools": [{"type": "custom", "name": "f", "format": {}}]}, "tools.0", "not 'custom'"),
+        ({"tools": [*TOOLS, {"type": "web_search"}]}, "tools.2", "not 'web_search'"),
+        (tool(parameters=False), "tools", 'must have the type "object"'),
+        (tool(schema={"type": "object"}), "tools", "'schema' is not read"),
         ({"messages": []}, "messages", "at least 1"),
         ({"messages": [{"role": "king"}]}, "messages.0.role", "Input should be"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages", "text"),
@@ -320,6 +335,20 @@ def test_bad_requests_get_errors_of_the_same_shape(client, body, options, status
     assert json.load(response)["error"].keys() == {"message", "type", "param", "code"}
 
 
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        (ChatRequest, {"messages": [1] * 1000, "tools": [1] * 1000, "stop": [1] * 16}),
+        (ChatRequest, {"messages": [{"content": [1] * 1000, "tool_calls": [1] * 1000}]}),
+        (CompletionRequest, {"prompt": [[{}] * 100] * 100}),
+    ],
+)
+def test_validation_stops_at_the_first_bad_item_of_a_list(kind, body):
+    with pytest.raises(ValidationError) as caught:
+        kind.model_validate_json(json.dumps(body))
+    assert caught.value.error_count() < 10
+
+
 def test_concurrent_requests_keep_their_own_grammars(client):
     def one(number):
         answer = ask(client, extra_body={"grammar": f'root ::= "{number}" [a-z]{{2}}'})
@@ -341,6 +370,68 @@ def test_a_client_that_leaves_stops_its_generation(client, gate, streams):
     gate.set()
     ask(client, max_tokens=1)
     assert gate.steps <= steps + 3
+
+
+def test_the_format_and_the_tools_share_one_allowance(client, limits):
+    unique = {"type": "array", "uniqueItems": True, "items": {"enum": list("abcdef")}}
+    value = {"properties": {"a": unique}}
+    parts = [schema(value), tool(parameters=value)]
+
+    def refusal(body):
+        try:
+            ask(client, extra_body=body, max_tokens=1)
+        except openai.BadRequestError as error:
+            return "limit expansion" in error.message
+        return False
+
+    least = 50
+    limits(expansion=least)
+    while any(map(refusal, parts)):
+        least = least * 3 // 2
+        limits(expansion=least)
+    assert refusal(parts[0] | parts[1])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [ENDLESS, schema(Weather.model_json_schema()), {"tools": TOOLS}],
+    ids=["gbnf", "schema", "tools"],
+)
+def test_a_client_that_leaves_stops_the_reading_of_its_grammar(client, gate, monkeypatch, body):
+    spend, calls, has_left = WorkMeter.spend, [], threading.Event()
+
+    def waiting_spend(*arguments):
+        calls.append(arguments)
+        assert has_left.wait(120)
+        spend(*arguments)
+
+    monkeypatch.setattr(WorkMeter, "spend", waiting_spend)
+    connection = post(client, {"messages": ASK, **body}, "/v1/chat/completions")
+    wait_for(lambda: calls)
+    connection.close()
+    wait_for(lambda: client.service._admitted == 0)
+    has_left.set()
+    ask(client, max_tokens=1)
+    assert (len(calls), gate.steps) == (1, 1)
+
+
+def test_the_model_does_not_start_for_a_client_that_has_left(client, gate, monkeypatch):
+    engine = type(client.service._engine)
+    encode, is_encoding, has_left = engine.encode, threading.Event(), threading.Event()
+
+    def waiting_encode(*arguments):
+        is_encoding.set()
+        assert has_left.wait(120)
+        return encode(*arguments)
+
+    monkeypatch.setattr(engine, "encode", waiting_encode)
+    connection = post(client, {"prompt": "a"})
+    assert is_encoding.wait(120)
+    connection.close()
+    wait_for(lambda: client.service._admitted == 0)
+    has_left.set()
+    ask(client, max_tokens=1)
+    assert gate.steps == 1
 
 
 def test_the_queue_has_a_limit_and_leaving_frees_a_place(smollm, gate):

@@ -22,6 +22,7 @@ def add_to(add_parser: AddParser) -> None:
         ("--max-tokens", 1, 1024, "new tokens for one choice"),
         ("--max-body", 1, 2**20, "bytes in one request"),
         ("--max-queue", 0, 32, "requests that may wait"),
+        ("--read-timeout", 1, 30, "seconds for a request's headers, and again for its body"),
     ]:
         add(name, type=whole_number(least), default=default, help=f"{what}; default: {default}")
     parser.set_defaults(run=run)
@@ -32,9 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
     if key is not None and not key.strip():  # as from a shell variable that is not set
         raise ValueError(f"the API key is empty; give one, or drop --api-key and {_KEY_VARIABLE}")
     needs_extra("server", "fastapi", "uvicorn")
-    import uvicorn
-
     from .._server.app import create_app
+    from .._server.connections import Server
     from .._server.service import Settings
 
     settings = Settings(
@@ -43,10 +43,11 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.max_body,
         arguments.max_tokens,
         arguments.max_queue,
+        arguments.read_timeout,
     )
     with reserve(arguments.host, arguments.port, is_guarded=bool(key)) as listener:
         app = create_app(*load_from_arguments(arguments), settings)
         listener.listen()
         print(f"Serving {settings.name} at {url_of(listener)}/v1", file=sys.stderr, flush=True)
-        uvicorn.Server(uvicorn.Config(app, timeout_graceful_shutdown=3)).run([listener])
+        Server(app, settings.read_timeout).run([listener])
     return 0

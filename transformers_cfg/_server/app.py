@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from .._outputs import Completion
 from .answers import Answer, Json
-from .errors import ApiError
+from .errors import ApiError, shutting_down
 from .requests import ChatRequest, CompletionRequest, parse
 from .service import Service, Settings
 
@@ -33,11 +33,12 @@ def create_app(model: Any, tokenizer: Any, settings: Settings) -> FastAPI:
         _check_caller(http, settings.api_key)
 
     app = FastAPI(openapi_url=None, dependencies=[Depends(admit)])
+    app.state.service = service
     for kind in (ApiError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _on_error)
 
     async def reply(http: Request, kind: type[ChatRequest | CompletionRequest]) -> Response:
-        request = parse(kind, await _read_body(http, settings.max_body))
+        request = parse(kind, await _body_in_time(http, settings, service.stopped))
         answer = Answer(request, settings.name)
         with_usage = request.stream_options.include_usage
         return _Reply(service.pieces(request), answer, request.stream, with_usage)
@@ -129,6 +130,28 @@ def _check_caller(http: Request, api_key: str | None) -> None:
         raise ApiError(401, message, code="invalid_api_key")
 
 
+async def _body_in_time(http: Request, settings: Settings, stopped: asyncio.Event) -> bytes:
+    """The time is for the whole body, so that a trickle of bytes cannot renew it."""
+    reading = asyncio.create_task(_read_body(http, settings.max_body))
+    stopping = asyncio.create_task(stopped.wait())
+    try:
+        await asyncio.wait(
+            [reading, stopping], timeout=settings.read_timeout, return_when=asyncio.FIRST_COMPLETED
+        )
+        if reading.done():
+            return reading.result()
+        if stopping.done():
+            raise shutting_down()
+        message = (
+            f"the body did not arrive within this server's limit of {settings.read_timeout} "
+            "seconds (its --read-timeout)"
+        )
+        raise ApiError(408, message, code="request_timeout")
+    finally:
+        reading.cancel()
+        stopping.cancel()
+
+
 async def _read_body(http: Request, most: int) -> bytes:
     body = bytearray()
     async for block in http.stream():
@@ -146,7 +169,10 @@ async def _on_error(http: Request, error: Exception) -> Response:
         error = ApiError(400, "the body is incomplete")
     elif not isinstance(error, ApiError):
         error = ApiError(500, "the request failed; the server's log says why")
-    return _json(error.body, error.status)
+    response = _json(error.body, error.status)
+    if error.status == 408:
+        response.headers["connection"] = "close"
+    return response
 
 
 def _json(body: Json, status: int = 200) -> Response:

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 from .._engines import Engine
@@ -46,11 +47,11 @@ def conversation(request: ChatRequest, native: bool) -> tuple[list[dict[str, Any
     if native:
         return list(map(_with_fields, request.messages)), {"tools": tools} if tools else {}
     messages: list[dict[str, Any]] = []
-    for before, message in zip([None, *request.messages], request.messages, strict=False):
-        if before and before.role == message.role == "tool":  # many templates need turns
-            messages[-1]["content"] += "\n" + _as_text(message)["content"]
-        else:
-            messages.append(_as_text(message))
+    for is_result, run in groupby(request.messages, lambda message: message.role == "tool"):
+        turns = list(map(_as_text, run))
+        if is_result:  # many templates need the roles to alternate
+            turns = [{**turns[0], "content": "\n".join(turn["content"] for turn in turns)}]
+        messages += turns
     if tools:
         instructions = _INSTRUCTIONS.format(tools="\n".join(_json(t["function"]) for t in tools))
         if messages[0]["role"] == "system":

@@ -15,3 +15,7 @@ class ApiError(Exception):
         self.body: dict[str, Any] = {
             "error": {"message": message, "type": kind, "param": param, "code": code}
         }
+
+
+def shutting_down() -> ApiError:
+    return ApiError(503, "the server is shutting down; try again later", code="shutting_down")

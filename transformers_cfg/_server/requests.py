@@ -26,6 +26,10 @@ _LABELS = {"metadata", "prompt_cache_key", "safety_identifier", "user"}
 
 Schema = dict[str, Any] | bool
 
+_T = TypeVar("_T")
+# Listing an error for each of half a million items would hold up all clients for seconds.
+_List = Annotated[list[_T], Field(fail_fast=True)]
+
 
 class _Part(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
@@ -79,9 +83,9 @@ class Content(_Echoed):
 
 class Message(_Echoed):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[Content] = ""
+    content: str | _List[Content] = ""
     name: str | None = None
-    tool_calls: list[Call] = []
+    tool_calls: _List[Call] = []
     tool_call_id: str | None = None
 
     @property
@@ -97,6 +101,16 @@ class Tool(_Part):
     type: Literal["function"]
     function: dict[str, Any]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_other_types(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("type") not in (None, "function"):
+            raise ValueError(
+                f"this server has only function tools, not {given['type']!r:.60}; leave this one "
+                'out, or define it with "type": "function"'
+            )
+        return given
+
 
 class Request(_Part):
     model: str | None = None
@@ -106,7 +120,7 @@ class Request(_Part):
     top_k: int = Field(0, ge=0, lt=2**31)
     seed: int | None = None
     n: int = Field(1, ge=1)
-    stop: str | Annotated[list[str], Field(max_length=16)] | None = None
+    stop: str | Annotated[_List[str], Field(max_length=16)] | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     response_format: ResponseFormat = ResponseFormat(type="text")
@@ -129,13 +143,13 @@ class Request(_Part):
 
 
 class CompletionRequest(Request):
-    prompt: str | list[str] | list[int] | list[list[int]]
+    prompt: str | _List[str] | _List[int] | _List[_List[int]]
 
 
 class ChatRequest(Request):
-    messages: list[Message] = Field(min_length=1)
+    messages: _List[Message] = Field(min_length=1)
     max_completion_tokens: int | None = Field(None, ge=1)
-    tools: list[Tool] = []
+    tools: _List[Tool] = []
     tool_choice: str | dict[str, Any] = "auto"
     parallel_tool_calls: bool = True
 
@@ -151,5 +165,5 @@ def parse(kind: type[R], body: bytes) -> R:
         fault = max(error.errors(), key=lambda each: len(each["loc"]))
         steps = map(str, fault["loc"])  # among which are the types of a union
         place = ".".join(step for step in steps if step not in ("str", "bool") and "[" not in step)
-        message = f"{place or 'the body'}: {fault['msg']}"
+        message = f"{place or 'the body'}: {fault['msg'].removeprefix('Value error, ')}"
         raise ApiError(400, message, param=place or None) from None

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from threading import Event
@@ -12,10 +12,11 @@ from typing import Any
 from .._engines import engine_for
 from .._generate import stream
 from .._outputs import Completion
+from .._readers.guards import shared_allowance
 from .._sampling import COLDEST
 from .chat import conversation, knows_our_tool_calls
 from .constraints import chat_grammar, content_grammar
-from .errors import ApiError
+from .errors import ApiError, shutting_down
 from .requests import ChatRequest, CompletionRequest
 
 Request = ChatRequest | CompletionRequest
@@ -30,6 +31,7 @@ class Settings:
     max_body: int  # bytes
     max_tokens: int  # of one choice
     max_queue: int  # requests that wait while one is served
+    read_timeout: int = 30  # seconds for a request's headers, and again for its body
 
 
 class Service:
@@ -40,6 +42,7 @@ class Service:
         self._native_tools = knows_our_tool_calls(self._engine)
         self._thread = ThreadPoolExecutor(1, "model")
         self._admitted = 0
+        self.stopped = asyncio.Event()  # once it is set, all unfinished requests fail
 
     def check_model(self, name: str | None) -> None:
         if name not in (None, self._settings.name):
@@ -47,7 +50,7 @@ class Service:
             raise ApiError(404, message, param="model", code="model_not_found")
 
     async def pieces(self, request: Request) -> AsyncGenerator[Completion, None]:
-        """Closing this gives up the place in the queue, or stops the model at its next token."""
+        """Closing this gives up the place in the queue, or stops the reader or the model."""
         self.check_model(request.model)
         if self._admitted > self._settings.max_queue:
             raise ApiError(429, "too many requests are waiting; try again later", code="queue_full")
@@ -57,27 +60,38 @@ class Service:
         left = Event()
 
         def work() -> None:
-            with closing(self._generate(request)) as pieces:
+            with closing(self._generate(request, left)) as pieces:
                 for piece in pieces:
                     if left.is_set():
                         break
                     loop.call_soon_threadsafe(ready.put_nowait, piece)
 
+        def finish(_: object) -> None:
+            self._admitted -= 1  # also if the client has stopped reading its answer
+            ready.put_nowait(None)
+
         self._admitted += 1
         job = loop.run_in_executor(self._thread, work)
-        job.add_done_callback(lambda _: ready.put_nowait(None))
+        job.add_done_callback(finish)
+        stopping = asyncio.create_task(self.stopped.wait())
+        stopping.add_done_callback(lambda _: job.cancel())
         try:
             while piece := await ready.get():
                 yield piece
+            if job.cancelled():
+                raise shutting_down()
             await job
         finally:
-            self._admitted -= 1
             left.set()
             job.cancel()
+            stopping.cancel()
 
-    def _generate(self, request: Request) -> Generator[Completion, None, None]:
+    def _generate(self, request: Request, left: Event) -> Generator[Completion, None, None]:
         try:
-            prompts, grammar, options = self._arguments(request)
+            with shared_allowance(cancelled=left):
+                prompts, grammar, options = self._arguments(request)
+            if left.is_set():
+                return
             # Greedy choices are all the same, so one search gives them all.
             repeats = request.n if request.temperature < COLDEST else 1
             coming = stream(
@@ -95,9 +109,13 @@ class Service:
                 **options,
             )
             with closing(coming):
+                if left.is_set():  # while the prompts were encoded and the grammar was compiled
+                    return
                 for piece in coming:
                     for copy in range(repeats):
                         yield replace(piece, index=piece.index * repeats + copy)
+        except CancelledError:
+            return
         except ApiError:
             raise
         except ValueError as error:
