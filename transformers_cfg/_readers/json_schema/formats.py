@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from ..guards import Budget
+from ..guards import WorkMeter
 from .patterns import Pattern
 
 _HEX = "[0-9A-Fa-f]"
@@ -128,4 +128,4 @@ def format_pattern(name: str) -> Pattern | None:
 
 @cache
 def _compile(name: str) -> Pattern:
-    return Pattern(f"^(?:{FORMATS[name]})$", Budget("a format"), is_format=True)
+    return Pattern(f"^(?:{FORMATS[name]})$", WorkMeter("a format"), is_format=True)

@@ -9,7 +9,7 @@ from ..._errors import GrammarError
 from ..._expression import Characters, Expression, Repeat, Text, parts_of, walk
 from ..._limits import Limits, limits
 from ..._lowering import lower, utf8
-from ..guards import Budget
+from ..guards import WorkMeter
 from ..regex import read_ecma_search
 from .escapes import spell
 from .lengths import Lengths, lengths_in
@@ -20,8 +20,8 @@ _MAX_CACHED = 1000  # characters of a pattern that is kept for later schemas
 class Pattern:
     """A `pattern`, or a `format`, which each validator is free to assert, loosen or ignore."""
 
-    def __init__(self, source: str, budget: Budget, is_format: bool = False) -> None:
-        self.expression: Expression = read_ecma_search(source, budget)
+    def __init__(self, source: str, meter: WorkMeter, is_format: bool = False) -> None:
+        self.expression: Expression = read_ecma_search(source, meter)
         self.is_format = is_format
 
     def reading(self, strict: bool) -> Pattern:
@@ -65,7 +65,7 @@ class Pattern:
 
 @cache
 def _any_text() -> Pattern:
-    return Pattern("", Budget("a format"))
+    return Pattern("", WorkMeter("a format"))
 
 
 def read_pattern(source: str) -> tuple[Pattern | str, float]:
@@ -75,12 +75,12 @@ def read_pattern(source: str) -> tuple[Pattern | str, float]:
 
 def _read(source: str, _: Limits) -> tuple[Pattern | str, float]:
     """The limits are an argument so that a refusal is not remembered once they have changed."""
-    budget = Budget("the pattern")
+    meter = WorkMeter("the pattern")
     try:
-        pattern = Pattern(source, budget)
+        pattern = Pattern(source, meter)
     except GrammarError as error:
-        return str(error), budget.spent
-    return pattern, max(budget.spent, pattern.size)
+        return str(error), meter.spent
+    return pattern, max(meter.spent, pattern.size)
 
 
 _read_cached = lru_cache(maxsize=256)(_read)
