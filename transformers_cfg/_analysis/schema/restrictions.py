@@ -41,8 +41,8 @@ class Restrictions:
         if key.scalar in names[:-1]:
             return f"repeated key: the object already has the key {quote(key.scalar)}"
         text = self._instance.text[: key.start] + json.dumps(key.scalar, ensure_ascii=False)
-        if _is_prefix(self._compiled, text):
-            return None
+        if not self._instance.text.startswith(text) and _is_prefix(self._compiled, text):
+            return None  # only its spelling is wrong
         options = recipe.options._replace(first_keys=names)
         if _is_prefix(_rebuilt(recipe._replace(options=options)), text):
             hint = 'key_order="any" lifts this'
