@@ -172,8 +172,9 @@ def test_ignored_comments_are_rare_but_come_up():
     assert 0 < sum("/*" in text for text in samples(Grammar.from_lark(source), 100)) < 30
 
 
-def test_unicode_classes_give_mostly_ascii():
-    found = samples(Grammar.from_regex(r"\w\d\s."), 100)
+@pytest.mark.parametrize("pattern", [r"\w\d\s.", "(?i)ski"])
+def test_unicode_classes_give_mostly_ascii(pattern):
+    found = samples(Grammar.from_regex(pattern), 100)
     assert sum(text.isascii() for text in found) > 85
 
 

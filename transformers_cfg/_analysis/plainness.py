@@ -16,6 +16,8 @@ _FAVOURED = [
     (_ranges.of_characters(_LETTERS), _LETTER_CHANCE),
     (_ranges.of_characters(_LETTERS + string.punctuation), 0.8),
 ]
+_ASCII_LETTERS = _ranges.of_characters(string.ascii_letters)
+_ASCII: _ranges.Ranges = ((0, 0x7F),)
 _WIDE = 64  # a class of more characters than this stands for free text
 _RARE = 0.02  # the weight of an escape, against 1 for a plain character
 _LONGEST_ESCAPE = 64  # in characters and steps
@@ -52,6 +54,11 @@ def plain_character(ranges: _ranges.Ranges, rng: Random) -> str:
             if rng.random() < chance and (common := _ranges.intersection(ranges, favoured)):
                 ranges = common
                 break
+    else:  # where case is ignored, "s" also stands for the long s
+        letters = _ranges.intersection(ranges, _ASCII_LETTERS)
+        is_mostly_letters = 2 * _size(letters) >= _size(ranges)
+        if is_mostly_letters and ranges[-1][1] > 0x7F and rng.random() < _LETTER_CHANCE:
+            ranges = _ranges.intersection(ranges, _ASCII)
     sizes = [min(high - low + 1, 256) for low, high in ranges]
     for _ in range(32):
         character = chr(rng.randint(*rng.choices(ranges, sizes)[0]))

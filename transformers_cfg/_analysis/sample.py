@@ -39,9 +39,7 @@ _LARGEST_CHOICE = 3000  # the most that a single free choice may add
 _NULLABLE_STEPS = 3000  # a grammar can take exponentially many steps to derive the empty text
 _ONE_MORE = 0.6  # the chance of another round of a loop
 _ONE_MORE_CHARACTER = 0.75  # the same, where a round is a single character
-_ODD_LAYOUT = (
-    0.1  # the chance of a free choice in whitespace and comments, which would drown the rest
-)
+_ODD_LAYOUT = 0.05  # the chance of a free choice in layout, which would drown the rest
 
 
 @dataclass(slots=True)
