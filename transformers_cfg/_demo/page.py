@@ -61,7 +61,7 @@ def _build(runner: Runner, name: str) -> gr.Blocks:
             with gr.Column():
                 prompt = gr.Textbox(first.prompt, label="Prompt", elem_id="prompt")
                 with gr.Row():
-                    settings = [format, source, prompt, *_numbers(runner.has_beams)]
+                    settings: list[Any] = [format, source, prompt, *_numbers(runner.has_beams)]
                 with gr.Row():
                     start = gr.Button("Generate", variant="primary", min_width=100)
                     stop = gr.Button("Stop", min_width=100)
