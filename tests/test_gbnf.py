@@ -45,6 +45,7 @@ MEANINGS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:.*matches the empty text")
 @pytest.mark.parametrize(("body", "accept", "reject"), MEANINGS, ids=[m[0] for m in MEANINGS])
 def test_meaning(body, accept, reject):
     grammar = Grammar.from_gbnf("root ::= " + body)
@@ -155,3 +156,13 @@ def test_after_a_special_token_the_text_still_opens():
         matcher = Matcher(Grammar.from_gbnf("root ::= " + body), vocabulary)
         assert matcher.allowed_tokens() == allowed
         assert [token for token in range(4) if matcher.fork().advance(token)] == allowed
+
+
+@pytest.mark.parametrize("written", ["[^]", "[]"])
+def test_an_empty_class_warns_at_the_users_line(written, tmp_path):
+    text = f'root ::= "a" {written}*'
+    (tmp_path / "a.gbnf").write_text(text)
+    for read in (lambda: Grammar.from_gbnf(text), lambda: Grammar.from_file(tmp_path / "a.gbnf")):
+        with pytest.warns(UserWarning, match=r"1:14: .* matches the empty text") as caught:
+            assert read().accepts("a")
+        assert [warning.filename for warning in caught] == [__file__]

@@ -2,9 +2,8 @@
 
 import re
 import unicodedata
-import warnings
 
-from .._errors import GrammarError, Source, did_you_mean
+from .._errors import GrammarError, Source, did_you_mean, warn
 from .._expression import (
     ANY_CHARACTER,
     EMPTY,
@@ -45,7 +44,7 @@ def read_gbnf(source: Source, start: str = "root") -> Expression:
     reader = Reader(source)
     expression = reader.read(start)
     for offset, message in reader.warnings:
-        warnings.warn(source.describe(offset, message), stacklevel=3)
+        warn(source.describe(offset, message))
     return expression
 
 
@@ -152,6 +151,10 @@ class Reader:
             item, self.offset = read_literal(self.source, offset)
         elif first == "[":
             item, self.offset = read_class(self.source, offset, self.budget)
+            if item is EMPTY and len(self.warnings) < _MAX_WARNINGS:
+                written = self.text[offset : self.offset]
+                hint = 'write . for any character, or "" for none'
+                self.warn(offset, f"{written} matches the empty text, not a character; {hint}")
         elif first in "<!":
             item, self.offset = read_tokens(self.source, offset, self.budget)
             self.references.append(item)

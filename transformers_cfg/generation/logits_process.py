@@ -1,11 +1,11 @@
 """For programs written for the older transformers-cfg package. See docs/migration.md."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import torch
 
+from .._errors import warn
 from .._processors import GrammarLogitsProcessor
 from ..grammar_utils import IncrementalGrammarConstraint
 
@@ -41,7 +41,7 @@ class GrammarConstrainedLogitsProcessor(GrammarLogitsProcessor):
             masked = super().__call__(ids.reshape(1, -1), logits.reshape(1, -1))
             return masked.reshape(logits.shape).numpy()
         except Exception as error:  # llama-cpp-python would swallow it, and go on unconstrained
-            warnings.warn(f"generation ends here, unfinished: {error}", stacklevel=2)
+            warn(f"generation ends here, unfinished: {error}")
             is_end = np.isin(np.arange(len(scores)), self._rows.ends)
             return np.where(is_end, 0, -np.inf).astype(np.float32)
 

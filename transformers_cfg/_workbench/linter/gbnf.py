@@ -40,8 +40,6 @@ def _slips(source: Source) -> Iterator[Finding]:
 
 
 def _slips_in_class(source: Source, text: str, offset: int) -> Iterator[Finding]:
-    if text in ("[]", "[^]"):
-        yield offset, f"{text} matches the empty text, not a character; . matches any character"
     yield from in_class(text, offset)
     start = offset + 1 + text.startswith("[^")
     for place, *ends in class_members(source, start, offset + len(text) - 1):
