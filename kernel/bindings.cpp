@@ -184,6 +184,10 @@ void bind_matcher(nb::module_& module) {
       .def("fork", [](Self self) { return Handle<Matcher>::make(*self.object); })
       .def("rollback", rollback)
       .def_prop_ro("is_complete", [](Self self) { return self.call(&Matcher::is_complete); })
+      .def("is_complete_with",
+           [](Self self, nb::bytes text) {
+             return self.call(&Matcher::is_complete_with, view(text));
+           })
       .def_prop_ro("was_hurried", [](Self self) { return self.call(&Matcher::was_hurried); })
       .def("forced_text", [](Self self, size_t most) {
         std::string text = self.call(&Matcher::forced_text, most);

@@ -18,6 +18,12 @@ Matcher::Matcher(std::shared_ptr<Language> language, uint32_t budget)
       last_(std::allocate_shared<Step>(Pool<Step>(), language_->start(), nullptr)),
       budget_(budget) {}
 
+bool Matcher::is_complete_with(std::string_view text) const {
+  Engine& engine = language_->engine();
+  engine.store.begin_step();
+  return engine.parser.step(last_->term.get(), text)->nullable();
+}
+
 bool Matcher::fill_at(const Step& step, Bitmask mask) const {
   language_->engine().store.begin_step();
   language_->fill(step.state(), mask);

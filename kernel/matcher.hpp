@@ -17,6 +17,9 @@ class Matcher {
   size_t length() const { return last_->length; }
   bool is_complete() const { return last_->term.get()->nullable(); }
 
+  // Whether the text would be a whole sentence if these bytes followed it.
+  bool is_complete_with(std::string_view text) const;
+
   // `mask` has at least `words()` words; any further ones are cleared.
   void fill(Bitmask mask) const { fill_at(*last_, mask); }
 

@@ -1,6 +1,7 @@
 """`Matcher` as its callers see it, wrong arguments included."""
 
 import copy
+import threading
 
 import numpy as np
 import pytest
@@ -117,3 +118,29 @@ def test_forced_text(body, text, forced):
 
 def test_forced_text_sees_through_a_difference():
     assert after(Grammar.from_regex("(a|b)cd") - "acd", "").forced_text() == b"bcd"
+
+
+class Logging(Matcher):
+    __slots__ = ("__dict__", "count")
+
+    def __init__(self):
+        super().__init__(Grammar.from_regex("a+"), Vocabulary([None, b"a"], 0))
+        self.log, self.count, self.owner = [], 3, self
+
+
+@pytest.mark.parametrize("duplicate", [Matcher.fork, copy.copy, copy.deepcopy])
+def test_a_copy_of_a_subclass_has_its_own_attributes(duplicate):
+    first = Logging()
+    second = duplicate(first)
+    second.log.append(1)
+    assert (first.log, second.log, second.count, second.owner) == ([], [1], 3, second)
+
+
+def test_a_subclass_with_its_own_fork_decides_what_is_copied():
+    class Sharing(Logging):
+        def fork(self):
+            return super().fork()
+
+    first = Sharing()
+    first.lock = threading.Lock()  # which cannot be copied
+    assert copy.deepcopy(first).lock is first.lock

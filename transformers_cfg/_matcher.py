@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import operator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import _kernel
 from ._errors import GrammarError
@@ -82,11 +83,25 @@ class Matcher:
         """Whether the budget took a token out of any mask so far. It looks at each one again."""
         return self._state.was_hurried
 
+    def _is_complete_with(self, text: bytes) -> bool:
+        """Whether the text would be a whole sentence if these bytes followed it."""
+        return self._state.is_complete_with(text)
+
     def fork(self) -> Matcher:
-        """An independent copy, in constant time."""
+        """An independent copy, in constant time.
+
+        The attributes of a subclass are deep-copied. If it overrides this method, they are shared
+        instead, and the override copies what it needs to.
+        """
         twin = object.__new__(type(self))
         twin._vocabulary = self._vocabulary
         twin._state = self._state.fork()
+        if type(self) is not Matcher:
+            attributes = _attributes_of_subclass(self)
+            if type(self).fork is Matcher.fork:
+                attributes = copy.deepcopy(attributes, {id(self): twin})
+            for name, value in attributes.items():
+                object.__setattr__(twin, name, value)
         return twin
 
     def rollback(self, count: int) -> None:
@@ -98,3 +113,10 @@ class Matcher:
 
     def __deepcopy__(self, memo: object) -> Matcher:
         return self.fork()
+
+
+def _attributes_of_subclass(matcher: Matcher) -> dict[str, Any]:
+    state: Any = object.__reduce_ex__(matcher, 2)[2]  # as pickle collects it
+    in_dict, in_slots = state
+    attributes = {**(in_dict or {}), **in_slots}
+    return {name: value for name, value in attributes.items() if name not in Matcher.__slots__}
