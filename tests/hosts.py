@@ -1,7 +1,10 @@
 """Models for the tests of decoding modes, and a judge of their output that uses no grammar."""
 
 import re
+import shutil
+import tempfile
 from functools import cache
+from importlib.metadata import distribution
 from itertools import takewhile
 
 import torch
@@ -24,6 +27,23 @@ PROMPTS = ["A list:", "Here, after a much longer prompt {, is a list:"]
 
 def load_tokenizer(name, **options):
     return transformers.AutoTokenizer.from_pretrained(name, **options)
+
+
+def mistral_file(name):
+    return distribution("mistral-common").locate_file(f"mistral_common/data/{name}")
+
+
+def mistral_tokenizer(name):
+    from transformers.tokenization_mistral_common import MistralCommonTokenizer
+
+    return MistralCommonTokenizer(mistral_file(name))
+
+
+def llama_tokenizer():
+    """Mistral's first vocabulary, as transformers converts a folder's tokenizer.model."""
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(mistral_file("tokenizer.model.v1"), f"{folder}/tokenizer.model")
+        return transformers.LlamaTokenizerFast.from_pretrained(folder)
 
 
 @cache
@@ -69,6 +89,22 @@ def tiny_gpt2(vocab_size=50257, end=50256, seed=0):
     model = transformers.GPT2LMHeadModel(config).eval()
     model.generation_config.pad_token_id = end
     return model
+
+
+def tiny_llama(tokenizer):
+    """Random weights, large enough that each token of the prompt changes the answer."""
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=16,
+        intermediate_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        max_position_embeddings=256,
+        initializer_range=0.5,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    return transformers.LlamaForCausalLM(config).eval()
 
 
 def always_prefers(token, vocab_size=Z + 1, end=END):

@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
@@ -95,3 +96,13 @@ def test_ctrl_c_interrupts_the_wait_for_another_thread(tmp_path):
 
 def test_python_can_exit_while_a_daemon_thread_works(tmp_path):
     assert subprocess.run([sys.executable, "-c", EXIT_DURING_A_MASK], cwd=tmp_path).returncode == 0
+
+
+def test_a_vocabulary_keeps_few_variants_when_threads_ask_for_them_at_once(monkeypatch):
+    vocabulary, check = Vocabulary([None, *[b"a"] * 40], 0), Vocabulary._check
+    # The pause hands over to another thread while a variant is being built.
+    monkeypatch.setattr(Vocabulary, "_check", lambda self: time.sleep(0.001) or check(self))
+    with ThreadPoolExecutor(8) as pool:
+        variants = list(pool.map(lambda end: vocabulary._variant(41, (end,)), range(1, 41)))
+    assert [variant.eos_token_ids for variant in variants] == [(end,) for end in range(1, 41)]
+    assert len(vocabulary._variants) == 4

@@ -2,17 +2,15 @@
 
 import gc
 import random
-import shutil
-import tempfile
 import weakref
 from functools import cache
-from importlib.metadata import distribution
 
 import pytest
 import sentencepiece
 import tiktoken
 import tokenizers
 import transformers
+from hosts import llama_tokenizer, mistral_file, mistral_tokenizer
 from tokenizers import decoders, models
 from transformers import AutoTokenizer, ByT5Tokenizer, PreTrainedTokenizerFast
 
@@ -23,25 +21,8 @@ pytestmark = pytest.mark.main_mode
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def mistral_file(name):
-    return distribution("mistral-common").locate_file(f"mistral_common/data/{name}")
-
-
-def mistral(name):
-    from transformers.tokenization_mistral_common import MistralCommonTokenizer
-
-    return MistralCommonTokenizer(mistral_file(name))
-
-
 def sentencepiece_model():
     return sentencepiece.SentencePieceProcessor(str(mistral_file("tokenizer.model.v1")))
-
-
-def llama():
-    """The same vocabulary, as transformers converts a folder's tokenizer.model."""
-    with tempfile.TemporaryDirectory() as folder:
-        shutil.copy(mistral_file("tokenizer.model.v1"), f"{folder}/tokenizer.model")
-        return transformers.LlamaTokenizerFast.from_pretrained(folder)
 
 
 def byte_fallback():
@@ -67,10 +48,10 @@ KINDS = {
     "unigram": pretrained("google/flan-t5-small"),
     "wordpiece": pretrained("google-bert/bert-base-uncased", eos_token="[SEP]"),
     "byte fallback": byte_fallback,
-    "llama": llama,
+    "llama": llama_tokenizer,
     "byt5": ByT5Tokenizer,
-    "tekken": lambda: mistral("tekken_240911.json"),
-    "sentencepiece": lambda: mistral("tokenizer.model.v1"),
+    "tekken": lambda: mistral_tokenizer("tekken_240911.json"),
+    "sentencepiece": lambda: mistral_tokenizer("tokenizer.model.v1"),
 }
 HAVE_ALL_BYTES = ["gpt2", "byte fallback", "llama", "byt5", "tekken", "sentencepiece"]
 

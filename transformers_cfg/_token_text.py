@@ -1,5 +1,7 @@
 """What single tokens write, for the code that turns them back into text."""
 
+from collections.abc import Iterable
+
 from ._vocabulary import Vocabulary
 
 
@@ -7,6 +9,16 @@ def spelling_of(vocabulary: Vocabulary, token: int, *, opens: bool = False) -> b
     """None for a special token, or one beyond the vocabulary. `opens` if it begins the text."""
     spellings = (opens and vocabulary._opening_bytes) or vocabulary._token_bytes
     return spellings[token] if token < len(spellings) else None
+
+
+def text_of(vocabulary: Vocabulary, tokens: Iterable[int]) -> str:
+    """What these tokens write inside a text. Special tokens write nothing."""
+    return b"".join(spelling_of(vocabulary, t) or b"" for t in tokens).decode(errors="replace")
+
+
+def has_text(vocabulary: Vocabulary, tokens: Iterable[int]) -> bool:
+    """Whether these tokens have begun the text. Special tokens do not begin it."""
+    return any(spelling_of(vocabulary, token) for token in tokens)
 
 
 def name_of(vocabulary: Vocabulary, token: int) -> str:

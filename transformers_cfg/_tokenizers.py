@@ -18,6 +18,7 @@ class TokenTable:
 
 def unwrap(tokenizer: Any) -> Any:
     """The tokenizer inside a processor, such as Whisper's, or inside a wrapper of Mistral's."""
+    tokenizer = getattr(tokenizer, "transformers_tokenizer", tokenizer)  # vLLM's MistralTokenizer
     inner: Any = getattr(tokenizer, "tokenizer", None)
     for wrapper in (tokenizer, inner):
         if hasattr(wrapper, "instruct_tokenizer"):

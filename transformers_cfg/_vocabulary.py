@@ -6,6 +6,7 @@ import operator
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
+from threading import Lock
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,6 +14,7 @@ from . import _kernel
 from ._tokenizers import fingerprint, own_end_token, read_tokenizer, unwrap
 
 _VARIANTS_KEPT = 4
+_VARIANTS_LOCK = Lock()
 _BY_TOKENIZER: WeakKeyDictionary[Any, tuple[Hashable, Vocabulary]] = WeakKeyDictionary()
 
 
@@ -37,7 +39,7 @@ class Vocabulary:
         self._opening_bytes = list(_opening_bytes)
         self._special_tokens = dict(special_tokens or {})
         self._eos_token_ids = token_ids(eos_token_ids)
-        self._variants: dict[tuple[int, tuple[int, ...]], Vocabulary] = {}
+        self._variants: dict[tuple[int, tuple[int, ...], bool], Vocabulary] = {}
         self._check()
         self._compiled = _kernel.Vocabulary(
             self._token_bytes,
@@ -92,20 +94,27 @@ class Vocabulary:
     def __deepcopy__(self, memo: object) -> Vocabulary:
         return self
 
-    def _variant(self, size: int, ends: tuple[int, ...]) -> Vocabulary:
-        """The first `size` tokens, with these end tokens. The last few variants are kept."""
-        if (size, ends) == (len(self), self._eos_token_ids):
+    def _variant(self, size: int, ends: tuple[int, ...], after_text: bool = False) -> Vocabulary:
+        """The first `size` tokens, with these end tokens. The last few variants are kept.
+
+        `after_text` is for a host that decodes the output together with its prompt, so that the
+        first token keeps its leading space.
+        """
+        after_text = after_text and bool(self._opening_bytes)
+        key = size, ends, after_text
+        if key == (len(self), self._eos_token_ids, False):
             return self
-        if (size, ends) not in self._variants:
-            if len(self._variants) == _VARIANTS_KEPT:
-                del self._variants[next(iter(self._variants))]
-            self._variants[size, ends] = Vocabulary(
-                self._token_bytes[:size],
-                ends,
-                special_tokens={n: t for n, t in self._special_tokens.items() if t < size},
-                _opening_bytes=self._opening_bytes[:size],
-            )
-        return self._variants[size, ends]
+        with _VARIANTS_LOCK:
+            if key not in self._variants:
+                if len(self._variants) == _VARIANTS_KEPT:
+                    del self._variants[next(iter(self._variants))]
+                self._variants[key] = Vocabulary(
+                    self._token_bytes[:size],
+                    ends,
+                    special_tokens={n: t for n, t in self._special_tokens.items() if t < size},
+                    _opening_bytes=() if after_text else self._opening_bytes[:size],
+                )
+            return self._variants[key]
 
     def _check(self) -> None:
         for token, spelling in enumerate(self._token_bytes):
@@ -131,6 +140,18 @@ def as_vocabulary(tokenizer: Any, eos_token_ids: int | Iterable[int] | None = No
     if eos_token_ids is None:
         return tokenizer
     return tokenizer._variant(len(tokenizer), token_ids(eos_token_ids))
+
+
+def after_text(vocabulary: Vocabulary) -> Vocabulary:
+    """The vocabulary for a host that decodes the output together with its prompt."""
+    return vocabulary._variant(len(vocabulary), vocabulary.eos_token_ids, after_text=True)
+
+
+def end_tokens(tokenizer: Any, configured: Any) -> tuple[int, ...]:
+    """The end tokens of a generation config, and the tokenizer's, which fine-tunes often change."""
+    is_vocabulary = isinstance(tokenizer, Vocabulary)
+    own = tokenizer.eos_token_ids if is_vocabulary else own_end_token(unwrap(tokenizer))
+    return token_ids([*token_ids(configured), *token_ids(own)])
 
 
 def token_ids(ids: Any) -> tuple[int, ...]:
