@@ -24,6 +24,8 @@ from hosts import (
     flan_t5,
     generate_ids,
     generate_texts,
+    llama_tokenizer,
+    load_tokenizer,
     spell,
     tiny_bart,
     tiny_gpt2,
@@ -203,6 +205,48 @@ def test_paths_that_would_ignore_the_constraint_raise(model, constraint):
         model.generate(PROMPT, cache_implementation="paged", **constraint)
     with pytest.raises(ValueError, match="generate_batch would ignore the constraint"):
         model.generate_batch([[Z]], **constraint)
+
+
+@pytest.mark.parametrize(
+    "constraint",
+    [{"grammar": ONLY_B}, {"prefix_allowed_tokens_cls": Matcher(ONLY_B, SMALL).fork}],
+    ids=lambda constraint: next(iter(constraint)),
+)
+def test_a_generation_config_can_hold_the_constraint(model, constraint):
+    """That is how TRL passes its `generation_kwargs`."""
+    config = transformers.GenerationConfig(max_new_tokens=3, **constraint)
+    assert model.generate(PROMPT, generation_config=config)[0, 1:].tolist() == [B, END]
+    assert model.generate(PROMPT, config)[0, 1:].tolist() == [B, END]
+    with pytest.raises(ValueError, match="generate_batch would ignore the constraint"):
+        model.generate_batch([[Z]], config)
+    model.generation_config = config
+    assert new_tokens(model) == [B, END]
+    assert new_tokens(model, **dict.fromkeys(constraint)) == [A, A, A]
+
+
+@pytest.mark.parametrize("way", ["attach", "processor"])
+@pytest.mark.parametrize("text", ["Yes", " Yes"])
+def test_a_pipeline_returns_the_grammars_text_with_sentencepiece(way, text):
+    tokenizer, grammar = llama_tokenizer(), Grammar.from_choices([text])
+    model = always_prefers(tokenizer.convert_tokens_to_ids("▁Yes"), len(tokenizer), 2)
+    pipe = transformers.pipeline("text-generation", model=model, tokenizer=tokenizer)
+    attach(model, tokenizer)
+    processor = GrammarLogitsProcessor(grammar, tokenizer)
+    options = {"grammar": grammar} if way == "attach" else {"logits_processor": [processor]}
+    [result] = pipe("Is it?", return_full_text=False, max_new_tokens=9, **options)
+    assert result["generated_text"] == text
+    output = model.generate(torch.tensor([[9]]), max_new_tokens=9, **options)
+    assert decode(tokenizer, output[0, 1:]) == text
+
+
+@pytest.mark.parametrize("prompts", ["A", ["A"]], ids=str)
+def test_a_pipeline_keeps_the_spaces_before_punctuation(prompts):
+    tokenizer = load_tokenizer("google/flan-t5-small", clean_up_tokenization_spaces=True)
+    model = always_prefers(A, len(tokenizer), tokenizer.eos_token_id)
+    pipe = transformers.pipeline("text-generation", model=model, tokenizer=tokenizer)
+    attach(model, tokenizer)
+    results = pipe(prompts, return_full_text=False, grammar=Grammar.from_choices(["so , then ."]))
+    assert results in ([{"generated_text": "so , then ."}], [[{"generated_text": "so , then ."}]])
 
 
 def test_a_custom_loop_that_runs_no_processors_raises(model):

@@ -9,19 +9,18 @@ from typing import Any
 
 import torch
 
-from ._constraints import ConstraintFactory
 from ._generate_call import NO_PROCESSORS, GenerateCall
 from ._processors import MaskingProcessor, as_factory
 from ._row_masks import RowMasks, as_grammars
-from ._vocabulary import as_vocabulary, token_ids
+from ._vocabulary import as_vocabulary, end_tokens
 
 
 def attach(model: Any, tokenizer: Any, *, budget: bool = True) -> Attachment:
     """Lets this model's `generate` take `grammar=` and `prefix_allowed_tokens_cls=`.
 
-    Pipelines built on the model take them too. With `budget`, a grammar's sentence is completed
-    within the call's `max_new_tokens` or `max_length`. No other model or class is changed, and
-    attaching again replaces the earlier attachment.
+    A `GenerationConfig` can hold them too, and pipelines built on the model take them. With
+    `budget`, a grammar's sentence is completed within the call's `max_new_tokens` or `max_length`.
+    No other model or class is changed, and attaching again replaces the earlier attachment.
     """
     if not (hasattr(model, "generate") and hasattr(model, "generation_config")):
         raise TypeError(
@@ -30,7 +29,7 @@ def attach(model: Any, tokenizer: Any, *, budget: bool = True) -> Attachment:
         )
     # What is no tokenizer fails here. Other faults depend on the arguments of each call.
     with suppress(ValueError):
-        as_vocabulary(tokenizer, token_ids(model.generation_config.eos_token_id) or None)
+        as_vocabulary(tokenizer, end_tokens(tokenizer, model.generation_config.eos_token_id))
     model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper hands `generate` on to it
     if isinstance(earlier := vars(model).get("generate"), _Method):
         earlier.attachment.detach()
@@ -62,19 +61,13 @@ class Attachment:
     def __exit__(self, *exception: object) -> None:
         self.detach()
 
-    def _generate(
-        self,
-        *args: Any,
-        grammar: Any = None,
-        prefix_allowed_tokens_cls: ConstraintFactory | None = None,
-        **kwargs: Any,
-    ) -> Any:
-        generate = self._originals["generate"]
-        call = GenerateCall(self._model, generate, args, kwargs)
+    def _generate(self, *args: Any, **kwargs: Any) -> Any:
+        call = GenerateCall(self._model, self._originals["generate"], args, kwargs)
+        grammar, prefix_allowed_tokens_cls = call.take_constraints()
         if grammar is None and prefix_allowed_tokens_cls is None:
             if _has_our_processor(call.options):
                 call.refuse_paging()
-            return generate(*args, **kwargs)
+            return call.run()
         if grammar is not None and prefix_allowed_tokens_cls is not None:
             raise ValueError(
                 "give grammar= or prefix_allowed_tokens_cls=, not both; to enforce both, let the "
@@ -82,7 +75,7 @@ class Attachment:
             )
         call.refuse_paging()
         call.refuse_other_tokenizer()
-        ends = token_ids(call.setting("eos_token_id"))
+        ends = call.end_tokens(self._tokenizer)
         if prefix_allowed_tokens_cls is not None:
             factory = as_factory(prefix_allowed_tokens_cls)
             processor = _OneCall(lambda _: RowMasks(factory, None, eos_token_ids=ends))
@@ -108,9 +101,6 @@ class Attachment:
         grammars = as_grammars(grammar)
         call.check_prompt_count(len(grammars))
         vocabulary = as_vocabulary(self._tokenizer, ends or None)
-        if not ends:  # or nothing would stop at the end of the sentence
-            call.options["eos_token_id"] = list(vocabulary.eos_token_ids)
-
         forces_end = call.setting("forced_eos_token_id") is not None
 
         def make_rows(prompt_length: int) -> RowMasks:
@@ -125,10 +115,10 @@ class Attachment:
         return _OneCall(make_rows)
 
     def _generate_batch(self, *args: Any, **kwargs: Any) -> Any:
-        constraints = [kwargs.pop(name, None) for name in ("grammar", "prefix_allowed_tokens_cls")]
-        if constraints != [None, None] or _has_our_processor(kwargs):
+        call = GenerateCall(self._model, self._originals["generate_batch"], args, kwargs)
+        if call.take_constraints() != (None, None) or _has_our_processor(call.options):
             raise ValueError(NO_PROCESSORS.format("generate_batch"))
-        return self._originals["generate_batch"](*args, **kwargs)
+        return call.run()
 
 
 class _Method:

@@ -6,6 +6,9 @@ from typing import Any
 import torch
 from transformers import LogitsProcessor, LogitsProcessorList
 
+from ._callers import pipeline_keywords
+from ._vocabulary import end_tokens, token_ids
+
 _DEFAULT_LENGTH = 20  # the new tokens that transformers allows when nothing is set
 NO_PROCESSORS = (
     "{} would ignore the constraint, since continuous batching runs no logits processors of "
@@ -27,7 +30,9 @@ class GenerateCall:
         self._args = args[:1] if len(named) == len(args) - 1 else args
         self.options = dict(**named, **kwargs)
 
-    def run(self, processor: LogitsProcessor) -> Any:
+    def run(self, processor: LogitsProcessor | None = None) -> Any:
+        if processor is None:
+            return self._generate(*self._args, **self.options)
         # Last, so that no processor of the user's can bring a masked token back.
         processors = LogitsProcessorList([*(self.options.get("logits_processor") or ()), processor])
         return self._generate(*self._args, **{**self.options, "logits_processor": processors})
@@ -37,6 +42,32 @@ class GenerateCall:
             return self.options[name]
         value = getattr(self.options.get("generation_config"), name, None)
         return getattr(self._model.generation_config, name, None) if value is None else value
+
+    def take_constraints(self) -> tuple[Any, Any]:
+        """The grammar and the class of constraints, from wherever the caller put them.
+
+        Neither stays among the options, since transformers refuses a keyword that it does not know.
+        """
+        # An assistant's call has a copy of the main call's configuration, and its processor too.
+        is_draft = getattr(self.options.get("generation_config"), "is_assistant", False)
+        from_pipeline = pipeline_keywords()
+        found = []
+        for name in ("grammar", "prefix_allowed_tokens_cls"):
+            if name in from_pipeline:
+                self.options.setdefault(name, from_pipeline[name])
+            found.append(None if is_draft else self.setting(name))
+            self.options.pop(name, None)
+        return found[0], found[1]
+
+    def end_tokens(self, tokenizer: Any) -> tuple[int, ...]:
+        """The tokens that end a text. `generate` is told of any at which it would not stop."""
+        configured = token_ids(self.setting("eos_token_id"))
+        if configured and "eos_token_id" in self.options:
+            return configured
+        ends = end_tokens(tokenizer, configured)
+        if ends != configured:
+            self.options["eos_token_id"] = list(ends)
+        return ends
 
     def new_tokens(self, prompt_length: int) -> int:
         """How many tokens the call may generate."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,10 +9,17 @@ import torch
 from transformers import LogitsProcessor
 
 from ._bitmasks import Bitmask
+from ._callers import (
+    generate_has_finished,
+    generate_prompt_length,
+    pipeline_decodes_with_prompt,
+    turn_off_pipeline_clean_up,
+)
 from ._constraints import ConstraintFactory
+from ._errors import warn
 from ._grammar import Grammar
 from ._logits import is_banned, mask_logits, overrule_bans
-from ._row_masks import RowMasks, as_grammars
+from ._row_masks import DeadEnd, RowMasks, as_grammars
 from ._token_text import spelling_of
 from ._vocabulary import as_vocabulary
 
@@ -32,7 +38,9 @@ class MaskingProcessor(LogitsProcessor):
                 "gives them; other engines have their hooks in transformers_cfg.adapters"
             )
         ids = (input_ids if input_ids.is_cpu else input_ids.cpu()).numpy()
-        masks = self._rows.masks(ids, scores.shape[1])
+        masks = self._masks(ids, scores.shape[1])
+        if not self._rows.generated_length:
+            turn_off_pipeline_clean_up()
         masked, starved = mask_logits(scores, masks)
         return self._rescue(ids, scores, masked, masks, starved) if starved else masked
 
@@ -44,6 +52,28 @@ class MaskingProcessor(LogitsProcessor):
         """Whisper calls this with the length of each segment's prompt."""
         self._rows.reset(begin_index)
 
+    def _masks(self, ids: Any, width: int) -> Bitmask:
+        rows = self._rows
+        if rows.vocabulary is not None and rows.vocabulary._opening_bytes:
+            rows.decode_with_prompt(pipeline_decodes_with_prompt())
+        try:
+            masks = rows.masks(ids, width, generate_has_finished)
+            has_live_row = any(rows.is_live(row, ids[row]) for row in range(len(ids)))
+            if has_live_row or not self._is_new_call(ids):
+                return masks
+        except DeadEnd:
+            if not self._is_new_call(ids):
+                raise
+        rows.reset()
+        return rows.masks(ids, width)
+
+    def _is_new_call(self, ids: Any) -> bool:
+        """Tells a prompt that holds the last output from a step past the end of that output.
+
+        Their ids can be the same: on mps and compiled CUDA, `generate` takes one step too many.
+        """
+        return self._rows.may_be_a_prompt and generate_prompt_length() == ids.shape[1]
+
     def _rescue(
         self, ids: Any, scores: torch.Tensor, masked: torch.Tensor, masks: Bitmask, rows: list[int]
     ) -> torch.Tensor:
@@ -54,11 +84,10 @@ class MaskingProcessor(LogitsProcessor):
         overrule_bans(masked, masks, rows)
         if not self._warned and any(self._rows.is_live(row, ids[row]) for row in rows):
             self._warned = True
-            warnings.warn(
+            warn(
                 "other settings ban every token that the grammar or constraint allows, so they "
                 "are overruled there. Look at min_length, min_new_tokens, no_repeat_ngram_size, "
-                "forced and suppressed tokens, also in the model's generation_config",
-                stacklevel=3,
+                "forced and suppressed tokens, also in the model's generation_config"
             )
         return masked
 
@@ -107,7 +136,7 @@ class StatefulLogitsProcessor(MaskingProcessor):
 
     The object is copied when its beam splits, and dropped when the beam dies. After one of the
     `eos_token_ids` it is asked nothing more. By default they are those of the `Matcher`s in it;
-    with none, it must go on allowing some token.
+    with none, it is also given the end token, and under beam search must then allow some token.
     """
 
     def __init__(

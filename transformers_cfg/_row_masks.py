@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import operator
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ._bitmasks import Bitmask, clear_from, fill, pack, word_count
 from ._constraints import ConstraintFactory, ConstraintState
-from ._errors import GrammarError
+from ._errors import GrammarError, warn
 from ._grammar import Grammar
 from ._matcher import Matcher
 from ._tracker import BeamTracker, Ids
-from ._vocabulary import Vocabulary, token_ids
+from ._vocabulary import Vocabulary, after_text, token_ids
 
 Constraint = Grammar | Sequence[Grammar | None] | ConstraintFactory
 
@@ -23,6 +22,10 @@ _ANOTHER_TOKENIZER = (
     "An assistant model with another tokenizer is not supported: use one with the same tokenizer, "
     "or prompt_lookup_num_tokens. To move a processor to another model, call its reset() first"
 )
+
+
+class DeadEnd(ValueError):
+    """A user's constraint allows no token."""
 
 
 class RowMasks:
@@ -50,6 +53,7 @@ class RowMasks:
         self._prompt_length = _count("prompt_length", prompt_length)
         self._max_new_tokens = _count("max_new_tokens", max_new_tokens)
         self._reserved = reserved
+        self._after_text = False
         if self._factory and max_new_tokens is not None:
             raise ValueError("only a grammar can plan for max_new_tokens; leave it out")
         self._tracker = BeamTracker(self._new_state, len(self._grammars) or 1)
@@ -74,25 +78,40 @@ class RowMasks:
         """Whether the budget has narrowed a mask of one of the rows last seen."""
         return any(type(state) is Matcher and state._hurried for state in self.states)
 
-    def masks(self, ids: Ids, width: int) -> Bitmask:
-        """A mask for each row of `ids`, prompt included, for logits of `width` entries."""
+    def masks(
+        self, ids: Ids, width: int, has_finished: Callable[[int], bool] = lambda row: False
+    ) -> Bitmask:
+        """A mask for each row of `ids`, prompt included, for logits of `width` entries.
+
+        A user's constraint may allow no token only in a row that the host `has_finished`.
+        """
         if width == self._width:
             self.states = self._tracker.follow(ids)
         else:
             self._follow_at_width(ids, width)
         if self._tracker.began and self._tracker.length and not any(self.states):
-            warnings.warn(
+            warn(
                 "the input after prompt_length already breaks the constraint, so generation ends "
-                "here; give the length of this call's prompt, padding included",
-                stacklevel=2,
+                "here; give the length of this call's prompt, padding included"
             )
         masks = np.empty((len(ids), word_count(width)), np.int32)
         for row, state in enumerate(self.states):
             if type(state) is Matcher:
                 state.fill_bitmask(masks[row])
             else:
-                self._fill_other(row, ids[row], masks[row])
+                self._fill_other(row, ids[row], masks[row], has_finished)
         return masks
+
+    @property
+    def may_be_a_prompt(self) -> bool:
+        """Whether the last ids were taken for output only because they extend earlier ones."""
+        return self._tracker.prompt_length is None and self._tracker.length > 0
+
+    def decode_with_prompt(self, together: bool) -> None:
+        """Says whether the host decodes the output together with its prompt."""
+        if together != self._after_text:
+            self._after_text = together
+            self._bind()
 
     def is_live(self, row: int, ids: Ids) -> bool:
         """Whether a row of the last call, with these ids, is still writing its text."""
@@ -158,6 +177,8 @@ class RowMasks:
                     f"out of reach; give this model's own tokenizer. {_ANOTHER_TOKENIZER}"
                 )
             vocabulary = vocabulary._variant(self._width, ends)
+        if self._after_text:
+            vocabulary = after_text(vocabulary)
         forced = self._reserved + (self._tracker.forced_token is not None)
         budget = budget and max(0, budget - forced)
         if self._bound == (vocabulary, budget):
@@ -184,19 +205,26 @@ class RowMasks:
         start = self._starts[prompt]
         return _UserRow(ConstraintState(_Anything()), ()) if start is None else start.fork()
 
-    def _fill_other(self, row: int, ids: Ids, out: Bitmask) -> None:
+    def _fill_other(
+        self, row: int, ids: Ids, out: Bitmask, has_finished: Callable[[int], bool]
+    ) -> None:
         state = self.states[row]
         user = state.live if isinstance(state, _UserRow) else None
         fill(out, user.mask() if user else self._end_mask)
         clear_from(out, self._width)
-        if user and not out.any():
-            length = self.generated_length
-            cure = f"; if token {ids[-1]} ends the text, pass it as eos_token_ids"
-            raise ValueError(
-                f"{type(user.constraint).__name__} allows none of the {self._width} tokens in row "
-                f"{row}, after {length} generated tokens. It must allow an end token when its "
-                f"text is finished{cure if length and not self.ends else ''}"
-            )
+        if not user or out.any():
+            return
+        if has_finished(row):
+            fill(out, None)
+            clear_from(out, self._width)
+            return
+        length = self.generated_length
+        cure = f"; if token {ids[-1]} ends the text, pass it as eos_token_ids" if length else ""
+        raise DeadEnd(
+            f"{type(user.constraint).__name__} allows none of the {self._width} tokens in row "
+            f"{row}, after {length} generated tokens. It must allow an end token when its "
+            f"text is finished{'' if self.ends else cure}"
+        )
 
 
 class _UserRow:

@@ -50,7 +50,7 @@ class BeamTracker(Generic[S]):
         self.reset(prompt_length)
 
     def reset(self, prompt_length: int | None = None) -> None:
-        self._prompt_length = prompt_length
+        self.prompt_length = prompt_length
         self.forced_token: int | None = None  # no state sees it, where it opens the output
         self.began = False  # whether the last ids had new prompts
         self._width = 0  # of the prompts
@@ -75,7 +75,7 @@ class BeamTracker(Generic[S]):
             if self.began:
                 self._begin(ids)
         except BaseException:
-            self.reset(self._prompt_length)  # some rows have moved and others not
+            self.reset(self.prompt_length)  # some rows have moved and others not
             raise
         length = self.length
         return [beam.state if beam.read == length else None for beam in self._beams]
@@ -98,7 +98,7 @@ class BeamTracker(Generic[S]):
 
     def _begin(self, ids: Ids) -> None:
         rows, length = ids.shape
-        width = length if self._prompt_length is None else self._prompt_length
+        width = length if self.prompt_length is None else self.prompt_length
         if width > length:
             raise ValueError(f"prompt_length is {width}, but the input has only {length} tokens")
         if rows % self._prompt_count:
@@ -127,7 +127,7 @@ class BeamTracker(Generic[S]):
             return False
         generated = ids[:, self._width :]
         rows, length = generated.shape
-        guessing = self._prompt_length is None
+        guessing = self.prompt_length is None
         parents, shared = self._find_parents(generated, origins)
         if guessing and min(shared) < length - 1:
             return False

@@ -1,0 +1,75 @@
+"""Reads from the call stack what a host knows but passes to none of its hooks.
+
+The variables are private to the hosts, so each use has a test against the real host.
+"""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import transformers
+
+_VERSION = tuple(map(int, transformers.__version__.split(".")[:2]))
+_PIPELINES = "transformers.pipelines."
+_GENERATION = "transformers.generation.utils"
+_MULTIMODAL = (_PIPELINES + "image_text_to_text", _PIPELINES + "any_to_any")
+_TEXT_OUT = (*_MULTIMODAL, _PIPELINES + "text_generation")
+# These pipelines decode the prompt and the output together, and then cut the prompt off.
+_DECODING_TOGETHER = _TEXT_OUT if _VERSION < (5, 9) else _MULTIMODAL
+
+
+def caller_variables(modules: str | tuple[str, ...], function: str = "") -> Iterator[Any]:
+    """The local variables of each caller in a module with such a prefix, the innermost first."""
+    frame = sys._getframe().f_back
+    while frame:
+        is_in_module = frame.f_globals.get("__name__", "").startswith(modules)
+        if is_in_module and function in ("", frame.f_code.co_name):
+            yield frame.f_locals
+        frame = frame.f_back
+
+
+def pipeline_keywords() -> dict[str, Any]:
+    """The keywords that the calling pipeline did not know, and so did not pass to `generate`."""
+    pipeline = next((each["self"] for each in caller_variables(_PIPELINES, "_forward")), None)
+    for call in caller_variables(_PIPELINES + "base", "__call__"):
+        if call["self"] is pipeline:
+            return {**call["preprocess_params"], **call["kwargs"]}
+    # Over a data set, the call has returned already, and its iterator holds the keywords.
+    for step in caller_variables(_PIPELINES + "pt_utils", "__next__"):
+        if pipeline and step["self"].infer == pipeline.forward:
+            return dict(step["self"].loader.dataset.params)
+    return {}
+
+
+def turn_off_pipeline_clean_up() -> None:
+    """Keeps a calling pipeline from removing spaces that the grammar has written."""
+    pipeline = next((each["self"] for each in caller_variables(_TEXT_OUT, "_forward")), None)
+    settings = [
+        call["postprocess_params"]
+        for call in caller_variables(_PIPELINES + "base", "run_single")
+        if call["self"] is pipeline
+    ] + [
+        step["self"].params
+        for step in caller_variables(_PIPELINES + "pt_utils", "__next__")
+        if pipeline and step["self"].infer == pipeline.postprocess
+    ]
+    for each in settings:  # each is a copy for this one call
+        each.setdefault("clean_up_tokenization_spaces", False)
+
+
+def pipeline_decodes_with_prompt() -> bool:
+    """Whether a calling pipeline will decode the output together with its prompt."""
+    pipelines = (each["self"] for each in caller_variables(_DECODING_TOGETHER, "_forward"))
+    return any(not pipeline.model.config.is_encoder_decoder for pipeline in pipelines)
+
+
+def generate_prompt_length() -> int | None:
+    """The prompt length of the calling `generate`. An assistant's call inside it does not count."""
+    lengths = [each.get("input_ids_length") for each in caller_variables(_GENERATION, "generate")]
+    return lengths[-1] if lengths else None
+
+
+def generate_has_finished(row: int) -> bool:
+    """Whether the calling `generate` has ended this row, and so will discard its scores."""
+    loop = next(caller_variables(_GENERATION, "_sample"), None)
+    return loop is not None and not loop["unfinished_sequences"][row]
