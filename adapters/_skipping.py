@@ -8,7 +8,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from transformers import GenerationConfig, GenerationMixin
+from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
+from transformers.integrations.fsdp import is_fsdp_managed_module
 
+from transformers_cfg._engines import Request
 from transformers_cfg._outputs import Output
 
 # The options that only change scores or end the text, and so mean the same in this loop.
@@ -17,20 +21,74 @@ _HARMLESS = {
     *("min_p", "typical_p", "epsilon_cutoff", "eta_cutoff", "renormalize_logits"),
     *("bad_words_ids", "suppress_tokens", "sequence_bias", "stopping_criteria", "max_time"),
 }
+# Settings of a model's generation config that `generate` replaces, or that leave the loop alone.
+_HARMLESS_SETTINGS = _HARMLESS | {
+    *("do_sample", "temperature", "top_k", "top_p", "top_h", "num_beams", "num_return_sequences"),
+    *("max_length", "max_new_tokens", "early_stopping", "length_penalty", "low_memory"),
+    *("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"),
+    *("forced_bos_token_id", "forced_eos_token_id", "begin_suppress_tokens"),
+    *("encoder_repetition_penalty", "encoder_no_repeat_ngram_size", "remove_invalid_values"),
+    *("output_scores", "output_logits", "output_attentions", "output_hidden_states"),
+    *("return_dict_in_generate", "use_cache", "cache_implementation", "disable_compile"),
+    *("transformers_version", "_from_model_config"),
+}
+# The methods through which a model changes what its own loop does at each step.
+_LOOP_METHODS = (
+    *("generate", "_sample", "_prefill", "prepare_inputs_for_generation"),
+    *("_update_model_kwargs_for_generation", "_prepare_position_ids_for_generation"),
+)
+# These override one of them only for images, or for the long context that is ruled out below.
+_HARMLESS_OVERRIDES = tuple(
+    f"transformers.models.{name}." for name in ("gemma3", "gemma4", "llava", "mistral3", "phi3")
+)
+# The PEFT methods that only change weights.
+_WEIGHT_ADAPTERS = {"LORA", "ADALORA", "IA3", "LOHA", "LOKR", "OFT", "BOFT", "VERA", "LN_TUNING"}
 _ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
 _CACHE_NAMES = {"cache", "past_key_values"}  # transformers 5 renamed it
 
 
-def why_not_skip(model: Any, options: Mapping[str, Any], num_beams: int) -> str | None:
-    if num_beams > 1:
+def why_not_skip(model: Any, request: Request) -> str | None:
+    """None only where this loop is known to compute what the model's own would."""
+    if request.sampling.num_beams > 1:
         return "beam search compares its beams token by token"
-    if others := options.keys() - _HARMLESS:
+    if any(output.inputs for output in request.outputs):
+        return "a prompt with media needs the usual loop"
+    if others := request.options.keys() - _HARMLESS:
         return f"{min(others)} needs the usual loop"
-    settings = model.generation_config
+    return (
+        _why_not_settings(model.generation_config)
+        or _why_not_wrapper(model)
+        or _why_not_model(_unwrapped(model))
+    )
+
+
+def _why_not_settings(settings: Any) -> str | None:
     if settings.cache_implementation not in (None, "dynamic", "hybrid"):
         return f"this model is set to a {settings.cache_implementation} cache"
-    if settings.prompt_lookup_num_tokens:
-        return "this model is set to draft tokens"
+    changed = {name for name, value in settings.to_diff_dict().items() if value}
+    if others := changed & vars(GenerationConfig()).keys() - _HARMLESS_SETTINGS:
+        return f"this model is set to {min(others)}, which needs the usual loop"
+    return None
+
+
+def _why_not_wrapper(model: Any) -> str | None:
+    if is_deepspeed_zero3_enabled() or is_fsdp_managed_module(_unwrapped(model)):
+        return "the ranks of a sharded model must all make the same forward passes"
+    if config := getattr(model, "active_peft_config", None):
+        is_activated = getattr(config, "alora_invocation_tokens", None)
+        if config.peft_type.value not in _WEIGHT_ADAPTERS or is_activated:
+            return f"PEFT's {config.peft_type.value} adapter takes part in the usual loop"
+    return None
+
+
+def _why_not_model(model: Any) -> str | None:
+    for name in _LOOP_METHODS:
+        if hasattr(GenerationMixin, name):
+            own = inspect.unwrap(getattr(model, name))
+            usual = inspect.unwrap(getattr(GenerationMixin, name))
+            is_usual = getattr(own, "__func__", own) is usual
+            if not (is_usual or getattr(own, "__module__", "").startswith(_HARMLESS_OVERRIDES)):
+                return f"this model has its own {name}"
     layers = getattr(model.config.get_text_config(), "layer_types", None) or ()
     if getattr(model, "_is_stateful", False) or not _ATTENTION.issuperset(layers):
         return "this model's recurrent state takes one token at a time"
@@ -126,6 +184,10 @@ class _Reader:
 
 
 def _parameters(model: Any) -> set[str]:
+    return set(inspect.signature(_unwrapped(model).forward).parameters)
+
+
+def _unwrapped(model: Any) -> Any:
+    """The model inside the wrappers of `torch.compile` and PEFT."""
     plain = getattr(model, "_orig_mod", model)
-    plain = plain.get_base_model() if hasattr(plain, "get_base_model") else plain
-    return set(inspect.signature(plain.forward).parameters)
+    return plain.get_base_model() if hasattr(plain, "get_base_model") else plain

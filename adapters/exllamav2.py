@@ -16,7 +16,7 @@ from transformers_cfg._grammar import Grammar
 from transformers_cfg._logits import mask_or_overrule
 from transformers_cfg._outputs import Output
 from transformers_cfg._row_masks import RowMasks
-from transformers_cfg._vocabulary import Vocabulary, token_ids
+from transformers_cfg._vocabulary import Vocabulary, after_text, token_ids
 
 with importing("exllamav2", "exllamav2"):
     import exllamav2
@@ -46,10 +46,15 @@ class GrammarFilter(ExLlamaV2Filter):  # type: ignore[misc]
         max_new_tokens: int | None = None,
     ) -> None:
         super().__init__(model, tokenizer)
-        self._vocabulary = _vocabulary_of(tokenizer, eos_token_ids)
+        self._vocabulary = self._as_decoded(_vocabulary_of(tokenizer, eos_token_ids))
         self._grammar, self._max_new_tokens = grammar, max_new_tokens
         self.eos_token_ids = list(self._vocabulary.eos_token_ids)
         self.begin("")
+
+    @staticmethod
+    def _as_decoded(vocabulary: Vocabulary) -> Vocabulary:
+        """ExLlamaV2's generators keep the leading space of the first token."""
+        return after_text(vocabulary)
 
     def clone(self, c: Any = None) -> GrammarFilter:
         twin: GrammarFilter = object.__new__(type(self)) if c is None else c
@@ -91,6 +96,14 @@ class GrammarFilter(ExLlamaV2Filter):  # type: ignore[misc]
         return self._rows.masks(np.array([self._output], np.int64), width)
 
 
+class _TokenFilter(GrammarFilter):
+    """The filter of `generate`, which takes the tokens and decodes them itself."""
+
+    @staticmethod
+    def _as_decoded(vocabulary: Vocabulary) -> Vocabulary:
+        return vocabulary
+
+
 def _vocabulary_of(tokenizer: Any, ends: int | Iterable[int] | None = None) -> Vocabulary:
     if not isinstance(tokenizer, exllamav2.ExLlamaV2Tokenizer):
         raise TypeError(f"expected an ExLlamaV2Tokenizer, not a {type(tokenizer).__name__}")
@@ -104,14 +117,18 @@ def _vocabulary_of(tokenizer: Any, ends: int | Iterable[int] | None = None) -> V
 class _Engine(TokenizerEngine):
     """Takes a dynamic generator, or a loaded model, which then gets a cache for the one call."""
 
+    @staticmethod
+    def handles(model: Any) -> bool:
+        return isinstance(model, (ExLlamaV2DynamicGenerator, exllamav2.ExLlamaV2))
+
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        self._generator = model if isinstance(model, ExLlamaV2DynamicGenerator) else None
-        self._model = model.model if self._generator else model
-        if not isinstance(self._model, exllamav2.ExLlamaV2):
+        if not self.handles(model):
             raise TypeError(
                 "expected an ExLlamaV2DynamicGenerator or an ExLlamaV2, not a "
                 f"{type(model).__name__}; give other generators a GrammarFilter"
             )
+        self._generator = model if isinstance(model, ExLlamaV2DynamicGenerator) else None
+        self._model = model.model if self._generator else model
         if tokenizer is None:
             tokenizer = model.tokenizer if self._generator else _own_tokenizer(model.config)
         self._own_tokenizer = tokenizer
@@ -164,7 +181,7 @@ class _Engine(TokenizerEngine):
         sampling, filters = request.sampling, []
         if output.constraint is not None:
             arguments = self._model, self._own_tokenizer, output.constraint
-            filters.append(GrammarFilter(*arguments, max_new_tokens=output.budget))
+            filters.append(_TokenFilter(*arguments, max_new_tokens=output.budget))
         settings = ExLlamaV2Sampler.Settings(
             **{"token_repetition_penalty": 1.0, **request.options},
             temperature=sampling.temperature,

@@ -10,9 +10,10 @@ from __future__ import annotations
 import ctypes
 import inspect
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from functools import cache
+from itertools import chain, islice
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -49,7 +50,7 @@ def constrain(llama: Any, grammar: Grammar | ConstraintFactory, *, budget: bool 
     `grammar` may also be a `TokenConstraint` class. With `budget`, a grammar's sentence is
     completed within each call's `max_tokens`. `llama` itself stays unconstrained.
     """
-    if not isinstance(llama, llama_cpp.Llama) or isinstance(llama, _View):
+    if not _Engine.handles(llama):
         raise TypeError(f"expected a plain llama_cpp.Llama, not a {type(llama).__name__}")
     RowMasks(grammar, vocabulary_of(llama))  # raises now for a grammar that it cannot follow
     return _view(llama, grammar, budget, None)
@@ -186,8 +187,12 @@ class _Hook:
 class _Engine(Engine):
     shows_logits = True
 
+    @staticmethod
+    def handles(model: Any) -> bool:
+        return isinstance(model, llama_cpp.Llama) and not isinstance(model, _View)
+
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        if not isinstance(model, llama_cpp.Llama) or isinstance(model, _View):
+        if not self.handles(model):
             raise TypeError(f"expected a plain llama_cpp.Llama, not a {type(model).__name__}")
         if tokenizer is not None:
             raise ValueError("a GGUF has its own vocabulary; leave out tokenizer")
@@ -234,13 +239,8 @@ class _Engine(Engine):
         return int(self._llama.n_ctx()) - prompt_length
 
     def run(self, request: Request) -> None:
-        users_seed = self._llama._seed
-        try:
-            for output in request.outputs:
-                self._llama.set_seed(request.sampling.seed_for(output.index))
-                self._write(output, request)
-        finally:
-            self._llama.set_seed(users_seed)
+        for output in request.outputs:
+            self._write(output, request)
 
     def _write(self, output: Output, request: Request) -> None:
         sampling = request.sampling
@@ -262,10 +262,32 @@ class _Engine(Engine):
             raise ValueError("generate cannot take temp; use temperature")
         tokens = _generate(self._llama, output.prompt, output.constraint, output.budget, options)
         with closing(tokens):
-            for token in tokens:
-                output.add([token])
+            # The sampler takes its seed with the first token. The caller's own is back by then.
+            with _seeded(self._llama, sampling.seed_for(output.index)):
+                first = list(islice(tokens, 1))
+            for token in chain(first, tokens):
+                context = self._context()
+                output.add([token])  # in a stream, the caller runs meanwhile
                 if output.finished:
                     break
+                if self._context() != context:
+                    raise RuntimeError(
+                        "this Llama was used between two pieces of a stream, and has only one "
+                        "context; finish or close the stream first, or load a second Llama"
+                    )
+
+    def _context(self) -> bytes:
+        return bytes(self._llama.input_ids[: self._llama.n_tokens])
+
+
+@contextmanager
+def _seeded(llama: Any, seed: int) -> Iterator[None]:
+    before = llama._seed
+    llama.set_seed(seed)
+    try:
+        yield
+    finally:
+        llama.set_seed(before)
 
 
 def _trained_context(path: str) -> int:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from transformers_cfg._constraints import ConstraintFactory
-from transformers_cfg._devices import check_device, seeded, watching
+from transformers_cfg._devices import check_device, seeded, thread_settings, watching
 from transformers_cfg._engines import Request, TokenizerEngine, importing, loading
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._outputs import Output, Streamer
@@ -63,7 +63,7 @@ class Constrained:
 
 
 def _check_model(model: Any) -> None:
-    if not isinstance(model, generation.GenerationMixin):
+    if not _Engine.handles(model):
         raise TypeError(f"expected a MambaLMHeadModel of mamba-ssm, not a {type(model).__name__}")
 
 
@@ -134,6 +134,13 @@ class _Stopper(Streamer):
 
 class _Engine(TokenizerEngine):
     shows_logits = True
+    refused_options = dict.fromkeys(
+        ("output_scores", "return_dict_in_generate"), "it returns only texts, so use constrain"
+    )
+
+    @staticmethod
+    def handles(model: Any) -> bool:
+        return isinstance(model, generation.GenerationMixin)
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         _check_model(model)
@@ -164,6 +171,9 @@ class _Engine(TokenizerEngine):
                 options["dtype"] = getattr(torch, options["dtype"])
             model = MambaLMHeadModel.from_pretrained(name, device=device, **options)
             return model.eval(), AutoTokenizer.from_pretrained(source)
+
+    def thread_settings(self) -> AbstractContextManager[Any]:
+        return thread_settings(next(self._model.parameters()).device)
 
     def room_after(self, prompt_length: int) -> None:
         return None

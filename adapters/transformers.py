@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,29 +13,40 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoModelForSeq2SeqLM,
+    AutoProcessor,
     AutoTokenizer,
+    BatchFeature,
     LogitsProcessorList,
+    ProcessorMixin,
     StoppingCriteria,
     StoppingCriteriaList,
 )
 
-from transformers_cfg._devices import check_device, seeded, watching
-from transformers_cfg._engines import Request, TokenizerEngine, loading
+from transformers_cfg._devices import check_device, seeded, thread_settings, watching
+from transformers_cfg._engines import Messages, Prompt, Request, TokenizerEngine, loading
+from transformers_cfg._errors import warn
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._outputs import Output, Streamer
 from transformers_cfg._processors import MaskingProcessor
 from transformers_cfg._row_masks import RowMasks
-from transformers_cfg._vocabulary import Vocabulary, token_ids
+from transformers_cfg._vocabulary import Vocabulary, end_tokens, token_ids
 
+from ._media import check_part, process
 from ._skipping import SkippingLoop, rope_settings, why_not_skip
 
-_TOKENIZERS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+_LOADED: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
 
-# Options of transformers that would bypass the constraint or `generate`, and what to do instead.
+_RESULTS = (
+    *("output_scores", "output_logits", "output_attentions", "output_hidden_states"),
+    "return_dict_in_generate",
+)
 _REFUSED = {
+    **dict.fromkeys(_RESULTS, "it returns only texts, so use attach and model.generate"),
     "assistant_tokenizer": "use an assistant with the model's own tokenizer",
     "custom_generate": "use transformers_cfg.attach",
     "eos_token_id": "set it in model.generation_config",
+    "forced_bos_token_id": "set it in model.generation_config",
+    "forced_eos_token_id": "the grammar decides where the text ends",
     "max_length": "use max_new_tokens",
     "stop_strings": "use stop",
     "streamer": "use transformers_cfg.stream",
@@ -50,17 +64,26 @@ _WHERE_FROM = {
 
 class _Engine(TokenizerEngine):
     has_beams = skips_forced_text = shows_logits = True
+    refused_options = _REFUSED
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        if not (hasattr(model, "generate") and hasattr(model, "generation_config")):
+        if not self.handles(model):
             raise TypeError(
                 f"a {type(model).__name__} cannot generate; load the model with "
                 "AutoModelForCausalLM or AutoModelForSeq2SeqLM, or give a pipeline's .model"
             )
         self._model = model
-        self.tokenizer = _tokenizer_of(model) if tokenizer is None else tokenizer
-        ends = token_ids(model.generation_config.eos_token_id)
-        self.vocabulary = Vocabulary.from_tokenizer(self.tokenizer, ends or None)
+        self._is_tokenizer_given = tokenizer is not None
+        self._processor = tokenizer if isinstance(tokenizer, ProcessorMixin) else None
+        if tokenizer is None:
+            tokenizer = _loaded_beside(model, AutoTokenizer, "tokenizer")
+        self.tokenizer = getattr(self._processor, "tokenizer", tokenizer)
+        ends = end_tokens(self.tokenizer, model.generation_config.eos_token_id)
+        self.vocabulary = Vocabulary.from_tokenizer(self.tokenizer, ends)
+
+    @staticmethod
+    def handles(model: Any) -> bool:
+        return hasattr(model, "generate") and hasattr(model, "generation_config")
 
     @staticmethod
     def load(name: str, device: str, options: dict[str, Any]) -> tuple[Any, Any]:
@@ -72,7 +95,40 @@ class _Engine(TokenizerEngine):
             tokenizer = AutoTokenizer.from_pretrained(name, **shared)
             return loader.from_pretrained(name, **{"device_map": device, **options}), tokenizer
 
+    @property
+    def has_chat_template(self) -> bool:
+        return bool(getattr(self._processor, "chat_template", None)) or super().has_chat_template
+
+    def check_media(self, part: Mapping[str, Any], place: str) -> None:
+        if self._processor is None and not self._is_tokenizer_given:
+            self._processor = _loaded_beside(self._model, AutoProcessor, "processor")
+        if not isinstance(self._processor, ProcessorMixin):
+            raise ValueError(
+                f"{place} has the type {part.get('type')!r}, which a tokenizer cannot read; if "
+                "the model can, pass its processor as tokenizer="
+            )
+        check_part(self._processor, part, place)
+
+    def encode_media(self, messages: Messages, variables: Mapping[str, Any]) -> Prompt:
+        options = self._template_options(variables)
+        options.setdefault("chat_template", self.tokenizer.chat_template)
+        return process(self._processor, messages, options)
+
+    def _template_options(self, variables: Mapping[str, Any]) -> dict[str, Any]:
+        """A processor's own template goes before that of its tokenizer."""
+        options = super()._template_options(variables)
+        if template := getattr(self._processor, "chat_template", None):
+            named = template if isinstance(template, Mapping) else {"default": template}
+            wanted = options.get("chat_template") or "default"
+            options["chat_template"] = named.get(wanted, wanted)
+        return options
+
+    def thread_settings(self) -> AbstractContextManager[Any]:
+        return thread_settings(self._model.device)
+
     def room_after(self, prompt_length: int) -> int | None:
+        peft_config = getattr(self._model, "active_peft_config", None)
+        prompt_length += getattr(peft_config, "num_virtual_tokens", None) or 0
         config = self._model.config.get_text_config()
         positions = getattr(config, "max_position_embeddings", None)
         if not positions or positions < 0:
@@ -87,14 +143,31 @@ class _Engine(TokenizerEngine):
         return int(positions) - prompt_length
 
     def run(self, request: Request) -> None:
-        options = dict(request.options)
-        for name in _REFUSED.keys() & options.keys():
-            raise ValueError(f"generate cannot take {name}; {_REFUSED[name]}")
-        if options.get("cache_implementation") == "paged":
+        if request.options.get("cache_implementation") == "paged":
             raise ValueError("the paged cache runs no logits processors; choose another")
+        self._warn_of_overridden_settings(request)
+        if not any(output.inputs for output in request.outputs):
+            self._write(request)
+            return
+        for group in request.groups:  # each model has its own way to put media into a batch
+            self._write(replace(request, outputs=group))
 
+    def _warn_of_overridden_settings(self, request: Request) -> None:
+        config = request.options.get("generation_config")
+        if config is None or config is self._model.generation_config:
+            return
+        given, settings = config.to_diff_dict(), self._settings(request)
+        del settings["pad_token_id"], settings["eos_token_id"]
+        if names := [name for name, value in settings.items() if given.get(name, value) != value]:
+            warn(
+                f"generate does not read {', '.join(names)} from generation_config; give them as "
+                "options, or use attach and model.generate"
+            )
+
+    def _write(self, request: Request) -> None:
+        options = dict(request.options)
         firsts = [group[0] for group in request.groups]
-        inputs = self._inputs([output.prompt for output in firsts])
+        inputs = self._inputs(firsts)
         start = inputs.get("decoder_input_ids", inputs["input_ids"]).shape[1]
         processors = LogitsProcessorList(options.pop("logits_processor", None) or ())
         processors.extend(watching(request.watch))
@@ -107,13 +180,13 @@ class _Engine(TokenizerEngine):
         has_beams = request.sampling.num_beams > 1
         if self._skips(request):
             end = self.vocabulary.eos_token_ids[0]
-            options["custom_generate"] = SkippingLoop(request.outputs, self._encode_plainly, end)
+            options["custom_generate"] = SkippingLoop(request.outputs, self.encode_text, end)
         elif not has_beams:
             options["streamer"] = listener = _Listener(request.outputs)
             criteria = options.get("stopping_criteria") or ()
             options["stopping_criteria"] = StoppingCriteriaList([*criteria, listener])
         options.update(self._settings(request), logits_processor=processors)
-        with seeded(request.sampling, self._model.device):
+        with seeded(request.sampling, self._model.device, firsts[0].index):
             sequences = self._model.generate(**inputs, **options)
         if has_beams:
             beams, copies = sequences[:, start:].tolist(), request.sampling.num_return_sequences
@@ -125,13 +198,10 @@ class _Engine(TokenizerEngine):
         has_grammar = any(isinstance(output.constraint, Grammar) for output in request.outputs)
         if request.forced_text is False or request.watch or not has_grammar:
             return False
-        reason = why_not_skip(self._model, request.options, request.sampling.num_beams)
+        reason = why_not_skip(self._model, request)
         if reason and request.forced_text:
             raise ValueError(f"cannot skip forced text: {reason}; leave out forced_text")
         return reason is None
-
-    def _encode_plainly(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(text, add_special_tokens=False))
 
     def _settings(self, request: Request) -> dict[str, Any]:
         """Each is given, so that the model's own defaults cannot change what an option means."""
@@ -149,10 +219,11 @@ class _Engine(TokenizerEngine):
             "pad_token_id": self.vocabulary.eos_token_ids[0],
             "forced_bos_token_id": None,  # it is in the decoder's prompt
             "forced_eos_token_id": None,
-            "return_dict_in_generate": False,
+            **dict.fromkeys(_RESULTS, False),
         }
 
-    def _inputs(self, prompts: list[list[int]]) -> dict[str, torch.Tensor]:
+    def _inputs(self, outputs: list[Output]) -> Mapping[str, Any]:
+        prompts = [output.prompt for output in outputs]
         has_encoder = self._model.config.is_encoder_decoder
         width = max(map(len, prompts))
         ids = torch.full((len(prompts), width), self.vocabulary.eos_token_ids[0])
@@ -160,10 +231,11 @@ class _Engine(TokenizerEngine):
         for row, prompt in enumerate(prompts):
             place = slice(len(prompt)) if has_encoder else slice(width - len(prompt), None)
             ids[row, place], attention[row, place] = torch.tensor(prompt), 1
-        inputs = {"input_ids": ids, "attention_mask": attention}
+        inputs = {**outputs[0].inputs, "input_ids": ids, "attention_mask": attention}
         if has_encoder:
             inputs["decoder_input_ids"] = torch.tensor([self._decoder_prompt()] * len(prompts))
-        return {name: tensor.to(self._model.device) for name, tensor in inputs.items()}
+        # This changes the type of floating-point tensors alone.
+        return dict(BatchFeature(inputs).to(self._model.device, dtype=self._model.dtype))
 
     def _decoder_prompt(self) -> list[int]:
         config = self._model.generation_config
@@ -186,16 +258,18 @@ def _constraint(outputs: list[Output]) -> Any:
     return constraints if any(constraints) else None
 
 
-def _tokenizer_of(model: Any) -> Any:
-    if model not in _TOKENIZERS:
+def _loaded_beside(model: Any, loader: Any, what: str) -> Any:
+    """The tokenizer or processor from where the model came from. It lives as long as the model."""
+    loaded = _LOADED.setdefault(model, {})
+    if loader not in loaded:
         name = getattr(model, "name_or_path", "")
         try:
             if not name:
                 raise OSError("it was not loaded by name")
-            _TOKENIZERS[model] = AutoTokenizer.from_pretrained(name)
+            loaded[loader] = loader.from_pretrained(name)
         except (OSError, ValueError) as error:
             reason = str(error).partition("\n")[0]
             raise ValueError(
-                f"cannot find this model's tokenizer ({reason}); pass it as tokenizer="
+                f"cannot find this model's {what} ({reason}); pass it as tokenizer="
             ) from None
-    return _TOKENIZERS[model]
+    return loaded[loader]

@@ -6,7 +6,6 @@ tokens do not determine, so all workers agree, and a preempted request goes on w
 
 from __future__ import annotations
 
-import inspect
 import json
 import uuid
 from collections.abc import Callable, Iterable, Mapping
@@ -18,6 +17,7 @@ import numpy as np
 import torch
 
 from transformers_cfg._bitmasks import Bitmask, word_count
+from transformers_cfg._callers import caller_variables
 from transformers_cfg._engines import Request, TokenizerEngine, importing, loading
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._grammar import Grammar
@@ -26,12 +26,14 @@ from transformers_cfg._matcher import Matcher
 from transformers_cfg._outputs import Output
 from transformers_cfg._request_masks import RequestMasks
 from transformers_cfg._requests import grammar_args, ours_among, read_request
-from transformers_cfg._vocabulary import Vocabulary, as_vocabulary, token_ids
+from transformers_cfg._vocabulary import Vocabulary, end_tokens
 
 with importing("vllm", "vllm"):
     import vllm
     from vllm.sampling_params import RequestOutputKind, SamplingParams
     from vllm.tokenizers import cached_tokenizer_from_config
+
+    from ._vllm_reasoning import after_reasoning
 
 __all__ = ["GrammarLogitsProcessor", "grammar_args", "refuse_beam_search"]
 
@@ -58,6 +60,7 @@ class GrammarLogitsProcessor(*_interfaces()):  # type: ignore[misc]
 
     def __init__(self, vllm_config: Any, states_or_device: Any, is_pin_memory: bool = False):
         self._config = vllm_config.model_config
+        _refuse_diffusion(self._config)
         self._vocabulary = _vocabulary_of(self._config)
         self._states = states_or_device
         # By slot in the new interface. In the old one, by row and with the live output list.
@@ -74,9 +77,12 @@ class GrammarLogitsProcessor(*_interfaces()):  # type: ignore[misc]
             if getattr(sampling_params, name, None) is not None:
                 raise GrammarError(f"a request cannot have both a grammar and {name}")
         if (config := _callers_model_config()) is not None:
-            vocabulary = _with_stop_tokens(_vocabulary_of(config), sampling_params)
-            budget = sampling_params.max_tokens if plans else None
-            Matcher(grammar, vocabulary, max_new_tokens=budget)
+            _refuse_diffusion(config)
+            vocabulary = _for_request(_vocabulary_of(config), sampling_params)
+            whole = after_reasoning(grammar, vocabulary)
+            Matcher(whole, vocabulary, max_new_tokens=sampling_params.max_tokens if plans else None)
+            if whole is not grammar:
+                _replace_grammar(sampling_params, whole, plans)
 
     def is_argmax_invariant(self) -> bool:
         return False
@@ -108,7 +114,7 @@ class GrammarLogitsProcessor(*_interfaces()):  # type: ignore[misc]
         if not ours_among(params.extra_args):
             return None
         room = self._config.max_model_len - prompt_length
-        vocabulary = _with_stop_tokens(self._vocabulary, params)
+        vocabulary = _for_request(self._vocabulary, params)
         return RequestMasks(params.extra_args, vocabulary, min(params.max_tokens or room, room))
 
     def _fill_by_row(self, masks: Bitmask) -> list[int]:
@@ -164,12 +170,23 @@ def _callers_model_config() -> Any:
     Without this, a grammar that the tokenizer cannot write, or that `max_tokens` cannot hold,
     would be found out only in a worker, which has no way to fail one request.
     """
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        is_vllm = frame.f_globals.get("__name__", "").startswith("vllm.")
-        if is_vllm and (config := getattr(frame.f_locals.get("self"), "model_config", None)):
-            return config
-    return None
+    owners = (variables.get("self") for variables in caller_variables("vllm."))
+    return next(filter(None, (getattr(owner, "model_config", None) for owner in owners)), None)
+
+
+def _refuse_diffusion(config: Any) -> None:
+    if getattr(config, "is_diffusion", False):
+        raise GrammarError(
+            f"{config.model} is a diffusion model, for which vLLM runs no logits processors, so it "
+            "cannot follow a grammar; use a model that writes from left to right"
+        )
+
+
+def _replace_grammar(params: SamplingParams, grammar: Grammar, budget: bool) -> None:
+    ours = ours_among(params.extra_args)
+    others = {name: value for name, value in params.extra_args.items() if name not in ours}
+    params.extra_args = others | grammar_args(grammar, budget=budget)
+    read_request(params.extra_args)  # a worker could not refuse one that is too large
 
 
 def _vocabulary_of(config: Any) -> Vocabulary:
@@ -179,29 +196,42 @@ def _vocabulary_of(config: Any) -> Vocabulary:
     key = id(tokenizer), config.model  # the entry keeps the tokenizer, and so its id
     if key not in _VOCABULARIES:
         more = config.try_get_generation_config().get("eos_token_id")
-        ends = sorted({*token_ids(tokenizer.eos_token_id), *token_ids(more)})
-        whole = Vocabulary.from_tokenizer(tokenizer, ends)
+        whole = Vocabulary.from_tokenizer(tokenizer, sorted(end_tokens(tokenizer, more)))
         size = min(len(whole), config.get_vocab_size())
         _VOCABULARIES[key] = whole._variant(size, whole.eos_token_ids), tokenizer
     return _VOCABULARIES[key][0]
 
 
-def _with_stop_tokens(vocabulary: Vocabulary, params: SamplingParams) -> Vocabulary:
-    """A request's own stop tokens end its text too, so they wait for a whole sentence."""
+def _for_request(vocabulary: Vocabulary, params: SamplingParams) -> Vocabulary:
+    """A request's own stop tokens end its text too, so they wait for a whole sentence.
+
+    vLLM's detokenizer goes on from the prompt, and so keeps the first token's leading space.
+    """
     own = {token for token in params.stop_token_ids or () if 0 <= token < len(vocabulary)}
-    return as_vocabulary(vocabulary, sorted(own.union(vocabulary.eos_token_ids)))
+    ends = tuple(sorted(own.union(vocabulary.eos_token_ids)))
+    return vocabulary._variant(len(vocabulary), ends, after_text=params.detokenize)
 
 
 class _Engine(TokenizerEngine):
+    refused_options = dict.fromkeys(
+        ("logprobs", "logprob_token_ids", "prompt_logprobs", "prompt_logprob_token_ids"),
+        "it returns only texts, so use LLM.generate with grammar_args",
+    )
+
+    @staticmethod
+    def handles(model: Any) -> bool:
+        return isinstance(model, vllm.LLM)
+
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        if not isinstance(model, vllm.LLM):
+        if not self.handles(model):
             raise TypeError(
                 f"expected a vllm.LLM, not {type(model).__name__}; with an asynchronous engine, "
                 "use SamplingParams(extra_args=grammar_args(grammar))"
             )
         self._engine = model.llm_engine
         self._config = self._engine.model_config
-        self.tokenizer = model.get_tokenizer() if tokenizer is None else tokenizer
+        tokenizer = model.get_tokenizer() if tokenizer is None else tokenizer
+        self.tokenizer = getattr(tokenizer, "transformers_tokenizer", tokenizer)  # in Mistral's
         self.vocabulary = _vocabulary_of(self._config)
 
     @staticmethod
@@ -242,6 +272,8 @@ class _Engine(TokenizerEngine):
                 "vLLM samples in other processes, where a TokenConstraint class cannot go; give "
                 "a Grammar, or use another engine"
             )
+        if any(constraints):
+            _refuse_diffusion(self._config)
         names = (GrammarLogitsProcessor, f"{__name__}:{GrammarLogitsProcessor.__name__}")
         if any(constraints) and set(names).isdisjoint(self._config.logits_processors or ()):
             raise ValueError(

@@ -4,10 +4,10 @@ import re
 
 import pytest
 import torch
-from hosts import distilgpt2, flan_t5, load_tokenizer, tiny_gpt2
+from hosts import distilgpt2, flan_t5, llama_tokenizer, load_tokenizer, tiny_gpt2, tiny_llama
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from transformers_cfg import Grammar, Matcher, Vocabulary, generate
+from transformers_cfg import Grammar, Matcher, Vocabulary, attach, generate
 from transformers_cfg._forced_text import forced_tokens
 
 pytestmark = pytest.mark.main_mode
@@ -87,12 +87,17 @@ def tiny_model(kind):
     sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2}
     sizes |= {} if kind == "llama" else {"sliding_window": 5}
     config = AutoConfig.for_model(
-        kind, vocab_size=50257, eos_token_id=50256, initializer_range=0.5, **sizes
+        kind,
+        vocab_size=50257,
+        pad_token_id=None,
+        eos_token_id=50256,
+        initializer_range=0.5,
+        **sizes,
     )
     return AutoModelForCausalLM.from_config(config).eval()
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "llama", "mistral", "gemma2"])
+@pytest.mark.parametrize("kind", ["gpt2", "llama", "mistral", "gemma2", "phi3"])
 def test_the_model_chooses_as_if_it_had_read_one_token_at_a_time(kind):
     """In a padded batch, with each kind of cache. The judge is one pass over the whole text."""
     model, tokenizer = tiny_model(kind), distilgpt2()[1]
@@ -145,3 +150,73 @@ def test_where_it_cannot_skip_it_steps_or_says_so(kind, options):
     assert re.fullmatch(PERSON_PATTERN, generate(*arguments, **options)[0].text)
     with pytest.raises(ValueError, match="cannot skip forced text"):
         generate(*arguments, forced_text=True, **options)
+
+
+@pytest.mark.parametrize("forced_text", [True, False])
+def test_the_first_word_after_a_special_token_has_no_space(forced_text):
+    tokenizer = llama_tokenizer()
+    tokenizer.add_tokens(["[TOOL]"], special_tokens=True)
+    model, wanted = tiny_llama(tokenizer), tokenizer.convert_tokens_to_ids(["[TOOL]", "▁yes"])
+    bias = torch.zeros(len(tokenizer)).index_fill(0, torch.tensor(wanted), 100)
+    model.lm_head.bias = torch.nn.Parameter(bias)
+    grammar = Grammar.token("[TOOL]") + "yes"
+    [completion] = generate(model, "A", grammar, tokenizer=tokenizer, forced_text=forced_text)
+    assert (completion.text, completion.token_ids) == ("[TOOL]yes", wanted)
+
+
+LETTERS = Grammar.from_regex("[a-z]{12}")
+
+
+def assert_steps_token_by_token(model, reason):
+    options = {"tokenizer": distilgpt2()[1]}
+    expected = generate(model, "A", LETTERS, forced_text=False, **options)
+    assert generate(model, "A", LETTERS, **options) == expected
+    with pytest.raises(ValueError, match=reason):
+        generate(model, "A", LETTERS, forced_text=True, **options)
+    return expected
+
+
+@pytest.mark.parametrize("method", ["PromptTuningConfig", "PrefixTuningConfig"])
+def test_pefts_virtual_tokens_reach_the_model(method):
+    peft = pytest.importorskip("peft")
+    base = generate(tiny_model("llama"), "A", LETTERS, tokenizer=distilgpt2()[1])
+    config = getattr(peft, method)(task_type="CAUSAL_LM", num_virtual_tokens=8)
+    model = peft.get_peft_model(tiny_model("llama"), config).eval()
+    torch.nn.init.normal_(model.prompt_encoder["default"].embedding.weight, std=3)
+    assert assert_steps_token_by_token(model, "PEFT") != base
+
+
+def test_lora_and_an_attached_model_still_skip():
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False)
+    model, tokenizer = peft.get_peft_model(tiny_model("llama"), config).eval(), distilgpt2()[1]
+    attach(model.get_base_model(), tokenizer)
+    skipping, stepping = (
+        generate(model, "A", LETTERS, tokenizer=tokenizer, forced_text=on) for on in (True, False)
+    )
+    assert skipping == stepping
+
+
+def test_a_model_that_prepares_its_own_inputs():
+    plain = tiny_model("llama")
+    base = generate(plain, "A", LETTERS, tokenizer=distilgpt2()[1])
+
+    class Shifted(type(plain)):
+        def prepare_inputs_for_generation(self, input_ids, **kwargs):
+            return super().prepare_inputs_for_generation(input_ids + 1, **kwargs)
+
+    plain.__class__ = Shifted
+    assert assert_steps_token_by_token(plain, "own prepare_inputs_for_generation") != base
+
+
+def test_a_model_that_is_set_to_guidance():
+    model = tiny_model("llama")
+    model.generation_config.guidance_scale = 3.0
+    assert_steps_token_by_token(model, "guidance_scale")
+
+
+def test_a_sharded_model():
+    """The flag that FSDP sets stands in for several ranks."""
+    model = tiny_model("llama")
+    model._is_fsdp_managed_module = True
+    assert_steps_token_by_token(model, "sharded")

@@ -6,16 +6,16 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import nullcontext
 
 import pytest
 import torch
+from hosts import tiny_llama
 from transformers import (
     AutoConfig,
     AutoModelForSeq2SeqLM,
     AutoTokenizer,
     GenerationConfig,
-    LlamaConfig,
-    LlamaForCausalLM,
 )
 
 from transformers_cfg import Completion, Grammar, GrammarError, generate, stream
@@ -35,18 +35,9 @@ CHAT = [{"role": "user", "content": "What is the capital of France?"}]
 @pytest.fixture(scope="module")
 def tiny(smollm):
     """Random weights know no grammar, so only the masks can make their text valid."""
-    torch.manual_seed(0)
-    config = LlamaConfig(
-        vocab_size=len(smollm[1]),
-        hidden_size=16,
-        intermediate_size=16,
-        num_hidden_layers=1,
-        num_attention_heads=2,
-        max_position_embeddings=64,
-        initializer_range=0.5,
-        eos_token_id=smollm[1].eos_token_id,
-    )
-    return LlamaForCausalLM(config).eval()
+    model = tiny_llama(smollm[1])
+    model.config.max_position_embeddings = 64
+    return model
 
 
 @pytest.fixture
@@ -195,6 +186,51 @@ def test_the_pieces_of_a_stream_add_up(call, options):
         assert re.fullmatch(f"[🦀-🦐]{{3}}|{WORDS_PATTERN}", whole.text)
 
 
+@pytest.mark.parametrize("forced_text", [True, False])
+def test_a_seeded_stream_and_its_reader_keep_their_own_random_numbers(call, forced_text):
+    options = {"temperature": 5.0, "seed": 1, "forced_text": forced_text}
+    torch.manual_seed(7)
+    pieces, drawn = [], []
+    for piece in call("A", WORDS, stream, **options):
+        pieces.append(piece)
+        drawn.append(torch.rand(1))
+    abandoned = call("A", WORDS, stream, **options)
+    next(abandoned)
+    drawn.append(torch.rand(1))
+    abandoned.close()
+    drawn.append(torch.rand(1))
+    assert [join(pieces)] == call("A", WORDS, **options)
+    torch.manual_seed(7)
+    assert drawn == [torch.rand(1) for _ in drawn]
+
+
+def test_a_stream_runs_under_the_callers_autocast(call, tiny):
+    types = []
+    with tiny.lm_head.register_forward_hook(lambda _, __, logits: types.append(logits.dtype)):
+        made_outside = call("A", None, stream, max_new_tokens=1)
+        with torch.autocast("cpu", torch.bfloat16):
+            list(made_outside)
+            read_outside = call("A", None, stream, max_new_tokens=1)
+        list(read_outside)
+        list(call("A", None, stream, max_new_tokens=1))
+    assert types == [torch.bfloat16, torch.bfloat16, torch.float32]
+
+
+def test_a_stream_runs_on_the_callers_current_device(call, monkeypatch):
+    """The CPU's module stands in for that of an accelerator, which has a device for each thread."""
+    entered = []
+    monkeypatch.setattr(torch.cpu, "current_device", lambda: threading.current_thread())
+    monkeypatch.setattr(
+        torch.cpu,
+        "device",
+        lambda device: nullcontext(entered.append((device, threading.current_thread()))),
+        raising=False,
+    )
+    list(call("A", ANSWER, stream))
+    assert entered
+    assert all(device is threading.current_thread() is not thread for device, thread in entered)
+
+
 def test_closing_a_stream_stops_the_model(call, tiny):
     passes = []
     threads = threading.active_count()
@@ -247,6 +283,29 @@ def test_stop_strings_across_tokens(call):
     stop = free.text[7:12]
     [stopped] = call("A", None, stop=stop)
     assert (stopped.text, stopped.finish_reason) == (free.text.partition(stop)[0], "stop")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "wanted", "stop", "expected"),
+    [
+        ("a+;?", "aa;", ";", ("aa", "stop")),
+        ("a+;", "aa;", ";", ("aa", "length")),
+        ("inter(national)?", "international", "national", ("inter", "stop")),  # inside a token
+        ("inter(national)?", "international", "tional", ("interna", "length")),
+    ],
+)
+def test_a_stop_string_after_a_token_reference(call, smollm, pattern, wanted, stop, expected):
+    script = smollm[1].encode(f"<|im_start|>{wanted}<|im_end|>")
+
+    def follow_script(ids, scores):
+        return scores.index_fill(1, torch.tensor(script[ids.shape[1] - 1]), 1e4)
+
+    grammar = Grammar.token("<|im_start|>") + Grammar.from_regex(pattern)
+    [completion] = call([5], grammar, stop=stop, logits_processor=[follow_script])
+    assert (completion.text, completion.finish_reason) == (
+        f"<|im_start|>{expected[0]}",
+        expected[1],
+    )
 
 
 def test_a_special_token_that_the_grammar_names_is_in_the_text(call):
@@ -320,11 +379,31 @@ def test_a_forced_first_token_is_not_part_of_the_text():
         ("A", ANSWER, {"num_return_sequences": 3, "num_beams": 2}, "raise num_beams"),
         ("A", ANSWER, {"cache_implementation": "paged"}, "paged"),
         ("A", ANSWER, {"max_length": 9}, "use max_new_tokens"),
+        ("A", ANSWER, {"output_scores": True}, "cannot take output_scores.*attach"),
+        ("A", ANSWER, {"output_hidden_states": True}, "cannot take output_hidden_states"),
+        ("A", ANSWER, {"return_dict_in_generate": True}, "cannot take return_dict_in_generate"),
+        ("A", ANSWER, {"forced_eos_token_id": 0}, "cannot take forced_eos_token_id"),
     ],
 )
 def test_bad_arguments(call, prompt, grammar, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(prompt, grammar, **options)
+
+
+def test_an_option_that_asks_for_nothing_is_taken(call):
+    assert call("A", WORDS, output_scores=False, streamer=None) == call("A", WORDS)
+
+
+def test_settings_of_a_generation_config_that_are_not_read_are_named(call):
+    config = GenerationConfig(do_sample=True, repetition_penalty=1.5)
+    with pytest.warns(UserWarning, match="does not read do_sample from generation_config"):
+        call("A", WORDS, generation_config=config)
+
+
+@pytest.mark.parametrize("module", ["mamba_finetune", "mamba", "vllm_export", "llama_cpp_tools"])
+def test_a_subclass_in_a_module_that_is_named_like_another_engine(tiny, smollm, module):
+    model = type("Mine", (type(tiny),), {"__module__": module})(tiny.config)
+    assert generate(model, "A", ANSWER, tokenizer=smollm[1])[0].text in ("yes", "no")
 
 
 def test_what_is_missing_is_named(tiny):

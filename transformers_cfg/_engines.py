@@ -1,7 +1,7 @@
 """What `generate` needs from an engine, and how it finds the adapter for a model.
 
 An adapter is a module of `transformers_cfg.adapters` that is named after its engine's package and
-has a subclass of `Engine` called `_Engine`. Nothing else lists the engines.
+has a subclass of `Engine` called `_Engine`.
 """
 
 from __future__ import annotations
@@ -9,10 +9,12 @@ from __future__ import annotations
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from ._token_text import spelling_of, text_of
 
 if TYPE_CHECKING:  # the command line lists the engines, and must start quickly
     from ._outputs import Output
@@ -22,7 +24,16 @@ if TYPE_CHECKING:  # the command line lists the engines, and must start quickly
 Messages = Sequence[Mapping[str, Any]]
 
 _ADAPTERS = "transformers_cfg.adapters"
+_PACKAGES = {"mamba": "mamba_ssm"}  # where an adapter's name is shorter than its engine's
 _HUB_OR_FOLDER = "Give the name of a text-generation model on the Hugging Face Hub, or its folder."
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What the model reads before it generates."""
+
+    ids: list[int]
+    inputs: Mapping[str, Any] = field(default_factory=dict)  # tensors of images and audio
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,13 @@ class Engine(ABC):
     has_beams = False
     skips_forced_text = False
     shows_logits = False
+    # The engine's own options that `generate` cannot honour, and what to do instead.
+    refused_options: Mapping[str, str] = {}
+
+    @staticmethod
+    def handles(model: Any) -> bool:
+        """Whether this is a model of the engine."""
+        return True
 
     @abstractmethod
     def __init__(self, model: Any, tokenizer: Any) -> None: ...
@@ -70,6 +88,29 @@ class Engine(ABC):
     def encode_chat(self, messages: Messages, variables: Mapping[str, Any]) -> list[int]:
         """Messages through the chat template, up to where the assistant's answer begins."""
 
+    def render_chat(self, messages: Messages, variables: Mapping[str, Any]) -> str:
+        """The text of the tokens that `encode_chat` gives."""
+        return text_of(self.vocabulary, self.encode_chat(messages, variables))
+
+    def encode_text(self, text: str) -> list[int]:
+        """A piece of text, with no special tokens around it."""
+        return [token for token in self.encode(text) if spelling_of(self.vocabulary, token)]
+
+    def check_media(self, part: Mapping[str, Any], place: str) -> None:
+        """Raises unless `encode_media` can take this part of a message."""
+        raise ValueError(
+            f"{place} has the type {part.get('type')!r}, but generate passes only text to this "
+            "engine; leave the part out, or use transformers"
+        )
+
+    def encode_media(self, messages: Messages, variables: Mapping[str, Any]) -> Prompt:
+        """Like `encode_chat`, for messages with parts that `check_media` accepts."""
+        raise NotImplementedError
+
+    def thread_settings(self) -> AbstractContextManager[Any]:
+        """A context that gives another thread the settings that this one has for the engine."""
+        return nullcontext()
+
     @abstractmethod
     def room_after(self, prompt_length: int) -> int | None:
         """How many new tokens the context can hold; None for any number."""
@@ -86,18 +127,40 @@ class TokenizerEngine(Engine):
 
     @property
     def has_chat_template(self) -> bool:
-        return bool(getattr(self.tokenizer, "chat_template", None))
+        return self._is_mistral or bool(getattr(self.tokenizer, "chat_template", None))
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = self.tokenizer.encode(text)
         start = self.tokenizer.bos_token_id
         return ids if ids or start is None else [start]
 
+    def encode_text(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False))
+
     def encode_chat(self, messages: Messages, variables: Mapping[str, Any]) -> list[int]:
-        opens_answer = not variables.get("continue_final_message")
-        options = {"add_generation_prompt": opens_answer, **variables}
+        options = self._template_options(variables)
         encoded = self.tokenizer.apply_chat_template(list(messages), return_dict=True, **options)
         return list(encoded["input_ids"])
+
+    def render_chat(self, messages: Messages, variables: Mapping[str, Any]) -> str:
+        if self._is_mistral:
+            return super().render_chat(messages, variables)
+        options = self._template_options(variables) | {"tokenize": False}
+        return str(self.tokenizer.apply_chat_template(list(messages), **options))
+
+    def _template_options(self, variables: Mapping[str, Any]) -> dict[str, Any]:
+        options = {
+            "add_generation_prompt": not variables.get("continue_final_message"),
+            **variables,
+        }
+        if self._is_mistral:
+            del options["add_generation_prompt"]  # it writes nothing, and transformers 4 refuses it
+        return options
+
+    @property
+    def _is_mistral(self) -> bool:
+        """mistral-common turns messages into tokens with code of its own, and has no template."""
+        return hasattr(getattr(self.tokenizer, "tokenizer", None), "instruct_tokenizer")
 
 
 def engine_names() -> list[str]:
@@ -112,18 +175,21 @@ def engine_class(name: str) -> type[Engine]:
 
 
 def engine_for(model: Any, tokenizer: Any = None) -> Engine:
-    """The adapter that is named after the package of the model's class, or of a base class."""
+    """The engine of the first adapter that handles the model.
+
+    Only those are asked whose engine defines a base class of it, so no other engine is imported.
+    """
     plain = getattr(model, "_orig_mod", model)  # what `torch.compile` wrapped
-    names = engine_names()
-    for cls in type(plain).__mro__:
-        package = cls.__module__.partition(".")[0]
-        for name in (package.replace("_", "."), package.partition("_")[0]):
-            if name in names and package != __package__:
-                return engine_class(name)(model, tokenizer)
-    raise TypeError(
-        f"expected a loaded model of one of these engines: {', '.join(names)}; "
-        f"not a {type(model).__name__}"
-    )
+    names = {_PACKAGES.get(name, name.replace(".", "_")): name for name in engine_names()}
+    packages = dict.fromkeys(cls.__module__.partition(".")[0] for cls in type(plain).__mro__)
+    asked = [engine_class(names[package]) for package in packages if package in names]
+    if not asked:
+        raise TypeError(
+            f"expected a loaded model of one of these engines: {', '.join(names.values())}; "
+            f"not a {type(model).__name__}"
+        )
+    # If none handles it, the first one's constructor says what it expected.
+    return next((cls for cls in asked if cls.handles(model)), asked[0])(model, tokenizer)
 
 
 def as_prompt(model: Any, tokenizer: Any, text: str) -> str | Messages:

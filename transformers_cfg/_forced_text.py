@@ -11,7 +11,7 @@ from functools import partial
 from itertools import takewhile
 
 from ._matcher import Matcher
-from ._token_text import spelling_of
+from ._token_text import has_text, spelling_of
 from ._vocabulary import Vocabulary
 
 _CONTEXT = 4  # tokens that the tokenizer sees before the forced text
@@ -26,10 +26,11 @@ def forced_tokens(
     if not forced:
         return []
     vocabulary, matcher = matcher._vocabulary, matcher.fork()
-    candidates, left = _tokenize(forced, written, vocabulary, encode)
+    opens = not has_text(vocabulary, written)
+    candidates, left = _tokenize(forced, () if opens else written, vocabulary, encode)
     tokens: list[int] = []
     for token in candidates:
-        spell = partial(spelling_of, vocabulary, opens=not written and not tokens)
+        spell = partial(spelling_of, vocabulary, opens=opens and not tokens)
         allowed = matcher.allowed_tokens()
         if token not in allowed or any(len(spell(t) or b"") > left for t in allowed):
             break

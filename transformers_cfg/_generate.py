@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from numbers import Integral
 from typing import Any
 
 from ._constraints import ConstraintFactory
-from ._engines import Engine, Messages, Request, engine_for
+from ._engines import Engine, Messages, Prompt, Request, engine_for
 from ._grammar import Grammar
+from ._messages import encode_messages
 from ._outputs import Completion, Output
 from ._relay import Relay
 from ._sampling import Sampling, whole_number
 
-Prompt = str | Messages | Sequence[int]
+AnyPrompt = str | Messages | Sequence[int]
 Constraints = Grammar | ConstraintFactory | Sequence[Grammar | None] | None
 
 
 def generate(
     model: Any,
-    prompt: Prompt | Sequence[Prompt],
+    prompt: AnyPrompt | Sequence[AnyPrompt],
     grammar: Constraints,
     *,
     tokenizer: Any = None,
@@ -31,6 +33,8 @@ def generate(
     `prompt` is a text, chat messages or token ids, or a list of those. `grammar` is a `Grammar`, a
     list with one for each prompt, a `TokenConstraint` class, or None for free text. The result has
     `num_return_sequences` completions for the first prompt, then as many for the next.
+
+    On transformers, messages may hold images and audio; `tokenizer` is then the model's processor.
 
     These options mean the same on every engine. Any other goes to the engine as it is.
 
@@ -49,13 +53,14 @@ def generate(
     def keep(piece: Completion) -> None:
         pieces.setdefault(piece.index, []).append(piece)
 
-    _prepare(model, prompt, grammar, tokenizer, max_new_tokens, keep, options)()
+    _, run = _prepare(model, prompt, grammar, tokenizer, max_new_tokens, keep, options)
+    run()
     return [join(pieces[index]) for index in sorted(pieces)]
 
 
 def stream(
     model: Any,
-    prompt: Prompt | Sequence[Prompt],
+    prompt: AnyPrompt | Sequence[AnyPrompt],
     grammar: Constraints,
     *,
     tokenizer: Any = None,
@@ -67,15 +72,15 @@ def stream(
     A piece has the new text and tokens of the completion `index`, and the last piece of each has
     its `finish_reason`. Beam search knows its texts only at the end, so it yields them whole.
     """
+    arguments = model, prompt, grammar, tokenizer, max_new_tokens
     if options.get("num_beams") not in (None, 1):
         # In a relay's thread, which stops only at a piece, Ctrl-C would wait for the whole search.
         found: list[Completion] = []
-        search = _prepare(model, prompt, grammar, tokenizer, max_new_tokens, found.append, options)
+        _, search = _prepare(*arguments, found.append, options)
         return _after(search, found)
     relay: Relay[Completion] = Relay()
-    return relay.run(
-        _prepare(model, prompt, grammar, tokenizer, max_new_tokens, relay.put, options)
-    )
+    engine, run = _prepare(*arguments, relay.put, options)
+    return _relayed(relay, run, engine, engine.thread_settings())
 
 
 def join(pieces: Sequence[Completion]) -> Completion:
@@ -91,6 +96,22 @@ def _after(run: Callable[[], None], pieces: list[Completion]) -> Generator[Compl
     yield from pieces
 
 
+def _relayed(
+    relay: Relay[Completion],
+    run: Callable[[], None],
+    engine: Engine,
+    at_the_call: AbstractContextManager[Any],
+) -> Generator[Completion, None, None]:
+    """A block such as `with torch.autocast(...)` may be around the call, or around the loop."""
+    at_the_first_piece = engine.thread_settings()
+
+    def run_as_the_caller() -> None:
+        with at_the_first_piece, at_the_call:
+            run()
+
+    yield from relay.run(run_as_the_caller)
+
+
 def _prepare(
     model: Any,
     prompt: Any,
@@ -99,8 +120,8 @@ def _prepare(
     max_new_tokens: int | None,
     deliver: Callable[[Completion], None],
     options: dict[str, Any],
-) -> Callable[[], None]:
-    """Checks all that can be checked before the model runs, and returns what runs it."""
+) -> tuple[Engine, Callable[[], None]]:
+    """Checks all that it can before the model runs. Returns its engine, and what runs it."""
     sampling = Sampling.take_from(options)
     stop = _stop_strings(options.pop("stop", None))
     variables = options.pop("chat_template_kwargs", None) or {}
@@ -120,8 +141,11 @@ def _prepare(
         raise ValueError("this engine cannot skip forced text; leave out forced_text")
     if watch and not engine.shows_logits:
         raise ValueError("this engine does not show its logits; trace with transformers")
+    for name in sorted(engine.refused_options.keys() & options.keys()):
+        if (value := options.pop(name)) is not None and value is not False:
+            raise ValueError(f"generate cannot take {name}; {engine.refused_options[name]}")
     encoded = [_encode(engine, each, variables) for each in prompts]
-    limit = _limit(engine, max(map(len, encoded), default=0), max_new_tokens)
+    limit = _limit(engine, max((len(each.ids) for each in encoded), default=0), max_new_tokens)
     budget = limit if keeps_budget else None
     copies = sampling.num_return_sequences
     outputs = [
@@ -144,7 +168,7 @@ def _prepare(
         for output in outputs:
             output.close()
 
-    return run
+    return engine, run
 
 
 def _as_batch(prompt: Any) -> list[Any]:
@@ -156,7 +180,7 @@ def _as_batch(prompt: Any) -> list[Any]:
     return [prompt] if prompt and isinstance(prompt[0], (Mapping, Integral)) else list(prompt)
 
 
-def _encode(engine: Engine, prompt: Any, variables: Mapping[str, Any]) -> list[int]:
+def _encode(engine: Engine, prompt: Any, variables: Mapping[str, Any]) -> Prompt:
     if isinstance(prompt, str):
         try:
             prompt.encode()
@@ -170,17 +194,16 @@ def _encode(engine: Engine, prompt: Any, variables: Mapping[str, Any]) -> list[i
         if not all(0 <= token < len(engine.vocabulary) for token in ids):
             raise ValueError(f"a prompt's token ids must be from 0 to {len(engine.vocabulary) - 1}")
     elif all(isinstance(message, Mapping) and "role" in message for message in prompt):
-        if not engine.has_chat_template:
-            raise ValueError("this model has no chat template; give the prompt as a string")
-        try:
-            ids = engine.encode_chat(prompt, variables)
-        except Exception as error:  # a template is a program, and raises what it likes
-            raise ValueError(f"the chat template cannot take these messages: {error}") from error
+        return _not_empty(encode_messages(engine, prompt, variables))
     else:
         raise _bad_prompt(prompt)
-    if not ids:
+    return _not_empty(Prompt(ids))
+
+
+def _not_empty(prompt: Prompt) -> Prompt:
+    if not prompt.ids:
         raise ValueError("the prompt is empty, and this model has no token to begin with")
-    return ids
+    return prompt
 
 
 def _bad_prompt(prompt: Any) -> TypeError:

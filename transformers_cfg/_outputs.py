@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import codecs
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
 
 from ._bitmasks import pack, word_count
 from ._constraints import ConstraintFactory
+from ._engines import Prompt
 from ._forced_text import forced_tokens
 from ._grammar import Grammar
 from ._matcher import Matcher
-from ._token_text import name_of, spelling_of
+from ._token_text import has_text, name_of, spelling_of
 from ._vocabulary import Vocabulary
 
 FinishReason = Literal["stop", "budget", "length"]
@@ -49,7 +52,7 @@ class Output:
     def __init__(
         self,
         index: int,
-        prompt: list[int],
+        prompt: Prompt,
         constraint: Grammar | ConstraintFactory | None,
         vocabulary: Vocabulary,
         *,
@@ -59,7 +62,7 @@ class Output:
         deliver: Callable[[Completion], None],
     ) -> None:
         self.index = index
-        self.prompt = prompt
+        self.prompt, self.inputs = prompt.ids, prompt.inputs
         self.constraint = constraint
         self.budget = budget if isinstance(constraint, Grammar) else None
         self.tokens: list[int] = []
@@ -136,9 +139,13 @@ class Output:
         return not self._mask.any()
 
     def _reason_at_stop_string(self) -> FinishReason:
-        if isinstance(self.constraint, Grammar) and not self.constraint.accepts(self._text.shown()):
-            return "length"
-        return self._whole()
+        """The text is whole if the part before the stop string is a sentence."""
+        if self._matcher is None:
+            return "stop"
+        matcher = self._matcher.fork()
+        count, rest = self._text.tokens_cut_by_stop()
+        matcher.rollback(count)
+        return self._whole() if matcher._is_complete_with(rest) else "length"
 
 
 class Streamer:
@@ -171,12 +178,16 @@ class _Text:
         self._stop = stop
         self._names_specials = names_specials
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._opens = True
+        self._spellings: list[bytes] = []
         self._pieces: list[str] = []
         self._held = ""
 
     def add(self, token: int) -> str:
         """The text that is now sure."""
-        text = self._held + self._decoder.decode(self._spell(token))
+        self._spellings.append(self._spell(token))
+        self._opens = self._opens and not has_text(self._vocabulary, [token])
+        text = self._held + self._decoder.decode(self._spellings[-1])
         places = [place for stop in self._stop if (place := text.find(stop)) >= 0]
         self.stopped = bool(places)
         end = min(places or (_start_of_partial(text, stop) for stop in self._stop), default=None)
@@ -189,11 +200,15 @@ class _Text:
         """What was held back. Half a character is dropped: the text stays a sentence's start."""
         return self._held
 
-    def shown(self) -> str:
-        return "".join(self._pieces)
+    def tokens_cut_by_stop(self) -> tuple[int, bytes]:
+        """How many tokens reach into the stop string, and the text that they have before it."""
+        shown = "".join(self._pieces).encode()
+        starts = list(accumulate(map(len, self._spellings), initial=0))
+        whole = bisect_right(starts, len(shown)) - 1
+        return len(self._spellings) - whole, shown[starts[whole] :]
 
     def _spell(self, token: int) -> bytes:
-        spelling = spelling_of(self._vocabulary, token, opens=not self._pieces)
+        spelling = spelling_of(self._vocabulary, token, opens=self._opens)
         if spelling is None and self._names_specials:
             return name_of(self._vocabulary, token).encode()
         return spelling or b""

@@ -4,12 +4,27 @@ from __future__ import annotations
 
 import contextvars
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from queue import SimpleQueue
 from threading import Thread, current_thread
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+
+_ON_SWITCH: contextvars.ContextVar[Callable[[], None]] = contextvars.ContextVar(
+    "on_switch", default=lambda: None
+)
+
+
+@contextmanager
+def on_switch(callback: Callable[[], None]) -> Iterator[None]:
+    """In a relay's function, calls back each time that control goes to the reader or returns."""
+    token = _ON_SWITCH.set(callback)
+    try:
+        yield
+    finally:
+        _ON_SWITCH.reset(token)
 
 
 class _Closed(BaseException):
@@ -28,8 +43,12 @@ class Relay(Generic[T]):
 
     def put(self, item: T) -> None:
         """For the function to call. Returns when the reader wants another item."""
+        switch = _ON_SWITCH.get()
+        switch()
         self._items.put((item,))
-        if not self._go_on.get():
+        goes_on = self._go_on.get()
+        switch()
+        if not goes_on:
             raise _Closed
 
     def run(self, function: Callable[[], None]) -> Generator[T, None, None]:

@@ -46,6 +46,18 @@ def model_path(engine, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def sentencepiece_path(engine, tmp_path_factory):
+    """A reasoning model whose decoder strips the first token's space, as Llama 2's does."""
+    import torch
+
+    folder = tmp_path_factory.mktemp("sentencepiece")
+    save_sentencepiece_tokenizer(folder)
+    torch.manual_seed(0)
+    tiny_llama().save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
 def load_options(engine):
     return {"vllm": on_a_cpu.VLLM_OPTIONS, "llama.cpp": {"n_ctx": 256, "n_threads": 1}}.get(
         engine, {}
@@ -74,6 +86,28 @@ def save_small_tokenizer(folder):
     merges = [pair for pair in whole["model"]["merges"] if {*pair, "".join(pair)} <= vocab.keys()]
     whole["model"] |= {"vocab": vocab, "merges": merges}
     file.write_text(json.dumps(whole), "utf-8")
+
+
+def save_sentencepiece_tokenizer(folder):
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    special = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
+    merges = [("Y", "e"), ("Ye", "s"), ("▁", "Yes")]
+    pieces = [*special.values(), *(f"<0x{byte:02X}>" for byte in range(256))]
+    pieces += ["▁", *map(chr, range(0x21, 0x7F)), *map("".join, merges)]
+    ids = {piece: token for token, piece in enumerate(pieces)}
+    backend = Tokenizer(models.BPE(ids, merges, byte_fallback=True, unk_token="<unk>"))
+    backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    backend.decoder = decoders.Sequence([*steps, decoders.Strip(" ", left=1)])
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, **special)
+    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.chat_template = (
+        "{% for message in messages %}<s>{{ message.content }}</s>{% endfor %}"
+        "{{ '<think></think>' if enable_thinking is false else opening }}"
+    )
+    tokenizer.save_pretrained(folder)
 
 
 def tiny_llama():

@@ -89,3 +89,17 @@ def test_a_bare_model_and_a_generator_with_drafts(model):
     expected = generate(model, *arguments, max_new_tokens=12)
     assert generate(model.model, *arguments, max_new_tokens=12) == expected
     assert generate(drafting, *arguments, max_new_tokens=12) == expected
+
+
+@pytest.mark.parametrize("text", ["Yes", " Yes"])
+def test_the_first_space_is_the_grammars(sentencepiece_path, text):
+    from exllamav2.generator import ExLlamaV2Sampler
+    from transformers_cfg.adapters.exllamav2 import GrammarFilter, _Engine
+
+    generator, _ = _Engine.load(sentencepiece_path, "auto", {})
+    bias = torch.zeros(generator.padded_vocab_size)
+    bias[generator.tokenizer.single_id("▁Yes")] = 100
+    grammar = Grammar.from_choices([text])
+    ours = GrammarFilter(generator.model, generator.tokenizer, grammar)
+    assert write(generator, [ours], gen_settings=ExLlamaV2Sampler.Settings(token_bias=bias)) == text
+    assert generate(generator, "A", grammar, token_bias=bias)[0].text == text

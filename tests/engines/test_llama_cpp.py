@@ -13,7 +13,7 @@ from on_a_cpu import GGUF, LLAMA_CPP_SOURCE
 from transformers import AutoTokenizer
 from transformers_cfg.adapters.llama_cpp import constrain, vocabulary_of
 
-from transformers_cfg import Grammar, Vocabulary, generate
+from transformers_cfg import Grammar, Vocabulary, generate, stream
 
 CHAT = [{"role": "user", "content": "Go on."}]
 
@@ -123,3 +123,12 @@ def test_the_command_imports_neither_torch_nor_transformers():
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
     assert done.stdout == b"yes\n"
+
+
+def test_a_stream_whose_context_was_overwritten_raises(model):
+    seed, pieces = model._seed, stream(model, "A:", ENDLESS, temperature=1.0, seed=1)
+    next(pieces)
+    assert model._seed == seed
+    generate(model, "B:", RECORD)
+    with pytest.raises(RuntimeError, match="only one context"):
+        next(pieces)

@@ -1,6 +1,8 @@
 """`GrammarLogitsProcessor` in a whole vLLM engine, through whichever interface that has."""
 
 import json
+import shutil
+from importlib.metadata import distribution
 
 import pytest
 from cases import (
@@ -130,3 +132,35 @@ def test_generate_refuses_an_engine_without_the_processor(model, monkeypatch):
     monkeypatch.setattr(model.llm_engine.model_config, "logits_processors", None)
     with pytest.raises(ValueError, match="would ignore the grammar"):
         generate(model, "A", RECORD)
+
+
+def test_a_diffusion_model_is_refused(model, adapter, monkeypatch):
+    """A flag stands in for the model, which needs a GPU."""
+    config = model.llm_engine.vllm_config
+    monkeypatch.setattr(type(config.model_config), "is_diffusion", True, raising=False)
+    with pytest.raises(ValueError, match="diffusion model"):
+        adapter.GrammarLogitsProcessor(config, None)
+    with pytest.raises(ValueError, match="diffusion model"):
+        generate(model, "A", RECORD)
+    with pytest.raises(Exception, match="diffusion model"):
+        ask(model, ({"grammar_gbnf": RECORD_GBNF}, {}))
+
+
+def test_mistrals_own_tokenizer(adapter, load_options, tmp_path):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    data = distribution("mistral-common").locate_file("mistral_common/data")
+    shutil.copy(data / "tokenizer.model.v1", tmp_path)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 1}
+    LlamaForCausalLM(LlamaConfig(**sizes, num_hidden_layers=1)).save_pretrained(tmp_path)
+    options = {**load_options, "tokenizer_mode": "mistral"}
+    llm, _ = adapter._Engine.load(str(tmp_path), "auto", options)
+    tokenizer = llm.get_tokenizer()
+    assert type(tokenizer).__name__ == "MistralTokenizer"
+
+    [spaced] = tokenizer.encode("Yes", add_special_tokens=False)
+    greedy = {"logit_bias": {spaced: 100.0}, "temperature": 0, "max_tokens": 2}
+    assert ask(llm, ({"grammar_choices": ["Yes"]}, greedy)) == [["Yes"]]
+    chat, yes = [{"role": "user", "content": "Is it?"}], Grammar.from_choices(["Yes"])
+    [completion] = generate(llm, chat, yes, logit_bias=greedy["logit_bias"], max_new_tokens=1)
+    assert (completion.text, completion.token_ids) == ("Yes", [spaced])

@@ -13,19 +13,24 @@ from contextlib import suppress
 import openai
 import pytest
 from cases import RECORD_GBNF, SCHEMA, fits_schema, is_record
+from transformers import AutoTokenizer
+
+from transformers_cfg import Grammar, after_thinking
+from transformers_cfg._requests import grammar_args
 
 ADAPTER = "transformers_cfg.adapters.vllm"
 
 
 @pytest.fixture(scope="module")
-def client(model_path, load_options):
+def client(sentencepiece_path, load_options):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model_path]
+    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", sentencepiece_path]
     command += ["--host=127.0.0.1", f"--port={port}", "--served-model-name=model"]
     command += [f"--logits-processors={ADAPTER}:GrammarLogitsProcessor"]
     command += [f"--middleware={ADAPTER}.refuse_beam_search"]
+    command += ["--reasoning-parser=qwen3"]
     for name, value in load_options.items():
         text = value if isinstance(value, str) else json.dumps(value)
         command += [f"--{name}"] if value is True else [f"--{name}", text]
@@ -62,6 +67,40 @@ def test_a_streamed_chat(client):
         extra_body={"vllm_xargs": {"grammar_json_schema": json.dumps(SCHEMA)}},
     )
     assert fits_schema("".join(chunk.choices[0].delta.content or "" for chunk in chunks))
+
+
+def chat(client, arguments, **variables):
+    """The reasoning and the content."""
+    answer = client.chat.completions.create(
+        model="model",
+        messages=[{"role": "user", "content": "Is it?"}],
+        max_tokens=12,
+        temperature=0,
+        extra_body={"vllm_xargs": arguments, "chat_template_kwargs": variables},
+    )
+    return answer.choices[0].message.reasoning, answer.choices[0].message.content
+
+
+@pytest.mark.parametrize("opening", ["", "<think>\n"])
+def test_the_answer_comes_after_the_reasoning_and_within_the_limit(client, opening):
+    reasoning, content = chat(client, {"grammar_choices": ["Yes"]}, opening=opening)
+    assert reasoning
+    assert "<think>" not in reasoning
+    assert content == "Yes"
+
+
+def test_no_reasoning_is_added_where_it_is_off_or_in_the_grammar(client):
+    assert chat(client, {"grammar_choices": ["Yes"]}, enable_thinking=False) == (None, "Yes")
+    tokens = Grammar.token("<think>"), Grammar.token("</think>")
+    own = after_thinking(Grammar.from_choices(["Yes"]), delimiters=tokens, max_length=2)
+    reasoning, content = chat(client, grammar_args(own))
+    assert (len(reasoning or "") <= 2, content.strip()) == (True, "Yes")
+
+
+@pytest.mark.parametrize("text", ["Yes", " Yes"])
+def test_the_first_space_is_the_grammars(client, sentencepiece_path, text):
+    spaced = AutoTokenizer.from_pretrained(sentencepiece_path).convert_tokens_to_ids("▁Yes")
+    assert complete(client, {"grammar_choices": [text]}, logit_bias={spaced: 100}) == [text]
 
 
 @pytest.mark.parametrize(
