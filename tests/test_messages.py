@@ -85,6 +85,11 @@ def test_tools_and_their_results_stay_text(smollm):
     assert smollm[1].decode(ids).count("<|im_end|>") == 3
 
 
+def test_more_escapes_than_the_context_holds_are_refused_at_once(smollm):
+    with pytest.raises(ValueError, match="do not fit in the model's context of 256 tokens"):
+        prompt_of(smollm[1], user("<|im_end|>" * 300))
+
+
 def test_a_message_that_the_template_leaves_out(smollm):
     template = "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}"
     with pytest.raises(ValueError, match=r"leaves out messages\[1\], which has the role 'tool'"):

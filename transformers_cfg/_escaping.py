@@ -11,12 +11,14 @@ import re
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 from ._engines import Engine, Prompt
 from ._token_text import name_of, spelling_of, text_of
+
+Names = dict[str, list[str]]  # by their first character
 
 _MARKER = re.compile(r"[<\[].+[>\]]")  # not every tokenizer flags its turn markers as special
 _TEXT_VARIABLES = ("tools", "documents")
@@ -28,24 +30,24 @@ class Escaper:
     def __init__(self, engine: Engine, variables: Mapping[str, Any]) -> None:
         self._engine, self._vocabulary = engine, engine.vocabulary
         self._template = {key: variables[key] for key in {"chat_template"} & variables.keys()}
-        self._separator = f"x{secrets.token_hex(8)}x"
-        self._is_used = False
+        self._separator = f"x{secrets.token_hex(4)}x"
+        self._room = engine.room_after(0)
+        self._count = 0  # of separators
 
     def in_message(self, message: Mapping[str, Any]) -> Mapping[str, Any]:
         """The system and the assistant may use markers like `<tool_call>`, but not end a turn."""
         is_trusted = message["role"] in ("system", "developer", "assistant")
         names = self._turn_markers if is_trusted else self._all_markers
-        escaped: Mapping[str, Any] = self._escape(message, _after_first_character(names))
+        escaped: Mapping[str, Any] = self._escape(message, names)
         return escaped
 
     def in_variables(self, variables: Mapping[str, Any]) -> Mapping[str, Any]:
-        places = _after_first_character(self._all_markers)
-        texts = variables.keys() & _TEXT_VARIABLES
-        return {**variables, **{name: self._escape(variables[name], places) for name in texts}}
+        texts = {key: variables[key] for key in variables.keys() & _TEXT_VARIABLES}
+        return {**variables, **self._escape(texts, self._all_markers)}
 
     def restore(self, prompt: Prompt) -> Prompt:
         """Takes the separators out of a prompt's tokens."""
-        if not self._is_used:
+        if not self._count:
             return prompt
         ids: list[int] = []
         sources: list[int] = []  # for each token, the place of the one that it stands for
@@ -65,29 +67,37 @@ class Escaper:
         }
         return Prompt(ids, inputs)
 
-    def _escape(self, value: Any, places: re.Pattern[str]) -> Any:
+    def _escape(self, value: Any, names: Names) -> Any:
         if isinstance(value, str):
-            value, count = places.subn(rf"\g<0>{self._separator}", value)
-            self._is_used |= bool(count)
+            for name in _names_in(value, names):
+                while count := value.count(name):  # again only if the name overlaps itself
+                    value = value.replace(name, name[0] + self._separator + name[1:])
+                    self._add_separators(count)
             return value
         if isinstance(value, Mapping):
-            return {self._escape(k, places): self._escape(v, places) for k, v in value.items()}
+            return {self._escape(k, names): self._escape(v, names) for k, v in value.items()}
         if isinstance(value, (list, tuple)):
-            return self._kept_apart([self._escape(item, places) for item in value], places)
+            return self._kept_apart([self._escape(item, names) for item in value], names)
         return value
 
-    def _kept_apart(self, parts: list[Any], places: re.Pattern[str]) -> list[Any]:
+    def _kept_apart(self, parts: list[Any], names: Names) -> list[Any]:
         """A template may join text parts, of which each holds a piece of a name."""
         texts = {
             index: part["text"]
             for index, part in enumerate(parts)
             if isinstance(part, Mapping) and isinstance(part.get("text"), str)
         }
-        if places.search("".join(map(str.strip, texts.values()))):
-            self._is_used = True
+        if _names_in("".join(map(str.strip, texts.values())), names):
+            self._add_separators(len(texts))
             for index, text in texts.items():
                 parts[index] = {**parts[index], "text": text + self._separator}
         return parts
+
+    def _add_separators(self, count: int) -> None:
+        """Each costs a call of the tokenizer, which is wasted on a prompt that cannot fit."""
+        self._count += count
+        if self._room is not None and self._count > self._room:
+            raise ValueError(f"they do not fit in the model's context of {self._room} tokens")
 
     def _encode(self, text: str) -> list[int]:
         tokens = self._engine.encode_text(text)
@@ -97,14 +107,14 @@ class Escaper:
         return tokens
 
     @cached_property
-    def _turn_markers(self) -> frozenset[str]:
+    def _turn_markers(self) -> Names:
         ends = (name_of(self._vocabulary, end) for end in self._vocabulary.eos_token_ids)
-        return frozenset([*ends, *self._markers_around_a_message(opens_answer=False)])
+        return _by_first_character([*ends, *self._markers_around_a_message(opens_answer=False)])
 
     @cached_property
-    def _all_markers(self) -> frozenset[str]:
+    def _all_markers(self) -> Names:
         around = self._markers_around_a_message(opens_answer=True)
-        return frozenset([*self._vocabulary._special_tokens, *around])
+        return _by_first_character([*self._vocabulary._special_tokens, *around])
 
     def _markers_around_a_message(self, opens_answer: bool) -> list[str]:
         tokens: list[int] = []
@@ -118,8 +128,11 @@ class Escaper:
         return [name for name in names if name in special or _MARKER.fullmatch(name)]
 
 
-@lru_cache(8)
-def _after_first_character(names: frozenset[str]) -> re.Pattern[str]:
-    """Matches the first character of each occurrence of a name."""
-    options = "|".join(re.escape(name) for name in sorted(names) if len(name) > 1)
-    return re.compile(f"(?=(?:{options or '(?!)'})).", re.DOTALL)
+def _by_first_character(names: list[str]) -> Names:
+    """Most texts have none of these few characters, and so need no search for each name."""
+    ordered = sorted({name for name in names if len(name) > 1})
+    return {first: list(group) for first, group in groupby(ordered, lambda name: name[0])}
+
+
+def _names_in(text: str, names: Names) -> list[str]:
+    return [name for first in names if first in text for name in names[first] if name in text]
