@@ -202,3 +202,21 @@ def test_the_options_of_the_reader_hold():
 def test_a_mistake_is_reported_at_its_place(schema, message):
     with pytest.raises(GrammarError, match=message):
         taker(schema)
+
+
+def test_a_warning_points_into_the_tools_own_schema():
+    schema = {"allOf": [{"properties": {"a": {"type": "array", "uniqueItems": True}}}]}
+    with pytest.warns(UserWarning, match=r"\s#/allOf/0/properties/a/uniqueItems"):
+        taker(schema, strict=False)
+
+
+def test_a_pointer_under_an_inner_id_is_tried_from_the_tools_root():
+    inner = {"$id": "inner", "$ref": "#/$defs/number"}
+    takes = taker({"allOf": [{"properties": {"a": inner}}], "$defs": {"number": INTEGER}})
+    assert takes({"a": 1}) and not takes({"a": ""})
+
+
+def test_a_dynamic_anchor_of_the_tools_root_wins():
+    base = {"$id": "base", "$dynamicAnchor": "node", "properties": {"a": {"$dynamicRef": "#node"}}}
+    takes = taker(keys("id") | {"$dynamicAnchor": "node", "$ref": "base", "$defs": {"base": base}})
+    assert takes({"a": {"id": 1}}) and not takes({"a": {"id": ""}})

@@ -9,10 +9,9 @@ from ._errors import GrammarError
 from ._grammar import Grammar
 from ._readers.guards import refusing_deep_nesting
 from ._readers.json_schema.drafts import KEYWORDS
-from ._readers.json_schema.references import Documents, Site, Unresolved
+from ._readers.json_schema.references import WRAPPED_URI, Documents, Site, Unresolved
 from ._readers.json_schema.report import Report
 
-_URI = "parameters"  # of a tool's schema, where another schema refers to it
 _MAX_CASES = 32  # combinations of branches that each get their own set of keys
 _MAX_LISTED = 100  # keys of branches; a list that all branches share takes quadratic work
 
@@ -30,8 +29,7 @@ def arguments_grammar(name: str, schema: Any, options: dict[str, Any]) -> Gramma
                 schema, options = _restricted(schema, options)
         return Grammar.from_json_schema(schema, **options)
     except GrammarError as error:
-        reason = str(error).replace(f"{_URI}#", "#")
-        raise GrammarError(f"the parameters of the tool {name!r}: {reason}") from None
+        raise GrammarError(f"the parameters of the tool {name!r}: {error}") from None
 
 
 def _restricted(schema: dict[str, Any], options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -51,8 +49,8 @@ def _restricted(schema: dict[str, Any], options: dict[str, Any]) -> tuple[Any, d
         return restricted, options
     # Keywords that we added to the schema itself would also hold wherever it recurses, and up to
     # draft 7 they would be ignored beside a `$ref`. The closure is last, to keep the key order.
-    wrapper = {"type": "object", "$ref": _URI, **closure}
-    return wrapper, {**options, "references": {**references, _URI: schema}}
+    wrapper = {"type": "object", "$ref": WRAPPED_URI, **closure}
+    return wrapper, {**options, "references": {**references, WRAPPED_URI: schema}}
 
 
 def _may_refer_to_root(schema: dict[str, Any]) -> bool:

@@ -21,6 +21,10 @@ _INDEX = re.compile("0|[1-9][0-9]{0,17}")
 _KNOWN = {*KEYWORDS[UNSTATED], *_NAMED, "then", "else", "contentSchema"}
 _DATA = {"enum", "const", "default", "examples"}
 
+# The URI of a user's schema among the references, when the root is a wrapper of ours around it.
+# Messages and pointers treat that schema as the root.
+WRAPPED_URI = "(wrapped)"
+
 
 class Unresolved(Exception):
     pass
@@ -60,6 +64,7 @@ class Site(NamedTuple):
 class Documents:
     def __init__(self, schema: Any, references: Mapping[str, Any], report: Report) -> None:
         self.root = _document(schema, ROOT, "", UNSTATED, report)
+        self._main = self.root  # the user's schema
         self._references = references
         self._report = report
         self._sites: dict[str, Site] = {}  # by URI, with an anchor or without
@@ -82,10 +87,10 @@ class Documents:
             try:
                 return self._follow(site, fragment)
             except Unresolved:
-                if uri or base is self.root.resource or base.place.root() is not ROOT:
+                if uri or base is self._main.resource or base.place.root() is not ROOT:
                     raise
             # Many authors overlook that an inner `$id` moves the base of their pointers.
-            return self._follow(self.root, fragment)
+            return self._follow(self._main, fragment)
         if found := self._index().get(f"{site.resource.uri}#{fragment}"):
             return found
         raise Unresolved(f"there is no anchor {fragment!r}")
@@ -99,7 +104,7 @@ class Documents:
         if len(rivals) < 2 or not any(rival.schema is site.schema for rival in rivals):
             return site
         for rival in rivals:
-            if rival.resource is self.root.resource:
+            if rival.resource is self._main.resource:
                 return rival
         raise Unresolved("its target depends on the way that leads here. Use $ref")
 
@@ -132,7 +137,10 @@ class Documents:
             for uri, given in self._references.items():
                 uri = uri.removesuffix("#")
                 schema, draft = parse_document(given, uri), self.root.resource.draft
-                site = _document(schema, Place(None, (uri,)), uri, draft, self._report)
+                place = ROOT if uri == WRAPPED_URI else Place(None, (uri,))
+                site = _document(schema, place, uri, draft, self._report)
+                if uri == WRAPPED_URI:
+                    self._main = site
                 self._sites.setdefault(uri, site)
                 self._add(site)
         return self._sites
