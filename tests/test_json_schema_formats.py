@@ -100,12 +100,40 @@ def test_no_string_fails_a_format(name):
         Grammar.from_json_schema(STRING | {"not": {"format": name}})
 
 
+@pytest.mark.filterwarnings("ignore:.*no value is ever written")
 def test_the_error_names_a_format_deep_inside():
     address = STRING | {"oneOf": [{"format": "ipv4"}, {"format": "ipv6"}]}
     with pytest.raises(
         GrammarError, match=r"^#/properties/a/properties/b/oneOf/\d/format: .*anyOf"
     ):
         Grammar.from_json_schema(having("a", having("b", address)))
+
+
+VERSIONS = STRING | {"oneOf": [{"format": "ipv4"}, {"format": "ipv6"}]}
+
+
+def test_a_property_that_formats_leave_empty_is_not_dropped_in_silence():
+    with pytest.warns(UserWarning, match=r"^#/properties/a: .*#/properties/a/oneOf/\d/format"):
+        grammar = Grammar.from_json_schema({"properties": {"a": VERSIONS}})
+    assert grammar.accepts("{}") and not grammar.accepts('{"a":"::1"}')
+    assert "key order" not in grammar.explain('{"a":"::1"}')
+
+
+def test_without_strict_formats_tell_strings_apart():
+    schema = {"properties": {"a": VERSIONS, "b": {"maximum": 1}}}
+    with pytest.warns(UserWarning, match=r"may not validate:\s+#/properties/a/oneOf/\d/format"):
+        grammar = Grammar.from_json_schema(schema, strict=False)
+    values = ["::1", ADDRESS, "a"]
+    assert [value for value in values if grammar.accepts(dumps({"a": value}))] == values[:2]
+    assert "reason: #/properties/b/maximum" in grammar.explain('{"a":"::1","b":2}')
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_branch_that_has_other_values_loses_nothing_to_strict(strict):
+    schema, _, bad = DECISIONS["oneOf"]
+    grammar = Grammar.from_json_schema(schema, strict=strict)
+    assert not any(grammar.accepts(dumps(value)) for value in bad)
 
 
 def test_an_item_without_the_format_does_not_count_for_contains():
@@ -137,6 +165,7 @@ def random_schema(rng, depth):
     )()
 
 
+@pytest.mark.filterwarnings("ignore:.*no value is ever written")
 def test_random_schemas_with_formats_and_their_walks():
     scalars, seen = ["", "a", "ab", DAY, ADDRESS, 1], Counter()
     for seed in range(200):

@@ -191,3 +191,13 @@ def test_a_listed_value_is_called_excluded_if_and_only_if_a_validator_refuses_it
         lines = [int(w.split(":")[1]) for w in reviewed("schema", text).warnings]
         is_valid = validator_for(rest)
         assert lines == [line for line, value in enumerate(values, 2) if not is_valid(value)]
+
+
+def test_a_part_that_a_negated_format_empties_is_blamed_on_the_format():
+    address = {"type": "string", "oneOf": [{"format": "ipv4"}, {"format": "ipv6"}]}
+    conflict = {"type": "integer", "minimum": 3, "maximum": 2}
+    text = json.dumps({"type": "object", "properties": {"a": address, "b": conflict}}, indent=1)
+    found = reviewed("schema", text).warnings
+    [blamed] = [each for each in found if "has to fail this format" in each]
+    assert '"format": "ipv6"' in blamed
+    assert sum("keywords that conflict" in each for each in found) == 1

@@ -81,7 +81,8 @@ class Restrictions:
 
 def _rebuilt(recipe: Recipe) -> _kernel.Grammar:
     report = Report(strict=False)
-    return lower(build(recipe.documents(report), recipe.whitespace, recipe.options, report)[0])[0]
+    documents = recipe.documents(report)
+    return lower(build(documents, recipe.whitespace, recipe.options, recipe.strict, report)[0])[0]
 
 
 def _is_prefix(compiled: _kernel.Grammar, text: str) -> bool:

@@ -40,11 +40,12 @@ def read_json_schema(
     with refusing_deep_nesting("the schema"):
         schema = (parse_document if follows_specification else describe_type)(schema_or_type)
         documents = Documents(schema, references or {}, report)
-        grammar, negated_format = build(documents, whitespace, options, report)
+        grammar, negated_format = build(documents, whitespace, options, strict, report)
     recipe = Recipe(
         snapshot(schema, documents.references_read()),
         whitespace,
         options,
+        strict,
         frozenset(report.pointers),
         str(negated_format) if negated_format else None,
     )
@@ -55,11 +56,11 @@ def read_json_schema(
 
 
 def build(
-    documents: Documents, whitespace: str, options: ObjectOptions, report: Report
+    documents: Documents, whitespace: str, options: ObjectOptions, strict: bool, report: Report
 ) -> tuple[Expression, Place | None]:
     """The grammar, and a negated format for which it leaves strings out."""
     syntax = syntax_for(whitespace)
-    builder = Builder(syntax, options, report)
+    builder = Builder(syntax, options, report, strict=strict)
     grammar = builder.build(Reader(documents, report).root())
     if whitespace == "any" and grammar is not NOTHING:
         grammar = Sequence((syntax.space, grammar, syntax.space))

@@ -8,7 +8,7 @@ from .formulas import Formula, Schema, Subschema
 from .numbers import number_grammar
 from .objects import ObjectOptions, object_grammar
 from .report import Place, Report
-from .shapes import EVERYTHING, Array, Number, Object, Shape, String
+from .shapes import EVERYTHING, Array, Local, Number, Object, Shape, String
 from .strings import string_grammar
 from .syntax import Syntax
 from .unions import Form
@@ -17,9 +17,11 @@ _CONTAINERS = {Array, Object}
 
 
 class Builder:
-    def __init__(self, syntax: Syntax, options: ObjectOptions, report: Report) -> None:
+    def __init__(
+        self, syntax: Syntax, options: ObjectOptions, report: Report, *, strict: bool = True
+    ) -> None:
         self.negated_format: Place | None = None  # the first for which strings were left out
-        self._options = options
+        self._options, self._strict = options, strict
         self._context = Context(Algebra(report), syntax, report, self._value)
         self._built: dict[Schema | int, Expression] = {id(EVERYTHING): syntax.any_value}
         self._waiting: list[tuple[Rule, Form, Place]] = []
@@ -46,11 +48,28 @@ class Builder:
                 if not _CONTAINERS.isdisjoint(map(type, form)):
                     grammar = Rule(report.place.name(), NOTHING)
                     self._waiting.append((grammar, form, report.place))
+                elif _needs_failed_format(schema, form):
+                    grammar = self._failing_formats(form)
                 else:
                     grammar = self._union(form)
             self._built[schema] = self._built[id(form)] = grammar
             report.place = outer
         return grammar
+
+    def _failing_formats(self, form: Form) -> Expression:
+        """Strings that only a validator which asserts formats takes. `strict` leaves them out."""
+        report = self._context.report
+        strings = [shape for shape in form if isinstance(shape, String)]
+        if self._strict:
+            report.remark(
+                f"no value is ever written here, since it has to fail {strings[0].format_keyword}, "
+                "which many validators ignore. Write anyOf for oneOf, or pass strict=False"
+            )
+            return self._union(form)
+        for shape in strings:
+            assert shape.format_keyword
+            report.refuse(shape.format_keyword, "a string fails it only where formats are asserted")
+        return self._union(tuple(shape._replace(format_keyword=None) for shape in strings))
 
     def _union(self, form: Form) -> Expression:
         if len(form) == 1:
@@ -72,3 +91,15 @@ class Builder:
         if isinstance(shape, Number):
             return number_grammar(shape, self._context.report)
         return choice(*map(Text, shape.values))
+
+
+def _needs_failed_format(schema: Schema, form: Form) -> bool:
+    """Whether each value of a schema is a string that has to fail a format.
+
+    A schema that negates another does not count: it is only one way to fail a branch.
+    """
+    return (
+        bool(form)
+        and all(isinstance(shape, String) and shape.format_keyword for shape in form)
+        and all(isinstance(part, Subschema | Local) for part in schema)
+    )

@@ -14,6 +14,7 @@ class Recipe(NamedTuple):
     snapshot: bytes | None  # of the schema and its references, which their owner may change later
     whitespace: str
     options: ObjectOptions
+    strict: bool
     left_out: frozenset[str]  # the pointers of the keywords that strict=False dropped
     negated_format: str | None  # the pointer of a format for which strings were left out
 
@@ -31,7 +32,8 @@ class Recipe(NamedTuple):
         return GrammarError(
             f"{self.negated_format}: no value satisfies this schema for all validators. Many of "
             "them ignore formats, so no string can be relied on to fail this one. Write anyOf for "
-            "oneOf, or a pattern for the format, or look for other keywords that conflict"
+            "oneOf or a pattern for the format, pass strict=False, or look for keywords that "
+            "conflict"
         )
 
 

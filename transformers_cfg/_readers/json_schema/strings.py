@@ -43,7 +43,7 @@ quoted = encode_basestring
 
 
 def string_grammar(shape: String, report: Report) -> Expression:
-    """The shape must not negate a format."""
+    """A negated format is read as a validator that asserts formats would read it."""
     if shape is STRING:
         return ANY_STRING
     if shape.values is not None:

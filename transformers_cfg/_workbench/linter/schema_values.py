@@ -17,6 +17,10 @@ from ..._readers.json_schema.shapes import Object
 from ..._readers.json_schema.syntax import syntax_for
 
 _NO_VALUE = "no value satisfies this schema; look for keywords that conflict"
+_NEGATED_FORMAT = (
+    "no value satisfies the schema around this for all validators: a string has to fail this "
+    "format, which many of them ignore; write anyOf for oneOf, or a pattern for the format"
+)
 _DEAD_BRANCH = {
     "anyOf": "no value can take this branch: it conflicts with the keywords around it",
     "oneOf": "no value can take this branch alone: it conflicts with the keywords around it, or "
@@ -51,8 +55,9 @@ class _Judge:
         self._formula_at, self._report = formula_at, report
         self._algebra = Algebra(report)
         # The algebra alone would miss endless recursion, and a pattern that its lengths rule out.
-        builder = Builder(syntax_for("compact"), ObjectOptions(False, True), report)
+        builder = self._new_builder()
         grammars = {id(each.schema): builder.build(formula_at(each.site)) for each in schemas}
+        self._negates_formats = builder.negated_format is not None
         for node in walk(*grammars.values()):
             if isinstance(node, Intersection | Difference):  # each is compiled by itself
                 report.spend(sum(1 for _ in walk(node)) // 2)
@@ -67,7 +72,12 @@ class _Judge:
         if fields.keywords in ({"$ref"}, {"not"}):
             return
         found = [*self._bad_requirements(fields), *self._excluded_values(fields)]
-        yield from found or [(fields.site.place, _NO_VALUE)]
+        if found:
+            yield from found
+        elif keyword := self._negated_format(fields.site):
+            yield keyword, _NEGATED_FORMAT
+        else:
+            yield fields.site.place, _NO_VALUE
 
     def dead_options(self, fields: Fields) -> Iterator[tuple[Place, str]]:
         yield from self._excluded_values(fields)
@@ -78,6 +88,17 @@ class _Judge:
                 branch = fields.site.child(schema, keyword, index)
                 if not self.is_empty(branch) and self._conflict(whole, self._formula_at(branch)):
                     yield branch.place, message
+
+    def _new_builder(self) -> Builder:
+        return Builder(syntax_for("compact"), ObjectOptions(False, True), self._report)
+
+    def _negated_format(self, site: Site) -> Place | None:
+        """The format that has emptied this schema, if one has."""
+        if not self._negates_formats:
+            return None
+        builder = self._new_builder()  # since each remembers only the first that it meets
+        builder.build(self._formula_at(site))
+        return builder.negated_format
 
     def _bad_requirements(self, fields: Fields) -> Iterator[tuple[Place, str]]:
         required = fields.get("required", list, "a list") or []
