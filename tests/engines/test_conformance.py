@@ -7,6 +7,7 @@ import pytest
 import torch
 from cases import CASES, EMOJI, ENDLESS, RECORD, counting_down, is_endless, is_record
 from helpers import ROOT
+from released import ADAPTER_NAMES, broken_promises
 
 from transformers_cfg import Grammar, GrammarError, generate, stream
 from transformers_cfg._cli.main import main
@@ -215,6 +216,11 @@ def test_a_seeded_stream_shares_no_random_numbers_with_its_reader(call):
     assert [join(pieces)] == call("A", WORD, **options)
     torch.manual_seed(7)
     assert list(drawn) == [torch.rand(1) for _ in drawn]
+
+
+def test_the_released_names_of_the_adapter_are_there(engine):
+    module = f"transformers_cfg.adapters.{engine.replace('.', '_')}"
+    assert broken_promises(module, ADAPTER_NAMES[module]) == []
 
 
 def test_the_command(engine, model_path, load_options, capfd):
