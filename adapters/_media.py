@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import transformers
+
 from transformers_cfg._engines import Messages, Prompt
 
 # For each type of part, the attributes of a processor that can read it.
@@ -42,14 +44,16 @@ def process(processor: Any, messages: Messages, options: Mapping[str, Any]) -> P
 
 def _with_standard_parts(message: Mapping[str, Any]) -> Mapping[str, Any]:
     content = message.get("content")
-    if isinstance(content, str):  # transformers 4 looks for media in it, and fails
-        content = [{"type": "text", "text": content}]
-    return {**message, "content": list(map(_standard, content or ()))}
+    if isinstance(content, str) and transformers.__version__.startswith("4."):
+        content = [{"type": "text", "text": content}]  # it looks for media in a string, and fails
+    if not isinstance(content, (list, tuple)):
+        return message
+    return {**message, "content": list(map(_standard, content))}
 
 
-def _standard(part: Mapping[str, Any]) -> Mapping[str, Any]:
+def _standard(part: Any) -> Any:
     """OpenAI's way to give an image becomes that of transformers."""
-    if part.get("type") != "image_url":
+    if not isinstance(part, Mapping) or part.get("type") != "image_url":
         return part
     url = part.get("image_url")
     return {"type": "image", "url": url.get("url") if isinstance(url, Mapping) else url}

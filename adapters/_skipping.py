@@ -16,13 +16,13 @@ from transformers_cfg._engines import Request
 from transformers_cfg._outputs import Output
 
 # The options that only change scores or end the text, and so mean the same in this loop.
-_HARMLESS = {
+_SUPPORTED_OPTIONS = {
     *("repetition_penalty", "no_repeat_ngram_size", "min_new_tokens", "min_length"),
     *("min_p", "typical_p", "epsilon_cutoff", "eta_cutoff", "renormalize_logits"),
     *("bad_words_ids", "suppress_tokens", "sequence_bias", "stopping_criteria", "max_time"),
 }
 # Settings of a model's generation config that `generate` replaces, or that leave the loop alone.
-_HARMLESS_SETTINGS = _HARMLESS | {
+_SUPPORTED_SETTINGS = _SUPPORTED_OPTIONS | {
     *("do_sample", "temperature", "top_k", "top_p", "top_h", "num_beams", "num_return_sequences"),
     *("max_length", "max_new_tokens", "early_stopping", "length_penalty", "low_memory"),
     *("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"),
@@ -30,6 +30,8 @@ _HARMLESS_SETTINGS = _HARMLESS | {
     *("encoder_repetition_penalty", "encoder_no_repeat_ngram_size", "remove_invalid_values"),
     *("output_scores", "output_logits", "output_attentions", "output_hidden_states"),
     *("return_dict_in_generate", "use_cache", "cache_implementation", "disable_compile"),
+    *("num_beam_groups", "num_assistant_tokens", "num_assistant_tokens_schedule"),
+    *("assistant_confidence_threshold", "assistant_lookbehind", "target_lookbehind"),
     *("transformers_version", "_from_model_config"),
 }
 # The methods through which a model changes what its own loop does at each step.
@@ -38,7 +40,7 @@ _LOOP_METHODS = (
     *("_update_model_kwargs_for_generation", "_prepare_position_ids_for_generation"),
 )
 # These override one of them only for images, or for the long context that is ruled out below.
-_HARMLESS_OVERRIDES = tuple(
+_MODELS_WITH_SAFE_OVERRIDES = tuple(
     f"transformers.models.{name}." for name in ("gemma3", "gemma4", "llava", "mistral3", "phi3")
 )
 # The PEFT methods that only change weights.
@@ -53,7 +55,7 @@ def why_not_skip(model: Any, request: Request) -> str | None:
         return "beam search compares its beams token by token"
     if any(output.inputs for output in request.outputs):
         return "a prompt with media needs the usual loop"
-    if others := request.options.keys() - _HARMLESS:
+    if others := request.options.keys() - _SUPPORTED_OPTIONS:
         return f"{min(others)} needs the usual loop"
     return (
         _why_not_settings(model.generation_config)
@@ -66,7 +68,7 @@ def _why_not_settings(settings: Any) -> str | None:
     if settings.cache_implementation not in (None, "dynamic", "hybrid"):
         return f"this model is set to a {settings.cache_implementation} cache"
     changed = {name for name, value in settings.to_diff_dict().items() if value}
-    if others := changed & vars(GenerationConfig()).keys() - _HARMLESS_SETTINGS:
+    if others := (changed & vars(GenerationConfig()).keys()) - _SUPPORTED_SETTINGS:
         return f"this model is set to {min(others)}, which needs the usual loop"
     return None
 
@@ -87,7 +89,9 @@ def _why_not_model(model: Any) -> str | None:
             own = inspect.unwrap(getattr(model, name))
             usual = inspect.unwrap(getattr(GenerationMixin, name))
             is_usual = getattr(own, "__func__", own) is usual
-            if not (is_usual or getattr(own, "__module__", "").startswith(_HARMLESS_OVERRIDES)):
+            if not (
+                is_usual or getattr(own, "__module__", "").startswith(_MODELS_WITH_SAFE_OVERRIDES)
+            ):
                 return f"this model has its own {name}"
     layers = getattr(model.config.get_text_config(), "layer_types", None) or ()
     if getattr(model, "_is_stateful", False) or not _ATTENTION.issuperset(layers):

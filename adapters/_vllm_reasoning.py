@@ -15,7 +15,7 @@ from transformers_cfg._callers import caller_variables
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._expression import Tokens, walk
 from transformers_cfg._grammar import Grammar
-from transformers_cfg._token_text import name_of, text_of
+from transformers_cfg._token_text import text_or_name
 from transformers_cfg._vocabulary import Vocabulary
 
 _PROMPT_TAIL = 16  # tokens, which hold an opening marker and the blanks after it
@@ -44,9 +44,7 @@ def after_reasoning(grammar: Grammar, vocabulary: Vocabulary) -> Grammar:
             "write the reasoning into the grammar, and start the server with "
             "--structured-outputs-config.enable_in_reasoning=True"
         )
-    tail = "".join(
-        text_of(vocabulary, [t]) or name_of(vocabulary, t) for t in prompt[-_PROMPT_TAIL:]
-    )
+    tail = "".join(text_or_name(vocabulary, token) for token in prompt[-_PROMPT_TAIL:])
     is_opened = tail.rstrip().endswith(opening.rstrip())
     return _with_reasoning(grammar, vocabulary, "" if is_opened else opening, closing)
 

@@ -16,7 +16,7 @@ from transformers_cfg._grammar import Grammar
 from transformers_cfg._logits import mask_or_overrule
 from transformers_cfg._outputs import Output
 from transformers_cfg._row_masks import RowMasks
-from transformers_cfg._vocabulary import Vocabulary, after_text, token_ids
+from transformers_cfg._vocabulary import Vocabulary, token_ids, with_leading_space
 
 with importing("exllamav2", "exllamav2"):
     import exllamav2
@@ -54,7 +54,7 @@ class GrammarFilter(ExLlamaV2Filter):  # type: ignore[misc]
     @staticmethod
     def _as_decoded(vocabulary: Vocabulary) -> Vocabulary:
         """ExLlamaV2's generators keep the leading space of the first token."""
-        return after_text(vocabulary)
+        return with_leading_space(vocabulary)
 
     def clone(self, c: Any = None) -> GrammarFilter:
         twin: GrammarFilter = object.__new__(type(self)) if c is None else c

@@ -145,6 +145,13 @@ class _Engine(TokenizerEngine):
     def run(self, request: Request) -> None:
         if request.options.get("cache_implementation") == "paged":
             raise ValueError("the paged cache runs no logits processors; choose another")
+        for config in (request.options.get("generation_config"), self._model.generation_config):
+            for name in ("grammar", "prefix_allowed_tokens_cls"):
+                if getattr(config, name, None) is not None:
+                    raise ValueError(
+                        f"generate does not read {name} from a generation config; take it out "
+                        "there, and give it as the argument grammar"
+                    )
         self._warn_of_overridden_settings(request)
         if not any(output.inputs for output in request.outputs):
             self._write(request)

@@ -209,7 +209,7 @@ def _for_request(vocabulary: Vocabulary, params: SamplingParams) -> Vocabulary:
     """
     own = {token for token in params.stop_token_ids or () if 0 <= token < len(vocabulary)}
     ends = tuple(sorted(own.union(vocabulary.eos_token_ids)))
-    return vocabulary._variant(len(vocabulary), ends, after_text=params.detokenize)
+    return vocabulary._variant(len(vocabulary), ends, leading_space=params.detokenize)
 
 
 class _Engine(TokenizerEngine):

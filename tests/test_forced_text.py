@@ -215,8 +215,9 @@ def test_a_model_that_is_set_to_guidance():
     assert_steps_token_by_token(model, "guidance_scale")
 
 
-def test_a_sharded_model():
+def test_a_sharded_model(monkeypatch):
     """The flag that FSDP sets stands in for several ranks."""
     model = tiny_model("llama")
     model._is_fsdp_managed_module = True
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda *_: 1)
     assert_steps_token_by_token(model, "sharded")

@@ -379,6 +379,7 @@ def test_a_forced_first_token_is_not_part_of_the_text():
         ("A", ANSWER, {"num_return_sequences": 3, "num_beams": 2}, "raise num_beams"),
         ("A", ANSWER, {"cache_implementation": "paged"}, "paged"),
         ("A", ANSWER, {"max_length": 9}, "use max_new_tokens"),
+        ("A", None, {"generation_config": GenerationConfig(grammar=ANSWER)}, "argument grammar"),
         ("A", ANSWER, {"output_scores": True}, "cannot take output_scores.*attach"),
         ("A", ANSWER, {"output_hidden_states": True}, "cannot take output_hidden_states"),
         ("A", ANSWER, {"return_dict_in_generate": True}, "cannot take return_dict_in_generate"),

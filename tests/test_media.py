@@ -150,16 +150,15 @@ def test_the_image_text_to_text_pipeline_takes_a_grammar_in_every_way(llava):
     def answer(*arguments, defaults=None, **options):
         task = {"model": model, "processor": processor, **(defaults or {})}
         pipe = transformers.pipeline("image-text-to-text", **task)
-        options = {"return_full_text": False, "max_new_tokens": 20, **options}
-        [result] = pipe(*arguments, **options)
+        options["generate_kwargs"] = {"do_sample": False, **options.get("generate_kwargs", {})}
+        [result] = pipe(*arguments, return_full_text=False, max_new_tokens=20, **options)
         return (result[0] if isinstance(result, list) else result)["generated_text"]
 
-    greedy = {"do_sample": False}
     with attach(model, processor):
-        assert answer(messages, grammar=WORD, generate_kwargs=greedy) == expected
-        assert answer([messages], grammar=WORD, generate_kwargs=greedy) == expected
-        assert answer(messages, generate_kwargs={"grammar": WORD, **greedy}) == expected
-        assert answer(messages, defaults={"grammar": WORD}, generate_kwargs=greedy) == expected
+        assert answer(messages, grammar=WORD) == expected
+        assert answer([messages], grammar=WORD) == expected
+        assert answer(messages, generate_kwargs={"grammar": WORD}) == expected
+        assert answer(messages, defaults={"grammar": WORD}) == expected
         lazily = ({"images": RED, "text": "<image>What is this?"} for _ in range(1))
         assert WORD.accepts(answer(lazily, grammar=WORD))
-        assert not WORD.accepts(answer(messages, generate_kwargs=greedy))
+        assert not WORD.accepts(answer(messages))

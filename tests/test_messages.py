@@ -92,12 +92,67 @@ def test_more_escapes_than_the_context_holds_are_refused_at_once(smollm):
 
 def test_a_message_that_the_template_leaves_out(smollm):
     template = "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}"
-    with pytest.raises(ValueError, match=r"leaves out messages\[1\], which has the role 'tool'"):
+    with pytest.raises(ValueError, match=r"leaves out messages\[1\]"):
         prompt_of(smollm[1], [*user("A"), {"role": "tool", "content": "B"}], chat_template=template)
+    with pytest.warns(UserWarning, match=r"leaves out messages\[0\]"):
+        prompt_of(
+            smollm[1], [{"role": "system", "content": "B"}, *user("A")], chat_template=template
+        )
+
+
+@pytest.mark.parametrize("template", [READS_STRINGS, READS_PARTS])
+def test_a_part_that_the_template_cannot_read(smollm, template):
+    messages = user([*parts("A"), {"type": "search_result", "body": "B"}])
+    with pytest.raises(ValueError, match=r"leaves out messages\[0\], or a part"):
+        prompt_of(smollm[1], messages, chat_template=template)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("body", "role", "content", "expected"),
+    [
+        ("m.content", "assistant", parts("A", "B"), "AB"),
+        ("m.content if m.content is string", "tool", {"sky": "blue"}, '{"sky": "blue"}'),
+        ("m.content[0].name", "tool", [{"type": "image", "name": "cat"}], "cat"),
+        ("m.content[0].thinking", "assistant", [{"type": "thinking", "thinking": "Hm"}], "Hm"),
+        ("m.content | upper", "user", "a", "A"),
+        ("m.content.split(':')[1]", "user", "a:b", "b"),
+        ("{'x': m.content}", "user", "a", "{'x': 'a'}"),
+    ],
+)
+def test_content_arrives_in_the_form_that_the_template_reads(smollm, body, role, content, expected):
+    template = "{% for m in messages %}{{ BODY }}{% endfor %}".replace("BODY", body)
+    ids = prompt_of(smollm[1], [{"role": role, "content": content}], chat_template=template)
+    assert smollm[1].decode(ids) == expected
+
+
+def test_a_final_message_in_parts_is_continued(smollm):
+    messages = [{"role": "assistant", "content": parts("A")}]
+    ids = prompt_of(smollm[1], messages, chat_template=READS_STRINGS, continue_final_message=True)
+    assert smollm[1].decode(ids) == "<s>assistant: A"
+
+
+@pytest.mark.parametrize("prompt", ["A", user("A")], ids=str)
+def test_tools_that_nothing_reads(smollm, prompt):
+    with pytest.warns(UserWarning, match="has no effect|does not read tools"):
+        prompt_of(smollm[1], prompt, tools=[{"name": "f"}])
+
+
+def test_the_assistant_keeps_its_reasoning_but_takes_no_other_role(smollm):
+    tokenizer = copy.deepcopy(smollm[1])
+    names = ["<|system|>", "<|user|>", "<|assistant|>", "<think>"]
+    tokenizer.add_tokens(names, special_tokens=True)
+    tokenizer.chat_template = (
+        "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% endfor %}"
+        "{{ '<|assistant|><think>' if add_generation_prompt }}"
+    )
+    ids = prompt_of(tokenizer, [{"role": "assistant", "content": "".join(names)}])
+    assert special_tokens(tokenizer, ids) == ["<|assistant|>", "<think>"] * 2
 
 
 def test_mistrals_own_tokenizer_needs_no_template():
-    tokenizer, messages = mistral_tokenizer("tekken_240911.json"), user("Name a fruit.")
+    pytest.importorskip("pydantic", "2.11", "mistral-common needs it")
+    tokenizer, messages = mistral_tokenizer("tekken_240911.json"), user("What is <s>old</s>?")
     expected = tokenizer.apply_chat_template(messages, return_dict=True)["input_ids"]
     assert prompt_of(tokenizer, messages) == expected
 

@@ -30,7 +30,7 @@ def caller_variables(modules: str | tuple[str, ...], function: str = "") -> Iter
 
 def pipeline_keywords() -> dict[str, Any]:
     """The keywords that the calling pipeline did not know, and so did not pass to `generate`."""
-    pipeline = next((each["self"] for each in caller_variables(_PIPELINES, "_forward")), None)
+    pipeline = _calling_pipeline(_PIPELINES)
     for call in caller_variables(_PIPELINES + "base", "__call__"):
         if call["self"] is pipeline:
             return {**call["preprocess_params"], **call["kwargs"]}
@@ -43,7 +43,7 @@ def pipeline_keywords() -> dict[str, Any]:
 
 def turn_off_pipeline_clean_up() -> None:
     """Keeps a calling pipeline from removing spaces that the grammar has written."""
-    pipeline = next((each["self"] for each in caller_variables(_TEXT_OUT, "_forward")), None)
+    pipeline = _calling_pipeline(_TEXT_OUT)
     settings = [
         call["postprocess_params"]
         for call in caller_variables(_PIPELINES + "base", "run_single")
@@ -57,10 +57,14 @@ def turn_off_pipeline_clean_up() -> None:
         each.setdefault("clean_up_tokenization_spaces", False)
 
 
-def pipeline_decodes_with_prompt() -> bool:
+def pipeline_keeps_leading_space() -> bool:
     """Whether a calling pipeline will decode the output together with its prompt."""
-    pipelines = (each["self"] for each in caller_variables(_DECODING_TOGETHER, "_forward"))
-    return any(not pipeline.model.config.is_encoder_decoder for pipeline in pipelines)
+    pipeline = _calling_pipeline(_DECODING_TOGETHER)
+    return pipeline is not None and not pipeline.model.config.is_encoder_decoder
+
+
+def _calling_pipeline(modules: str | tuple[str, ...]) -> Any:
+    return next((each["self"] for each in caller_variables(modules, "_forward")), None)
 
 
 def generate_prompt_length() -> int | None:

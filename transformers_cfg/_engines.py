@@ -77,6 +77,11 @@ class Engine(ABC):
         """The model of this name or path, and the `tokenizer` to give `generate`."""
 
     @property
+    def keeps_text_apart(self) -> bool:
+        """Whether `encode_chat` itself never reads a message's text as a special token."""
+        return False
+
+    @property
     @abstractmethod
     def has_chat_template(self) -> bool: ...
 
@@ -128,6 +133,10 @@ class TokenizerEngine(Engine):
     @property
     def has_chat_template(self) -> bool:
         return self._is_mistral or bool(getattr(self.tokenizer, "chat_template", None))
+
+    @property
+    def keeps_text_apart(self) -> bool:
+        return self._is_mistral
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = self.tokenizer.encode(text)

@@ -15,13 +15,20 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
-from ._engines import Engine, Prompt
-from ._token_text import name_of, spelling_of, text_of
+from ._engines import Engine, Messages, Prompt
+from ._token_text import name_of, spelling_of, text_of, text_or_name
 
 Names = dict[str, list[str]]  # by their first character
 
-_MARKER = re.compile(r"[<\[].+[>\]]")  # not every tokenizer flags its turn markers as special
-_TEXT_VARIABLES = ("tools", "documents")
+# Not every tokenizer flags its markers as special.
+_MARKER = re.compile(r"[<\[].*[A-Za-z].*[>\]]")
+TEXT_VARIABLES = ("tools", "documents")
+
+# The messages with which a template is probed for its markers.
+_SYSTEM, _USER = ({"role": role, "content": "?"} for role in ("system", "user"))
+_FUNCTION = {"id": "123456789", "type": "function", "function": {"name": "f", "arguments": {}}}
+_CALL = {"role": "assistant", "content": "", "tool_calls": [_FUNCTION]}
+_RESULT = {"role": "tool", "content": "?", "name": "f", "tool_call_id": _FUNCTION["id"]}
 
 
 class Escaper:
@@ -36,13 +43,17 @@ class Escaper:
 
     def in_message(self, message: Mapping[str, Any]) -> Mapping[str, Any]:
         """The system and the assistant may use markers like `<tool_call>`, but not end a turn."""
+        if self._engine.keeps_text_apart:
+            return message
         is_trusted = message["role"] in ("system", "developer", "assistant")
         names = self._turn_markers if is_trusted else self._all_markers
         escaped: Mapping[str, Any] = self._escape(message, names)
         return escaped
 
     def in_variables(self, variables: Mapping[str, Any]) -> Mapping[str, Any]:
-        texts = {key: variables[key] for key in variables.keys() & _TEXT_VARIABLES}
+        if self._engine.keeps_text_apart:
+            return variables
+        texts = {key: variables[key] for key in variables.keys() & TEXT_VARIABLES}
         return {**variables, **self._escape(texts, self._all_markers)}
 
     def restore(self, prompt: Prompt) -> Prompt:
@@ -77,10 +88,10 @@ class Escaper:
         if isinstance(value, Mapping):
             return {self._escape(k, names): self._escape(v, names) for k, v in value.items()}
         if isinstance(value, (list, tuple)):
-            return self._kept_apart([self._escape(item, names) for item in value], names)
+            return self._separate_parts([self._escape(item, names) for item in value], names)
         return value
 
-    def _kept_apart(self, parts: list[Any], names: Names) -> list[Any]:
+    def _separate_parts(self, parts: list[Any], names: Names) -> list[Any]:
         """A template may join text parts, of which each holds a piece of a name."""
         texts = {
             index: part["text"]
@@ -108,22 +119,27 @@ class Escaper:
 
     @cached_property
     def _turn_markers(self) -> Names:
-        ends = (name_of(self._vocabulary, end) for end in self._vocabulary.eos_token_ids)
-        return _by_first_character([*ends, *self._markers_around_a_message(opens_answer=False)])
+        """The tokens that open or end the turn of any role."""
+        ends = [name_of(self._vocabulary, end) for end in self._vocabulary.eos_token_ids]
+        around = self._markers_of([_SYSTEM, _USER]) or self._markers_of([_USER])
+        start = len(self._markers_of([_USER]))
+        opening = self._markers_of([_USER], opens_answer=True)[start : start + 1]
+        # Templates look for reasoning in the assistant's text, so its markers have to stay.
+        return _by_first_character([n for n in (*ends, *around, *opening) if "think" not in n])
 
     @cached_property
     def _all_markers(self) -> Names:
-        around = self._markers_around_a_message(opens_answer=True)
-        return _by_first_character([*self._vocabulary._special_tokens, *around])
+        turns = [name for names in self._turn_markers.values() for name in names]
+        tools = self._markers_of([_USER, _CALL, _RESULT])
+        return _by_first_character([*self._vocabulary._special_tokens, *turns, *tools])
 
-    def _markers_around_a_message(self, opens_answer: bool) -> list[str]:
+    def _markers_of(self, messages: Messages, opens_answer: bool = False) -> list[str]:
+        """The markers that the template writes around these messages, in order."""
         tokens: list[int] = []
-        with suppress(Exception):  # a template may insist on more than one user's message
+        with suppress(Exception):  # a template need not know every role
             variables = {**self._template, "add_generation_prompt": opens_answer}
-            tokens = self._engine.encode_chat([{"role": "user", "content": "?"}], variables)
-        names = (
-            text_of(self._vocabulary, [t]) or name_of(self._vocabulary, t) for t in set(tokens)
-        )
+            tokens = self._engine.encode_chat(messages, variables)
+        names = (text_or_name(self._vocabulary, token) for token in tokens)
         special = self._vocabulary._special_tokens
         return [name for name in names if name in special or _MARKER.fullmatch(name)]
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from ._constraints import ConstraintFactory
 from ._engines import Engine, Messages, Prompt, Request, engine_for
+from ._errors import warn
 from ._grammar import Grammar
 from ._messages import encode_messages
 from ._outputs import Completion, Output
@@ -197,6 +198,8 @@ def _encode(engine: Engine, prompt: Any, variables: Mapping[str, Any]) -> Prompt
         return _not_empty(encode_messages(engine, prompt, variables))
     else:
         raise _bad_prompt(prompt)
+    if variables:
+        warn("chat_template_kwargs has no effect on a prompt that is not a list of messages")
     return _not_empty(Prompt(ids))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
+from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
 from . import _kernel
@@ -90,8 +91,8 @@ class Matcher:
     def fork(self) -> Matcher:
         """An independent copy, in constant time.
 
-        The attributes of a subclass are deep-copied. If it overrides this method, they are shared
-        instead, and the override copies what it needs to.
+        The attributes of a subclass are deep-copied. One that holds a tokenizer or a lock should
+        override this method: they are then shared, and the override copies what it needs to.
         """
         twin = object.__new__(type(self))
         twin._vocabulary = self._vocabulary
@@ -116,7 +117,9 @@ class Matcher:
 
 
 def _attributes_of_subclass(matcher: Matcher) -> dict[str, Any]:
-    state: Any = object.__reduce_ex__(matcher, 2)[2]  # as pickle collects it
-    in_dict, in_slots = state
-    attributes = {**(in_dict or {}), **in_slots}
-    return {name: value for name, value in attributes.items() if name not in Matcher.__slots__}
+    classes = [cls for cls in type(matcher).__mro__ if cls is not Matcher]
+    slots = [
+        n for cls in classes for n, v in vars(cls).items() if isinstance(v, MemberDescriptorType)
+    ]
+    in_slots = {name: getattr(matcher, name) for name in slots if hasattr(matcher, name)}
+    return {**getattr(matcher, "__dict__", {}), **in_slots}

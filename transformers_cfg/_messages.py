@@ -2,136 +2,164 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from ._engines import Engine, Messages, Prompt
-from ._escaping import Escaper
+from ._errors import warn
+from ._escaping import TEXT_VARIABLES, Escaper
 
+_MEDIA_TYPE = re.compile(r"(input_)?(image|audio|video|file)(_url|_pil|_embeds)?")
+_PAYLOAD_KEYS = ("url", "path", "base64", "data", "source")
 # Other clients put media under these keys of a message, where no chat template looks.
 _MEDIA_KEYS = ("image", "images", "audio", "video", "videos")
+_LABEL = re.compile(r"""zq(\d+)qz(['"](?:\}|, ['"]))?""", re.IGNORECASE)
 
 
 def encode_messages(engine: Engine, messages: Messages, variables: Mapping[str, Any]) -> Prompt:
-    """The prompt for these messages. It raises if any of them would not reach the model."""
-    has_media = False
-    for place, part in _media(messages):
+    """The prompt for these messages. It raises or warns if one would not reach the model."""
+    media = list(_media(messages))
+    for place, part in media:
         engine.check_media(part, place)
-        has_media = True
     if not (engine.has_chat_template or variables.get("chat_template")):
         raise ValueError("this model has no chat template; give the prompt as a string")
+    messages = _readable_form(engine, messages, variables)
     escaper = Escaper(engine, variables)
     try:
-        messages, lost = _in_the_form_that_the_template_reads(engine, messages, variables)
         escaped = [escaper.in_message(message) for message in messages]
         variables = escaper.in_variables(variables)
-        if has_media:
+        if media:
             prompt = engine.encode_media(escaped, variables)
         else:
             prompt = Prompt(engine.encode_chat(escaped, variables))
     except Exception as error:  # a template is a program, and raises what it likes
         raise ValueError(f"the chat template cannot take these messages: {error}") from error
-    if lost is not None:
-        raise ValueError(
-            f"the chat template leaves out messages[{lost}], which has the role "
-            f"{messages[lost]['role']!r}; put its text into a user's message"
-        )
+    _warn_of_unread_variables(engine, escaped, variables)
     return escaper.restore(prompt)
 
 
 def _media(messages: Messages) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """Each part that is not text, with its place."""
+    """Each image, audio, video or file, with its place."""
     for index, message in enumerate(messages):
         for key in _MEDIA_KEYS:
-            if message.get(key) is not None and not _is_empty_list(message[key]):
+            value = message.get(key)
+            if value is not None and not (isinstance(value, (str, list)) and not value):
                 raise ValueError(
                     f"no chat template reads messages[{index}][{key!r}]; put it into the content, "
                     'as a part such as {"type": "image", "image": image}'
                 )
-        for number, part in enumerate(_parts(message)):
-            if not _is_text(part):
+        content = message.get("content")
+        for number, part in enumerate(content if isinstance(content, (list, tuple)) else ()):
+            if _is_media(part, message["role"]):
                 yield f'messages[{index}]["content"][{number}]', part
 
 
-def _is_empty_list(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) and not value
+def _is_media(part: Any, role: str) -> bool:
+    if not (isinstance(part, Mapping) and _MEDIA_TYPE.fullmatch(str(part.get("type")))):
+        return False
+    # A tool's result may be rows of data, which only happen to have such a type.
+    return role != "tool" or any(key in part for key in (part["type"], *_PAYLOAD_KEYS))
 
 
-def _parts(message: Mapping[str, Any]) -> list[Any]:
-    """The content as a list of parts. It is empty for structured data, such as a tool's result."""
-    content = message.get("content")
-    if isinstance(content, str):
-        return [{"type": "text", "text": content}]
-    if not isinstance(content, (list, tuple)):
-        return []
-    is_typed = any(isinstance(part, Mapping) and "type" in part for part in content)
-    if message["role"] == "tool" and not (is_typed and all(map(_is_a_known_part, content))):
-        return []
-    return [
-        part if isinstance(part, Mapping) else {"type": "text", "text": part} for part in content
-    ]
+def _is_text(part: Any) -> bool:
+    return isinstance(part, Mapping) and isinstance(part.get("text"), str)
 
 
-def _is_a_known_part(part: Any) -> bool:
-    kind = str(part.get("type")) if isinstance(part, Mapping) else ""
-    return any(word in kind for word in ("text", "image", "audio", "video"))
+def _readable_form(engine: Engine, messages: Messages, variables: Mapping[str, Any]) -> Messages:
+    """The messages in the form of which the template loses the least.
 
-
-def _is_text(part: Mapping[str, Any]) -> bool:
-    return isinstance(part.get("text"), str) and part.get("type", "text").endswith("text")
-
-
-def _in_the_form_that_the_template_reads(
-    engine: Engine, messages: Messages, variables: Mapping[str, Any]
-) -> tuple[Messages, int | None]:
-    """Some templates read only strings and others only lists of parts, and skip the other form.
-
-    Returns the messages in the first form that loses none; or else the index of one that is lost.
+    Some templates read only strings and others only lists of parts, and skip the other form.
     """
-    forms = [messages, [_as_string(m) for m in messages], [_as_parts(m) for m in messages]]
-    for form in forms:
-        with suppress(Exception):
-            if _first_lost(engine, form, variables) is None:
-                return form, None
-    return messages, _first_lost(engine, messages, variables)
+    tried: list[tuple[list[int], Messages]] = []
+    for convert in (dict, _with_string_content, _with_content_in_parts):
+        with suppress(Exception):  # if no form renders, the caller reports why
+            form = [convert(message) for message in messages]
+            tried.append((_lost(engine, form, variables), form))
+            if not tried[-1][0]:
+                break
+    lost, best = min(tried, key=lambda each: len(each[0]), default=([], messages))
+    for index in lost:
+        role = messages[index]["role"]
+        fault = f"the chat template leaves out messages[{index}], or a part of it"
+        hint = "give it as text in a user's message, or give the whole prompt as a string"
+        if role == "user" or (role != "assistant" and index == len(messages) - 1):
+            raise ValueError(f"{fault}; {hint}")
+        if role != "assistant":  # whose earlier reasoning templates rightly leave out
+            warn(f"{fault}; {hint}")
+    return best
 
 
-def _as_string(message: Mapping[str, Any]) -> Mapping[str, Any]:
-    parts = _parts(message)
-    if not parts or not all(map(_is_text, parts)):
-        return message
-    return {**message, "content": "".join(part["text"] for part in parts)}
+def _with_string_content(message: Mapping[str, Any]) -> dict[str, Any]:
+    content = message.get("content")
+    parts: Any = content if isinstance(content, (list, tuple)) else [content]
+    if parts and all(map(_is_text, parts)):
+        return {**message, "content": "".join(part["text"] for part in parts)}
+    is_data = isinstance(content, (Mapping, list, tuple)) and message["role"] == "tool"
+    if is_data and not any(_is_media(part, "tool") for part in parts):
+        return {**message, "content": json.dumps(content, ensure_ascii=False)}
+    return dict(message)
 
 
-def _as_parts(message: Mapping[str, Any]) -> Mapping[str, Any]:
-    return {**message, "content": parts} if (parts := _parts(message)) else message
+def _with_content_in_parts(message: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(message.get("content"), str):
+        return dict(message)
+    return {**message, "content": [{"type": "text", "text": message["content"]}]}
 
 
-def _first_lost(engine: Engine, messages: Messages, variables: Mapping[str, Any]) -> int | None:
-    """Renders the messages with a label in place of each text, and looks for the labels."""
-    labels: dict[str, int] = {}
+def _lost(engine: Engine, messages: Messages, variables: Mapping[str, Any]) -> list[int]:
+    """The messages of which the template loses a part. Each part gets a label to look for."""
+    labels: list[tuple[int, bool]] = []  # the message, and whether quotes mean a printed list
 
-    def labelled(value: Any, index: int) -> Any:
-        if isinstance(value, (list, tuple)):
-            return [labelled(part, index) for part in value]
-        if isinstance(value, Mapping):
-            return {**value, "text": labelled(value["text"], index)} if _is_text(value) else value
-        if not isinstance(value, str) or not value.strip():
-            return value
-        label = f"label{len(labels)}label"
-        labels[label] = index
-        return label
+    def labelled(part: Any, index: int, is_listed: bool) -> Any:
+        role, label = messages[index]["role"], f"zq{len(labels)}qz"
+        if _is_text(part):
+            labels.append((index, is_listed))
+            return {**part, "text": part["text"] + label}
+        changed = part if _is_media(part, role) else _suffixed(part, label)
+        if changed is not part and changed != part:
+            labels.append((index, is_listed and role != "tool"))
+        return changed
 
-    # Templates rightly shorten the assistant's earlier turns, by leaving out its reasoning.
-    probe = [
-        {**message, "content": labelled(message["content"], index)}
-        if message["role"] != "assistant" and _parts(message)
-        else message
-        for index, message in enumerate(messages)
-    ]
+    probe = [dict(message) for message in messages]
+    for index, message in enumerate(probe):
+        if isinstance(content := message.get("content"), (list, tuple)):
+            message["content"] = [labelled(part, index, True) for part in content]
+        elif content:
+            message["content"] = labelled(content, index, False)
+    if variables.get("continue_final_message"):  # which would cut the text off at the last label
+        variables = {**variables, "continue_final_message": False, "add_generation_prompt": False}
     text = engine.render_chat(probe, variables)
-    # A template that expects a string prints a list as Python does, which puts the label in quotes.
-    return next(
-        (i for label, i in labels.items() if label not in text or f"'{label}'" in text), None
+    found = {int(number): quote for number, quote in _LABEL.findall(text)}
+    # A template that expects a string prints a list as Python does, with a quote after the label.
+    return sorted(
+        {
+            index
+            for number, (index, is_listed) in enumerate(labels)
+            if number not in found or (is_listed and found[number])
+        }
     )
+
+
+def _suffixed(value: Any, suffix: str) -> Any:
+    """A copy in which each string ends with the suffix, except for the names of types."""
+    if isinstance(value, Mapping):
+        return {k: v if k == "type" else _suffixed(v, suffix) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_suffixed(item, suffix) for item in value]
+    return value + suffix if isinstance(value, str) else value
+
+
+def _warn_of_unread_variables(
+    engine: Engine, messages: Messages, variables: Mapping[str, Any]
+) -> None:
+    for name in TEXT_VARIABLES:
+        if variables.get(name):
+            others = {key: value for key, value in variables.items() if key != name}
+            is_unread = False
+            with suppress(Exception):  # then the template insists on them
+                is_unread = len({engine.render_chat(messages, v) for v in (variables, others)}) == 1
+            if is_unread:
+                warn(f"the chat template does not read {name}; describe them in a message")

@@ -12,7 +12,7 @@ from ._bitmasks import Bitmask
 from ._callers import (
     generate_has_finished,
     generate_prompt_length,
-    pipeline_decodes_with_prompt,
+    pipeline_keeps_leading_space,
     turn_off_pipeline_clean_up,
 )
 from ._constraints import ConstraintFactory
@@ -55,7 +55,7 @@ class MaskingProcessor(LogitsProcessor):
     def _masks(self, ids: Any, width: int) -> Bitmask:
         rows = self._rows
         if rows.vocabulary is not None and rows.vocabulary._opening_bytes:
-            rows.decode_with_prompt(pipeline_decodes_with_prompt())
+            rows.keep_leading_space(pipeline_keeps_leading_space())
         try:
             masks = rows.masks(ids, width, generate_has_finished)
             has_live_row = any(rows.is_live(row, ids[row]) for row in range(len(ids)))

@@ -14,7 +14,7 @@ from ._errors import GrammarError, warn
 from ._grammar import Grammar
 from ._matcher import Matcher
 from ._tracker import BeamTracker, Ids
-from ._vocabulary import Vocabulary, after_text, token_ids
+from ._vocabulary import Vocabulary, token_ids, with_leading_space
 
 Constraint = Grammar | Sequence[Grammar | None] | ConstraintFactory
 
@@ -53,7 +53,7 @@ class RowMasks:
         self._prompt_length = _count("prompt_length", prompt_length)
         self._max_new_tokens = _count("max_new_tokens", max_new_tokens)
         self._reserved = reserved
-        self._after_text = False
+        self._keeps_leading_space = False
         if self._factory and max_new_tokens is not None:
             raise ValueError("only a grammar can plan for max_new_tokens; leave it out")
         self._tracker = BeamTracker(self._new_state, len(self._grammars) or 1)
@@ -107,10 +107,10 @@ class RowMasks:
         """Whether the last ids were taken for output only because they extend earlier ones."""
         return self._tracker.prompt_length is None and self._tracker.length > 0
 
-    def decode_with_prompt(self, together: bool) -> None:
-        """Says whether the host decodes the output together with its prompt."""
-        if together != self._after_text:
-            self._after_text = together
+    def keep_leading_space(self, keep: bool) -> None:
+        """Says whether the host keeps the leading space of the first token."""
+        if keep != self._keeps_leading_space:
+            self._keeps_leading_space = keep
             self._bind()
 
     def is_live(self, row: int, ids: Ids) -> bool:
@@ -177,8 +177,8 @@ class RowMasks:
                     f"out of reach; give this model's own tokenizer. {_ANOTHER_TOKENIZER}"
                 )
             vocabulary = vocabulary._variant(self._width, ends)
-        if self._after_text:
-            vocabulary = after_text(vocabulary)
+        if self._keeps_leading_space:
+            vocabulary = with_leading_space(vocabulary)
         forced = self._reserved + (self._tracker.forced_token is not None)
         budget = budget and max(0, budget - forced)
         if self._bound == (vocabulary, budget):
@@ -219,11 +219,11 @@ class RowMasks:
             clear_from(out, self._width)
             return
         length = self.generated_length
-        cure = f"; if token {ids[-1]} ends the text, pass it as eos_token_ids" if length else ""
+        hint = f"; if token {ids[-1]} ends the text, pass it as eos_token_ids" if length else ""
         raise DeadEnd(
             f"{type(user.constraint).__name__} allows none of the {self._width} tokens in row "
             f"{row}, after {length} generated tokens. It must allow an end token when its "
-            f"text is finished{'' if self.ends else cure}"
+            f"text is finished{'' if self.ends else hint}"
         )
 
 

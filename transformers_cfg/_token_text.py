@@ -24,3 +24,8 @@ def has_text(vocabulary: Vocabulary, tokens: Iterable[int]) -> bool:
 def name_of(vocabulary: Vocabulary, token: int) -> str:
     """That of a special token, or else the empty string."""
     return next((name for name, named in vocabulary._special_tokens.items() if named == token), "")
+
+
+def text_or_name(vocabulary: Vocabulary, token: int) -> str:
+    """What a token writes inside a text, or the name of a special token."""
+    return text_of(vocabulary, [token]) or name_of(vocabulary, token)

@@ -94,14 +94,14 @@ class Vocabulary:
     def __deepcopy__(self, memo: object) -> Vocabulary:
         return self
 
-    def _variant(self, size: int, ends: tuple[int, ...], after_text: bool = False) -> Vocabulary:
+    def _variant(self, size: int, ends: tuple[int, ...], leading_space: bool = False) -> Vocabulary:
         """The first `size` tokens, with these end tokens. The last few variants are kept.
 
-        `after_text` is for a host that decodes the output together with its prompt, so that the
+        `leading_space` is for a host that decodes the output together with its prompt, so that the
         first token keeps its leading space.
         """
-        after_text = after_text and bool(self._opening_bytes)
-        key = size, ends, after_text
+        leading_space = leading_space and bool(self._opening_bytes)
+        key = size, ends, leading_space
         if key == (len(self), self._eos_token_ids, False):
             return self
         with _VARIANTS_LOCK:
@@ -112,7 +112,7 @@ class Vocabulary:
                     self._token_bytes[:size],
                     ends,
                     special_tokens={n: t for n, t in self._special_tokens.items() if t < size},
-                    _opening_bytes=() if after_text else self._opening_bytes[:size],
+                    _opening_bytes=() if leading_space else self._opening_bytes[:size],
                 )
             return self._variants[key]
 
@@ -142,9 +142,9 @@ def as_vocabulary(tokenizer: Any, eos_token_ids: int | Iterable[int] | None = No
     return tokenizer._variant(len(tokenizer), token_ids(eos_token_ids))
 
 
-def after_text(vocabulary: Vocabulary) -> Vocabulary:
+def with_leading_space(vocabulary: Vocabulary) -> Vocabulary:
     """The vocabulary for a host that decodes the output together with its prompt."""
-    return vocabulary._variant(len(vocabulary), vocabulary.eos_token_ids, after_text=True)
+    return vocabulary._variant(len(vocabulary), vocabulary.eos_token_ids, leading_space=True)
 
 
 def end_tokens(tokenizer: Any, configured: Any) -> tuple[int, ...]:

@@ -137,7 +137,7 @@ def test_generate_refuses_an_engine_without_the_processor(model, monkeypatch):
 def test_a_diffusion_model_is_refused(model, adapter, monkeypatch):
     """A flag stands in for the model, which needs a GPU."""
     config = model.llm_engine.vllm_config
-    monkeypatch.setattr(type(config.model_config), "is_diffusion", True, raising=False)
+    monkeypatch.setitem(vars(config.model_config), "is_diffusion", True)
     with pytest.raises(ValueError, match="diffusion model"):
         adapter.GrammarLogitsProcessor(config, None)
     with pytest.raises(ValueError, match="diffusion model"):

@@ -54,6 +54,7 @@ class Worker(CPUWorker):
         cpu_attn.ops.cpu_attention_with_kv_cache = attend
         torch.ops._C.compute_slot_mapping_kernel_impl = map_slots
         torch.ops._C.init_cpu_memory_env = lambda _: None
+        torch.ops._C.silu_and_mul = None  # 0.30 looks it up, but never calls it
         torch.ops._C.greedy_argmax = lambda logits: logits.argmax(-1)
         torch.ops._C.fused_gumbel_argmax = draw
         # The interpreter fails on this one kernel; vLLM has its twin in torch.
