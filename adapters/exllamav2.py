@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from transformers_cfg._bitmasks import Bitmask, unpack
-from transformers_cfg._constraints import ConstraintFactory
-from transformers_cfg._engines import Request, TokenizerEngine, importing, loading
 from transformers_cfg._grammar import Grammar
-from transformers_cfg._logits import mask_or_overrule
-from transformers_cfg._outputs import Output
-from transformers_cfg._row_masks import RowMasks
-from transformers_cfg._vocabulary import Vocabulary, token_ids, with_leading_space
+from transformers_cfg._masks.bitmasks import Bitmask, unpack
+from transformers_cfg._masks.constraints import ConstraintFactory
+from transformers_cfg._masks.logits import mask_or_overrule
+from transformers_cfg._masks.row_masks import RowMasks
+from transformers_cfg._runtime.engines import Request, TokenizerEngine, importing, loading
+from transformers_cfg._runtime.outputs import Output
+from transformers_cfg._tokens.vocabulary import Vocabulary, token_ids, with_leading_space
 
 with importing("exllamav2", "exllamav2"):
     import exllamav2

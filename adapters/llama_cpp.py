@@ -21,13 +21,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transformers_cfg import _kernel
-from transformers_cfg._bitmasks import Bitmask, contains, unpack
-from transformers_cfg._constraints import ConstraintFactory
-from transformers_cfg._engines import Engine, Messages, Request, importing, loading
 from transformers_cfg._grammar import Grammar
-from transformers_cfg._outputs import Output
-from transformers_cfg._row_masks import RowMasks
-from transformers_cfg._vocabulary import Vocabulary
+from transformers_cfg._masks.bitmasks import Bitmask, contains, unpack
+from transformers_cfg._masks.constraints import ConstraintFactory
+from transformers_cfg._masks.row_masks import RowMasks
+from transformers_cfg._runtime.engines import Engine, Messages, Request, importing, loading
+from transformers_cfg._runtime.outputs import Output
+from transformers_cfg._tokens.vocabulary import Vocabulary
 
 with importing("llama_cpp", "llama-cpp-python"):
     import llama_cpp

@@ -8,15 +8,15 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from transformers_cfg.adapters.transformers._processors import MaskingProcessor
 
-from transformers_cfg._constraints import ConstraintFactory
-from transformers_cfg._devices import check_device, seeded, thread_settings, watching
-from transformers_cfg._engines import Request, TokenizerEngine, importing, loading
 from transformers_cfg._grammar import Grammar
-from transformers_cfg._outputs import Output, Streamer
-from transformers_cfg._processors import MaskingProcessor
-from transformers_cfg._row_masks import RowMasks
-from transformers_cfg._vocabulary import Vocabulary, as_vocabulary
+from transformers_cfg._masks.constraints import ConstraintFactory
+from transformers_cfg._masks.row_masks import RowMasks
+from transformers_cfg._runtime.devices import check_device, seeded, thread_settings, watching
+from transformers_cfg._runtime.engines import Request, TokenizerEngine, importing, loading
+from transformers_cfg._runtime.outputs import Output, Streamer
+from transformers_cfg._tokens.vocabulary import Vocabulary, as_vocabulary
 
 with importing("mamba_ssm", "mamba-ssm"):
     from mamba_ssm import MambaLMHeadModel

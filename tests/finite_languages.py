@@ -3,7 +3,7 @@
 from itertools import product
 
 from transformers_cfg import Grammar
-from transformers_cfg._expression import (
+from transformers_cfg._expression.nodes import (
     Characters,
     Choice,
     Difference,

@@ -13,7 +13,7 @@ from transformers_cfg import (
     generate,
     stream,
 )
-from transformers_cfg._generate import join
+from transformers_cfg._runtime.generate import join
 
 pytestmark = pytest.mark.main_mode
 

@@ -8,7 +8,7 @@ from hosts import distilgpt2, flan_t5, llama_tokenizer, load_tokenizer, tiny_gpt
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from transformers_cfg import Grammar, Matcher, Vocabulary, attach, generate
-from transformers_cfg._forced_text import forced_tokens
+from transformers_cfg._masks.forced_text import forced_tokens
 
 pytestmark = pytest.mark.main_mode
 

@@ -20,8 +20,8 @@ from transformers import (
 
 from transformers_cfg import Completion, Grammar, GrammarError, generate, stream
 from transformers_cfg._cli.models import load_model
-from transformers_cfg._engines import engine_names
-from transformers_cfg._generate import join
+from transformers_cfg._runtime.engines import engine_names
+from transformers_cfg._runtime.generate import join
 
 pytestmark = pytest.mark.main_mode
 
@@ -334,7 +334,10 @@ def test_drafts_of_several_tokens(call):
 
 
 def test_an_engine_that_drops_the_constraint_is_caught(call, monkeypatch):
-    monkeypatch.setattr("transformers_cfg._processors.mask_logits", lambda scores, _: (scores, []))
+    monkeypatch.setattr(
+        "transformers_cfg.adapters.transformers._processors.mask_logits",
+        lambda scores, _: (scores, []),
+    )
     with pytest.raises(RuntimeError, match="the grammar does not allow"):
         call("A", ANSWER)
 
@@ -420,8 +423,9 @@ def test_what_is_missing_is_named(tiny):
 
 def test_importing_it_imports_no_engine():
     program = (
-        "import sys; from transformers_cfg import generate, stream, Completion, _engines;"
-        "_engines.engine_names(); assert not {'torch', 'transformers'} & set(sys.modules)"
+        "import sys; from transformers_cfg import generate, stream, Completion;"
+        "from transformers_cfg._runtime.engines import engine_names;"
+        "engine_names(); assert not {'torch', 'transformers'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
     assert "transformers" in engine_names()

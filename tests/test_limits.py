@@ -11,7 +11,7 @@ import pytest
 from helpers import BYTES, masks_accept
 
 from transformers_cfg import Grammar, GrammarError, Matcher, _kernel, set_limits
-from transformers_cfg._expression import Difference, Repeat, Sequence, Text
+from transformers_cfg._expression.nodes import Difference, Repeat, Sequence, Text
 
 SUMS = 'root ::= root "+" root | "1"'
 

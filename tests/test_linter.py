@@ -9,7 +9,7 @@ from schema_oracle import validator_for
 from transformers_cfg import Grammar, GrammarError
 from transformers_cfg._cli.main import main
 from transformers_cfg._errors import Source
-from transformers_cfg._workbench.linter import review
+from transformers_cfg._lint import review
 
 READERS = {
     "lark": Grammar.from_lark,

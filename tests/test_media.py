@@ -8,7 +8,7 @@ from hosts import load_tokenizer, tiny_llama
 from PIL import Image
 
 from transformers_cfg import Grammar, attach, generate, stream
-from transformers_cfg._generate import join
+from transformers_cfg._runtime.generate import join
 
 pytestmark = pytest.mark.main_mode
 

@@ -12,7 +12,7 @@ import torch
 from hosts import CLOSE, END, NESTED, OPEN, PIECES, SMALL, A, B, Z, allowed, spell, tiny_gpt2
 
 from transformers_cfg import Grammar, GrammarLogitsProcessor, Matcher, Vocabulary
-from transformers_cfg._logits import mask_logits, mask_with_torch
+from transformers_cfg._masks.logits import mask_logits, mask_with_torch
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])

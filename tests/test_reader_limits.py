@@ -7,7 +7,7 @@ from threading import Event
 import pytest
 
 from transformers_cfg import Grammar, GrammarError, set_limits
-from transformers_cfg._readers.guards import shared_allowance
+from transformers_cfg._work_meter import shared_allowance
 
 DEEP = 200_000
 

@@ -20,13 +20,13 @@ from servers import running, wait_for
 from transformers_cfg import Completion, generate
 from transformers_cfg._cli.listening import reserve, url_of
 from transformers_cfg._cli.main import main
-from transformers_cfg._engines import engine_for
-from transformers_cfg._readers.guards import WorkMeter
+from transformers_cfg._runtime.engines import engine_for
 from transformers_cfg._server import app, chat
 from transformers_cfg._server.answers import Answer
 from transformers_cfg._server.connections import Server
 from transformers_cfg._server.requests import ChatRequest, CompletionRequest, parse
 from transformers_cfg._server.service import Settings
+from transformers_cfg._work_meter import WorkMeter
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client on /v1/completions
 

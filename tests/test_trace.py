@@ -5,7 +5,7 @@ import torch
 
 from transformers_cfg import Grammar, generate
 from transformers_cfg._cli.main import main
-from transformers_cfg._workbench.trace import traced
+from transformers_cfg._runtime.trace import traced
 
 PROMPT = "The capital of France is"
 

@@ -13,8 +13,8 @@ if _find_spec("transformers_cfg._kernel") is None:
 from ._errors import GrammarError
 from ._grammar import Grammar
 from ._limits import set_limits
-from ._matcher import Matcher
-from ._vocabulary import Vocabulary
+from ._masks.matcher import Matcher
+from ._tokens.vocabulary import Vocabulary
 
 __all__ = [
     "Completion",
@@ -39,30 +39,30 @@ __all__ = [
 
 # These load when they are first used: some import torch, which takes seconds.
 _LAZY = {
-    "Completion": "._outputs",
-    "GrammarLogitsProcessor": "._processors",
-    "StatefulLogitsProcessor": "._processors",
-    "TokenConstraint": "._constraints",
-    "after_thinking": "._thinking",
-    "all_of": "._constraints",
-    "any_of": "._constraints",
-    "attach": "._attach",
-    "generate": "._generate",
-    "parse_tool_calls": "._tools",
-    "stream": "._generate",
-    "tagged_spans": "._tagging",
-    "tool_grammar": "._tools",
+    "Completion": "._runtime.outputs",
+    "GrammarLogitsProcessor": ".adapters.transformers._processors",
+    "StatefulLogitsProcessor": ".adapters.transformers._processors",
+    "TokenConstraint": "._masks.constraints",
+    "after_thinking": "._chat.thinking",
+    "all_of": "._masks.constraints",
+    "any_of": "._masks.constraints",
+    "attach": ".adapters.transformers._attach",
+    "generate": "._runtime.generate",
+    "parse_tool_calls": "._chat.tools",
+    "stream": "._runtime.generate",
+    "tagged_spans": "._readers.tagging",
+    "tool_grammar": "._chat.tools",
 }
 
 if _TYPE_CHECKING:
-    from ._attach import attach
-    from ._constraints import TokenConstraint, all_of, any_of
-    from ._generate import generate, stream
-    from ._outputs import Completion
-    from ._processors import GrammarLogitsProcessor, StatefulLogitsProcessor
-    from ._tagging import tagged_spans
-    from ._thinking import after_thinking
-    from ._tools import parse_tool_calls, tool_grammar
+    from ._chat.thinking import after_thinking
+    from ._chat.tools import parse_tool_calls, tool_grammar
+    from ._masks.constraints import TokenConstraint, all_of, any_of
+    from ._readers.tagging import tagged_spans
+    from ._runtime.generate import generate, stream
+    from ._runtime.outputs import Completion
+    from .adapters.transformers._attach import attach
+    from .adapters.transformers._processors import GrammarLogitsProcessor, StatefulLogitsProcessor
 else:
 
     def __getattr__(name: str) -> object:

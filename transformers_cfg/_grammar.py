@@ -12,20 +12,22 @@ from random import Random
 from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakKeyDictionary
 
-from . import _combining, _free_text, _kernel
+from . import _kernel
 from ._analysis.explain import explain
 from ._analysis.lengths import least_costs
 from ._analysis.sample import Sampler
 from ._errors import GrammarError, Source
-from ._expression import Expression, Rule, Span, Tagged, Text, Tokens, walk
-from ._lowering import lower, utf8
-from ._pickling import Flat, flatten, unflatten
+from ._expression import free_text as _free_text
+from ._expression import operators as _combining
+from ._expression.lowering import lower, utf8
+from ._expression.nodes import Expression, Rule, Span, Tagged, Text, Tokens, walk
+from ._expression.pickling import Flat, flatten, unflatten
 from ._readers.files import Format, format_of, naming_the_cause, read_builtin, read_file
 from ._readers.fsm import read_fsm
-from ._readers.gbnf import read_gbnf
+from ._readers.gbnf.reader import read_gbnf
 from ._readers.guards import check_size
 from ._readers.literals import read_choices, read_token
-from ._tagging import Labels, tags_of
+from ._readers.tagging import Labels, tags_of
 
 if TYPE_CHECKING:
     from ._readers.json_schema.recipe import Recipe

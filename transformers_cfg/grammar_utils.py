@@ -3,7 +3,7 @@
 from typing import Any
 
 from ._grammar import Grammar
-from ._vocabulary import as_vocabulary
+from ._tokens.vocabulary import as_vocabulary
 from .recognizer import StringRecognizer
 
 __all__ = ["IncrementalGrammarConstraint"]

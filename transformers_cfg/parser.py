@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ._errors import Source
-from ._readers.gbnf import Reader
+from ._readers.gbnf.reader import Reader
 
 __all__ = ["parse_ebnf"]
 

@@ -11,10 +11,10 @@ from released import ADAPTER_NAMES, broken_promises
 
 from transformers_cfg import Grammar, GrammarError, generate, stream
 from transformers_cfg._cli.main import main
-from transformers_cfg._engines import engine_for
-from transformers_cfg._generate import join
-from transformers_cfg._messages import encode_messages
-from transformers_cfg._token_text import text_of
+from transformers_cfg._runtime.engines import engine_for
+from transformers_cfg._runtime.generate import join
+from transformers_cfg._runtime.messages import encode_messages
+from transformers_cfg._tokens.text import text_of
 
 CHAT = [{"role": "user", "content": "Go on."}]
 WORD = Grammar.from_regex("[a-z]{8}")

@@ -22,9 +22,9 @@ from transformers_cfg import Grammar, generate
 
 @pytest.fixture
 def adapter(engine):
-    from transformers_cfg.adapters import vllm
+    from transformers_cfg.adapters.vllm import _processor
 
-    return vllm
+    return _processor
 
 
 def ask(llm, *requests, prompt="A"):

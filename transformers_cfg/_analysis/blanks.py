@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from .._expression import Characters, Choice, Expression, Sequence, Text, walk
+from transformers_cfg._expression.nodes import Characters, Choice, Expression, Sequence, Text, walk
+
 from .lengths import derived_from
 from .terminals import texts_of
 

@@ -3,9 +3,9 @@
 from functools import lru_cache
 from typing import cast
 
-from .. import _kernel
-from .._expression import Expression
-from .._lowering import lower, utf8
+from transformers_cfg import _kernel
+from transformers_cfg._expression.lowering import lower, utf8
+from transformers_cfg._expression.nodes import Expression
 
 END = 256  # tokens below it are the bytes, and those above it are special
 

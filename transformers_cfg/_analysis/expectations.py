@@ -13,9 +13,11 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, pairwise
 
-from .. import _kernel, _ranges
-from .._errors import GrammarError, Source
-from .._expression import (
+from transformers_cfg import _kernel
+from transformers_cfg._errors import GrammarError, Source
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.lowering import lower, utf8
+from transformers_cfg._expression.nodes import (
     EMPTY,
     NOTHING,
     Characters,
@@ -31,7 +33,7 @@ from .._expression import (
     Tokens,
     walk,
 )
-from .._lowering import lower, utf8
+
 from .bytewise import END, byte_language, matcher_after, may_follow
 from .notation import show_characters, show_text, show_tokens
 from .terminals import is_writable, texts_of, writable

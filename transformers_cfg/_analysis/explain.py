@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .. import _kernel
-from .._errors import Source
-from .._expression import Expression
-from .._lowering import utf8
+from transformers_cfg import _kernel
+from transformers_cfg._errors import Source
+from transformers_cfg._expression.lowering import utf8
+from transformers_cfg._expression.nodes import Expression
+
 from .bytewise import viable_prefix
 from .expectations import Rules, expectations
 from .notation import show_text
 
 if TYPE_CHECKING:
-    from .._readers.json_schema.recipe import Recipe
+    from transformers_cfg._readers.json_schema.recipe import Recipe
 
 _LINES = 8
 _ITEMS = 10  # in one line

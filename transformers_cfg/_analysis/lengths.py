@@ -4,7 +4,8 @@ import heapq
 from collections import defaultdict
 from itertools import count
 
-from .._expression import (
+from transformers_cfg._expression.lowering import lower
+from transformers_cfg._expression.nodes import (
     Characters,
     Choice,
     Difference,
@@ -19,7 +20,7 @@ from .._expression import (
     Text,
     Tokens,
 )
-from .._lowering import lower
+
 from .terminals import is_writable, writable
 
 _HUGE = 2**62  # keeps the numbers of a doubling grammar small

@@ -1,7 +1,8 @@
 """Writes terminals as GBNF does, in a form that is safe for a terminal."""
 
-from .. import _ranges
-from .._expression import Tokens
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.nodes import Tokens
+
 from .terminals import writable
 
 _ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}

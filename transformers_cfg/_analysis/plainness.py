@@ -6,8 +6,17 @@ from collections.abc import Mapping
 from itertools import accumulate
 from random import Random
 
-from .. import _ranges
-from .._expression import Characters, Choice, Expression, Repeat, Rule, Sequence, Text
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.nodes import (
+    Characters,
+    Choice,
+    Expression,
+    Repeat,
+    Rule,
+    Sequence,
+    Text,
+)
+
 from .terminals import writable
 
 _LETTERS = string.ascii_letters + string.digits + " "

@@ -11,9 +11,9 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from random import Random
 
-from .. import _kernel
-from .._errors import GrammarError, warn
-from .._expression import (
+from transformers_cfg import _kernel
+from transformers_cfg._errors import GrammarError, warn
+from transformers_cfg._expression.nodes import (
     Characters,
     Choice,
     Expression,
@@ -26,7 +26,8 @@ from .._expression import (
     Text,
     Tokens,
 )
-from .._limits import limits, over_limit
+from transformers_cfg._limits import limits, over_limit
+
 from .blanks import layout_nodes
 from .bytewise import END, byte_language
 from .lengths import least_costs

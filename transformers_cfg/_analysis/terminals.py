@@ -1,7 +1,7 @@
 """The text that a terminal holds, and the part of it that UTF-8 can write."""
 
-from .. import _ranges
-from .._expression import Expression, Span, Strings, Tagged, Text
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.nodes import Expression, Span, Strings, Tagged, Text
 
 _SCALARS = _ranges.complement(((0xD800, 0xDFFF),))
 

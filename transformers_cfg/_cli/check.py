@@ -12,11 +12,12 @@ from functools import partial
 from pathlib import Path
 from threading import Timer
 
-from .._analysis.bytewise import viable_prefix
-from .._errors import GrammarError, Source
-from .._grammar import Grammar
-from .._readers.files import format_of, read_file
-from .._vocabulary import Vocabulary
+from transformers_cfg._analysis.bytewise import viable_prefix
+from transformers_cfg._errors import GrammarError, Source
+from transformers_cfg._grammar import Grammar
+from transformers_cfg._readers.files import format_of, read_file
+from transformers_cfg._tokens.vocabulary import Vocabulary
+
 from .models import load_tokenizer
 from .options import AddParser, add_grammar_options, chosen_grammar
 
@@ -54,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _review(arguments: argparse.Namespace) -> tuple[Grammar, str]:
-    from .._workbench.linter import review
+    from transformers_cfg._lint import review
 
     name, load = arguments.grammar, partial(chosen_grammar, arguments)
     if name and os.path.isfile(name):
@@ -122,7 +123,7 @@ def _input_is_redirected() -> bool:
 
 
 def _report_spelling(grammar: Grammar, model: str) -> bool:
-    from .._workbench.spelling import spelling_report
+    from transformers_cfg._lint.spelling import spelling_report
 
     can_spell, report = spelling_report(grammar, Vocabulary.from_tokenizer(load_tokenizer(model)))
     print(model, report)

@@ -22,9 +22,9 @@ def run(arguments: argparse.Namespace) -> int:
     os.environ.update(GRADIO_ANALYTICS_ENABLED="False", HF_HUB_DISABLE_TELEMETRY="1")
     with reserve(arguments.host, arguments.port) as listener:
         model, tokenizer = load_from_arguments(arguments)
-        from .._demo.generation import Generation
-        from .._demo.page import launch
-        from .._demo.runs import Runner
+        from transformers_cfg._demo.generation import Generation
+        from transformers_cfg._demo.page import launch
+        from transformers_cfg._demo.runs import Runner
 
         url, port = url_of(listener), listener.getsockname()[1]
     host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host

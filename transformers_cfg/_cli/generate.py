@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from .._engines import as_prompt
+from transformers_cfg._runtime.engines import as_prompt
+
 from .models import add_model_arguments, load_from_arguments
 from .options import AddParser, add_grammar_options, chosen_grammar, temperature, whole_number
 
@@ -27,7 +28,8 @@ def add_to(add_parser: AddParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     grammar = chosen_grammar(arguments)  # before the slow imports, so mistakes show at once
 
-    from .._generate import stream
+    from transformers_cfg._runtime.generate import stream
+
     from .printing import print_generated
     from .tracing import stream_with_trace
 

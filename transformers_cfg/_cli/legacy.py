@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from .._vocabulary import Vocabulary
+from transformers_cfg._tokens.vocabulary import Vocabulary
+
 from .main import report_errors
 from .options import load_grammar, whole_number
 
@@ -63,7 +64,8 @@ def _generate(arguments: argparse.Namespace) -> int:
         _check_destination(arguments.save_to)
     quantization = _quantization(arguments)
 
-    from .._generate import generate
+    from transformers_cfg._runtime.generate import generate
+
     from .models import load_model
     from .printing import print_generated
 

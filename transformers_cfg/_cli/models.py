@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from .._engines import engine_class, engine_names, loading
+from transformers_cfg._runtime.engines import engine_class, engine_names, loading
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, default: str | None = None) -> None:

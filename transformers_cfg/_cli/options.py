@@ -5,9 +5,9 @@ import math
 import os
 from collections.abc import Callable
 
-from .._errors import GrammarError, did_you_mean
-from .._grammar import Grammar
-from .._readers.files import builtin_names
+from transformers_cfg._errors import GrammarError, did_you_mean
+from transformers_cfg._grammar import Grammar
+from transformers_cfg._readers.files import builtin_names
 
 AddParser = Callable[..., argparse.ArgumentParser]
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from .._generate import join, stream
-from .._outputs import Completion
+from transformers_cfg._runtime.generate import join, stream
+from transformers_cfg._runtime.outputs import Completion
 
 
 def print_generated(

@@ -33,9 +33,9 @@ def run(arguments: argparse.Namespace) -> int:
     if key is not None and not key.strip():  # as from a shell variable that is not set
         raise ValueError(f"the API key is empty; give one, or drop --api-key and {_KEY_VARIABLE}")
     needs_extra("server", "fastapi", "uvicorn")
-    from .._server.app import create_app
-    from .._server.connections import Server
-    from .._server.service import Settings
+    from transformers_cfg._server.app import create_app
+    from transformers_cfg._server.connections import Server
+    from transformers_cfg._server.service import Settings
 
     settings = Settings(
         arguments.name or arguments.model,

@@ -5,9 +5,9 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from typing import Any
 
-from .._grammar import Grammar
-from .._outputs import Completion
-from .._workbench.trace import Step, summary, traced
+from transformers_cfg._grammar import Grammar
+from transformers_cfg._runtime.outputs import Completion
+from transformers_cfg._runtime.trace import Step, summary, traced
 
 
 def stream_with_trace(

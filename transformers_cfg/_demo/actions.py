@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
-from .._errors import GrammarError, Source
-from .._grammar import Grammar
-from .._readers.files import KINDS, Format
-from .._workbench.linter import Review, review
+from transformers_cfg._errors import GrammarError, Source
+from transformers_cfg._grammar import Grammar
+from transformers_cfg._lint import Review, review
+from transformers_cfg._readers.files import KINDS, Format
+
 from . import markup
 
 _LONGEST = 100_000  # characters in any box: strangers may be typing

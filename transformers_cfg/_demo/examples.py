@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .._readers.files import Format
+from transformers_cfg._readers.files import Format
 
 
 class Example(NamedTuple):

@@ -5,13 +5,14 @@ from contextlib import closing
 from threading import Event
 from typing import Any, NamedTuple
 
-from .._engines import as_prompt, engine_for
-from .._errors import GrammarError
-from .._generate import generate, stream
-from .._grammar import Grammar
-from .._outputs import Completion
-from .._readers.files import Format
-from .._workbench.trace import Step, traced
+from transformers_cfg._errors import GrammarError
+from transformers_cfg._grammar import Grammar
+from transformers_cfg._readers.files import Format
+from transformers_cfg._runtime.engines import as_prompt, engine_for
+from transformers_cfg._runtime.generate import generate, stream
+from transformers_cfg._runtime.outputs import Completion
+from transformers_cfg._runtime.trace import Step, traced
+
 from . import markup, status
 from .actions import bounded, grammar_of
 

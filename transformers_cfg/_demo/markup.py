@@ -5,10 +5,10 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 
-from .._errors import GrammarError, _width
-from .._outputs import Completion
-from .._workbench.linter import Review
-from .._workbench.trace import Step, summary
+from transformers_cfg._errors import GrammarError, _width
+from transformers_cfg._lint import Review
+from transformers_cfg._runtime.outputs import Completion
+from transformers_cfg._runtime.trace import Step, summary
 
 CSS = """
 pre.cfg { margin: 0 0 6px; padding: 8px 12px; font: 13px/1.5 var(--font-mono);

@@ -8,7 +8,8 @@ from typing import Any
 
 import gradio as gr
 
-from .._errors import GrammarError
+from transformers_cfg._errors import GrammarError
+
 from . import actions, markup, status
 from .examples import EXAMPLES
 from .generation import MAX_TOKENS_LABEL, Settings

@@ -9,8 +9,9 @@ from importlib import resources
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from .._errors import GrammarError, Source, did_you_mean
-from .._limits import limits, over_limit
+from transformers_cfg._errors import GrammarError, Source, did_you_mean
+from transformers_cfg._limits import limits, over_limit
+
 from .typos import note_on_quotes, unexpected
 
 Format = Literal["gbnf", "lark", "schema", "regex"]

@@ -4,9 +4,9 @@ from collections import defaultdict
 from functools import cache
 from typing import Any
 
-from .. import _ranges
-from .._automata import Automaton, expression_of
-from .._expression import Expression
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.automata import Automaton, expression_of
+from transformers_cfg._expression.nodes import Expression
 
 
 def read_fsm(fsm: Any) -> Expression:

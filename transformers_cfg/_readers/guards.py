@@ -1,82 +1,10 @@
-"""Applies the limits to a reader: on its source, on its work, and on parsers that recurse."""
+"""Applies the limits to a reader: on its source, and on parsers that recurse."""
 
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from threading import Event
 
-from .._errors import GrammarError, Source
-from .._limits import limits, over_limit
-
-
-@dataclass(slots=True)
-class _Allowance:
-    """The work that one or more readers may do, and the event that cancels them."""
-
-    cancelled: Event | None = None
-    limit: int = field(default_factory=lambda: limits().expansion)
-    spent: float = 0.0
-
-
-_shared: ContextVar[_Allowance | None] = ContextVar("allowance", default=None)
-
-
-class WorkMeter:
-    """Counts all stages of reading the grammar with this name against the limit `expansion`.
-
-    Work is weighed so that a unit takes at most about ten microseconds, lowering included. A meter
-    has the whole limit to itself, unless it is made inside `shared_allowance`.
-    """
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.spent = 0.0
-        self._allowance = _shared.get() or _Allowance()
-
-    def spend(self, work: float, fault: str = "is too large") -> None:
-        allowance = self._allowance
-        self.spent += work
-        allowance.spent += work
-        if allowance.cancelled and allowance.cancelled.is_set():
-            raise CancelledError  # readers catch a GrammarError, and may cache it
-        if allowance.spent > allowance.limit:
-            others = ", together with what was read before it" * (self.spent <= allowance.limit)
-            raise over_limit("expansion", self._describe(fault) + others)
-
-    def _describe(self, fault: str) -> str:
-        return f"{self.name} {fault}"
-
-
-Budget = WorkMeter
-
-
-@contextmanager
-def shared_allowance(cancelled: Event | None = None) -> Iterator[None]:
-    """Makes all reading in the block count against one limit. An inner block joins the outer one.
-
-    Once `cancelled` is set, from any thread, the readers raise `CancelledError`.
-    """
-    with _drawing_on(_shared.get() or _Allowance(cancelled)):
-        yield
-
-
-@contextmanager
-def separate_allowance() -> Iterator[None]:
-    """Gives the block a whole limit of its own. It is still cancelled with the block around it."""
-    outer = _shared.get()
-    with _drawing_on(_Allowance(outer.cancelled if outer else None)):
-        yield
-
-
-@contextmanager
-def _drawing_on(allowance: _Allowance) -> Iterator[None]:
-    token = _shared.set(allowance)
-    try:
-        yield
-    finally:
-        _shared.reset(token)
+from transformers_cfg._errors import GrammarError, Source
+from transformers_cfg._limits import limits, over_limit
 
 
 def check_size(source: Source) -> None:

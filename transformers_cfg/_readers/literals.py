@@ -3,8 +3,8 @@
 import operator
 from collections.abc import Iterable
 
-from .._errors import GrammarError, Source
-from .._expression import Strings, Tokens
+from transformers_cfg._errors import GrammarError, Source
+from transformers_cfg._expression.nodes import Strings, Tokens
 
 
 def read_choices(strings: Iterable[str]) -> Strings:

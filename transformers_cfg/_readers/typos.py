@@ -2,7 +2,7 @@
 
 import re
 
-from .._errors import GrammarError, Source
+from transformers_cfg._errors import GrammarError, Source
 
 HINTS = {
     **dict.fromkeys("\u201c\u201d\u2018\u2019\u201e", 'write straight quotes (") for curly ones'),

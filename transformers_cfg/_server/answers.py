@@ -9,8 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._outputs import Completion
-from .._tools import ToolCall, parse_tool_calls
+from transformers_cfg._chat.tools import ToolCall, parse_tool_calls
+from transformers_cfg._runtime.outputs import Completion
+
 from .chat import OPENING
 from .requests import ChatRequest, Request
 

@@ -13,7 +13,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from .._outputs import Completion
+from transformers_cfg._runtime.outputs import Completion
+
 from .answers import Answer, Json
 from .errors import ApiError, shutting_down
 from .requests import ChatRequest, CompletionRequest, parse

@@ -5,9 +5,10 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
-from .._engines import Engine
-from .._token_text import name_of, spelling_of
-from .._tools import HERMES
+from transformers_cfg._chat.tools import HERMES
+from transformers_cfg._runtime.engines import Engine
+from transformers_cfg._tokens.text import name_of, spelling_of
+
 from .errors import ApiError
 from .requests import Call, ChatRequest, Message
 

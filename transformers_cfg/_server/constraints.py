@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._errors import GrammarError
-from .._grammar import Grammar
-from .._tools import tool_grammar
-from .._vocabulary import Vocabulary
+from transformers_cfg._chat.tools import tool_grammar
+from transformers_cfg._errors import GrammarError
+from transformers_cfg._grammar import Grammar
+from transformers_cfg._tokens.vocabulary import Vocabulary
+
 from .chat import CLOSING, OPENING
 from .errors import ApiError
 from .requests import ChatRequest, Request

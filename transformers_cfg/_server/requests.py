@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from .._errors import did_you_mean
+from transformers_cfg._errors import did_you_mean
+
 from .errors import ApiError
 
 # Parameters that we do not have, with the values that ask for nothing. Clients send them anyway.

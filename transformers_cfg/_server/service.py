@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from threading import Event
 from typing import Any
 
-from .._engines import engine_for
-from .._generate import stream
-from .._outputs import Completion
-from .._readers.guards import shared_allowance
-from .._sampling import COLDEST
+from transformers_cfg._runtime.engines import engine_for
+from transformers_cfg._runtime.generate import stream
+from transformers_cfg._runtime.outputs import Completion
+from transformers_cfg._runtime.sampling import COLDEST
+from transformers_cfg._work_meter import shared_allowance
+
 from .chat import conversation, knows_our_tool_calls
 from .constraints import chat_grammar, content_grammar
 from .errors import ApiError, shutting_down

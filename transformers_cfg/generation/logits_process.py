@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._errors import warn
-from .._processors import GrammarLogitsProcessor
-from ..grammar_utils import IncrementalGrammarConstraint
+from transformers_cfg._errors import warn
+from transformers_cfg.adapters.transformers._processors import GrammarLogitsProcessor
+from transformers_cfg.grammar_utils import IncrementalGrammarConstraint
 
 __all__ = ["GrammarConstrainedLogitsProcessor"]
 

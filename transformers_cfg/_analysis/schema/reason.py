@@ -5,9 +5,10 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from ... import _kernel
-from ..._errors import GrammarError
-from ..._readers.json_schema.recipe import Recipe
+from transformers_cfg import _kernel
+from transformers_cfg._errors import GrammarError
+from transformers_cfg._readers.json_schema.recipe import Recipe
+
 from .instance import Instance
 from .restrictions import Restrictions
 from .validator import Validator

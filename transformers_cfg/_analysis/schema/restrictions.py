@@ -5,11 +5,12 @@ None is named on suspicion: the text must get past the caret once that restricti
 
 import json
 
-from ... import _kernel
-from ..._lowering import lower, utf8
-from ..._readers.json_schema import build
-from ..._readers.json_schema.recipe import Recipe
-from ..._readers.json_schema.report import Report
+from transformers_cfg import _kernel
+from transformers_cfg._expression.lowering import lower, utf8
+from transformers_cfg._readers.json_schema import build
+from transformers_cfg._readers.json_schema.recipe import Recipe
+from transformers_cfg._readers.json_schema.report import Report
+
 from .instance import BLANKS, Instance, Value, excerpt, quote
 
 _WHITESPACE = {

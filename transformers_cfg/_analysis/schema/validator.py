@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..._readers.json_schema.fields import Fields
-from ..._readers.json_schema.keywords import Reader
-from ..._readers.json_schema.recipe import Recipe
-from ..._readers.json_schema.references import Site, Unresolved
-from ..._readers.json_schema.report import Place, Report
+from transformers_cfg._readers.json_schema.fields import Fields
+from transformers_cfg._readers.json_schema.keywords import Reader
+from transformers_cfg._readers.json_schema.recipe import Recipe
+from transformers_cfg._readers.json_schema.references import Site, Unresolved
+from transformers_cfg._readers.json_schema.report import Place, Report
+
 from .assertions import Assertions
 from .children import Children
 from .instance import Instance, Value

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..._readers.json_schema.report import Place
+from transformers_cfg._readers.json_schema.report import Place
 
 
 class Fault(NamedTuple):

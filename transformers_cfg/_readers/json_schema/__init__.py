@@ -7,7 +7,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..._expression import NOTHING, Expression, Sequence
+from transformers_cfg._expression.nodes import NOTHING, Expression, Sequence
+
 from ..guards import refusing_deep_nesting
 from .builder import Builder
 from .keywords import Reader

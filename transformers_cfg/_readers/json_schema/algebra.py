@@ -11,8 +11,9 @@ while "no value" means none for any of them.
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from ..._errors import GrammarError
-from ..._limits import limits, over_limit
+from transformers_cfg._errors import GrammarError
+from transformers_cfg._limits import limits, over_limit
+
 from .complement import complement
 from .costs import complement_cost, intersection_cost, matching_cost, merge_cost, weight
 from .formulas import (

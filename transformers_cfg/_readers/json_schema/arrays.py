@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Iterator
 from math import comb, inf
 from typing import Any, NamedTuple
 
-from ..._expression import NOTHING, Expression, Sequence, choice
+from transformers_cfg._expression.nodes import NOTHING, Expression, Sequence, choice
+
 from .constants import WORDS, any_of_values
 from .context import Context
 from .formulas import Formula, Schema, both

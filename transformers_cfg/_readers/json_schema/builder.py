@@ -1,6 +1,7 @@
 """Makes the grammar of a formula, one schema at a time."""
 
-from ..._expression import NOTHING, Expression, Rule, Text, choice
+from transformers_cfg._expression.nodes import NOTHING, Expression, Rule, Text, choice
+
 from .algebra import Algebra
 from .arrays import array_grammar
 from .context import Context

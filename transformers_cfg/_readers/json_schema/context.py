@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ..._expression import NOTHING, Expression, Rule, choice
+from transformers_cfg._expression.nodes import NOTHING, Expression, Rule, choice
+
 from .algebra import Algebra
 from .formulas import Schema
 from .report import Report

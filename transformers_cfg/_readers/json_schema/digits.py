@@ -4,7 +4,7 @@ import re
 from fractions import Fraction
 from math import log
 
-from ..._expression import (
+from transformers_cfg._expression.nodes import (
     EMPTY,
     NOTHING,
     Characters,

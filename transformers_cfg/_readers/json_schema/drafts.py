@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from ..._errors import GrammarError
+from transformers_cfg._errors import GrammarError
+
 from .report import Place
 
 # Without `$schema` we read 2020-12, along with the older forms that do not conflict with it.

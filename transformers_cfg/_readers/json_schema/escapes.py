@@ -3,8 +3,8 @@
 from functools import lru_cache
 from string import hexdigits
 
-from ... import _ranges
-from ..._expression import (
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.nodes import (
     Characters,
     Choice,
     Difference,
@@ -17,6 +17,7 @@ from ..._expression import (
     parts_of,
     sequence,
 )
+
 from .lengths import inside_out
 
 _SHORT = 40  # such a text is often a key that many objects have, and they can share its spelling

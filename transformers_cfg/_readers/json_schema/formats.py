@@ -2,7 +2,8 @@
 
 from functools import cache
 
-from ..guards import WorkMeter
+from transformers_cfg._work_meter import WorkMeter
+
 from .patterns import Pattern
 
 _HEX = "[0-9A-Fa-f]"

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container
 
-from ..._limits import limits, over_limit
+from transformers_cfg._limits import limits, over_limit
+
 from .report import Place
 
 

@@ -4,22 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from ..._limits import limits, over_limit
+from transformers_cfg._limits import limits, over_limit
+
 from .constants import NotJson, any_of_values
 from .drafts import LOCAL_KEYWORDS
 from .fields import Fields, plain_formula
 from .formats import FORMATS
-from .formulas import (
-    FALSE,
-    TRUE,
-    UNKNOWN,
-    AllOf,
-    AnyOf,
-    Conditional,
-    Formula,
-    OneOf,
-    Subschema,
-)
+from .formulas import FALSE, TRUE, UNKNOWN, AllOf, AnyOf, Conditional, Formula, OneOf, Subschema
 from .local import read_local
 from .references import Documents, Site, Unresolved, children
 from .report import Report

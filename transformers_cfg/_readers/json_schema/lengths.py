@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import inf
 
-from ..._expression import (
+from transformers_cfg._expression.nodes import (
     NOTHING,
     Characters,
     Choice,

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from math import inf
 from typing import Any
 
-from ..._errors import did_you_mean
+from transformers_cfg._errors import did_you_mean
+
 from .constants import TYPES, shapes_of_types
 from .drafts import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
 from .fields import Fields

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from ..._expression import NOTHING, Expression
+from transformers_cfg._expression.nodes import NOTHING, Expression
+
 from .context import Context
 from .formulas import FALSE, TRUE, Formula, Schema, both
 from .shapes import STRING, Local, Member, Object, Others, String

@@ -6,7 +6,7 @@ Reading digit by digit, it is enough to keep the remainder so far. The grammar h
 from fractions import Fraction
 from functools import lru_cache
 
-from ..._expression import (
+from transformers_cfg._expression.nodes import (
     EMPTY,
     NOTHING,
     Characters,
@@ -18,7 +18,8 @@ from ..._expression import (
     Text,
     choice,
 )
-from ..._ranges import of_characters
+from transformers_cfg._expression.ranges import of_characters
+
 from .digits import DIGITS, POINT, ZERO, places_in
 
 _ZEROS = Repeat(ZERO, 0, None)

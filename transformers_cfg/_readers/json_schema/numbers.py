@@ -12,7 +12,7 @@ from math import ceil, floor, gcd, inf, lcm, nextafter
 from operator import attrgetter
 from typing import Any
 
-from ..._expression import (
+from transformers_cfg._expression.nodes import (
     EMPTY,
     NOTHING,
     Characters,
@@ -25,7 +25,8 @@ from ..._expression import (
     Text,
     choice,
 )
-from ..._ranges import of_characters
+from transformers_cfg._expression.ranges import of_characters
+
 from .digits import (
     DIGIT,
     DIGITS,

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from math import inf
 from typing import NamedTuple
 
-from ..._expression import NOTHING, Choice, Expression, Sequence, Text, choice
+from transformers_cfg._expression.nodes import NOTHING, Choice, Expression, Sequence, Text, choice
+
 from .clauses import Clauses, Key
 from .context import Context
 from .formulas import Schema, both

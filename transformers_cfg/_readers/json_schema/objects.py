@@ -3,7 +3,16 @@
 from math import inf
 from typing import NamedTuple
 
-from ..._expression import NOTHING, Expression, Repeat, Sequence, Text, choice, sequence
+from transformers_cfg._expression.nodes import (
+    NOTHING,
+    Expression,
+    Repeat,
+    Sequence,
+    Text,
+    choice,
+    sequence,
+)
+
 from .context import Context
 from .formulas import FALSE, Schema
 from .members import Extra, extra_members, named_members, names_in

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from functools import cache, cached_property, lru_cache
 
-from ... import _kernel
-from ..._errors import GrammarError
-from ..._expression import Characters, Expression, Repeat, Text, parts_of, walk
-from ..._limits import Limits, limits
-from ..._lowering import lower, utf8
-from ..guards import WorkMeter
+from transformers_cfg import _kernel
+from transformers_cfg._errors import GrammarError
+from transformers_cfg._expression.lowering import lower, utf8
+from transformers_cfg._expression.nodes import Characters, Expression, Repeat, Text, parts_of, walk
+from transformers_cfg._limits import Limits, limits
+from transformers_cfg._work_meter import WorkMeter
+
 from ..regex import read_ecma_search
 from .escapes import spell
 from .lengths import Lengths, lengths_in

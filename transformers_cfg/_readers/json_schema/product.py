@@ -10,9 +10,17 @@ from functools import cache
 from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
-from ... import _ranges
-from ..._automata import Automaton
-from ..._expression import Characters, Choice, Expression, Repeat, Sequence, Text, walk
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.automata import Automaton
+from transformers_cfg._expression.nodes import (
+    Characters,
+    Choice,
+    Expression,
+    Repeat,
+    Sequence,
+    Text,
+    walk,
+)
 
 _MAX_STATES = 5000
 _MAX_LETTERS = 40

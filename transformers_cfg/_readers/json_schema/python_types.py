@@ -10,7 +10,7 @@ import pydantic
 import typing_extensions
 from pydantic.json_schema import GenerateJsonSchema
 
-from ..._errors import GrammarError
+from transformers_cfg._errors import GrammarError
 
 
 class _Generator(GenerateJsonSchema):

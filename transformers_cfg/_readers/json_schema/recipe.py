@@ -4,7 +4,8 @@ import pickle
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..._errors import GrammarError
+from transformers_cfg._errors import GrammarError
+
 from .objects import ObjectOptions
 from .references import Documents
 from .report import Place, Report

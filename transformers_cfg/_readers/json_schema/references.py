@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
-from ..._errors import did_you_mean
+from transformers_cfg._errors import did_you_mean
+
 from .drafts import KEYWORDS, UNSTATED, draft_of
 from .report import ROOT, Place, Report
 from .source import parse_document

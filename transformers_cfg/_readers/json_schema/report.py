@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ..._errors import GrammarError, warn
-from ..guards import WorkMeter, separate_allowance
+from transformers_cfg._errors import GrammarError, warn
+from transformers_cfg._work_meter import WorkMeter, separate_allowance
 
 _Key = TypeVar("_Key")
 _T = TypeVar("_T")

@@ -5,7 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from ..._errors import GrammarError, Source
+from transformers_cfg._errors import GrammarError, Source
+
 from ..guards import check_size
 
 

@@ -5,8 +5,10 @@ from itertools import starmap
 from json.encoder import encode_basestring
 from math import inf
 
-from ... import _kernel, _ranges
-from ..._expression import (
+from transformers_cfg import _kernel
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.lowering import lower
+from transformers_cfg._expression.nodes import (
     ANY_CHARACTER,
     EMPTY,
     NOTHING,
@@ -21,7 +23,7 @@ from ..._expression import (
     Text,
     choice,
 )
-from ..._lowering import lower
+
 from .costs import matching_cost
 from .escapes import spell, spell_class, spell_text
 from .lengths import fitted, uncounted

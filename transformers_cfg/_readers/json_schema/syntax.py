@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from ..._expression import (
+from transformers_cfg._expression.nodes import (
     EMPTY,
     NOTHING,
     Characters,
@@ -14,7 +14,8 @@ from ..._expression import (
     Text,
     sequence,
 )
-from ..._ranges import of_characters
+from transformers_cfg._expression.ranges import of_characters
+
 from .numbers import ANY_NUMBER
 from .strings import ANY_STRING
 

@@ -5,11 +5,12 @@ could stop in the middle of its line, and `{ // }` would be a block. So a gap is
 state is the characters that may not come next, since the last ignored match would have taken them.
 """
 
-from ... import _ranges
-from ..._automata import Automaton, expression_of
-from ..._expression import EMPTY, Expression, Rule, choice, sequence
-from ..._ranges import Ranges
-from ..guards import Budget
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.automata import Automaton, expression_of
+from transformers_cfg._expression.nodes import EMPTY, Expression, Rule, choice, sequence
+from transformers_cfg._expression.ranges import Ranges
+from transformers_cfg._work_meter import WorkMeter
+
 from ..regex import tree
 from ..regex.builder import build
 from ..regex.edges import endings, first_characters, starting_with
@@ -17,7 +18,7 @@ from ..regex.tree import Node
 
 
 class Gaps:
-    def __init__(self, ignored: list[Node], budget: Budget) -> None:
+    def __init__(self, ignored: list[Node], budget: WorkMeter) -> None:
         self.budget = budget
         self.terminals: dict[Node, list[tuple[Expression, Expression]]] = {}
         self.known: dict[frozenset[int], Expression] = {}

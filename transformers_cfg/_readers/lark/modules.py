@@ -10,9 +10,10 @@ from pathlib import Path
 
 from lark import Token
 
-from ..._errors import GrammarError, Source, did_you_mean
+from transformers_cfg._errors import GrammarError, Source, did_you_mean
+from transformers_cfg._work_meter import WorkMeter
+
 from ..files import read_file
-from ..guards import Budget
 from .syntax import Tree, error_at, parse
 
 
@@ -49,14 +50,14 @@ class Module:
         return error_at(self.source, token, message)
 
 
-def load(source: Source, path: Path | None, budget: Budget | None = None) -> Module:
+def load(source: Source, path: Path | None, budget: WorkMeter | None = None) -> Module:
     """Only a grammar that has a path can import files, and only those in or below its folder."""
-    budget = budget or Budget(source.name)
+    budget = budget or WorkMeter(source.name)
     return _Loader(budget).load(source, parse(source, budget), [path] if path else [])
 
 
 class _Loader:
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: WorkMeter) -> None:
         self.files: dict[Path, tuple[Source, list[Tree]]] = {}
         self.budget = budget
 

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from lark import Token
 
-from ..._errors import Source, did_you_mean
-from ..._expression import NOTHING, Expression, Repeat, Rule, choice, sequence
-from ..guards import Budget, refusing_deep_nesting
+from transformers_cfg._errors import Source, did_you_mean
+from transformers_cfg._expression.nodes import NOTHING, Expression, Repeat, Rule, choice, sequence
+from transformers_cfg._work_meter import WorkMeter
+
+from ..guards import refusing_deep_nesting
 from .gaps import Gaps
 from .modules import Definition, Module, load
 from .syntax import Tree
@@ -21,12 +23,12 @@ _EXPANDS = "has templates that expand too far"
 
 def read_lark(source: Source, start: str = "start", path: Path | None = None) -> Expression:
     with refusing_deep_nesting(source.name):
-        budget = Budget(source.name)
+        budget = WorkMeter(source.name)
         return _Builder(load(source, path, budget), budget).build(start)
 
 
 class _Builder:
-    def __init__(self, main: Module, budget: Budget) -> None:
+    def __init__(self, main: Module, budget: WorkMeter) -> None:
         self.main = main
         self.budget = budget
         self.terminals = Terminals(main.source, budget)

@@ -8,9 +8,11 @@ from typing import Any
 
 from lark import Token, UnexpectedCharacters, UnexpectedToken, lexer
 
-from ..._errors import GrammarError, Source
-from ..._limits import limits
-from ..guards import Budget, check_size, too_deep
+from transformers_cfg._errors import GrammarError, Source
+from transformers_cfg._limits import limits
+from transformers_cfg._work_meter import WorkMeter
+
+from ..guards import check_size, too_deep
 from ..typos import unexpected
 
 Tree = Any  # a `lark.Tree`, whose children are trees and tokens
@@ -41,10 +43,10 @@ _HINTS = {
 }
 
 
-def parse(source: Source, budget: Budget | None = None) -> list[Tree]:
+def parse(source: Source, budget: WorkMeter | None = None) -> list[Tree]:
     """The statements of a file."""
     check_size(source)
-    unclosed = _check_shape(source, budget or Budget(source.name))
+    unclosed = _check_shape(source, budget or WorkMeter(source.name))
     # A byte-order mark becomes a blank, so that offsets stay as they are.
     text = re.sub(r"\A\ufeff", " ", source.text) + "\n"
     try:
@@ -82,7 +84,7 @@ def _syntax_error(source: Source, offset: int | None, message: str) -> GrammarEr
     return unexpected(source, offset, message)
 
 
-def _check_shape(source: Source, budget: Budget) -> list[int]:
+def _check_shape(source: Source, budget: WorkMeter) -> list[int]:
     """Pays for parsing, and returns the offsets of the brackets that stay open.
 
     lark's lexer is exponential on an unclosed literal, and quadratic on blank lines.

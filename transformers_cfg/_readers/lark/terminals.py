@@ -6,9 +6,10 @@ from lark import Token
 from lark.exceptions import LarkError
 from lark.lexer import Pattern, PatternRE, PatternStr
 
-from ..._errors import GrammarError, Source
-from ..._lowering import MAX_COUNT
-from ..guards import Budget
+from transformers_cfg._errors import GrammarError, Source
+from transformers_cfg._expression.lowering import MAX_COUNT
+from transformers_cfg._work_meter import WorkMeter
+
 from ..regex.edges import looks_outside
 from ..regex.python import PatternReader
 from ..regex.tree import Node, concat, literal
@@ -20,8 +21,8 @@ _JOINER = load_grammar.TerminalTreeToPattern()
 
 
 class Terminals:
-    def __init__(self, source: Source, budget: Budget | None = None) -> None:
-        self.budget = budget or Budget(source.name)
+    def __init__(self, source: Source, budget: WorkMeter | None = None) -> None:
+        self.budget = budget or WorkMeter(source.name)
         self.reader = PatternReader(self.budget)
         self.patterns: dict[Definition, Pattern | None] = {}  # None while it is being read
         self.nodes: dict[Pattern, Node] = {}

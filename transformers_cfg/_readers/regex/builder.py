@@ -7,9 +7,9 @@ counts as they are. Only the rest need an automaton.
 
 from typing import TypeVar
 
-from ... import _ranges
-from ..._automata import expression_of
-from ..._expression import (
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.automata import expression_of
+from transformers_cfg._expression.nodes import (
     ANY_CHARACTER,
     Choice,
     Difference,
@@ -19,7 +19,8 @@ from ..._expression import (
     Text,
     sequence,
 )
-from ..guards import Budget
+from transformers_cfg._work_meter import WorkMeter
+
 from .lookaround import automaton_of
 from .tree import (
     AHEAD,
@@ -44,7 +45,7 @@ _T = TypeVar("_T")
 _UNROLLED = 16  # up to this count, an automaton alone is small
 
 
-def build(node: Node, budget: Budget, *, search: bool = False, rules: bool = True) -> Expression:
+def build(node: Node, budget: WorkMeter, *, search: bool = False, rules: bool = True) -> Expression:
     """With `search`, any text may come before and after. `rules` allows `Rule`s in the result."""
     if search:
         node = _at_edge(_at_edge(node, BEHIND, padded=True), AHEAD, padded=True)
@@ -141,7 +142,7 @@ def _at_edge(node: Node, side: int, padded: bool = False) -> Node:
     return concat(_outward([node, padding], side))
 
 
-def _plain(node: Node, budget: Budget) -> Expression:
+def _plain(node: Node, budget: WorkMeter) -> Expression:
     # Reading has paid for most of this, but a part that is shared is built at each use.
     budget.spend(len(node.parts) / 16 if isinstance(node, Concat) else 0.25)
     if isinstance(node, Either):

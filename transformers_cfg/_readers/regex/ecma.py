@@ -9,11 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from ... import _ranges
-from ..._errors import GrammarError, Source
-from ..._expression import Expression
-from ..._limits import limits
-from ..guards import Budget, check_size, refusing_deep_nesting, too_deep
+from transformers_cfg._errors import GrammarError, Source
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.nodes import Expression
+from transformers_cfg._limits import limits
+from transformers_cfg._work_meter import WorkMeter
+
+from ..guards import check_size, refusing_deep_nesting, too_deep
 from . import tree, unicode
 from .builder import build
 from .costs import reading_cost
@@ -60,7 +62,7 @@ _ESCAPE = re.compile(
 _BACK_REFERENCE = re.compile(r"[1-9]|k<")
 
 
-def read_ecma_search(pattern: str, budget: Budget) -> Expression:
+def read_ecma_search(pattern: str, budget: WorkMeter) -> Expression:
     """The texts in which the pattern finds a match. The expression has no `Rule`."""
     check_size(Source(pattern, _NAME))
     with refusing_deep_nesting(_NAME):
@@ -81,7 +83,7 @@ class _Group:
 
 
 class _Parser:
-    def __init__(self, text: str, budget: Budget) -> None:
+    def __init__(self, text: str, budget: WorkMeter) -> None:
         self.text = text
         self.offset = 0
         self.budget = budget

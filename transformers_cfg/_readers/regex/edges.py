@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain
 
-from ... import _ranges
-from ..._ranges import Ranges
-from ..guards import Budget
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.ranges import Ranges
+from transformers_cfg._work_meter import WorkMeter
+
 from . import tree
 from .tree import AHEAD, BEHIND, Concat, Either, Look, Loop, Node, OneOf, may_be_empty
 
@@ -32,7 +33,7 @@ def first_characters(node: Node) -> Ranges:
     return _union(map(first_characters, parts))
 
 
-def starting_with(node: Node, allowed: Ranges, budget: Budget) -> Node:
+def starting_with(node: Node, allowed: Ranges, budget: WorkMeter) -> Node:
     """The matches that begin with one of these characters."""
     if node.looks:
         possible = _ranges.intersection(first_characters(node), allowed)
@@ -55,7 +56,7 @@ def starting_with(node: Node, allowed: Ranges, budget: Budget) -> Node:
     return tree.concat([started, *tree.parts_of(node)[len(options) :]])
 
 
-def endings(node: Node, budget: Budget) -> dict[Ranges, Node]:
+def endings(node: Node, budget: WorkMeter) -> dict[Ranges, Node]:
     """Splits the matches by the characters that a greedy engine would still take after them.
 
     Those are the characters that a last, open-ended repeat or option matches one at a time.

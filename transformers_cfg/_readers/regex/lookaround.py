@@ -12,10 +12,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ... import _ranges
-from ..._automata import Automaton
-from ..._errors import GrammarError
-from ..guards import Budget
+from transformers_cfg._errors import GrammarError
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.automata import Automaton
+from transformers_cfg._work_meter import WorkMeter
+
 from .tree import (
     ANYTHING,
     BEHIND,
@@ -58,12 +59,12 @@ class _Past:
     threads: tuple[_Threads, ...]
 
 
-def automaton_of(root: Node, budget: Budget) -> Automaton:
+def automaton_of(root: Node, budget: WorkMeter) -> Automaton:
     return _Explorer(root, budget).explore()
 
 
 class _Explorer:
-    def __init__(self, root: Node, budget: Budget) -> None:
+    def __init__(self, root: Node, budget: WorkMeter) -> None:
         nodes = inside_out(root)
         self.root = root
         self.budget = budget

@@ -6,11 +6,13 @@ from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
-from ... import _ranges
-from ..._errors import GrammarError, Source
-from ..._expression import Expression
-from ..._limits import limits
-from ..guards import Budget, check_size, refusing_deep_nesting, too_deep
+from transformers_cfg._errors import GrammarError, Source
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.nodes import Expression
+from transformers_cfg._limits import limits
+from transformers_cfg._work_meter import WorkMeter
+
+from ..guards import check_size, refusing_deep_nesting, too_deep
 from . import tree, unicode
 from .builder import build
 from .costs import copying_cost, reading_cost
@@ -38,14 +40,14 @@ _CURES = {
 def read_regex(source: Source, flags: int = 0) -> Expression:
     """The texts that `re.fullmatch` accepts."""
     with refusing_deep_nesting(source.name):
-        budget = Budget(source.name)
+        budget = WorkMeter(source.name)
         return build(PatternReader(budget).read(source, flags), budget)
 
 
 class PatternReader:
     """The patterns that one reader reads share their classes, and one budget."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: WorkMeter) -> None:
         self.budget = budget
         self.classes: dict[tuple[Any, ...], OneOf] = {}
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ... import _ranges
-from ..._expression import Characters
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.nodes import Characters
 
 # Which sides of itself a node depends on: the bits of `looks`.
 AHEAD, BEHIND = 1, 2

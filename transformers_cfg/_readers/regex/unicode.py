@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ... import _ranges
-from ..guards import Budget
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._work_meter import WorkMeter
 
 _SCAN = 1500  # the work of trying a class on every character
 
@@ -18,7 +18,7 @@ def matched_by(run: Any) -> _ranges.Ranges:
     return tuple((match.start(), match.end() - 1) for match in run.finditer(_every_character()))
 
 
-def with_property(name: str, budget: Budget) -> _ranges.Ranges | None:
+def with_property(name: str, budget: WorkMeter) -> _ranges.Ranges | None:
     """The characters of `\\p{name}`, or None if there is no such property."""
     before = _with_property.cache_info().misses
     ranges = _with_property(name)

@@ -1,0 +1,165 @@
+"""`attach`: teaches one model's `generate` to take a grammar."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from transformers_cfg._masks.row_masks import RowMasks, as_grammars
+from transformers_cfg._tokens.vocabulary import as_vocabulary, end_tokens
+
+from ._generate_call import NO_PROCESSORS, GenerateCall
+from ._processors import MaskingProcessor, as_factory
+
+
+def attach(model: Any, tokenizer: Any, *, budget: bool = True) -> Attachment:
+    """Lets this model's `generate` take `grammar=` and `prefix_allowed_tokens_cls=`.
+
+    A `GenerationConfig` can hold them too, and pipelines built on the model take them. With
+    `budget`, a grammar's sentence is completed within the call's `max_new_tokens` or `max_length`.
+    No other model or class is changed, and attaching again replaces the earlier attachment.
+    """
+    if not (hasattr(model, "generate") and hasattr(model, "generation_config")):
+        raise TypeError(
+            f"expected a transformers model that can generate, not {type(model).__name__}; "
+            "for a pipeline, write attach(pipe.model, pipe.tokenizer)"
+        )
+    # What is no tokenizer fails here. Other faults depend on the arguments of each call.
+    with suppress(ValueError):
+        as_vocabulary(tokenizer, end_tokens(tokenizer, model.generation_config.eos_token_id))
+    model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper hands `generate` on to it
+    if isinstance(earlier := vars(model).get("generate"), _Method):
+        earlier.attachment.detach()
+    return Attachment(model, tokenizer, budget)
+
+
+class Attachment:
+    """What `attach` returns. `detach()` undoes it, as does the end of a `with` block."""
+
+    def __init__(self, model: Any, tokenizer: Any, budget: bool) -> None:
+        self._model, self._tokenizer, self._budget = model, tokenizer, budget
+        names = [name for name in ("generate", "generate_batch") if hasattr(model, name)]
+        self._originals = {name: getattr(model, name) for name in names}
+        self._replaced = {name: vars(model).get(name) for name in names}
+        for name in names:
+            setattr(model, name, _Method(self, name))
+
+    def detach(self) -> None:
+        for name, replaced in self._replaced.items():
+            current = vars(self._model).get(name)
+            if isinstance(current, _Method) and current.attachment is self:
+                delattr(self._model, name)
+                if replaced is not None:
+                    setattr(self._model, name, replaced)
+
+    def __enter__(self) -> Attachment:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.detach()
+
+    def _generate(self, *args: Any, **kwargs: Any) -> Any:
+        call = GenerateCall(self._model, self._originals["generate"], args, kwargs)
+        grammar, prefix_allowed_tokens_cls = call.take_constraints()
+        if grammar is None and prefix_allowed_tokens_cls is None:
+            if _has_our_processor(call.options):
+                call.refuse_paging()
+            return call.run()
+        if grammar is not None and prefix_allowed_tokens_cls is not None:
+            raise ValueError(
+                "give grammar= or prefix_allowed_tokens_cls=, not both; to enforce both, let the "
+                "latter return all_of(Matcher(grammar, vocabulary), your_constraint)"
+            )
+        call.refuse_paging()
+        call.refuse_other_tokenizer()
+        ends = call.end_tokens(self._tokenizer)
+        if prefix_allowed_tokens_cls is not None:
+            factory = as_factory(prefix_allowed_tokens_cls)
+            processor = _OneCall(lambda _: RowMasks(factory, None, eos_token_ids=ends))
+        else:
+            processor = self._for_grammar(grammar, call, ends)
+
+        output = call.run(processor)
+        if not processor.was_called:
+            raise RuntimeError(
+                "this way of generating ran no logits processors, so the output was not "
+                "constrained; leave out custom_generate, or make it call logits_processor"
+            )
+        if grammar is not None and (copies := call.whole_beams_returned()) > 1:
+            processor.fill_spare_beams(getattr(output, "sequences", output), copies)
+        if processor._rows.hurried:
+            logging.getLogger("transformers_cfg").warning(
+                "The text was steered to be complete within the limit on tokens, so its content "
+                "may be cut short. Raise max_new_tokens to give it more room."
+            )
+        return output
+
+    def _for_grammar(self, grammar: Any, call: GenerateCall, ends: tuple[int, ...]) -> _OneCall:
+        grammars = as_grammars(grammar)
+        call.check_prompt_count(len(grammars))
+        vocabulary = as_vocabulary(self._tokenizer, ends or None)
+        forces_end = call.setting("forced_eos_token_id") is not None
+
+        def make_rows(prompt_length: int) -> RowMasks:
+            budget = call.new_tokens(prompt_length) if self._budget else None
+            return RowMasks(grammars, vocabulary, max_new_tokens=budget, reserved=forces_end)
+
+        # Only the processor learns the prompt's length. What fails without it, fails now.
+        limit = call.setting("max_new_tokens") if self._budget else None
+        RowMasks(
+            grammars, vocabulary, max_new_tokens=limit, reserved=forces_end + call.forces_start()
+        )
+        return _OneCall(make_rows)
+
+    def _generate_batch(self, *args: Any, **kwargs: Any) -> Any:
+        call = GenerateCall(self._model, self._originals["generate_batch"], args, kwargs)
+        if call.take_constraints() != (None, None) or _has_our_processor(call.options):
+            raise ValueError(NO_PROCESSORS.format("generate_batch"))
+        return call.run()
+
+
+class _Method:
+    """Not a closure, so that a deep copy of the model generates with its own weights."""
+
+    def __init__(self, attachment: Attachment, name: str) -> None:
+        self.attachment, self.__name__ = attachment, name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self.attachment, f"_{self.__name__}")(*args, **kwargs)
+
+    @property
+    def __wrapped__(self) -> Any:
+        """Libraries read the signature of `generate`."""
+        return self.attachment._originals[self.__name__]
+
+
+class _OneCall(MaskingProcessor):
+    """It lives for one call, so the first ids that it sees are surely the prompt."""
+
+    def __init__(self, make_rows: Callable[[int], RowMasks]) -> None:
+        self._make_rows = make_rows
+        self._warned = self.was_called = False
+        self._prompt_length: int | None = None  # stays unknown with Whisper, which cuts it off
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
+        if not self.was_called:
+            self._prompt_length = input_ids.shape[1]
+            self.set_begin_index(self._prompt_length)
+        return super().__call__(input_ids, scores)
+
+    def set_begin_index(self, begin_index: int) -> None:
+        self._rows, self.was_called = self._make_rows(begin_index), True
+        super().set_begin_index(begin_index)
+
+    def fill_spare_beams(self, sequences: torch.Tensor, copies: int) -> None:
+        if self._prompt_length is not None:
+            beams = sequences[:, self._prompt_length :].tolist()
+            sequences[:] = sequences[self._rows.stand_ins(beams, copies)]
+
+
+def _has_our_processor(options: dict[str, Any]) -> bool:
+    return any(isinstance(p, MaskingProcessor) for p in options.get("logits_processor") or ())

@@ -1,0 +1,162 @@
+"""Logits processors for transformers' `generate`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from transformers import LogitsProcessor
+
+from transformers_cfg._errors import warn
+from transformers_cfg._grammar import Grammar
+from transformers_cfg._masks.bitmasks import Bitmask
+from transformers_cfg._masks.constraints import ConstraintFactory
+from transformers_cfg._masks.logits import is_banned, mask_logits, overrule_bans
+from transformers_cfg._masks.row_masks import DeadEnd, RowMasks, as_grammars
+from transformers_cfg._tokens.text import spelling_of
+from transformers_cfg._tokens.vocabulary import as_vocabulary
+
+from ._callers import (
+    generate_has_finished,
+    generate_prompt_length,
+    pipeline_keeps_leading_space,
+    turn_off_pipeline_clean_up,
+)
+
+
+class MaskingProcessor(LogitsProcessor):
+    """Applies the masks of a `RowMasks`. One object serves one `generate` call at a time."""
+
+    def __init__(self, rows: RowMasks) -> None:
+        self._rows = rows
+        self._warned = False
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
+        if not isinstance(scores, torch.Tensor) or scores.ndim != 2:
+            raise TypeError(
+                "expected logits as a torch tensor with a row for each sequence, as transformers "
+                "gives them; other engines have their hooks in transformers_cfg.adapters"
+            )
+        ids = (input_ids if input_ids.is_cpu else input_ids.cpu()).numpy()
+        masks = self._masks(ids, scores.shape[1])
+        if not self._rows.generated_length:
+            turn_off_pipeline_clean_up()
+        masked, starved = mask_logits(scores, masks)
+        return self._rescue(ids, scores, masked, masks, starved) if starved else masked
+
+    def reset(self) -> None:
+        """Says that the next ids begin a new call."""
+        self._rows.reset()
+
+    def set_begin_index(self, begin_index: int) -> None:
+        """Whisper calls this with the length of each segment's prompt."""
+        self._rows.reset(begin_index)
+
+    def _masks(self, ids: Any, width: int) -> Bitmask:
+        rows = self._rows
+        if rows.vocabulary is not None and rows.vocabulary._opening_bytes:
+            rows.keep_leading_space(pipeline_keeps_leading_space())
+        try:
+            masks = rows.masks(ids, width, generate_has_finished)
+            has_live_row = any(rows.is_live(row, ids[row]) for row in range(len(ids)))
+            if has_live_row or not self._is_new_call(ids):
+                return masks
+        except DeadEnd:
+            if not self._is_new_call(ids):
+                raise
+        rows.reset()
+        return rows.masks(ids, width)
+
+    def _is_new_call(self, ids: Any) -> bool:
+        """Tells a prompt that holds the last output from a step past the end of that output.
+
+        Their ids can be the same: on mps and compiled CUDA, `generate` takes one step too many.
+        """
+        return self._rows.may_be_a_prompt and generate_prompt_length() == ids.shape[1]
+
+    def _rescue(
+        self, ids: Any, scores: torch.Tensor, masked: torch.Tensor, masks: Bitmask, rows: list[int]
+    ) -> torch.Tensor:
+        """Earlier processors have banned every legal token of these rows."""
+        if (forced := self._forced_opening(scores)) is not None:
+            self._rows.let_through(forced)
+            return scores.clone()
+        overrule_bans(masked, masks, rows)
+        if not self._warned and any(self._rows.is_live(row, ids[row]) for row in rows):
+            self._warned = True
+            warn(
+                "other settings ban every token that the grammar or constraint allows, so they "
+                "are overruled there. Look at min_length, min_new_tokens, no_repeat_ngram_size, "
+                "forced and suppressed tokens, also in the model's generation_config"
+            )
+        return masked
+
+    def _forced_opening(self, scores: torch.Tensor) -> int | None:
+        """The special token that the host forces first: it scores 0, and all others are banned."""
+        if self._rows.generated_length:
+            return None
+        possible = (~is_banned(scores)).any(dim=0).nonzero().flatten()
+        if len(possible) != 1 or scores[:, possible].any():
+            return None
+        token, vocabulary = int(possible), self._rows.vocabulary
+        is_text = vocabulary is not None and spelling_of(vocabulary, token)
+        return None if is_text or token in self._rows.ends else token
+
+
+class GrammarLogitsProcessor(MaskingProcessor):
+    """Masks every token that could not continue the grammar, with a parser state for each beam.
+
+    `grammar` may be a list, with a grammar or None (free text) for each prompt of the batch.
+    `tokenizer` may be a `Vocabulary`. `eos_token_ids` are the tokens at which `generate` stops; by
+    default, the tokenizer's EOS. Only what follows the prompt is constrained, and the prompt is the
+    first input seen unless `prompt_length` says otherwise. With `max_new_tokens`, a token is
+    allowed only if a whole sentence still fits in that many.
+    """
+
+    def __init__(
+        self,
+        grammar: Grammar | Sequence[Grammar | None],
+        tokenizer: Any,
+        *,
+        eos_token_ids: int | Iterable[int] | None = None,
+        prompt_length: int | None = None,
+        max_new_tokens: int | None = None,
+    ) -> None:
+        grammars = as_grammars(grammar)
+        vocabulary = as_vocabulary(tokenizer, eos_token_ids)
+        super().__init__(
+            RowMasks(
+                grammars, vocabulary, prompt_length=prompt_length, max_new_tokens=max_new_tokens
+            )
+        )
+
+
+class StatefulLogitsProcessor(MaskingProcessor):
+    """Gives each beam its own `TokenConstraint`, made by calling `prefix_allowed_tokens_cls()`.
+
+    The object is copied when its beam splits, and dropped when the beam dies. After one of the
+    `eos_token_ids` it is asked nothing more. By default they are those of the `Matcher`s in it;
+    with none, it is also given the end token, and under beam search must then allow some token.
+    """
+
+    def __init__(
+        self,
+        prefix_allowed_tokens_cls: ConstraintFactory,
+        *,
+        eos_token_ids: int | Iterable[int] | None = None,
+        prompt_length: int | None = None,
+    ) -> None:
+        factory = as_factory(prefix_allowed_tokens_cls)
+        super().__init__(
+            RowMasks(factory, None, prompt_length=prompt_length, eos_token_ids=eos_token_ids)
+        )
+
+
+def as_factory(factory: ConstraintFactory) -> ConstraintFactory:
+    if not callable(factory):
+        raise TypeError(
+            "prefix_allowed_tokens_cls must be a class, or a function that makes a new constraint "
+            f"for each sequence, not a {type(factory).__name__} object"
+        )
+    return factory

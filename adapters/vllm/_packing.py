@@ -1,0 +1,152 @@
+"""Any `Grammar` as JSON text, for the way to another process.
+
+The text may come back from a stranger. So it is not a pickle, and every promise that readers make
+to the kernel about an expression is checked again.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import fields
+from itertools import chain
+from typing import Any, get_args
+
+from transformers_cfg._errors import GrammarError, Source
+from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.nodes import (
+    Choice,
+    Difference,
+    Expression,
+    Intersection,
+    Repeat,
+    Rule,
+    Tokens,
+    parts_of,
+)
+from transformers_cfg._expression.pickling import flatten
+from transformers_cfg._expression.regularity import groups, why_not_regular
+from transformers_cfg._grammar import Grammar
+from transformers_cfg._work_meter import WorkMeter
+
+_KINDS = {kind.__name__: kind for kind in get_args(Expression)}
+_PLACE = ("source", "offset")  # of a token reference; these are not packed
+_NO_SOURCE = Source("")
+_FIELDS = {
+    kind: [field.name for field in fields(kind) if field.name not in _PLACE]
+    for kind in _KINDS.values()
+}
+
+# In the units of `expansion`, for a node and for each item of a field. With the default limits,
+# what `pack` makes of a real grammar reaches `source_size` before it reaches `expansion`.
+_NODE_WORK = 0.6
+_ITEM_WORK = {
+    "parts": 1 / 8,
+    "ranges": 0.4,
+    "tags": 0.4,
+    "which": 0.4,
+    "values": 1 / 16,
+    "text": 1 / 32,
+}
+
+
+def pack(grammar: Grammar) -> str:
+    nodes = [
+        [kind.__name__, *(value for name, value in values.items() if name not in _PLACE)]
+        for kind, values in flatten(grammar._expression)
+    ]
+    return json.dumps(nodes, separators=(",", ":"), default=lambda ids: [ids.start, ids.stop])
+
+
+def unpack(text: str) -> Grammar:
+    try:
+        root = _read_nodes(_list(json.loads(text)), WorkMeter("the packed grammar"))
+    except GrammarError:
+        raise
+    except (ValueError, TypeError, LookupError, RecursionError):
+        raise GrammarError(
+            "this is not a packed grammar; make one with grammar_args(grammar), in the same "
+            "version of transformers_cfg"
+        ) from None
+    return Grammar(root)
+
+
+def _read_nodes(rows: list[Any], meter: WorkMeter) -> Expression:
+    meter.spend(_NODE_WORK * len(rows))
+    nodes: list[Expression] = [object.__new__(_KINDS[row[0]]) for row in rows]
+
+    def part(number: Any) -> Expression:
+        return nodes[_number(number)]  # type: ignore[no-any-return]
+
+    readers = {**_READERS, "parts": _several(part), "body": part, "left": part, "right": part}
+    for node, row in zip(nodes, rows, strict=True):
+        for name, value in zip(_FIELDS[type(node)], row[1:], strict=True):
+            if name in _ITEM_WORK:
+                meter.spend(_ITEM_WORK[name] * len(value))
+            setattr(node, name, readers[name](value))
+        if isinstance(node, Tokens):
+            node.source, node.offset = _NO_SOURCE, 0
+        _require(not isinstance(node, Repeat) or node.max is None or node.min <= node.max)
+    _check_cycles(nodes)
+    if filters := {node for node in nodes if isinstance(node, (Intersection, Difference))}:
+        _require(all(len(group) == 1 or filters.isdisjoint(group) for group in groups(nodes[0])))
+        _require(why_not_regular(Choice(tuple(filters))) is None)
+    return nodes[0]
+
+
+def _check_cycles(nodes: list[Expression]) -> None:
+    """Every cycle must pass through a rule. This is Kahn's algorithm; graphlib's is slower."""
+    graph = {node: () if isinstance(node, Rule) else parts_of(node) for node in nodes}
+    users = Counter(chain.from_iterable(graph.values()))
+    ready = [node for node in nodes if node not in users]
+    for node in ready:  # which grows meanwhile
+        for part in graph[node]:
+            users[part] -= 1
+            if not users[part]:
+                ready.append(part)
+    _require(len(ready) == len(nodes))
+
+
+def _require(condition: bool) -> None:
+    if not condition:
+        raise ValueError
+
+
+def _of_type(kind: Any) -> Callable[[Any], Any]:
+    def read(value: Any) -> Any:
+        if type(value) is not kind or (kind is int and value < 0):
+            raise ValueError
+        return value
+
+    return read
+
+
+def _several(read: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
+    return lambda values: tuple(map(read, _list(values)))
+
+
+def _pairs(read: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
+    return lambda pairs: tuple((read(a), read(b)) for a, b in map(_list, _list(pairs)))
+
+
+def _filled(text: Any) -> Any:
+    _require(bool(_string(text)))
+    return text
+
+
+def _token_ids(which: Any) -> str | tuple[range, ...]:
+    return which if type(which) is str else tuple(range(*ends) for ends in _pairs(_number)(which))
+
+
+_string, _number, _list = _of_type(str), _of_type(int), _of_type(list)
+
+# By the name of a node's field, for those that hold no other nodes.
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("value", "name", "text"), _string),
+    "min": _number,
+    "max": lambda count: None if count is None else _number(count),
+    "values": _several(_string),
+    "ranges": lambda ranges: _ranges.union(_pairs(_number)(ranges)),
+    "tags": _pairs(_filled),
+    "which": _token_ids,
+    "negated": _of_type(bool),
+}

@@ -1,0 +1,1 @@
+"""Grammars for chat: tool calls and reasoning."""

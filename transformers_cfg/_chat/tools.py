@@ -1,0 +1,131 @@
+"""Tool calls in free text: the grammar that makes them valid, and the way back to Python values."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from transformers_cfg._errors import GrammarError, did_you_mean
+from transformers_cfg._expression.nodes import Text, Tokens, choice, walk
+from transformers_cfg._grammar import Grammar
+from transformers_cfg._work_meter import WorkMeter, shared_allowance
+
+from .thinking import Delimiters, pair
+from .tool_arguments import arguments_grammar
+from .tool_definitions import Tool, schemas_by_name
+
+HERMES = ("<tool_call>", "</tool_call>")
+_TOOL_WORK = 30  # what even a tool with no arguments costs, in the units of `expansion`
+_BLANKS = re.compile(r"\s*")
+
+
+class ToolCall(NamedTuple):
+    name: str
+    arguments: dict[str, Any]
+
+
+def tool_grammar(
+    tools: Iterable[Tool],
+    *,
+    tool_choice: str | Mapping[str, Any] = "auto",
+    parallel_tool_calls: bool = True,
+    delimiters: Delimiters = HERMES,
+    arguments_key: str = "arguments",
+    **schema_options: Any,
+) -> Grammar:
+    """Calls of these tools: OpenAI-style definitions, or functions with type hints.
+
+    A call is `{"name": ..., "arguments": {...}}` between the delimiters. `tool_choice` is "auto"
+    (text with any number of calls), "none" (text alone), "required" (calls alone, at least one),
+    or the tool to call once. Other keywords go to `Grammar.from_json_schema`. The limit
+    `expansion` is for all the tools together.
+    """
+    opening, closing = pair(delimiters)
+    schemas = schemas_by_name(tools)
+    chosen = _chosen(tool_choice, schemas)
+    if tool_choice == "none" or (tool_choice == "auto" and not schemas):
+        return Grammar.free_text(without=opening)
+
+    blanks = Grammar.from_regex(r"[ \t\r\n]{0,8}")
+    gap = "" if schema_options.get("whitespace") == "compact" else blanks
+    rests: list[Grammar] = []
+    with shared_allowance():
+        meter = WorkMeter("the list of tools")
+        for name in schemas if chosen is None else [chosen]:
+            arguments = arguments_grammar(name, schemas[name], schema_options)
+            # Parts that tools share, such as formats, are read once but compiled for each.
+            # The reader's own count covers that for the first tool.
+            nodes = sum(1 for _ in walk(arguments._expression)) if rests else 0
+            meter.spend(_TOOL_WORK + nodes / 3, "is too long")
+            rests.append(f"{_quoted(name)}," + gap + f"{_quoted(arguments_key)}:" + gap + arguments)
+    any_rest = Grammar(choice(*(rest._expression for rest in rests)), lazy=True)
+    call = blanks + "{" + gap + '"name":' + gap + any_rest + gap + "}" + blanks + closing
+
+    if tool_choice == "auto":
+        with_call, text = Grammar.until(opening) + call, Grammar.free_text(without=opening)
+        return with_call.repeat(0, None if parallel_tool_calls else 1) + text
+    most = None if parallel_tool_calls and chosen is None else 1
+    return (blanks + opening + call).repeat(1, most)
+
+
+def parse_tool_calls(text: str, *, delimiters: Delimiters = HERMES) -> tuple[str, list[ToolCall]]:
+    """The text outside the calls, stripped, and the calls, from an output of `tool_grammar`."""
+    opening, closing = map(_spelling, pair(delimiters))
+    outside, calls = [], []
+    position, end = 0, len(text if opening else text.rstrip())
+    while 0 <= (start := text.find(opening, position)) < end:
+        outside.append(text[position:start])
+        try:
+            call, position = _read_call(text, start + len(opening), closing)
+        except (ValueError, RecursionError) as error:
+            message = f"the tool call at offset {start} is cut short or malformed: {error}"
+            raise ValueError(message) from None
+        calls.append(call)
+    return "".join([*outside, text[position:]]).strip(), calls
+
+
+def _read_call(text: str, position: int, closing: str) -> tuple[ToolCall, int]:
+    # The JSON says where it ends, so a delimiter inside one of its strings does no harm.
+    call, position = json.JSONDecoder().raw_decode(text, _after_blanks(text, position))
+    name = call.pop("name", None) if isinstance(call, dict) else None
+    if not isinstance(name, str) or [type(value) for value in call.values()] != [dict]:
+        raise ValueError("expected a name and an object of arguments")
+    found = text.find(closing, position, _after_blanks(text, position) + len(closing))
+    if found < 0:
+        raise ValueError(f"expected {closing!r} after it")
+    return ToolCall(name, *call.values()), found + len(closing)
+
+
+def _after_blanks(text: str, position: int) -> int:
+    match = _BLANKS.match(text, position)
+    return match.end() if match else position
+
+
+def _spelling(delimiter: Grammar | str) -> str:
+    node = delimiter._expression if isinstance(delimiter, Grammar) else Text(delimiter)
+    if isinstance(node, Text):
+        return node.value
+    if isinstance(node, Tokens) and isinstance(node.which, str):
+        return node.which
+    raise TypeError("give each delimiter as the str that stands for it in the decoded text")
+
+
+def _chosen(tool_choice: Any, schemas: dict[str, Any]) -> str | None:
+    """The one tool that must be called, if there is one."""
+    if tool_choice == "required" and not schemas:
+        raise GrammarError("tool_choice is 'required', but there are no tools")
+    if tool_choice in ("auto", "none", "required"):
+        return None
+    name = tool_choice
+    if isinstance(name, Mapping):
+        function = name.get("function", name)
+        name = function.get("name") if isinstance(function, Mapping) else None
+    if not isinstance(name, str) or name not in schemas:
+        cure = did_you_mean(str(name), [*schemas, "auto", "none", "required"])
+        message = f"tool_choice must be 'auto', 'none', 'required' or a tool, not {tool_choice!r}"
+        raise GrammarError(message + cure)
+    return name
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

@@ -1,0 +1,1 @@
+"""Expressions: the one graph that every reader builds, and its lowering to the kernel."""

@@ -1,0 +1,148 @@
+"""Any text, up to a marker or without one.
+
+Markers that are a few strings become the automaton of Aho and Corasick (1975), which gives plain
+loops and so the fastest masks. Other regular markers become a difference.
+"""
+
+from dataclasses import replace
+
+from transformers_cfg._errors import GrammarError
+
+from . import ranges as _ranges
+from .automata import Automaton, expression_of
+from .lowering import lower
+from .nodes import (
+    ANY_CHARACTER,
+    NOTHING,
+    Choice,
+    Difference,
+    Expression,
+    Intersection,
+    Repeat,
+    Strings,
+    Text,
+    Tokens,
+    choice,
+    sequence,
+)
+from .operators import as_count
+from .regularity import why_not_regular
+
+_ANY_TEXT = Repeat(ANY_CHARACTER, 0, None)
+_FEW = 8  # strings
+_SHORT = 64  # characters
+
+
+def without(marker: Expression | None) -> Expression:
+    if marker is None:
+        return _ANY_TEXT
+    texts, tokens = _split(marker)
+    text = _avoiding(texts + _spellings(tokens))
+    # The dead branch names the tokens, which makes them special.
+    return choice(text, sequence(NOTHING, *tokens)) if tokens else text
+
+
+def until(marker: Expression, max_length: int | None, max_tokens: int | None) -> Expression:
+    texts, tokens = _split(marker)
+    if max_tokens is not None:
+        max_tokens = as_count("max_tokens", max_tokens)
+        if max_length is not None or not isinstance(marker, Tokens):
+            raise GrammarError(
+                "max_tokens needs a marker that is one Grammar.token(...), and no max_length. "
+                "For a marker that is text, limit the characters with max_length"
+            )
+        return sequence(Repeat(replace(marker, negated=not marker.negated), 0, max_tokens), marker)
+
+    if max_length is not None:
+        max_length = as_count("max_length", max_length)
+    banned = texts + _spellings(tokens)
+    options = [_ending_at_first(texts, banned, max_length)] if texts else []
+    if tokens:
+        options.append(sequence(_limited(_avoiding(banned), max_length), choice(*tokens)))
+    return choice(*options)
+
+
+def _split(marker: Expression) -> tuple[list[Expression], list[Tokens]]:
+    """The options of a marker that are text, and those that are tokens."""
+    options = marker.parts if isinstance(marker, Choice) else (marker,)
+    texts: list[Expression] = [option for option in options if not isinstance(option, Tokens)]
+    if reason := why_not_regular(choice(*texts)):
+        raise GrammarError(
+            f"a marker must be a Grammar.token(...) or a regular grammar, but {reason}"
+        )
+    if lower(choice(*texts))[0].accepts(b""):
+        raise GrammarError("a marker must not match the empty text, which occurs everywhere")
+    return texts, [option for option in options if isinstance(option, Tokens)]
+
+
+def _spellings(tokens: list[Tokens]) -> list[Expression]:
+    """Free text must not spell a marker's name: once decoded, that would pass for the marker."""
+    return [Text(t.which) for t in tokens if isinstance(t.which, str) and not t.negated]
+
+
+def _avoiding(banned: list[Expression]) -> Expression:
+    if (strings := _few_strings(banned)) is None:
+        return Difference(_ANY_TEXT, sequence(_ANY_TEXT, choice(*banned), _ANY_TEXT))
+    return _before("", strings)
+
+
+def _ending_at_first(
+    markers: list[Expression], banned: list[Expression], max_length: int | None
+) -> Expression:
+    """Text and then a marker, where nothing that is banned ends any sooner."""
+    ends, strings = _few_strings(markers), _few_strings(banned)
+    if ends is None or strings is None:
+        too_late = sequence(_ANY_TEXT, choice(*banned), Repeat(ANY_CHARACTER, 1, None))
+        text = Repeat(ANY_CHARACTER, 0, max_length)
+        return Difference(sequence(text, choice(*markers)), too_late)
+    return choice(
+        *(sequence(_limited(_before(end[:-1], strings), max_length), Text(end)) for end in ends)
+    )
+
+
+def _before(ending: str, banned: tuple[str, ...]) -> Expression:
+    """The texts that have no banned string, even with `ending` after them."""
+    prefixes, edges = _searcher(banned)
+    finals = {
+        state
+        for state, prefix in enumerate(prefixes)
+        if not any(string in prefix + ending for string in banned)
+    }
+    return expression_of(Automaton(edges, finals))
+
+
+def _limited(text: Expression, max_length: int | None) -> Expression:
+    if max_length is None:
+        return text
+    return Intersection(text, Repeat(ANY_CHARACTER, 0, max_length))
+
+
+def _few_strings(markers: list[Expression]) -> tuple[str, ...] | None:
+    strings: list[str] = []
+    for marker in markers:
+        if not isinstance(marker, (Text, Strings)):
+            return None
+        strings += [marker.value] if isinstance(marker, Text) else marker.values
+    is_small = len(strings) <= _FEW and all(len(string) <= _SHORT for string in strings)
+    return tuple(strings) if is_small else None
+
+
+def _searcher(strings: tuple[str, ...]) -> tuple[list[str], list[dict[int, _ranges.Ranges]]]:
+    """A state is the longest start of a string that the text ends with. A whole one stops it."""
+    starts = {string[:end] for string in strings for end in range(len(string) + 1)}
+    prefixes = sorted(starts | {""}, key=lambda prefix: (len(prefix), prefix))
+    states = {prefix: state for state, prefix in enumerate(prefixes)}
+    edges: list[dict[int, _ranges.Ranges]] = []
+    for prefix in prefixes:
+        if prefix.endswith(strings):
+            edges.append({})
+            continue
+        targets: dict[str, int] = {}
+        for start in range(len(prefix) + 1):
+            for string in strings:
+                if string.startswith(prefix[start:]):
+                    longer = string[: len(prefix) - start + 1]
+                    targets.setdefault(longer[-1], states[longer])
+        edges.append({target: _ranges.of_characters(on) for on, target in targets.items()})
+        edges[-1][0] = _ranges.complement(_ranges.of_characters(targets))
+    return prefixes, edges

@@ -1,0 +1,96 @@
+"""Hands an expression to the kernel, as a program of numbered nodes."""
+
+from transformers_cfg import _kernel
+from transformers_cfg._errors import GrammarError
+
+from .nodes import (
+    Characters,
+    Choice,
+    Difference,
+    Expression,
+    Intersection,
+    Repeat,
+    Rule,
+    Sequence,
+    Span,
+    Strings,
+    Tagged,
+    Text,
+    Tokens,
+    parts_of,
+)
+
+MAX_COUNT = _kernel.UNBOUNDED - 1
+
+
+def lower(root: Expression) -> tuple[_kernel.Grammar, list[Tokens]]:
+    """The compiled grammar, and its token references in the order that the kernel numbers them."""
+    program = _kernel.Program()
+    references: list[Tokens] = []
+    known_references: dict[object, int] = {}  # equal ones are one: each costs a scan of the tokens
+    numbers: dict[Expression, int] = {}
+    number = numbers.__getitem__
+    rules: list[Rule] = []
+
+    # A node comes after its parts. A rule comes before its body, which is what breaks cycles.
+    stack: list[Expression | None] = [root]
+    parents: list[Expression] = []
+    while stack:
+        node = stack.pop()
+        if node is None:  # all parts of the last parent are done
+            node = parents.pop()
+            if node in numbers:
+                continue
+            if type(node) is Sequence:
+                numbers[node] = program.sequence(list(map(number, node.parts)))
+            elif type(node) is Choice:
+                numbers[node] = program.choice(list(map(number, node.parts)))
+            elif type(node) is Repeat:
+                numbers[node] = program.repeat(number(node.body), *_counts(node))
+            elif type(node) is Intersection:
+                numbers[node] = program.intersection(number(node.left), number(node.right))
+            elif type(node) is Difference:
+                numbers[node] = program.difference(number(node.left), number(node.right))
+        elif node in numbers:
+            continue
+        elif type(node) is Text:
+            numbers[node] = program.text(utf8(node.value))
+        elif type(node) is Characters:
+            numbers[node] = program.characters(node.ranges)
+        elif type(node) is Rule:
+            numbers[node] = program.rule()
+            rules.append(node)
+            stack.append(node.body)
+        elif type(node) is Tokens:
+            reference = known_references.setdefault((node.which, node.negated), len(references))
+            if reference == len(references):
+                references.append(node)
+            numbers[node] = program.token(reference)
+        elif type(node) is Strings:
+            numbers[node] = program.strings(list(map(utf8, node.values)))
+        elif type(node) is Span:
+            numbers[node] = program.span(utf8(node.text))
+        elif type(node) is Tagged:
+            tags = [(utf8(opening), utf8(closing)) for opening, closing in node.tags]
+            numbers[node] = program.tagged(utf8(node.text), tags)
+        else:
+            parents.append(node)
+            stack.append(None)
+            stack.extend(parts_of(node))
+
+    for rule in rules:
+        program.define(number(rule), number(rule.body))
+    return _kernel.Grammar(program, number(root)), references
+
+
+def utf8(text: str) -> bytes:
+    """A lone surrogate becomes ill-formed UTF-8, which the kernel never matches."""
+    return text.encode("utf-8", "surrogatepass")
+
+
+def _counts(repeat: Repeat) -> tuple[int, int]:
+    if repeat.min > MAX_COUNT:
+        raise GrammarError(f"a count of {repeat.min:,} is over the limit of {MAX_COUNT:,}")
+    # No model writes four billion of anything, so a larger maximum is the same as none.
+    most = _kernel.UNBOUNDED if repeat.max is None else min(repeat.max, _kernel.UNBOUNDED)
+    return repeat.min, most

@@ -1,0 +1,52 @@
+"""Character classes and literals that are legal, but seldom what their author meant."""
+
+import re
+from collections.abc import Iterator
+
+from transformers_cfg._analysis.notation import show_text
+
+from .rules import Finding
+
+SURROGATE = (
+    "this literal is not Unicode text, and never matches; "
+    r"write a character past U+FFFF as \UHHHHHHHH, not as a surrogate pair"
+)
+# A class as `re` reads it, where a ] that comes first is a member.
+CLASS = r"\[\^?\]?(?:[^\]\\]|\\.)*\]"
+
+_ESCAPE = r"\\(?:x..|u\{\w{,9}\}|u....|U.{8}|[pPN]\{[^}]{,99}\}|.)"
+_CLASSES = re.compile(rf"\\.|(?P<class>{CLASS})|\[.*", re.DOTALL)
+_MEMBER = re.compile(rf"({_ESCAPE}|.)(?:-({_ESCAPE}|.))?", re.DOTALL)
+_ALTERNATIVES = re.compile(r"\[\^?[^\W_]+(?:\|[^\W_]+)+\]")
+_POSIX = re.compile(r"\[:[a-z]{4,6}:\]")
+
+
+def in_class(written: str, offset: int) -> Iterator[Finding]:
+    if _ALTERNATIVES.fullmatch(written):
+        yield offset, "a class is one character, and | is one of them; write (...) for a choice"
+    elif posix := _POSIX.search(written):
+        cure = "write its ranges, such as A-Za-z"
+        yield offset + posix.start(), f"{posix[0]} is only these characters here; {cure}"
+
+
+def in_range(low: str, high: str, offset: int, *, may_be_a_dash: bool) -> Iterator[Finding]:
+    what = f"the range from {show_text(low)} to {show_text(high)}"
+    if low > high:
+        cure = "swap its ends" + r", or write \- for a dash" * may_be_a_dash
+        yield offset, f"{what} is reversed, and matches nothing; {cure}"
+    elif "A" <= low <= "Z" and "a" <= high <= "z":
+        yield offset, f"{what} also has the signs [\\]^_` in it; write A-Za-z for letters"
+    elif may_be_a_dash and low in "+,;" and ord(high) > ord(low) + 1 and high not in "[~":
+        yield offset, rf"{what} has all that lies between them; write \- if you meant a dash"
+
+
+def in_classes_of(pattern: str, offset: int) -> Iterator[Finding]:
+    """For a regular expression at this offset. Whoever escapes an end of a range means it."""
+    for found in _CLASSES.finditer(pattern):
+        if written := found["class"]:
+            yield from in_class(written, offset + found.start())
+            start = found.start() + 1 + written.startswith("[^")
+            for member in _MEMBER.finditer(pattern, start, found.end() - 1):
+                low, high = member.groups("")
+                if len(low) == len(high) == 1:
+                    yield from in_range(low, high, offset + member.start(), may_be_a_dash=True)

@@ -1,0 +1,131 @@
+"""Likely mistakes in a Lark grammar. The files that it imports are not looked at."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from lark import Token
+from lark.exceptions import LarkError
+
+from transformers_cfg._analysis.terminals import is_writable
+from transformers_cfg._errors import Source
+from transformers_cfg._expression.lowering import lower
+from transformers_cfg._expression.nodes import Rule, walk
+from transformers_cfg._readers.lark import read_lark
+from transformers_cfg._readers.lark.modules import Module, load
+from transformers_cfg._readers.lark.syntax import Tree, load_grammar, parse
+from transformers_cfg._readers.lark.terminals import Terminals
+from transformers_cfg._readers.regex.builder import build
+from transformers_cfg._work_meter import WorkMeter
+
+from .classes import SURROGATE, in_classes_of, in_range
+from .rules import UNBOUNDED, Finding, never_finishing, unreachable, with_endless_whitespace
+
+_IGNORE = re.compile(r"^[ \t]*%ignore.*(?:\s*\|.*)*", re.MULTILINE)
+
+
+def in_lark(source: Source, path: Path | None) -> Iterator[Finding]:
+    statements = parse(source)
+    for statement in statements:
+        yield from _slips(statement)
+    module, names = load(source, path), _Names(statements)
+    if "start" not in names.places:
+        return
+    yield from names.unused()
+    yield from _ignored_whitespace(module)
+
+    # What is ignored becomes a part of every rule, and would get each of them blamed.
+    root = read_lark(Source(_IGNORE.sub("", source.text), source.name), "start", path)
+    rules = [node for node in walk(root) if isinstance(node, Rule) and node.name]
+    yield from never_finishing({r: names.places[r.name] for r in rules if r.name in names.places})
+    for rule in with_endless_whitespace(rules):
+        cure = "give it a bound, such as ~0..20"
+        if rule.name in names.imported or rule.name not in names.places:
+            cure = "in place of the import, define blanks with a bound, such as / {1,20}/"
+        yield names.places.get(rule.name, 0), f"the rule {rule.name!r} {UNBOUNDED}; {cure}"
+
+
+class _Names:
+    """Where a file defines or imports each name, and which others that name uses."""
+
+    def __init__(self, statements: list[Tree]) -> None:
+        self.places: dict[str, int] = {}
+        self.imported: set[str] = set()
+        self._uses: defaultdict[str, set[str]] = defaultdict(set)
+        self._roots = {"start"}
+        for statement in sorted(statements, key=lambda each: each.data != "import"):
+            if statement.data == "import":
+                self._import(*statement.children)
+            elif statement.data == "ignore":
+                self._roots |= _names_in(statement)
+            elif statement.data in ("override", "extend"):
+                name = self._define(statement.children[0])
+                if name in self.imported:  # the file that it came from may use it
+                    self._roots.add(name)
+            elif statement.data != "declare":
+                self._define(statement)
+
+    def unused(self) -> Iterator[Finding]:
+        reached, waiting = set(self._roots), list(self._roots)
+        while waiting:
+            new = self._uses[waiting.pop()] - reached
+            reached |= new
+            waiting += new
+        mentioned = reached.union(*self._uses.values())
+        for name, offset in self.places.items():
+            if name not in self.imported and name not in reached:
+                yield unreachable(name, offset, "start")
+            elif name in self.imported and name not in mentioned:
+                yield offset, f"{name!r} is imported, but no rule or %ignore uses it"
+
+    def _import(self, path: Tree, given: Tree | Token | None = None) -> None:
+        one = path.children[-1] if given is None else given
+        for name in [one] if isinstance(one, Token) else one.children:
+            self.imported.add(name.value)
+            self.places[name.value] = name.start_pos or 0
+
+    def _define(self, definition: Tree) -> str:
+        is_rule = definition.data == "rule"
+        name = definition.children[is_rule]
+        parameters = definition.children[2].children if is_rule else ()
+        self.places.setdefault(name.value, name.start_pos)
+        self._uses[name.value] |= _names_in(definition.children[-1]).difference(parameters)
+        return str(name)
+
+
+def _names_in(body: Tree) -> set[str]:
+    parts = list(body.iter_subtrees())
+    aliases = {id(part.children[-1]) for part in parts if part.data == "alias"}
+    named = (part for part in parts if part.data in ("terminal", "nonterminal"))
+    return {str(part.children[0]) for part in named if id(part) not in aliases}
+
+
+def _ignored_whitespace(module: Module) -> Iterator[Finding]:
+    terminals, budget = Terminals(module.source), WorkMeter(module.source.name)
+    for part, line in zip(module.ignored, _IGNORE.finditer(module.source.text), strict=False):
+        ignored, _ = lower(build(terminals.read(part, module), budget))
+        if any(map(ignored.accepts, (b" ", b"\t", b"\n", b"\r\n"))):
+            offset = line.start() + line[0].index("%")
+            yield offset, f"%ignore {UNBOUNDED}; write the blanks in the rules"
+
+
+def _slips(statement: Tree) -> Iterator[Finding]:
+    for part in statement.iter_subtrees():
+        if part.data == "range":
+            low, high = map(_value, part.children)
+            if len(low) == len(high) == 1:
+                yield from in_range(low, high, part.children[0].start_pos, may_be_a_dash=False)
+        elif part.data == "literal":
+            (literal,) = part.children
+            if literal.type == "REGEXP":
+                yield from in_classes_of(literal.value, literal.start_pos)
+            elif not is_writable(_value(literal)):
+                yield literal.start_pos, SURROGATE
+
+
+def _value(literal: Token) -> str:
+    with suppress(LarkError, ValueError):  # the reader reports a bad escape
+        return str(load_grammar.eval_escaping(literal[1 : literal.rindex('"')]))
+    return ""

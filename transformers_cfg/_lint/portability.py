@@ -1,0 +1,204 @@
+"""What llama.cpp would refuse, or read otherwise, in GBNF that we accept.
+
+Its limits count the rules that it makes for groups and repetitions, so we count them as it does.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+
+from transformers_cfg._errors import Source
+from transformers_cfg._readers.gbnf.terminals import read_count
+
+from .lexemes import Lexeme, lexemes_of
+from .rules import Finding
+
+_MOST_ROUNDS = 2000
+_DEEPEST = 256
+_OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+
+
+def portability_notes(source: Source) -> Iterator[Finding]:
+    lexemes = lexemes_of(source.text)
+    for offset, what in [*_extensions(source, lexemes), *_Rules(source, lexemes).faults()]:
+        yield offset, f"llama.cpp would refuse {what}"
+    for lexeme in lexemes:
+        if lexeme.kind == "repeat":
+            least, most = _counts(source, lexeme)
+            if least <= _MOST_ROUNDS < (most or 0) < 2**64:
+                yield lexeme.offset, f"llama.cpp would ignore a maximum over {_MOST_ROUNDS}"
+
+
+def _extensions(source: Source, lexemes: list[Lexeme]) -> list[Finding]:
+    """The first use of each."""
+    found = (
+        {"a byte-order mark; save the file without one": 0} if source.text[0] == "\ufeff" else {}
+    )
+    depth = 0
+    for before, lexeme in pairwise([lexemes[0], *lexemes]):
+        kind, text, offset, opens_line = lexeme
+        depth += (kind == "(") - (kind == ")")
+        faults = []
+        if kind in ("name", "definition") and "_" in text:
+            faults.append("_ in a name; write - for it")
+        if kind in ("name", "definition") and not text.isascii():
+            faults.append("a name that is not ASCII")
+        if kind == "|" and opens_line and not depth and before.kind not in ("|", "definition"):
+            faults.append("a line that starts with |; end the line before with it")
+        if text[0] == "'":
+            faults.append('single quotes; write "..."')
+        if kind in ("literal", "class"):
+            letters = dict.fromkeys(_ESCAPE.findall(text))
+            odd = [letter for letter in letters if letter not in 'nrtxuU\\"[]-']
+            faults += [rf"the escape \{letter}; write \x{ord(letter):02X}" for letter in odd]
+        if "\0" in text:
+            faults.append(r"a NUL character; write \x00")
+        if kind == "repeat" and re.match(r"\{\s*,", re.sub(r"#[^\r\n]*", "", text)):
+            faults.append("a count with no minimum; write {0,n}")
+        if kind == "repeat" and not depth and re.search(r"[\r\n]", text):
+            faults.append("a line end inside a count")
+        if depth > _DEEPEST:
+            faults.append(f"parentheses nested more than {_DEEPEST} deep")
+        for fault in faults:
+            found.setdefault(fault, offset)
+    return [(offset, fault) for fault, offset in found.items()]
+
+
+@dataclass(eq=False)
+class _Symbol:
+    """A rule as llama.cpp has it. In its alternatives, None stands for a terminal."""
+
+    offset: int
+    name: str = ""
+    alternatives: list[list[_Symbol | None]] = field(default_factory=list)
+    rules: int = 1  # x{0,n} is a chain of n rules, each of which begins with x
+
+    @cached_property
+    def has_empty_alternative(self) -> bool:
+        return not all(self.alternatives)
+
+    def leading(self) -> Iterator[_Symbol]:
+        """It looks past a rule only if that has an alternative with nothing in it."""
+        for alternative in self.alternatives:
+            for item in alternative:
+                if item:
+                    yield item
+                if not _is_optional(item):
+                    break
+
+
+class _Rules:
+    def __init__(self, source: Source, lexemes: list[Lexeme]) -> None:
+        self._source = source
+        self._symbols: list[_Symbol] = []
+        self._named: dict[str, _Symbol] = {}
+        self._made = 0
+        self._faults: list[Finding] = []
+        self._read(lexemes)
+
+    def faults(self) -> list[Finding]:
+        return [*self._faults, *self._undefined(), *self._left_recursion()]
+
+    def _read(self, lexemes: list[Lexeme]) -> None:
+        groups: list[tuple[_Symbol, int]] = []  # the open ones, and how many rules came before
+        size = weight = 0  # of the last item: its length in the alternative, and in rules
+        for lexeme in lexemes:
+            if lexeme.kind in ("definition", "("):
+                made = self._made
+                symbol = self._new(lexeme) if lexeme.kind == "(" else self._name(lexeme)
+                symbol.offset, symbol.alternatives = lexeme.offset, [[]]
+                groups.append((symbol, made))
+            elif lexeme.kind == "|":
+                groups[-1][0].alternatives.append([])
+            elif lexeme.kind == "repeat":
+                size, weight = self._repeat(lexeme, groups[-1][0].alternatives[-1], size, weight)
+            elif lexeme.kind == ")":
+                symbol, made = groups.pop()
+                groups[-1][0].alternatives[-1].append(symbol)
+                size, weight = 1, self._made - made
+            else:
+                size, weight = int(lexeme.text not in ('""', "''", "[]", "[^]")), 1
+                item = self._name(lexeme) if lexeme.kind == "name" else None
+                groups[-1][0].alternatives[-1] += [item] * size
+
+    def _repeat(
+        self, lexeme: Lexeme, items: list[_Symbol | None], size: int, weight: int
+    ) -> tuple[int, int]:
+        least, most = _counts(self._source, lexeme)
+        too_large = (most or 0) >= 2**64
+        most = None if most is not None and most > _MOST_ROUNDS else most
+        weight *= most or least or 1
+        if not size:
+            self._faults.append((lexeme.offset, "a repetition of nothing; remove it"))
+            return 0, 1
+        if least > _MOST_ROUNDS or too_large:
+            self._faults.append((lexeme.offset, f"a count over {_MOST_ROUNDS}"))
+            weight = 1
+        elif weight > _MOST_ROUNDS:
+            cure = "give what is repeated a rule of its own"
+            self._faults.append((lexeme.offset, f"a repetition of {weight:,} rules; {cure}"))
+            weight = 1
+
+        start = len(items) - size
+        body = items[start : start + _DEEPEST]  # one round tells what can come first
+        if not least:
+            del items[start:]
+        if most != least:
+            rest = self._new(lexeme, 1 if most is None else most - least)
+            rest.alternatives = [[*body, rest] if most is None else body, []]
+            items.append(rest)
+        return len(items) - start, weight
+
+    def _new(self, lexeme: Lexeme, rules: int = 1) -> _Symbol:
+        self._made += rules
+        self._symbols.append(_Symbol(lexeme.offset, rules=rules))
+        return self._symbols[-1]
+
+    def _name(self, lexeme: Lexeme) -> _Symbol:
+        if lexeme.text not in self._named:
+            self._named[lexeme.text] = self._new(lexeme)
+            self._named[lexeme.text].name = lexeme.text
+        return self._named[lexeme.text]
+
+    def _undefined(self) -> Iterator[Finding]:
+        """We let a name pass whose use is erased; llama.cpp only if no later rule has a body."""
+        used = {item for s in self._symbols for items in s.alternatives for item in items}
+        later_body = False
+        for symbol in reversed(self._symbols):
+            if not symbol.alternatives and (later_body or symbol in used):
+                yield symbol.offset, f"the undefined rule {symbol.name!r}"
+            later_body |= bool(symbol.alternatives)
+
+    def _left_recursion(self) -> Iterator[Finding]:
+        leading = {symbol: list(symbol.leading()) for symbol in self._symbols}
+        try:
+            order = list(TopologicalSorter(leading).static_order())
+        except CycleError as error:
+            symbol = min(error.args[1], key=lambda each: (not each.name, each.offset))
+            if symbol.name:
+                yield symbol.offset, f"the left recursion in {symbol.name!r}; use * or + instead"
+            else:
+                yield symbol.offset, "a loop over something that may be empty"
+            return
+        depths: dict[_Symbol, int] = {}
+        for symbol in order:
+            depths[symbol] = max((depths[part] + 1 for part in leading[symbol]), default=0)
+            if symbol.rules > 1 and all(map(_is_optional, symbol.alternatives[0])):
+                depths[symbol] += symbol.rules - 1
+            if depths[symbol] > _DEEPEST:
+                yield symbol.offset, f"more than {_DEEPEST} rules that each begin with the next"
+                return
+
+
+def _is_optional(item: _Symbol | None) -> bool:
+    return item is not None and item.has_empty_alternative
+
+
+def _counts(source: Source, lexeme: Lexeme) -> tuple[int, int | None]:
+    return _OPERATORS.get(lexeme.text) or read_count(source, lexeme.offset)[:2]

@@ -1,0 +1,103 @@
+"""Likely mistakes in a JSON Schema, each at its place in the text."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from transformers_cfg._errors import Source
+from transformers_cfg._readers.json_schema.fields import Fields
+from transformers_cfg._readers.json_schema.keywords import Reader
+from transformers_cfg._readers.json_schema.references import Documents, Site, Unresolved
+from transformers_cfg._readers.json_schema.report import Place, Report
+from transformers_cfg._readers.json_schema.source import parse_document
+
+from .outline import Outline
+from .rules import Finding
+from .schema_keywords import idle_keywords, missing_type
+from .schema_values import impossible_parts
+
+_REPEATS = 100  # keys; each takes a pass over the text
+
+_REFERENCES = {"$ref", "$dynamicRef", "$recursiveRef"}
+_FOR_THE_SAME_VALUE = {
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+    *("dependencies", "dependentSchemas"),
+}
+_FOR_ITS_PARTS = {
+    *("properties", "patternProperties", "additionalProperties", "unevaluatedProperties"),
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems"),
+}
+_CONDITIONS = {"contains", "propertyNames"}
+_BY_NAME = {"properties", "patternProperties", "dependencies", "dependentSchemas"}
+
+
+def in_schema(source: Source) -> Iterator[Finding]:
+    report = Report(strict=False)  # what the reader refuses, it has reported
+    documents = Documents(parse_document(source), {}, report)
+    outline = Outline(source.text)
+    for key, earlier, later in outline.repeated[:_REPEATS]:
+        yield later, f"this {key!r} replaces the one on line {source.position(earlier)[0]}"
+    for place, message in _Schema(documents, report, outline).mistakes():
+        yield outline.offset(place), message
+
+
+class _Schema:
+    def __init__(self, documents: Documents, report: Report, outline: Outline) -> None:
+        self._documents, self._report, self._outline = documents, report, outline
+        self._formula_at = Reader(documents, report).formula_at
+        self._targets: list[Place] = []
+
+    def mistakes(self) -> Iterator[tuple[Place, str]]:
+        reached: dict[int, Fields] = {}
+        # With each schema, whether it is all that describes its value.
+        waiting = [(self._documents.root, True)]
+        for site, is_alone in waiting:  # which grows meanwhile
+            if isinstance(site.schema, dict) and id(site.schema) not in reached:
+                reached[id(site.schema)] = fields = Fields(site, self._report, self._formula_at)
+                yield from idle_keywords(fields)
+                is_alone = is_alone and fields.keywords.isdisjoint(_FOR_THE_SAME_VALUE)
+                if fields.keywords & _REFERENCES:
+                    is_alone_there = is_alone and len(fields.keywords) == 1
+                    waiting += [(target, is_alone_there) for target in self._referred(fields)]
+                    is_alone = False
+                if is_alone:
+                    yield from missing_type(fields)
+                for keyword, inner in _subschemas(fields):
+                    waiting.append((inner, is_alone and keyword in _FOR_ITS_PARTS))
+        yield from self._unused_definitions(list(reached.values()))
+        yield from impossible_parts(list(reached.values()), self._formula_at, self._report)
+
+    def _referred(self, fields: Fields) -> Iterator[Site]:
+        documents = self._documents
+        for keyword in fields.keywords & _REFERENCES:
+            resolve = documents.resolve if keyword == "$ref" else documents.resolve_dynamic
+            with suppress(Unresolved):
+                if (reference := fields.get(keyword, str, "a string")) is not None:
+                    target = resolve(reference, fields.site.resource)
+                    self._targets.append(target.place)
+                    yield target
+
+    def _unused_definitions(self, reached: list[Fields]) -> Iterator[tuple[Place, str]]:
+        way_to = self._outline.way_to
+        used = {spot for target in self._targets for spot in way_to(target)}
+        for fields in reached:
+            for keyword in ("$defs", "definitions"):
+                definitions = fields.schema.get(keyword)
+                for name in definitions if isinstance(definitions, dict) else ():
+                    place = fields.site.place.child(keyword, name)
+                    if way_to(place)[-1] not in used:
+                        yield place, f"the definition {name!r} is unreachable: no $ref leads to it"
+
+
+def _subschemas(fields: Fields) -> Iterator[tuple[str, Site]]:
+    read = fields.keywords | ({"then", "else"} if "if" in fields.keywords else set())
+    read &= _FOR_THE_SAME_VALUE | _FOR_ITS_PARTS | _CONDITIONS
+    site = fields.site
+    for keyword, value in fields.schema.items():
+        if keyword not in read:
+            continue
+        if isinstance(value, list):
+            yield from ((keyword, site.child(v, keyword, i)) for i, v in enumerate(value))
+        elif keyword in _BY_NAME and isinstance(value, dict):
+            yield from ((keyword, site.child(v, keyword, name)) for name, v in value.items())
+        else:
+            yield keyword, site.child(value, keyword)

@@ -1,0 +1,126 @@
+"""`Matcher`: where one sequence of tokens stands in a grammar."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from types import MemberDescriptorType
+from typing import TYPE_CHECKING, Any
+
+from transformers_cfg import _kernel
+from transformers_cfg._errors import GrammarError
+from transformers_cfg._grammar import Grammar
+from transformers_cfg._tokens.vocabulary import Vocabulary
+
+from .language import bind
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+class BudgetTooSmall(GrammarError):
+    """No sentence fits in `max_new_tokens`."""
+
+
+class Matcher:
+    """Follows one sequence through a grammar, token by token.
+
+    A token is allowed if and only if the text can still become a sentence after it. An end token
+    is allowed when the text is a sentence, and after it only end tokens are.
+
+    With `max_new_tokens`, a token is allowed only if a whole sentence still fits in that many
+    tokens, an end token aside.
+    """
+
+    __slots__ = ("__weakref__", "_state", "_vocabulary")
+
+    def __init__(
+        self, grammar: Grammar, vocabulary: Vocabulary, *, max_new_tokens: int | None = None
+    ) -> None:
+        if not isinstance(grammar, Grammar):
+            raise TypeError("expected a Grammar; make one with Grammar.from_gbnf(text)")
+        if not isinstance(vocabulary, Vocabulary):
+            raise TypeError("expected a Vocabulary; make one with Vocabulary.from_tokenizer")
+        self._vocabulary = vocabulary
+        language = bind(grammar, vocabulary)
+        budget = _kernel.UNBOUNDED
+        if max_new_tokens is not None:
+            budget = min(operator.index(max_new_tokens), budget)
+            if budget < 0:
+                raise ValueError(f"max_new_tokens must be 0 or more, not {budget}")
+            if needed := language.budget_needed(budget):
+                raise BudgetTooSmall(
+                    f"{grammar._name}: no sentence was found that fits in {budget} tokens; "
+                    f"raise max_new_tokens to at least {needed}"
+                )
+        self._state = _kernel.Matcher(language, budget)
+
+    def fill_bitmask(self, out: NDArray[np.int32]) -> None:
+        """Overwrites a 1-D int32 array: token `t` is allowed if bit `t % 32` of `out[t // 32]` is.
+
+        It needs `(len(vocabulary) + 31) // 32` words; any further ones are cleared.
+        """
+        self._state.fill_bitmask(out)
+
+    def allowed_tokens(self) -> list[int]:
+        """The ids that may come next, ascending."""
+        return self._state.allowed_tokens()
+
+    def advance(self, token_id: int) -> bool:
+        """Reads a token. If it is not allowed, returns False and changes nothing."""
+        return self._state.advance(token_id)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the text so far is a whole sentence."""
+        return self._state.is_complete
+
+    def forced_text(self) -> bytes:
+        """The bytes that must come next, up to 4,096 of them. They may stop inside a character."""
+        return self._state.forced_text(4096)
+
+    @property
+    def _hurried(self) -> bool:
+        """Whether the budget took a token out of any mask so far. It looks at each one again."""
+        return self._state.was_hurried
+
+    def _is_complete_with(self, text: bytes) -> bool:
+        """Whether the text would be a whole sentence if these bytes followed it."""
+        return self._state.is_complete_with(text)
+
+    def fork(self) -> Matcher:
+        """An independent copy, in constant time.
+
+        The attributes of a subclass are deep-copied. One that holds a tokenizer or a lock should
+        override this method: they are then shared, and the override copies what it needs to.
+        """
+        twin = object.__new__(type(self))
+        twin._vocabulary = self._vocabulary
+        twin._state = self._state.fork()
+        if type(self) is not Matcher:
+            attributes = _attributes_of_subclass(self)
+            if type(self).fork is Matcher.fork:
+                attributes = copy.deepcopy(attributes, {id(self): twin})
+            for name, value in attributes.items():
+                object.__setattr__(twin, name, value)
+        return twin
+
+    def rollback(self, count: int) -> None:
+        """Forgets the last `count` tokens."""
+        self._state.rollback(count)
+
+    def __copy__(self) -> Matcher:
+        return self.fork()
+
+    def __deepcopy__(self, memo: object) -> Matcher:
+        return self.fork()
+
+
+def _attributes_of_subclass(matcher: Matcher) -> dict[str, Any]:
+    classes = [cls for cls in type(matcher).__mro__ if cls is not Matcher]
+    slots = [
+        n for cls in classes for n, v in vars(cls).items() if isinstance(v, MemberDescriptorType)
+    ]
+    in_slots = {name: getattr(matcher, name) for name in slots if hasattr(matcher, name)}
+    return {**getattr(matcher, "__dict__", {}), **in_slots}

@@ -1,0 +1,1 @@
+"""The reader of GBNF, the grammar format of llama.cpp."""

@@ -1,0 +1,249 @@
+"""Reads GBNF, the grammar format of llama.cpp. docs/gbnf.md describes the dialect."""
+
+import re
+import unicodedata
+
+from transformers_cfg._errors import GrammarError, Source, did_you_mean, warn
+from transformers_cfg._expression.nodes import (
+    ANY_CHARACTER,
+    EMPTY,
+    NOTHING,
+    Expression,
+    Repeat,
+    Rule,
+    Tokens,
+    choice,
+    sequence,
+    walk,
+)
+from transformers_cfg._work_meter import WorkMeter
+
+from ..typos import HINTS
+from .terminals import read_class, read_count, read_literal, read_tokens
+
+_BLANKS = re.compile(r"[ \t]*(?:#[^\r\n\0]*)?")
+_BLANKS_AND_LINES = re.compile(r"[ \t\r\n]*(?:#[^\r\n\0]*[ \t\r\n]*)*")
+_WORD = re.compile(r"[-\w]*")
+_HEAD = re.compile(r"[\r\n][ \t]*[-\w]+[ \t]*::=")
+_OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_STEP = 0.2  # the work of one bracket; all else takes a few such steps
+_MAX_WARNINGS = 10
+_ITEM = 'a "literal", a [class], a rule name, a <token>, . or ('
+
+# What people mean by characters that GBNF has no use for.
+_HINTS = {
+    **HINTS,
+    ";": "a rule ends with its line, without a semicolon",
+    "/": "a comment starts with #, and GBNF has no /regex/ terminals",
+    "%": "this looks like a Lark grammar; read it as Lark",
+    "\\": "an escape belongs inside quotes or a [class]",
+    "]": r"the first ] closes a class; write \] for the character",
+}
+
+
+def read_gbnf(source: Source, start: str = "root") -> Expression:
+    reader = Reader(source)
+    expression = reader.read(start)
+    for offset, message in reader.warnings:
+        warn(source.describe(offset, message))
+    return expression
+
+
+class Reader:
+    """After `read`, it has what `transformers-cfg check` needs: all rules, and their places."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.text = source.text
+        self.budget = WorkMeter(source.name)
+        self.offset = 1 if self.text.startswith("\ufeff") else 0
+        self.rules: dict[str, Rule] = {}
+        self.first_seen: dict[str, int] = {}
+        self.defined_at: dict[str, int] = {}
+        self.references: list[Tokens] = []
+        self.warnings: list[tuple[int, str]] = []
+        self.runaway: int | None = None  # the first literal or class that has a rule's head in it
+
+    def read(self, start: str) -> Expression:
+        self.read_rules()
+        if start not in self.defined_at:
+            cure = did_you_mean(start, self.defined_at) or f"; add a line `{start} ::= ...`"
+            raise self.source.error(0, f"there is no start rule {start!r}{cure}")
+        if not self.references:
+            return self.rules[start]
+        # A token named in any rule is special for the whole grammar, so a dead branch keeps all.
+        return choice(self.rules[start], sequence(NOTHING, *self.references))
+
+    def read_rules(self) -> None:
+        self.budget.spend(self.text.count("\\") / 6)
+        # As in llama.cpp, a NUL ends the file.
+        while self.skip(_BLANKS_AND_LINES) not in ("", "\0"):
+            try:
+                self.read_rule()
+            except GrammarError as error:
+                raise self.with_likely_cause(error) from None
+        if self.text[self.offset :].strip("\0"):
+            self.warn(self.offset, "a NUL character ends the grammar; the rest is ignored")
+        self.check_defined()
+
+    def read_rule(self) -> None:
+        offset = self.offset
+        name = self.read_name()
+        if not name:
+            raise self.unexpected("a rule name")
+        self.skip(_BLANKS)
+        if not self.text.startswith("::=", self.offset):
+            raise self.unexpected(f"::= after the rule name {name!r}")
+        self.offset += len("::=")
+        self.budget.spend(1)
+        if name in self.defined_at and len(self.warnings) < _MAX_WARNINGS:
+            # Each place is found by a scan of the lines before it.
+            self.budget.spend(sum(self.text.count(end, 0, offset) for end in "\r\n") / 20)
+            line, _ = self.source.position(self.defined_at[name])
+            self.warn(offset, f"this definition of {name!r} replaces the one on line {line}")
+        self.defined_at[name] = offset
+        self.rule(name, offset).body = self.read_body()
+
+    def read_body(self) -> Expression:
+        # All open groups share two stacks, since a list for each makes deep nesting slow.
+        items: list[Expression] = []  # of the options that are being read
+        options: list[Expression] = []
+        first_item = first_option = 0  # of the innermost group
+        outer: list[tuple[int, int, int]] = []  # the offset of each (, and those two before it
+        next_character = self.skip(_BLANKS_AND_LINES)
+        while True:
+            self.budget.spend(_STEP)
+            if next_character == "|":
+                self.budget.spend(_STEP)
+                options.append(sequence(*_take(items, first_item)))
+                self.offset += 1
+                next_character = self.skip(_BLANKS_AND_LINES)
+                continue
+            if next_character in ("", "\0", "\r", "\n"):
+                if outer:
+                    raise self.unclosed(outer[-1][0])
+                next_character = self.skip(_BLANKS_AND_LINES)
+                if next_character == "|":
+                    continue
+                return choice(*options, sequence(*items))
+
+            if next_character == "(":
+                outer.append((self.offset, first_item, first_option))
+                first_item, first_option = len(items), len(options)
+                self.offset += 1
+            elif next_character == ")" and outer:
+                last = sequence(*_take(items, first_item))
+                items.append(choice(*_take(options, first_option), last))
+                _, first_item, first_option = outer.pop()
+                self.offset += 1
+            elif next_character in "*+?{" and len(items) > first_item:
+                items[-1] = self.read_repeat(items[-1])
+            elif next_character == ":" and self.text.startswith("::=", self.offset):
+                raise self.unclosed(outer[-1][0]) if outer else self.ran_into_rule()
+            else:
+                items.append(self.read_item(next_character))
+            next_character = self.skip(_BLANKS_AND_LINES if outer else _BLANKS)
+
+    def read_item(self, first: str) -> Expression:
+        self.budget.spend(1.5 * _STEP)
+        item: Expression
+        offset = self.offset
+        if first in "\"'":
+            item, self.offset = read_literal(self.source, offset)
+        elif first == "[":
+            item, self.offset = read_class(self.source, offset, self.budget)
+            if item is EMPTY and len(self.warnings) < _MAX_WARNINGS:
+                written = self.text[offset : self.offset]
+                hint = 'write . for any character, or "" for none'
+                self.warn(offset, f"{written} matches the empty text, not a character; {hint}")
+        elif first in "<!":
+            item, self.offset = read_tokens(self.source, offset, self.budget)
+            self.references.append(item)
+        elif first == ".":
+            item, self.offset = ANY_CHARACTER, offset + 1
+        elif name := self.read_name():
+            item = self.rule(name, offset)
+        else:
+            raise self.unexpected(_ITEM)
+        if self.runaway is None and _HEAD.search(self.text, offset, self.offset):
+            self.runaway = offset
+        return item
+
+    def read_repeat(self, body: Expression) -> Expression:
+        self.budget.spend(2 * _STEP)
+        if counts := _OPERATORS.get(self.text[self.offset]):
+            self.offset += 1
+            return Repeat(body, *counts)
+        self.budget.spend(_STEP)
+        least, most, self.offset = read_count(self.source, self.offset)
+        return EMPTY if most == 0 else Repeat(body, least, most)
+
+    def read_name(self) -> str:
+        start = self.offset
+        # Many scripts write vowels as combining marks, which \w leaves out.
+        while (after := self.skip(_WORD)) > "\x7f" and unicodedata.category(after)[0] == "M":
+            self.budget.spend(_STEP)
+            self.offset += 1
+        return self.text[start : self.offset]
+
+    def skip(self, pattern: re.Pattern[str]) -> str:
+        """Moves past a match, and returns the next character, or "" at the end."""
+        if match := pattern.match(self.text, self.offset):
+            self.offset = match.end()
+        return self.text[self.offset : self.offset + 1]
+
+    def rule(self, name: str, offset: int) -> Rule:
+        if name not in self.rules:
+            self.rules[name] = Rule(name, NOTHING)
+            self.first_seen[name] = offset
+        return self.rules[name]
+
+    def check_defined(self) -> None:
+        undefined = [name for name in self.rules if name not in self.defined_at]
+        if not undefined:
+            return
+        # llama.cpp can overlook a use that {0} or a second definition has erased.
+        used = set(walk(*(self.rules[name] for name in self.defined_at)))
+        for name in undefined:
+            if self.rules[name] in used:
+                cure = did_you_mean(name, self.defined_at) or "; define it, or quote it as text"
+                message = f"the rule {name!r} is not defined{cure}"
+                raise self.with_likely_cause(self.source.error(self.first_seen[name], message))
+
+    def with_likely_cause(self, error: GrammarError) -> GrammarError:
+        """A literal may span lines, so one that is left open goes wrong only in a later rule."""
+        if self.runaway is None:
+            return error
+        cause = "this runs on into the next rule; is it closed where you meant it to be?"
+        return GrammarError(f"{self.source.describe(self.runaway, cause)}\n{error}")
+
+    def unexpected(self, expected: str) -> GrammarError:
+        found = self.text[self.offset : self.offset + 1]
+        what = {"": "the end of the grammar", "\r": "a line end", "\n": "a line end"}
+        hint = f": {_HINTS[found]}" if found in _HINTS else ""
+        if found == "<" and expected != _ITEM:
+            hint = ": unlike in BNF, a name has no < > around it"
+        at_line_start = not self.text[: self.offset].rpartition("\n")[2].strip()
+        if not hint and at_line_start and self.defined_at and expected != _ITEM:
+            hint = ": a rule goes on in the next line only inside ( ), or before or after a |"
+        message = f"expected {expected}, but found {what.get(found, repr(found))}{hint}"
+        return self.source.error(self.offset, message)
+
+    def unclosed(self, offset: int) -> GrammarError:
+        return self.source.error(offset, "expected a ) to close this (")
+
+    def ran_into_rule(self) -> GrammarError:
+        return self.source.error(
+            self.offset,
+            "expected the previous rule to end before this one: give each rule its own line, and "
+            'write "" for an empty body or after a last |',
+        )
+
+    def warn(self, offset: int, message: str) -> None:
+        self.warnings.append((offset, message))
+
+
+def _take(stack: list[Expression], start: int) -> list[Expression]:
+    taken = stack[start:]
+    del stack[start:]
+    return taken

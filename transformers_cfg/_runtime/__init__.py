@@ -1,0 +1,1 @@
+"""The runtime: `generate` and `stream`, and the interface that each adapter implements."""

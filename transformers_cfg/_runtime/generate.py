@@ -1,0 +1,266 @@
+"""`generate` and `stream`: one way to call a model of any engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from numbers import Integral
+from typing import Any
+
+from transformers_cfg._errors import warn
+from transformers_cfg._grammar import Grammar
+from transformers_cfg._masks.constraints import ConstraintFactory
+
+from .engines import Engine, Messages, Prompt, Request, engine_for
+from .messages import encode_messages
+from .outputs import Completion, Output
+from .relay import Relay
+from .sampling import Sampling, whole_number
+
+AnyPrompt = str | Messages | Sequence[int]
+Constraints = Grammar | ConstraintFactory | Sequence[Grammar | None] | None
+
+
+def generate(
+    model: Any,
+    prompt: AnyPrompt | Sequence[AnyPrompt],
+    grammar: Constraints,
+    *,
+    tokenizer: Any = None,
+    max_new_tokens: int | None = 256,
+    **options: Any,
+) -> list[Completion]:
+    """Generates under a grammar, with a model of any engine that has an adapter.
+
+    `prompt` is a text, chat messages or token ids, or a list of those. `grammar` is a `Grammar`, a
+    list with one for each prompt, a `TokenConstraint` class, or None for free text. The result has
+    `num_return_sequences` completions for the first prompt, then as many for the next.
+
+    On transformers, messages may hold images and audio; `tokenizer` is then the model's processor.
+
+    These options mean the same on every engine. Any other goes to the engine as it is.
+
+    - `max_new_tokens`: None for all that the model's context holds, which is the limit anyway.
+    - `budget=True`: steer each text to a whole sentence within that many tokens.
+    - `forced_text`: take the text that the grammar forces without asking the model. By default,
+      that is done wherever the engine can.
+    - `do_sample`, `temperature`, `top_k`, `top_p`, `seed`: greedy, unless one of the first four
+      asks for sampling.
+    - `num_beams`, `num_return_sequences`.
+    - `stop`: a string or several; the text ends before the first that appears.
+    - `chat_template_kwargs`: further variables for the chat template, such as `tools`.
+    """
+    pieces: dict[int, list[Completion]] = {}
+
+    def keep(piece: Completion) -> None:
+        pieces.setdefault(piece.index, []).append(piece)
+
+    _, run = _prepare(model, prompt, grammar, tokenizer, max_new_tokens, keep, options)
+    run()
+    return [join(pieces[index]) for index in sorted(pieces)]
+
+
+def stream(
+    model: Any,
+    prompt: AnyPrompt | Sequence[AnyPrompt],
+    grammar: Constraints,
+    *,
+    tokenizer: Any = None,
+    max_new_tokens: int | None = 256,
+    **options: Any,
+) -> Generator[Completion, None, None]:
+    """Like `generate`, but yields pieces as they come. Closing the iterator stops the model.
+
+    A piece has the new text and tokens of the completion `index`, and the last piece of each has
+    its `finish_reason`. Beam search knows its texts only at the end, so it yields them whole.
+    """
+    arguments = model, prompt, grammar, tokenizer, max_new_tokens
+    if options.get("num_beams") not in (None, 1):
+        # In a relay's thread, which stops only at a piece, Ctrl-C would wait for the whole search.
+        found: list[Completion] = []
+        _, search = _prepare(*arguments, found.append, options)
+        return _after(search, found)
+    relay: Relay[Completion] = Relay()
+    engine, run = _prepare(*arguments, relay.put, options)
+    return _relayed(relay, run, engine, engine.thread_settings())
+
+
+def join(pieces: Sequence[Completion]) -> Completion:
+    """One completion from its pieces."""
+    text = "".join(piece.text for piece in pieces)
+    tokens = [token for piece in pieces for token in piece.token_ids]
+    last = pieces[-1]
+    return Completion(text, tokens, last.finish_reason, last.index, last.prompt_length)
+
+
+def _after(run: Callable[[], None], pieces: list[Completion]) -> Generator[Completion, None, None]:
+    run()
+    yield from pieces
+
+
+def _relayed(
+    relay: Relay[Completion],
+    run: Callable[[], None],
+    engine: Engine,
+    at_the_call: AbstractContextManager[Any],
+) -> Generator[Completion, None, None]:
+    """A block such as `with torch.autocast(...)` may be around the call, or around the loop."""
+    at_the_first_piece = engine.thread_settings()
+
+    def run_as_the_caller() -> None:
+        with at_the_first_piece, at_the_call:
+            run()
+
+    yield from relay.run(run_as_the_caller)
+
+
+def _prepare(
+    model: Any,
+    prompt: Any,
+    grammar: Constraints,
+    tokenizer: Any,
+    max_new_tokens: int | None,
+    deliver: Callable[[Completion], None],
+    options: dict[str, Any],
+) -> tuple[Engine, Callable[[], None]]:
+    """Checks all that it can before the model runs. Returns its engine, and what runs it."""
+    sampling = Sampling.take_from(options)
+    stop = _stop_strings(options.pop("stop", None))
+    variables = options.pop("chat_template_kwargs", None) or {}
+    keeps_budget = _switch(options, "budget") is not False
+    forced_text = _switch(options, "forced_text")
+    watch = options.pop("_watch", None)
+    prompts = _as_batch(prompt)
+    constraints = _one_for_each(grammar, len(prompts))
+
+    engine = engine_for(model, tokenizer)
+    if sampling.num_beams > 1 and not engine.has_beams:
+        raise ValueError(
+            "this engine has no beam search under a constraint; leave out num_beams, or use "
+            "transformers"
+        )
+    if forced_text and not engine.skips_forced_text:
+        raise ValueError("this engine cannot skip forced text; leave out forced_text")
+    if watch and not engine.shows_logits:
+        raise ValueError("this engine does not show its logits; trace with transformers")
+    for name in sorted(engine.refused_options.keys() & options.keys()):
+        if (value := options.pop(name)) is not None and value is not False:
+            raise ValueError(f"generate cannot take {name}; {engine.refused_options[name]}")
+    encoded = [_encode(engine, each, variables) for each in prompts]
+    limit = _limit(engine, max((len(each.ids) for each in encoded), default=0), max_new_tokens)
+    budget = limit if keeps_budget else None
+    copies = sampling.num_return_sequences
+    outputs = [
+        Output(
+            index,
+            encoded[index // copies],
+            constraints[index // copies],
+            engine.vocabulary,
+            max_new_tokens=limit,
+            budget=budget,
+            stop=stop,
+            deliver=deliver,
+        )
+        for index in range(len(prompts) * copies)
+    ]
+
+    def run() -> None:
+        if outputs:
+            engine.run(Request(outputs, sampling, limit, budget, forced_text, watch, options))
+        for output in outputs:
+            output.close()
+
+    return engine, run
+
+
+def _as_batch(prompt: Any) -> list[Any]:
+    prompt = prompt.tolist() if hasattr(prompt, "tolist") else prompt
+    if isinstance(prompt, str):
+        return [prompt]
+    if not isinstance(prompt, (list, tuple)):
+        raise _bad_prompt(prompt)
+    return [prompt] if prompt and isinstance(prompt[0], (Mapping, Integral)) else list(prompt)
+
+
+def _encode(engine: Engine, prompt: Any, variables: Mapping[str, Any]) -> Prompt:
+    if isinstance(prompt, str):
+        try:
+            prompt.encode()
+        except UnicodeEncodeError as error:
+            raise ValueError(f"the prompt is not Unicode text at character {error.start}") from None
+        ids = engine.encode(prompt)
+    elif not isinstance(prompt, (list, tuple)):
+        raise _bad_prompt(prompt)
+    elif all(isinstance(token, Integral) for token in prompt):
+        ids = [int(token) for token in prompt]
+        if not all(0 <= token < len(engine.vocabulary) for token in ids):
+            raise ValueError(f"a prompt's token ids must be from 0 to {len(engine.vocabulary) - 1}")
+    elif all(isinstance(message, Mapping) and "role" in message for message in prompt):
+        return _not_empty(encode_messages(engine, prompt, variables))
+    else:
+        raise _bad_prompt(prompt)
+    if variables:
+        warn("chat_template_kwargs has no effect on a prompt that is not a list of messages")
+    return _not_empty(Prompt(ids))
+
+
+def _not_empty(prompt: Prompt) -> Prompt:
+    if not prompt.ids:
+        raise ValueError("the prompt is empty, and this model has no token to begin with")
+    return prompt
+
+
+def _bad_prompt(prompt: Any) -> TypeError:
+    return TypeError(
+        "expected a prompt as a string, as token ids or as messages such as "
+        f'[{{"role": "user", "content": "Hello"}}], or a list of prompts; not {prompt!r:.60}'
+    )
+
+
+def _one_for_each(grammar: Any, count: int) -> list[Grammar | ConstraintFactory | None]:
+    is_list = isinstance(grammar, (list, tuple))
+    if callable(grammar) and (not isinstance(grammar, type) or hasattr(grammar, "advance")):
+        return [grammar] * count
+    for each in grammar if is_list else [grammar]:
+        if not isinstance(each, Grammar | None):
+            raise TypeError(
+                f"expected a Grammar, a list of them or a TokenConstraint class, not {each!r:.60}; "
+                "make a Grammar with Grammar.from_gbnf(text) or Grammar.from_json_schema(schema)"
+            )
+    if is_list and len(grammar) != count:
+        raise ValueError(
+            f"there are {len(grammar)} grammars for {count} prompts; give one for each prompt, "
+            "or a single grammar for all"
+        )
+    return list(grammar) if is_list else [grammar] * count
+
+
+def _switch(options: dict[str, Any], name: str) -> bool | None:
+    value = options.pop(name, None)
+    if value is None or isinstance(value, bool):
+        return value
+    raise ValueError(f"{name} must be True or False, not {value!r:.60}")
+
+
+def _stop_strings(stop: Any) -> list[str]:
+    strings = [] if stop is None else list(stop) if isinstance(stop, (list, tuple)) else [stop]
+    if not all(isinstance(string, str) and string for string in strings):
+        raise ValueError(
+            f"stop must be a string that is not empty, or a list of them: {stop!r:.60}"
+        )
+    return strings
+
+
+def _limit(engine: Engine, prompt_length: int, max_new_tokens: int | None) -> int:
+    room = engine.room_after(prompt_length)
+    if room is not None and room < 1:
+        raise ValueError(
+            f"a prompt of {prompt_length} tokens leaves no room in the model's context; shorten it "
+            f"by at least {1 - room} tokens"
+        )
+    if max_new_tokens is not None:
+        wanted = whole_number("max_new_tokens", max_new_tokens, 1)
+        return wanted if room is None else min(wanted, room)
+    if room is None:
+        raise ValueError("this model's context has no limit; give max_new_tokens")
+    return room

@@ -1,0 +1,220 @@
+"""Turns the tokens that an engine chooses into `Completion`s, in one way for all engines."""
+
+from __future__ import annotations
+
+import codecs
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Literal
+
+import numpy as np
+
+from transformers_cfg._grammar import Grammar
+from transformers_cfg._masks.bitmasks import pack, word_count
+from transformers_cfg._masks.constraints import ConstraintFactory
+from transformers_cfg._masks.forced_text import forced_tokens
+from transformers_cfg._masks.matcher import Matcher
+from transformers_cfg._tokens.text import has_text, name_of, spelling_of
+from transformers_cfg._tokens.vocabulary import Vocabulary
+
+from .engines import Prompt
+
+FinishReason = Literal["stop", "budget", "length"]
+
+
+@dataclass(frozen=True)
+class Completion:
+    """One generated text, or from `stream` the next piece of one.
+
+    `finish_reason` is "stop" for a natural end; "budget" for a whole sentence that was steered to
+    its end to fit `max_new_tokens`; "length" for text that is cut short; and None for a piece that
+    is not the last. `token_ids` has neither the prompt nor the end token. `index` is the text's
+    place in the list that `generate` returns.
+    """
+
+    __module__ = "transformers_cfg"
+
+    text: str
+    token_ids: list[int]
+    finish_reason: FinishReason | None
+    index: int = 0
+    prompt_length: int = 0
+
+
+class Output:
+    """One text in the making. An engine reads `prompt` and `constraint`, and calls `add`.
+
+    Every token is checked against the grammar once more here, so an engine that drops the
+    constraint, in whatever process, gives an error and not invalid text.
+    """
+
+    def __init__(
+        self,
+        index: int,
+        prompt: Prompt,
+        constraint: Grammar | ConstraintFactory | None,
+        vocabulary: Vocabulary,
+        *,
+        max_new_tokens: int,
+        budget: int | None,
+        stop: Sequence[str],
+        deliver: Callable[[Completion], None],
+    ) -> None:
+        self.index = index
+        self.prompt, self.inputs = prompt.ids, prompt.inputs
+        self.constraint = constraint
+        self.budget = budget if isinstance(constraint, Grammar) else None
+        self.tokens: list[int] = []
+        self.finished = False
+        self._ends = vocabulary.eos_token_ids
+        self._max_new_tokens = max_new_tokens
+        self._deliver = deliver
+        self._text = _Text(vocabulary, stop, names_specials=constraint is not None)
+        self._mask = np.empty(word_count(len(vocabulary)), np.int32)
+        self._matcher = None
+        if isinstance(constraint, Grammar):
+            self._matcher = Matcher(constraint, vocabulary, max_new_tokens=budget)
+
+    def add(self, tokens: Iterable[int]) -> None:
+        """Takes the next tokens. Those after the text's end are padding, and are ignored."""
+        taken: list[int] = []
+        text = ""
+        reason: FinishReason | None = None
+        for token in () if self.finished else tokens:
+            allowed = self._matcher is None or self._matcher.advance(token)
+            if token in self._ends:
+                # An engine pads a text that it gave up with end tokens.
+                reason = self._whole() if allowed else "length"
+                break
+            if not allowed:
+                raise RuntimeError(
+                    f"the engine chose token {token}, which the grammar does not allow after "
+                    f"{len(self.tokens)} tokens; remove any option that overrides its choice"
+                )
+            taken.append(token)
+            self.tokens.append(token)
+            text += self._text.add(token)
+            if self._text.stopped:
+                reason = self._reason_at_stop_string()
+                break
+            if len(self.tokens) == self._max_new_tokens:
+                reason = self._reason_at_limit()
+                break
+        if taken or reason:
+            self._send(text, taken, reason)
+
+    def close(self) -> None:
+        """Ends a text that the engine gave up for a reason of its own."""
+        if not self.finished:
+            self._send("", [], self._reason_at_limit())
+
+    def forced_tokens(self, encode: Callable[[str], list[int]]) -> list[int]:
+        """The next tokens that need no model: those of forced text, or the end."""
+        if self._matcher is None:
+            return []
+        if self._must_end():
+            return [self._ends[0]]
+        return forced_tokens(self._matcher, self.tokens, encode)
+
+    def _send(self, text: str, tokens: list[int], reason: FinishReason | None) -> None:
+        if reason:
+            self.finished = True
+            text += self._text.rest()
+        self._deliver(Completion(text, tokens, reason, self.index, len(self.prompt)))
+
+    def _whole(self) -> FinishReason:
+        return "budget" if self._matcher and self.budget and self._matcher._hurried else "stop"
+
+    def _reason_at_limit(self) -> FinishReason:
+        """The text is whole only if an end token was sure to come next."""
+        return self._whole() if self._must_end() else "length"
+
+    def _must_end(self) -> bool:
+        if self._matcher is None or not self._matcher.is_complete:
+            return False
+        self._matcher.fill_bitmask(self._mask)
+        ends = pack(self._ends)
+        self._mask[: len(ends)] &= ~ends
+        return not self._mask.any()
+
+    def _reason_at_stop_string(self) -> FinishReason:
+        """The text is whole if the part before the stop string is a sentence."""
+        if self._matcher is None:
+            return "stop"
+        matcher = self._matcher.fork()
+        count, rest = self._text.tokens_cut_by_stop()
+        matcher.rollback(count)
+        return self._whole() if matcher._is_complete_with(rest) else "length"
+
+
+class Streamer:
+    """For engines with transformers' protocol: the prompts first, then new tokens for each row."""
+
+    def __init__(self, outputs: list[Output]) -> None:
+        self.outputs = outputs
+        self._prompt_seen = False
+
+    def put(self, ids: Any) -> None:
+        if self._prompt_seen:
+            rows = ids.reshape(len(self.outputs), -1).tolist()
+            for output, tokens in zip(self.outputs, rows, strict=True):
+                output.add(tokens)
+        self._prompt_seen = True
+
+    def end(self) -> None:
+        pass
+
+
+class _Text:
+    """The very bytes that the grammar saw, which a tokenizer's `decode` may tidy up.
+
+    It holds back half a character, and what may be the start of a stop string.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, stop: Sequence[str], names_specials: bool) -> None:
+        self.stopped = False
+        self._vocabulary = vocabulary
+        self._stop = stop
+        self._names_specials = names_specials
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._opens = True
+        self._spellings: list[bytes] = []
+        self._pieces: list[str] = []
+        self._held = ""
+
+    def add(self, token: int) -> str:
+        """The text that is now sure."""
+        self._spellings.append(self._spell(token))
+        self._opens = self._opens and not has_text(self._vocabulary, [token])
+        text = self._held + self._decoder.decode(self._spellings[-1])
+        places = [place for stop in self._stop if (place := text.find(stop)) >= 0]
+        self.stopped = bool(places)
+        end = min(places or (_start_of_partial(text, stop) for stop in self._stop), default=None)
+        sure = text[:end]
+        self._held = "" if self.stopped else text[len(sure) :]
+        self._pieces.append(sure)
+        return sure
+
+    def rest(self) -> str:
+        """What was held back. Half a character is dropped: the text stays a sentence's start."""
+        return self._held
+
+    def tokens_cut_by_stop(self) -> tuple[int, bytes]:
+        """How many tokens reach into the stop string, and the text that they have before it."""
+        shown = "".join(self._pieces).encode()
+        starts = list(accumulate(map(len, self._spellings), initial=0))
+        whole = bisect_right(starts, len(shown)) - 1
+        return len(self._spellings) - whole, shown[starts[whole] :]
+
+    def _spell(self, token: int) -> bytes:
+        spelling = spelling_of(self._vocabulary, token, opens=self._opens)
+        if spelling is None and self._names_specials:
+            return name_of(self._vocabulary, token).encode()
+        return spelling or b""
+
+
+def _start_of_partial(text: str, stop: str) -> int:
+    starts = range(max(0, len(text) - len(stop) + 1), len(text))
+    return next((start for start in starts if stop.startswith(text[start:])), len(text))

@@ -1,0 +1,1 @@
+"""Vocabularies: the bytes of each token, read from any kind of tokenizer."""

@@ -1,0 +1,31 @@
+"""What single tokens write, for the code that turns them back into text."""
+
+from collections.abc import Iterable
+
+from .vocabulary import Vocabulary
+
+
+def spelling_of(vocabulary: Vocabulary, token: int, *, opens: bool = False) -> bytes | None:
+    """None for a special token, or one beyond the vocabulary. `opens` if it begins the text."""
+    spellings = (opens and vocabulary._opening_bytes) or vocabulary._token_bytes
+    return spellings[token] if token < len(spellings) else None
+
+
+def text_of(vocabulary: Vocabulary, tokens: Iterable[int]) -> str:
+    """What these tokens write inside a text. Special tokens write nothing."""
+    return b"".join(spelling_of(vocabulary, t) or b"" for t in tokens).decode(errors="replace")
+
+
+def has_text(vocabulary: Vocabulary, tokens: Iterable[int]) -> bool:
+    """Whether these tokens have begun the text. Special tokens do not begin it."""
+    return any(spelling_of(vocabulary, token) for token in tokens)
+
+
+def name_of(vocabulary: Vocabulary, token: int) -> str:
+    """That of a special token, or else the empty string."""
+    return next((name for name, named in vocabulary._special_tokens.items() if named == token), "")
+
+
+def text_or_name(vocabulary: Vocabulary, token: int) -> str:
+    """What a token writes inside a text, or the name of a special token."""
+    return text_of(vocabulary, [token]) or name_of(vocabulary, token)

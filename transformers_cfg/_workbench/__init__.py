@@ -1,1 +1,0 @@
-"""Tools for people who write grammars. None of them is on the path of generation."""
