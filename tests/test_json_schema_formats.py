@@ -9,7 +9,7 @@ from random_schemas import WALKER
 from schema_oracle import dumps, validator_for
 
 from transformers_cfg import Grammar, GrammarError
-from transformers_cfg._readers.json_schema.formats import FORMATS
+from transformers_cfg._readers.json_schema.text.formats import FORMATS
 
 ID, DAY, ADDRESS = "123e4567-e89b-42d3-a456-426614174000", "2028-02-29", "10.0.0.1"
 UUID, DATE, STRING = {"format": "uuid"}, {"format": "date"}, {"type": "string"}

@@ -8,8 +8,8 @@ from typing import Any
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._readers.guards import refusing_deep_nesting
-from transformers_cfg._readers.json_schema.drafts import KEYWORDS
-from transformers_cfg._readers.json_schema.references import (
+from transformers_cfg._readers.json_schema.document.drafts import KEYWORDS
+from transformers_cfg._readers.json_schema.document.references import (
     WRAPPED_URI,
     Documents,
     Site,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 from transformers_cfg._errors import GrammarError, did_you_mean
-from transformers_cfg._readers.json_schema.drafts import KEYWORDS, UNSTATED
+from transformers_cfg._readers.json_schema.document.drafts import KEYWORDS, UNSTATED
 
 Tool = Mapping[str, Any] | Callable[..., Any]
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from transformers_cfg._errors import Source
-from transformers_cfg._readers.json_schema.fields import Fields
-from transformers_cfg._readers.json_schema.keywords import Reader
-from transformers_cfg._readers.json_schema.references import Documents, Site, Unresolved
+from transformers_cfg._readers.json_schema.document.fields import Fields
+from transformers_cfg._readers.json_schema.document.keywords import Reader
+from transformers_cfg._readers.json_schema.document.references import Documents, Site, Unresolved
+from transformers_cfg._readers.json_schema.document.source import parse_document
 from transformers_cfg._readers.json_schema.report import Place, Report
-from transformers_cfg._readers.json_schema.source import parse_document
 
 from .outline import Outline
 from .rules import Finding

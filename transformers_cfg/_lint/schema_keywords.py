@@ -5,11 +5,11 @@ from difflib import get_close_matches
 from functools import lru_cache
 
 from transformers_cfg._errors import did_you_mean
-from transformers_cfg._readers.json_schema import drafts
-from transformers_cfg._readers.json_schema.constants import TYPES
-from transformers_cfg._readers.json_schema.fields import Fields
-from transformers_cfg._readers.json_schema.formats import FORMATS
+from transformers_cfg._readers.json_schema.document import drafts
+from transformers_cfg._readers.json_schema.document.fields import Fields
+from transformers_cfg._readers.json_schema.logic.constants import TYPES
 from transformers_cfg._readers.json_schema.report import Place
+from transformers_cfg._readers.json_schema.text.formats import FORMATS
 
 from .classes import in_classes_of
 

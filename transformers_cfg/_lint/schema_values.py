@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from transformers_cfg._analysis.lengths import least_costs
 from transformers_cfg._errors import did_you_mean
 from transformers_cfg._expression.nodes import Difference, Intersection, walk
-from transformers_cfg._readers.json_schema.algebra import Algebra
-from transformers_cfg._readers.json_schema.builder import Builder
-from transformers_cfg._readers.json_schema.constants import NotJson, any_of_values
-from transformers_cfg._readers.json_schema.fields import Fields
-from transformers_cfg._readers.json_schema.formulas import FALSE, Formula
-from transformers_cfg._readers.json_schema.objects import ObjectOptions
-from transformers_cfg._readers.json_schema.references import Site
+from transformers_cfg._readers.json_schema.document.fields import Fields
+from transformers_cfg._readers.json_schema.document.references import Site
+from transformers_cfg._readers.json_schema.emit.builder import Builder
+from transformers_cfg._readers.json_schema.emit.objects import ObjectOptions
+from transformers_cfg._readers.json_schema.emit.syntax import syntax_for
+from transformers_cfg._readers.json_schema.logic.algebra import Algebra
+from transformers_cfg._readers.json_schema.logic.constants import NotJson, any_of_values
+from transformers_cfg._readers.json_schema.logic.formulas import FALSE, Formula
+from transformers_cfg._readers.json_schema.logic.shapes import Object
 from transformers_cfg._readers.json_schema.report import Place, Report
-from transformers_cfg._readers.json_schema.shapes import Object
-from transformers_cfg._readers.json_schema.syntax import syntax_for
 
 _NO_VALUE = "no value satisfies this schema; look for keywords that conflict"
 _NEGATED_FORMAT = (

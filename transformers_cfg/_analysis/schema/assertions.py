@@ -8,12 +8,12 @@ import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from transformers_cfg._readers.json_schema.constants import TYPES, NotJson, any_of_values
-from transformers_cfg._readers.json_schema.costs import matching_cost
-from transformers_cfg._readers.json_schema.fields import Fields
-from transformers_cfg._readers.json_schema.formats import format_pattern
-from transformers_cfg._readers.json_schema.patterns import Pattern
-from transformers_cfg._readers.json_schema.shapes import String, as_written
+from transformers_cfg._readers.json_schema.document.fields import Fields
+from transformers_cfg._readers.json_schema.logic.constants import TYPES, NotJson, any_of_values
+from transformers_cfg._readers.json_schema.logic.costs import matching_cost
+from transformers_cfg._readers.json_schema.logic.shapes import String, as_written
+from transformers_cfg._readers.json_schema.text.formats import format_pattern
+from transformers_cfg._readers.json_schema.text.patterns import Pattern
 
 from .instance import Instance, Value, quote
 from .verdicts import UNDECIDED, Fault, Verdict

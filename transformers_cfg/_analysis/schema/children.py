@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from transformers_cfg._readers.json_schema.fields import Fields
-from transformers_cfg._readers.json_schema.references import Site
+from transformers_cfg._readers.json_schema.document.fields import Fields
+from transformers_cfg._readers.json_schema.document.references import Site
 
 from .assertions import counted, may_match
 from .instance import Instance, Value, quote

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from transformers_cfg._readers.json_schema.constants import is_number
+from transformers_cfg._readers.json_schema.logic.constants import is_number
 
 BLANKS = " \t\n\r"
 

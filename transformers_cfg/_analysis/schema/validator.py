@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from transformers_cfg._readers.json_schema.fields import Fields
-from transformers_cfg._readers.json_schema.keywords import Reader
+from transformers_cfg._readers.json_schema.document.fields import Fields
+from transformers_cfg._readers.json_schema.document.keywords import Reader
+from transformers_cfg._readers.json_schema.document.references import Site, Unresolved
 from transformers_cfg._readers.json_schema.recipe import Recipe
-from transformers_cfg._readers.json_schema.references import Site, Unresolved
 from transformers_cfg._readers.json_schema.report import Place, Report
 
 from .assertions import Assertions

@@ -10,14 +10,14 @@ from typing import Any
 from transformers_cfg._expression.nodes import NOTHING, Expression, Sequence
 
 from ..guards import refusing_deep_nesting
-from .builder import Builder
-from .keywords import Reader
-from .objects import ObjectOptions
+from .document.keywords import Reader
+from .document.references import Documents
+from .document.source import describe_type, is_document, parse_document
+from .emit.builder import Builder
+from .emit.objects import ObjectOptions
+from .emit.syntax import WHITESPACE, syntax_for
 from .recipe import Recipe, RecordingReport, snapshot
-from .references import Documents
 from .report import Place, Report
-from .source import describe_type, is_document, parse_document
-from .syntax import WHITESPACE, syntax_for
 
 
 def read_json_schema(

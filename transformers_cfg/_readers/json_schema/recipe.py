@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from transformers_cfg._errors import GrammarError
 
-from .objects import ObjectOptions
-from .references import Documents
+from .document.references import Documents
+from .emit.objects import ObjectOptions
 from .report import Place, Report
 
 

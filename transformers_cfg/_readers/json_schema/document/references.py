@@ -10,8 +10,8 @@ from urllib.parse import unquote, urljoin
 
 from transformers_cfg._errors import did_you_mean
 
+from ..report import ROOT, Place, Report
 from .drafts import KEYWORDS, UNSTATED, draft_of
-from .report import ROOT, Place, Report
 from .source import parse_document
 
 _NAMED = {

@@ -14,6 +14,8 @@ from collections.abc import Iterable, Sequence
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._limits import limits, over_limit
 
+from ..emit.strings import has_text
+from ..report import Report
 from .complement import complement
 from .costs import complement_cost, intersection_cost, matching_cost, merge_cost, weight
 from .formulas import (
@@ -29,7 +31,6 @@ from .formulas import (
     both,
 )
 from .intersection import intersect
-from .report import Report
 from .shapes import (
     EVERYTHING,
     Array,
@@ -42,7 +43,6 @@ from .shapes import (
     String,
     requiring,
 )
-from .strings import has_text
 from .unions import Form, merge, only_required
 
 _PROBE_DEPTH = 5  # how far into a value we look for a contradiction

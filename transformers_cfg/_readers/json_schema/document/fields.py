@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .constants import TYPES, is_number
+from ..logic.constants import TYPES, is_number
+from ..logic.formulas import TRUE, Formula
+from ..logic.shapes import Local
+from ..report import Place, Report
+from ..text.patterns import Pattern, read_pattern
 from .drafts import KEYWORDS
-from .formulas import TRUE, Formula
-from .patterns import Pattern, read_pattern
 from .references import Site
-from .report import Place, Report
-from .shapes import Local
 
 _LARGE = 100  # keys; more are looked through only once, however many references lead there
 _PLAIN = {name: Local(shape) for name, shape in TYPES.items()}

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator
 from math import inf
 from typing import NamedTuple
 
+from ..logic.formulas import TRUE, AllOf, AnyOf, Conditional, Formula, OneOf, Schema
+from ..logic.shapes import Array, Local, Object, Others, only_constraining
+from ..report import Report
 from .fields import Fields
-from .formulas import TRUE, AllOf, AnyOf, Conditional, Formula, OneOf, Schema
 from .local import items_of, key_patterns
-from .report import Report
-from .shapes import Array, Local, Object, Others, only_constraining
 
 _MAX_CASES = 256
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Container
 
 from transformers_cfg._limits import limits, over_limit
 
-from .report import Place
+from ..report import Place
 
 
 class Formula:

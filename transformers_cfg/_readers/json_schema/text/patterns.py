@@ -11,7 +11,7 @@ from transformers_cfg._expression.nodes import Characters, Expression, Repeat, T
 from transformers_cfg._limits import Limits, limits
 from transformers_cfg._work_meter import WorkMeter
 
-from ..regex import read_ecma_search
+from ...regex import read_ecma_search
 from .escapes import spell
 from .lengths import Lengths, lengths_in
 

@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from transformers_cfg._expression.nodes import NOTHING, Expression, Rule, choice
 
-from .algebra import Algebra
-from .formulas import Schema
-from .report import Report
+from ..logic.algebra import Algebra
+from ..logic.formulas import Schema
+from ..report import Report
 from .syntax import Syntax
 
 _State = TypeVar("_State", bound=Hashable)

@@ -2,17 +2,17 @@
 
 from transformers_cfg._expression.nodes import NOTHING, Expression, Rule, Text, choice
 
-from .algebra import Algebra
+from ..logic.algebra import Algebra
+from ..logic.formulas import Formula, Schema, Subschema
+from ..logic.shapes import EVERYTHING, Array, Local, Number, Object, Shape, String
+from ..logic.unions import Form
+from ..report import Place, Report
 from .arrays import array_grammar
 from .context import Context
-from .formulas import Formula, Schema, Subschema
 from .numbers import number_grammar
 from .objects import ObjectOptions, object_grammar
-from .report import Place, Report
-from .shapes import EVERYTHING, Array, Local, Number, Object, Shape, String
 from .strings import string_grammar
 from .syntax import Syntax
-from .unions import Form
 
 _CONTAINERS = {Array, Object}
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from functools import reduce
 from operator import or_
 
+from ..logic.formulas import Formula, Schema, both
+from ..logic.shapes import Clause, Member, Others
 from .context import Context
-from .formulas import Formula, Schema, both
 from .members import Extra
-from .shapes import Clause, Member, Others
 
 Key = str | int  # a named key, or the number of a class of extra ones
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from transformers_cfg._expression.nodes import NOTHING, Choice, Expression, Sequence, Text, choice
 
+from ..logic.formulas import Schema, both
+from ..logic.shapes import Object
 from .clauses import Clauses, Key
 from .context import Context
-from .formulas import Schema, both
 from .members import Extra
-from .shapes import Object
 from .strings import quoted
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from transformers_cfg._errors import GrammarError, Source
 
-from ..guards import check_size
+from ...guards import check_size
 
 
 def is_document(given: object) -> bool:
@@ -38,6 +38,6 @@ def describe_type(given: Any) -> Any:
             f"expected a schema (a dict, a bool or JSON text) or a type, not {type(given).__name__}"
             + ("; Grammar.from_file reads a path" if isinstance(given, os.PathLike) else "")
         )
-    from .python_types import schema_of_type  # pydantic is slow to import
+    from ...python_types import schema_of_type  # pydantic is slow to import
 
     return schema_of_type(given)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from transformers_cfg._expression.nodes import NOTHING, Expression
 
+from ..logic.formulas import FALSE, TRUE, Formula, Schema, both
+from ..logic.shapes import STRING, Local, Member, Object, Others, String
 from .context import Context
-from .formulas import FALSE, TRUE, Formula, Schema, both
-from .shapes import STRING, Local, Member, Object, Others, String
 from .strings import string_grammar
 
 _A_STRING = Local(STRING)

@@ -13,11 +13,11 @@ from transformers_cfg._expression.nodes import (
     sequence,
 )
 
+from ..logic.formulas import FALSE, Schema
+from ..logic.shapes import OBJECT, Object
 from .context import Context
-from .formulas import FALSE, Schema
 from .members import Extra, extra_members, named_members, names_in
 from .object_machine import ObjectMachine
-from .shapes import OBJECT, Object
 from .strings import quoted
 
 _MAX_UNORDERED = 12  # with key_order="any"; the grammar has a rule for each subset of them

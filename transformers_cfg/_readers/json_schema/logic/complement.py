@@ -5,8 +5,8 @@ from itertools import pairwise
 from math import inf
 from typing import Any
 
+from ..report import Place
 from .formulas import TRUE
-from .report import Place
 from .shapes import (
     INTEGER,
     WHOLE,

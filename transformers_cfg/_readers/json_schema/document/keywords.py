@@ -6,15 +6,25 @@ from functools import partial
 
 from transformers_cfg._limits import limits, over_limit
 
-from .constants import NotJson, any_of_values
+from ..logic.constants import NotJson, any_of_values
+from ..logic.formulas import (
+    FALSE,
+    TRUE,
+    UNKNOWN,
+    AllOf,
+    AnyOf,
+    Conditional,
+    Formula,
+    OneOf,
+    Subschema,
+)
+from ..logic.shapes import Local, Object, requiring
+from ..report import Report
+from ..text.formats import FORMATS
 from .drafts import LOCAL_KEYWORDS
 from .fields import Fields, plain_formula
-from .formats import FORMATS
-from .formulas import FALSE, TRUE, UNKNOWN, AllOf, AnyOf, Conditional, Formula, OneOf, Subschema
 from .local import read_local
 from .references import Documents, Site, Unresolved, children
-from .report import Report
-from .shapes import Local, Object, requiring
 from .unevaluated import Evaluation
 
 _COMBINATIONS = {"allOf": AllOf, "anyOf": AnyOf, "oneOf": OneOf}

@@ -11,9 +11,9 @@ from fractions import Fraction
 from math import inf
 from typing import Any, NamedTuple
 
+from ..report import Place
+from ..text.patterns import Pattern
 from .formulas import Formula, Schema
-from .patterns import Pattern
-from .report import Place
 
 
 class Word(NamedTuple):

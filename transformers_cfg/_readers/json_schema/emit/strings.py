@@ -24,13 +24,13 @@ from transformers_cfg._expression.nodes import (
     choice,
 )
 
-from .costs import matching_cost
-from .escapes import spell, spell_class, spell_text
-from .lengths import fitted, uncounted
-from .patterns import Pattern
-from .product import automaton_for
-from .report import Report
-from .shapes import STRING, String
+from ..logic.costs import matching_cost
+from ..logic.shapes import STRING, String
+from ..report import Report
+from ..text.escapes import spell, spell_class, spell_text
+from ..text.lengths import fitted, uncounted
+from ..text.patterns import Pattern
+from ..text.product import automaton_for
 
 _QUOTE = Text('"')
 _SEVERAL = 3  # from this many patterns on, one automaton is quicker than intersections

@@ -5,7 +5,7 @@ from typing import Any
 
 from transformers_cfg._errors import GrammarError
 
-from .report import Place
+from ..report import Place
 
 # Without `$schema` we read 2020-12, along with the older forms that do not conflict with it.
 UNSTATED = 9999

@@ -27,6 +27,8 @@ from transformers_cfg._expression.nodes import (
 )
 from transformers_cfg._expression.ranges import of_characters
 
+from ..logic.shapes import NUMBER, Number, Step, as_written
+from ..report import Report
 from .digits import (
     DIGIT,
     DIGITS,
@@ -39,8 +41,6 @@ from .digits import (
     numeral,
 )
 from .multiples import multiples, states_needed
-from .report import Report
-from .shapes import NUMBER, Number, Step, as_written
 from .strings import one_of
 
 _MINUS = Text("-")

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from math import isfinite
 from typing import Any
 
+from ..report import Report
 from .formulas import FALSE, TRUE, AnyOf, Formula
-from .report import Report
 from .shapes import (
     ARRAY,
     NUMBER,

@@ -6,13 +6,10 @@ from typing import Any
 
 from transformers_cfg._errors import did_you_mean
 
-from .constants import TYPES, shapes_of_types
-from .drafts import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
-from .fields import Fields
-from .formats import format_pattern
-from .formulas import FALSE, TRUE, AnyOf, Formula, Schema
-from .intersection import intersect
-from .shapes import (
+from ..logic.constants import TYPES, shapes_of_types
+from ..logic.formulas import FALSE, TRUE, AnyOf, Formula, Schema
+from ..logic.intersection import intersect
+from ..logic.shapes import (
     WHOLE,
     Array,
     Count,
@@ -25,6 +22,9 @@ from .shapes import (
     String,
     as_written,
 )
+from ..text.formats import format_pattern
+from .drafts import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
+from .fields import Fields
 
 
 def read_local(fields: Fields) -> Local:

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from transformers_cfg._expression.nodes import NOTHING, Expression, Sequence, choice
 
-from .constants import WORDS, any_of_values
+from ..logic.constants import WORDS, any_of_values
+from ..logic.formulas import Formula, Schema, both
+from ..logic.shapes import ARRAY, Array, Number, Shape, String, Word
 from .context import Context
-from .formulas import Formula, Schema, both
 from .numbers import listed
-from .shapes import ARRAY, Array, Number, Shape, String, Word
 
 _MAX_SETS = 4096  # of items that were seen, under `uniqueItems`: all subsets of 12 values
 _MAX_VALUES = 256

@@ -1,0 +1,1 @@
+"""The schema document: its drafts, references and keywords, which are read into formulas."""

@@ -1,0 +1,1 @@
+"""The expression that writes the JSON values of a formula."""

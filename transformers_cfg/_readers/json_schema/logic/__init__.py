@@ -1,0 +1,1 @@
+"""A schema as logic: formulas over shapes, and the algebra that brings them to normal form."""

@@ -1,0 +1,1 @@
+"""Regular conditions on strings: lengths, patterns and formats, and their JSON escapes."""
