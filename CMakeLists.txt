@@ -4,9 +4,10 @@ project(transformers_cfg LANGUAGES CXX)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS kernel/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS kernel/*/*.cpp)
 nanobind_add_module(_kernel NOMINSIZE LTO ${sources})
 target_compile_features(_kernel PRIVATE cxx_std_20)
+target_include_directories(_kernel PRIVATE kernel)
 # The hash tables are tsl::robin_map, which comes with nanobind.
 target_include_directories(_kernel SYSTEM PRIVATE "${NB_DIR}/ext/robin_map/include")
 if(NOT MSVC)

@@ -10,7 +10,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 # On Python 3.10, which is too old for the pins, pip chooses.
 PINS := $(if $(findstring 3.10.,$(shell $(PYTHON) --version)),,--constraint requirements/pins.txt)
 PINNED := $(INSTALL) $(PINS)
-KERNEL := CMakeLists.txt pyproject.toml $(wildcard kernel/*)
+KERNEL := CMakeLists.txt pyproject.toml $(wildcard kernel/*/*)
 
 .PHONY: run test lint test-extras test-lowest test-engines test-wheel test-sanitizers benchmarks
 
@@ -25,7 +25,7 @@ lint: .venv/tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run -Werror kernel/*
+	$(BIN)/clang-format --dry-run -Werror kernel/*/*
 
 test-extras: .venv/tests
 	tests/check_extras $(CURDIR)/$(BIN)/python

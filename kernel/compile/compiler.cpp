@@ -1,0 +1,180 @@
+// Rules outside any cycle melt into their callers, so equal parts of different grammars are the
+// same term. Only recursive rules become calls.
+#include "compile/compiler.hpp"
+
+#include <queue>
+#include <stdexcept>
+
+#include "base/graph.hpp"
+#include "compile/left_recursion.hpp"
+
+namespace cfg {
+
+namespace {
+
+const ByteSet non_ascii_bytes = ByteSet::range(0x80, 0xF4) & ~ByteSet::range(0xC0, 0xC1);
+
+class Compiler {
+ public:
+  Compiler(Engine& engine, const Program& program, const Alphabet& alphabet,
+           const std::function<bool(uint32_t)>& can_match)
+      : meter_(engine.store.meter),
+        terms_(engine.terms),
+        filters_(engine.parser.filters()),
+        program_(program),
+        nodes_(program.nodes),
+        alphabet_(alphabet),
+        can_match_(can_match),
+        built_(nodes_.size()) {}
+
+  Compiled run() {
+    for_each_component(
+        static_cast<uint32_t>(nodes_.size()), [&](uint32_t i) -> auto& { return nodes_[i].parts; },
+        [&](std::span<const uint32_t> members, bool cyclic) {
+          if (cyclic)
+            build_cycle(members);
+          else
+            built_[members[0]] = build(nodes_[members[0]]);
+        });
+    return {Pin(built_[program_.start]), used_};
+  }
+
+ private:
+  Term* build(const Node& node) {
+    switch (node.op) {
+      case Op::text:
+        if (!alphabet_.has(node.text)) return terms_.nothing();
+        used_.add(node.text);
+        return terms_.literal(node.text);
+      case Op::characters:
+        return characters(alphabet_.characters ? utf8::intersect(node.ranges, *alphabet_.characters)
+                                               : node.ranges);
+      case Op::token:
+        return can_match_(node.min) ? terms_.token(node.min) : terms_.nothing();
+      case Op::sequence: {
+        Term* term = terms_.empty();
+        for (size_t i = node.parts.size(); i-- > 0;)
+          term = terms_.concat(built_[node.parts[i]], term);
+        return term;
+      }
+      case Op::repeat:
+        return terms_.repeat(built_[node.parts[0]], node.min, node.max);
+      case Op::choice:
+      case Op::rule:
+        return choice(node.parts);
+      case Op::intersection:
+      case Op::difference:
+        return filters_.make(node.op == Op::difference ? Kind::difference : Kind::intersection,
+                             built_[node.parts[0]], built_[node.parts[1]]);
+      case Op::machine:
+        used_ |= node.machine->bytes();
+        return node.machine->within(alphabet_)->start(terms_);
+    }
+    return terms_.nothing();
+  }
+
+  Term* characters(const utf8::Ranges& ranges) {
+    for (auto [low, high] : ranges) {
+      used_ |= ByteSet::range(low, std::min(high, 0x7Fu));
+      if (high > 0x7F) used_ |= non_ascii_bytes;
+    }
+    return terms_.character(terms_.spellings(ranges, alphabet_.bytes));
+  }
+
+  // Options of one character become one class, so that a mask splits the vocabulary once for all.
+  Term* choice(const std::vector<uint32_t>& parts) {
+    if (parts.size() == 1) return built_[parts[0]];
+    std::vector<Term*> options, spellings;
+    ByteSet single;
+    for (uint32_t part : parts) {
+      Term* term = built_[part];
+      if (term->kind == Kind::bytes)
+        single |= term->first;
+      else if (term->kind == Kind::character)
+        spellings.push_back(term->left);
+      else
+        options.push_back(term);
+    }
+    spellings.push_back(terms_.bytes(single));
+    options.push_back(terms_.character(terms_.choice(spellings)));
+    return terms_.choice(options);
+  }
+
+  void build_cycle(std::span<const uint32_t> members) {
+    for (uint32_t i : members)
+      if (nodes_[i].op == Op::intersection || nodes_[i].op == Op::difference)
+        throw std::invalid_argument("an intersection or a difference contains itself");
+    Map<uint32_t, uint32_t> shortest = shortest_sentences(members);
+    for (uint32_t i : members)
+      if (nodes_[i].op == Op::rule)
+        built_[i] = shortest.count(i) ? terms_.call(shortest[i]) : terms_.nothing();
+    for (uint32_t i : members)
+      if (nodes_[i].op != Op::rule) built_[i] = build(nodes_[i]);
+    for (uint32_t i : members)
+      if (nodes_[i].op == Op::rule && shortest.count(i)) built_[i]->left = build(nodes_[i]);
+    close_rules(meter_, terms_);
+  }
+
+  // The length of the shortest sentence of each member that has one, by Knuth's generalisation of
+  // Dijkstra's algorithm (1977).
+  Map<uint32_t, uint32_t> shortest_sentences(std::span<const uint32_t> members) {
+    struct Progress {
+      size_t parts_known = 0;
+      uint64_t length = 0;
+      std::vector<uint32_t> users;
+    };
+    using Candidate = std::pair<uint32_t, uint32_t>;  // length, node
+    std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
+    Map<uint32_t, Progress> progress;
+
+    auto part_known = [&](uint32_t i, uint64_t length) {
+      const Node& node = nodes_[i];
+      if (node.op != Op::sequence) {
+        queue.emplace(capped(node.op == Op::repeat ? length * node.min : length), i);
+        return;
+      }
+      Progress& sum = progress[i];
+      sum.length += length;
+      if (++sum.parts_known == node.parts.size()) queue.emplace(capped(sum.length), i);
+    };
+
+    for (uint32_t i : members) progress[i];
+    for (uint32_t i : members) {
+      if (nodes_[i].op == Op::repeat && nodes_[i].min == 0) queue.emplace(0, i);
+      for (uint32_t part : nodes_[i].parts) {
+        if (!built_[part])
+          progress[part].users.push_back(i);
+        else if (built_[part] != terms_.nothing())
+          part_known(i, built_[part]->shortest);
+      }
+    }
+    Map<uint32_t, uint32_t> shortest;
+    while (!queue.empty()) {
+      auto [length, i] = queue.top();
+      queue.pop();
+      if (shortest.emplace(i, length).second)
+        for (uint32_t user : progress[i].users) part_known(user, length);
+    }
+    return shortest;
+  }
+
+  Meter& meter_;
+  Terms& terms_;
+  Filters& filters_;
+  const Program& program_;
+  const std::vector<Node>& nodes_;
+  const Alphabet& alphabet_;
+  const std::function<bool(uint32_t)>& can_match_;
+  std::vector<Term*> built_;
+  ByteSet used_;
+};
+
+}  // namespace
+
+Compiled compile(Engine& engine, const Program& program, const Alphabet& alphabet,
+                 const std::function<bool(uint32_t)>& can_match) {
+  engine.store.begin_step();
+  return Compiler(engine, program, alphabet, can_match).run();
+}
+
+}  // namespace cfg

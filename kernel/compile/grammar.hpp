@@ -1,0 +1,47 @@
+// A grammar, apart from any vocabulary.
+#pragma once
+
+#include "compile/compiler.hpp"
+#include "terms/engine.hpp"
+
+namespace cfg {
+
+class Grammar {
+ public:
+  Grammar(Engine& engine, Program program)
+      : engine_(engine),
+        program_(std::move(program)),
+        compiled_(compile(engine, program_, {}, [](uint32_t) { return true; })) {}
+
+  const Program& program() const { return program_; }
+  const Compiled& compiled() const { return compiled_; }
+  bool has_sentences() const { return compiled_.start.get()->kind != Kind::nothing; }
+
+  bool accepts(std::string_view text) const {
+    auto [length, state] = read(text);
+    return length == text.size() && state.get()->nullable();
+  }
+
+  // How many bytes of `text` are the start of a sentence.
+  size_t viable_length(std::string_view text) const { return read(text).first; }
+
+ private:
+  std::pair<size_t, Pin> read(std::string_view text) const {
+    Pin state = compiled_.start;
+    size_t length = 0;
+    for (; length < text.size(); ++length) {
+      engine_.store.begin_step();
+      engine_.store.meter.spend(1);
+      Term* next = engine_.parser.step(state.get(), static_cast<uint8_t>(text[length]));
+      if (next->kind == Kind::nothing) break;
+      state = Pin(next);
+    }
+    return {length, state};
+  }
+
+  Engine& engine_;
+  Program program_;
+  Compiled compiled_;
+};
+
+}  // namespace cfg

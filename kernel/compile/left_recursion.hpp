@@ -1,0 +1,12 @@
+// Finishes recursive rules: removes left recursion, which the parser cannot follow.
+#pragma once
+
+#include "terms/terms.hpp"
+
+namespace cfg {
+
+// Call it once every new `call` has its body. Languages stay as they are, and all terms end up
+// settled.
+void close_rules(Meter& meter, Terms& terms);
+
+}  // namespace cfg

@@ -1,0 +1,60 @@
+// A grammar as Python hands it over: numbered nodes, which know nothing of a vocabulary.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/utf8.hpp"
+#include "terms/machine.hpp"
+
+namespace cfg {
+
+enum class Op : uint8_t {
+  text,
+  characters,
+  token,
+  sequence,
+  choice,
+  repeat,
+  rule,
+  intersection,
+  difference,
+  machine,
+};
+
+struct Node {
+  Op op;
+  std::vector<uint32_t> parts{};  // earlier nodes; only a rule's body may be a later one
+  uint32_t min = 0;               // of a repeat, or the number of a token reference
+  uint32_t max = 0;
+  std::string text{};
+  utf8::Ranges ranges{};
+  std::shared_ptr<const Machine> machine{};
+};
+
+struct Program {
+  std::vector<Node> nodes;
+  uint32_t start = 0;
+
+  // Moves the parts of a choice into its only user, if that is a choice too. Built one by one, a
+  // chain of them would take quadratic time.
+  void flatten_choices() {
+    std::vector<uint32_t> users(nodes.size());
+    ++users[start];
+    for (const Node& node : nodes)
+      for (uint32_t part : node.parts) ++users[part];
+    for (size_t i = nodes.size(); i-- > 0;) {
+      if (nodes[i].op != Op::choice) continue;
+      for (auto todo = std::exchange(nodes[i].parts, {}); !todo.empty();) {
+        uint32_t part = todo.back();
+        todo.pop_back();
+        if (nodes[part].op != Op::choice || users[part] > 1)
+          nodes[i].parts.push_back(part);
+        else
+          for (uint32_t inner : std::exchange(nodes[part].parts, {})) todo.push_back(inner);
+      }
+    }
+  }
+};
+
+}  // namespace cfg

@@ -1,0 +1,52 @@
+#include "masks/frontier.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace cfg {
+
+const Frontier* Frontiers::whole() {
+  if (!whole_) {
+    std::vector<uint32_t> children;
+    for (uint32_t node = 1; node < trie_.size(); node = trie_[node].end) children.push_back(node);
+    whole_ = of(children);
+  }
+  return whole_;
+}
+
+const Frontier* Frontiers::of(std::span<const uint32_t> nodes) {
+  ascending_.assign(nodes.begin(), nodes.end());
+  if (!std::ranges::is_sorted(ascending_)) std::ranges::sort(ascending_);
+  ascending_.erase(std::unique(ascending_.begin(), ascending_.end()), ascending_.end());
+
+  // A counting sort by byte.
+  Frontier draft;
+  std::array<uint32_t, 256> places{};
+  for (uint32_t node : ascending_) {
+    ++places[trie_[node].byte];
+    draft.first.add(trie_[node].byte);
+    draft.weight += trie_[node].end - node;
+    draft.hash = mix(draft.hash, node);
+  }
+  uint32_t end = 0;
+  draft.ends.reserve(draft.first.size());
+  draft.first.for_each([&](uint8_t byte) {
+    uint32_t count = std::exchange(places[byte], end);
+    end += count;
+    draft.ends.push_back(end);
+  });
+  draft.nodes.resize(end);
+  for (uint32_t node : ascending_) draft.nodes[places[trie_[node].byte]++] = node;
+
+  if (auto found = table_.find(&draft); found != table_.end()) return found->first;
+  store_.charge(sizeof(Frontier) + 64 + (end + draft.ends.size()) * sizeof(uint32_t));
+  return table_.try_emplace(&all_.emplace_back(std::move(draft))).first->first;
+}
+
+void Frontiers::clear() {
+  table_ = {};
+  all_.clear();
+  whole_ = nullptr;
+}
+
+}  // namespace cfg

@@ -1,0 +1,74 @@
+#include "masks/trie.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+
+#include "base/utf8.hpp"
+
+namespace cfg {
+
+Trie::Trie(std::vector<Entry> entries) {
+  sort_by_length(entries);
+  std::ranges::sort(entries, {}, &Entry::bytes);
+  std::vector<uint32_t> path;
+  auto open = [&](char byte) {
+    nodes_.push_back({0, static_cast<uint32_t>(tokens_.size()), static_cast<uint16_t>(path.size()),
+                      static_cast<uint8_t>(byte), 1, 0});
+    path.push_back(static_cast<uint32_t>(nodes_.size() - 1));
+  };
+  auto close_down_to = [&](size_t size) {
+    for (; path.size() > size; path.pop_back())
+      nodes_[path.back()].end = static_cast<uint32_t>(nodes_.size());
+  };
+
+  open(0);
+  std::string_view previous;
+  for (auto [bytes, token] : entries) {
+    if (bytes.size() > max_token_length)
+      throw std::invalid_argument("token " + std::to_string(token) + " is longer than " +
+                                  std::to_string(max_token_length) + " bytes; give None for it");
+    size_t shared = std::ranges::mismatch(bytes, previous).in1 - bytes.begin();
+    close_down_to(shared + 1);
+    for (char byte : bytes.substr(shared)) open(byte);
+    tokens_.push_back(token);
+    height_ = std::max(height_, static_cast<uint32_t>(bytes.size()));
+    previous = bytes;
+  }
+  close_down_to(0);
+  open(0);
+  nodes_.shrink_to_fit();
+  summarise();
+}
+
+void Trie::sort_by_length(const std::vector<Entry>& entries) {
+  by_length_.reserve(entries.size());
+  for (auto [bytes, token] : entries) {
+    Spelling& spelling = by_length_.emplace_back(Spelling{0, 0, token});
+    for (char byte : bytes) {
+      spelling.classes |= class_of[static_cast<uint8_t>(byte)];
+      spelling.characters += !utf8::continues(byte);
+    }
+  }
+  std::ranges::stable_sort(by_length_, {}, &Spelling::characters);
+}
+
+void Trie::summarise() {
+  // Bit s is set if all that a subtree spells is well-formed after UTF-8 state s.
+  std::vector<uint8_t> well_formed(size());
+  for (uint32_t i = size(); i-- > 1;) {
+    Node& node = nodes_[i];
+    uint8_t below = 0xFF;
+    node.classes = class_of[node.byte];
+    for (uint32_t child = i + 1; child < node.end; child = nodes_[child].end) {
+      node.classes |= nodes_[child].classes & ~ill_formed;
+      node.height = std::clamp<int>(nodes_[child].height + 1, node.height, Stretch::endless);
+      below &= well_formed[child];
+    }
+    for (uint8_t state = 0; state < utf8::state_count; ++state)
+      well_formed[i] |= (below >> utf8::step(state, node.byte) & 1) << state;
+    if (!(well_formed[i] >> utf8::boundary & 1)) node.classes |= ill_formed;
+  }
+}
+
+}  // namespace cfg

@@ -1,0 +1,232 @@
+#include "masks/walker.hpp"
+
+#include <algorithm>
+
+namespace cfg {
+
+namespace {
+
+// Removes from the front of `nodes`, which is ascending, those before `end`, and returns them.
+std::span<const uint32_t> take_before(std::span<const uint32_t>& nodes, uint32_t end) {
+  size_t count = 0;
+  while (count < nodes.size() && nodes[count] < end) ++count;
+  return std::exchange(nodes, nodes.subspan(count)).first(count);
+}
+
+}  // namespace
+
+// The way from the top of a subtree down to the node that is being read.
+class Walker::Path {
+ public:
+  Path(Walker& walker, uint32_t top, Level start)
+      : walker_(walker), top_depth_(walker.trie_[top].depth), reported_(top_depth_) {
+    walker.levels_[top_depth_ - 1] = start;
+  }
+
+  // The levels above the node and at it.
+  std::pair<const Level&, Level&> enter(uint32_t node) {
+    ++walker_.visited_;
+    depth_ = walker_.trie_[node].depth;
+    reported_ = std::max(std::min(reported_, depth_ - 1), top_depth_);
+    Level& here = walker_.levels_[depth_];
+    here.node = node;
+    return {(&here)[-1], here};
+  }
+
+  // Tokens at or below this node leave the term, so they need each place where it could have ended.
+  void report_exits() {
+    for (; reported_ < depth_; ++reported_)
+      if (is_exit(reported_)) walker_.exits_.push_back(walker_.levels_[reported_ + 1].node);
+  }
+
+  bool has_exits_to_report() const {
+    for (uint32_t depth = reported_; depth < depth_; ++depth)
+      if (is_exit(depth)) return true;
+    return false;
+  }
+
+ private:
+  bool is_exit(uint32_t depth) const {
+    const Level* level = &walker_.levels_[depth];
+    return level->state->nullable() &&
+           (!walker_.closer_ || *walker_.closer_ == walker_.trie_[level[1].node].byte);
+  }
+
+  Walker& walker_;
+  const uint32_t top_depth_;
+  uint32_t reported_;  // the exits above this depth are known
+  uint32_t depth_ = 0;
+};
+
+Walker::Walker(Engine& engine, const Trie& trie, size_t words)
+    : tuning_(engine.tuning),
+      meter_(engine.store.meter),
+      parser_(engine.parser),
+      trie_(trie),
+      all_tokens_(words),
+      levels_(trie.height() + 1) {
+  for (uint32_t token : trie.tokens(0, trie.size())) allow(all_tokens_, token);
+}
+
+void Walker::begin(Closer closer) {
+  closer_ = closer;
+  visited_ = 0;
+  exits_.clear();
+  runs_.clear();
+}
+
+void Walker::walk(const Frontier& frontier, Term* term, Closer closer) {
+  begin(closer);
+  walk_frontier<false>(frontier, term);
+}
+
+Guide Walker::survey(const Frontier& whole, Term* term, Closer closer) {
+  begin(closer);
+  longest_way_ = term->shortest;
+  walk_frontier<true>(whole, term);
+  return {term, runs_, exits_, capped(uint64_t{longest_way_} + utf8::longest_rest)};
+}
+
+template <bool surveys>
+void Walker::walk_frontier(const Frontier& frontier, Term* term) {
+  (frontier.first & term->first).for_each([&](uint8_t byte) {
+    size_t before = visited_;
+    for (uint32_t node : frontier.nodes_with(byte)) walk_subtree<surveys>(node, term);
+    meter_.spend(visited_ - before);
+  });
+}
+
+template <bool surveys>
+void Walker::walk_subtree(uint32_t top, Term* term) {
+  Path path(*this, top, {term, nullptr, 0, 0});
+  const uint32_t end = trie_[top].end;
+  uint32_t accepted_from = top;
+  for (uint32_t i = top; i < end;) {
+    const Trie::Node& node = trie_[i];
+    auto [above, here] = path.enter(i);
+    Term* state = above.state;
+
+    if (state->first.contains(node.byte)) {
+      // A derivative is costly the first time, and only a survey needs to see every state.
+      bool is_last_byte = node.end == i + 1 && !state->opens_with_filter;
+      if (state->loops_over(node.classes) ||
+          (!surveys && (is_last_byte || state->sure.contains(node.classes, node.height)))) {
+        i = node.end;
+        continue;
+      }
+      here.state = parser_.step(state, node.byte);
+      if (here.state->kind != Kind::nothing) {
+        if (here.state == state && node.end - i > tuning_.light_frontier) parser_.find_loops(state);
+        if (surveys) longest_way_ = std::max(longest_way_, here.state->shortest);
+        ++i;
+        continue;
+      }
+    }
+    path.report_exits();
+    add_run(accepted_from, i);
+    accepted_from = i = node.end;
+  }
+  add_run(accepted_from, end);
+}
+
+void Walker::walk_beside(const Guide& guide, const Frontier& whole, Term* term, Closer closer) {
+  begin(closer);
+  guides_exits_ = guide.exits;
+  counted_ = counted_classes(guide, term);
+  too_long_ = trie_.longer_than(counted_ ? term->max : unbounded);
+  auto copy_exits_before = [&](uint32_t node) {
+    auto exits = take_before(guides_exits_, node);
+    exits_.insert(exits_.end(), exits.begin(), exits.end());
+  };
+  // After a byte that begins no exception, a difference is its guide.
+  const ByteSet& doubtful = (term->kind == Kind::difference ? term->right : guide.term)->first;
+  (whole.first & doubtful).for_each([&](uint8_t byte) {
+    size_t before = visited_;
+    uint32_t top = whole.nodes_with(byte)[0];
+    copy_exits_before(top);
+    compare_subtree(guide, top, term);
+    meter_.spend(visited_ - before);
+  });
+  copy_exits_before(trie_.size());
+}
+
+// The characters that are each one round of a counter, and in front of which it cannot end.
+Classes Walker::counted_classes(const Guide& guide, const Term* term) {
+  if (!closer_ || !term->is_counter() || term->left != guide.term->left) return 0;
+  parser_.find_loops(guide.term);
+  return guide.term->loops & ~class_of[*closer_];
+}
+
+void Walker::forbid_lost(Bitmask mask) const {
+  for (auto [begin, end] : runs_)
+    for (uint32_t token : trie_.tokens(begin, end)) forbid(mask, token);
+  for (const Trie::Spelling& spelling : too_long_)
+    if (!(spelling.classes & ~counted_)) forbid(mask, spelling.token);
+}
+
+void Walker::compare_subtree(const Guide& guide, uint32_t top, Term* term) {
+  Path path(*this, top, {term, guide.term, 0, 0});
+  for (uint32_t i = top; i < trie_[top].end;) {
+    const Trie::Node& node = trie_[i];
+    auto [above, here] = path.enter(i);
+    const uint32_t height = node.height == Stretch::endless ? trie_.height() : node.height;
+    take_before(guides_exits_, i + 1);
+    const bool guide_exits_below = !guides_exits_.empty() && guides_exits_[0] < node.end;
+
+    here.classes = above.classes | class_of[node.byte];
+    if (!((above.classes | node.classes) & ~counted_) ||
+        above.state->sure.contains(node.classes, node.height)) {
+      i = node.end;
+      continue;
+    }
+    bool alike =
+        guide.foretells(above.state, above.own_state, height) ||
+        (!guide_exits_below && guide.allows_the_same(above.state, above.own_state, height));
+    if (!alike) {
+      here.state = parser_.step(above.state, node.byte);
+      here.own_state = parser_.step(above.own_state, node.byte);
+      alike = here.state == here.own_state;
+    }
+    if (!alike && here.state->kind != Kind::nothing) {
+      ++i;
+      continue;
+    }
+
+    if (!alike || (path.has_exits_to_report() && !guide.accepts_all({i, node.end})))
+      path.report_exits();
+    auto exits = take_before(guides_exits_, node.end);
+    if (alike)
+      exits_.insert(exits_.end(), exits.begin(), exits.end());
+    else
+      add_run(i, node.end);
+    i = node.end;
+  }
+}
+
+void Walker::add_run(uint32_t begin, uint32_t end) {
+  if (!runs_.empty() && runs_.back().second == begin)
+    runs_.back().second = end;
+  else if (begin < end)
+    runs_.emplace_back(begin, end);
+}
+
+// Where most tokens are accepted, it is quicker to strike out the others.
+TokenSet Walker::accepted_tokens() const {
+  size_t count = 0;
+  for (auto [begin, end] : runs_) count += trie_.tokens(begin, end).size();
+  if (count <= trie_.tokens(0, trie_.size()).size() / 2 || !std::ranges::is_sorted(runs_)) {
+    TokenSet set(count, all_tokens_.size());
+    for (auto [begin, end] : runs_) set.add(trie_.tokens(begin, end));
+    return set;
+  }
+  List<uint32_t> mask = all_tokens_;
+  uint32_t gap = 0;
+  for (auto [begin, end] : runs_) {
+    for (uint32_t token : trie_.tokens(std::min(gap, begin), begin)) forbid(mask, token);
+    gap = std::max(gap, end);
+  }
+  for (uint32_t token : trie_.tokens(gap, trie_.size())) forbid(mask, token);
+  return TokenSet::of_mask(std::move(mask));
+}
+
+}  // namespace cfg

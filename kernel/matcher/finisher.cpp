@@ -1,0 +1,185 @@
+#include "matcher/finisher.hpp"
+
+namespace cfg {
+
+namespace {
+
+// For a longer sentence, its bytes stand in for its tokens.
+constexpr uint32_t longest_counted = 1 << 18;
+
+constexpr size_t entry_size = 64;
+
+}  // namespace
+
+Finisher::Finisher(Language& language) : Cache(language.engine().store), language_(language) {}
+
+uint32_t Finisher::count(State state) {
+  uint32_t direct = count_shortest(state);
+  if (direct != unbounded) return direct;
+  if (!detour_counts_.count(state)) {
+    store_.charge(entry_size);
+    detour_counts_.emplace(state, count_detour(state));
+  }
+  return detour_counts_[state];
+}
+
+uint32_t Finisher::least_count(State state) {
+  uint32_t least = count(state);
+  for (State next : all_steps(state)) least = std::min(least, capped(uint64_t{count(next)} + 1));
+  return least;
+}
+
+// Each step shortens what is left, so this search has no cycles.
+uint32_t Finisher::count_shortest(State start) {
+  if (auto known = shortest_counts_.find(start); known != shortest_counts_.end())
+    return known->second;
+
+  struct Frame {
+    State state;
+    std::vector<State> steps;
+    uint32_t best;
+  };
+  std::vector<Frame> stack;
+  auto enter = [&](State state) {
+    store_.charge(entry_size);
+    uint32_t length = state.term->shortest;
+    if (length == 0 || length > longest_counted)
+      shortest_counts_[state] = length == unknown_length ? unbounded : length;
+    else
+      stack.push_back({state, steps_along_shortest(state), unbounded});
+  };
+
+  enter(start);
+  while (!stack.empty()) {
+    auto& [state, steps, best] = stack.back();
+    if (steps.empty()) {
+      shortest_counts_[state] = best;
+      stack.pop_back();
+    } else if (auto known = shortest_counts_.find(steps.back()); known != shortest_counts_.end()) {
+      if (known->second < best) best = known->second + 1;
+      steps.pop_back();
+    } else {
+      enter(steps.back());
+    }
+  }
+  return shortest_counts_[start];
+}
+
+// Breadth first, to the nearest states whose shortest sentence the tokens can spell.
+uint32_t Finisher::count_detour(State start) {
+  Set<State> seen{{start, {}}};
+  std::vector<State> level{start};
+  for (uint32_t depth = 1; !level.empty(); ++depth) {
+    uint32_t best = unbounded;
+    for (State state : std::exchange(level, {})) {
+      for (State next : all_steps(state)) {
+        if (seen.try_emplace(next).second) level.push_back(next);
+        best = std::min(best, count_shortest(next));
+      }
+    }
+    if (best != unbounded) return capped(uint64_t{best} + depth);
+  }
+  return unbounded;
+}
+
+std::vector<State> Finisher::steps_along_shortest(State state) {
+  std::vector<State> steps;
+  const std::vector<ReferenceMove> moves = language_.reference_moves(state.term);
+  auto keep_if_nearer = [&](State next) {
+    if (next.term->shortest < state.term->shortest ||
+        (next.term == state.term && next.opening != state.opening))
+      steps.push_back(next);
+  };
+  auto take = [&](uint32_t token) {
+    store_.meter.spend(16 + language_.vocabulary().bytes(token).size());
+    keep_if_nearer(language_.advance(state, token, moves));
+  };
+
+  const Trie& trie = language_.masker(state).trie();
+  Term* term = state.term;
+  for (uint32_t node = 0;;) {
+    store_.meter.spend(16);
+    for (uint32_t token : trie.tokens(node, node + 1)) {
+      if (!moves.empty())
+        take(token);
+      else if (language_.allows_as_text(token, term))
+        keep_if_nearer({term, false});
+    }
+    int byte = next_byte(term);
+    if (byte < 0 || !(node = trie.child(node, static_cast<uint8_t>(byte)))) break;
+    term = language_.engine().parser.step(term, static_cast<uint8_t>(byte));
+  }
+
+  // Any letters do for a count such as [a-z]{20}, and words are longer tokens than "aaaa".
+  if (const Term* loop = state.term->head(); loop->kind == Kind::repeat && loop->min > 1)
+    for (uint32_t token : tokens_by_length(trie, loop->left->singles & ~non_ascii))
+      if (language_.vocabulary().bytes(token, state.opening).size() <= loop->min) take(token);
+
+  for (const ReferenceMove& move : moves) {
+    const TokenSet& whole = move.outcomes()[utf8::boundary];
+    if (!whole.empty() && move.rest->shortest < state.term->shortest) take(whole.front());
+  }
+  return steps;
+}
+
+std::vector<State> Finisher::all_steps(State state) {
+  std::vector<uint32_t> mask(language_.vocabulary().words());
+  language_.fill(state, mask);
+  const std::vector<ReferenceMove> moves = language_.reference_moves(state.term);
+  Set<State> seen;
+  std::vector<State> steps;
+  for_each_allowed(mask, [&](uint32_t token) {
+    store_.meter.spend(16);
+    State next = language_.advance(state, token, moves);
+    if (seen.try_emplace(next).second) steps.push_back(next);
+  });
+  return steps;
+}
+
+// The first byte of a shortest sentence, or -1. The order starts at the space, as vocabularies have
+// long runs of it and none of control codes; bytes that are no token by themselves come last.
+int Finisher::next_byte(Term* term) {
+  if (auto known = next_bytes_.find(term); known != next_bytes_.end()) return known->second;
+  auto find_in = [&](const ByteSet& bytes) {
+    for (int i = 0; i < 256 && !bytes.empty(); ++i) {
+      uint8_t byte = static_cast<uint8_t>(' ' + i);
+      if (bytes.contains(byte) &&
+          language_.engine().parser.step(term, byte)->shortest < term->shortest)
+        return int{byte};
+    }
+    return -1;
+  };
+  const ByteSet& bound = language_.vocabulary().alphabet().bound;
+  int byte = term->nullable() ? -1 : find_in(term->first & ~bound);
+  if (byte < 0) byte = find_in(term->first & bound);
+  store_.charge(entry_size);
+  return next_bytes_[term] = byte;
+}
+
+// One token of each length that has only these characters.
+const std::vector<uint32_t>& Finisher::tokens_by_length(const Trie& trie, Classes classes) {
+  auto [known, is_new] = tokens_by_length_.try_emplace({&trie, classes});
+  std::vector<uint32_t>& found = known.value();
+  std::vector<bool> seen(is_new ? trie.height() + 1 : 0);
+  for (uint32_t i = 1; is_new && i < trie.size();) {
+    if (!(class_of[trie[i].byte] & classes)) {
+      i = trie[i].end;
+      continue;
+    }
+    if (auto tokens = trie.tokens(i, i + 1); !tokens.empty() && !seen[trie[i].depth]) {
+      seen[trie[i].depth] = true;
+      found.push_back(tokens[0]);
+    }
+    ++i;
+  }
+  return found;
+}
+
+void Finisher::drop() {
+  tokens_by_length_ = {};
+  shortest_counts_ = {};
+  detour_counts_ = {};
+  next_bytes_ = {};
+}
+
+}  // namespace cfg

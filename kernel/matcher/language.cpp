@@ -1,0 +1,161 @@
+#include "matcher/language.hpp"
+
+#include "matcher/budget.hpp"
+
+namespace cfg {
+
+Language::Language(Engine& engine, const Grammar& grammar, std::shared_ptr<Vocabulary> vocabulary,
+                   const std::vector<TokenReference::Description>& references)
+    : engine_(engine), vocabulary_(std::move(vocabulary)), start_(grammar.compiled().start) {
+  for (const auto& description : references)
+    references_.emplace_back(engine.store.meter, *vocabulary_, description);
+  for (const TokenReference& reference : references_)
+    for (uint32_t token : reference.named())
+      if (vocabulary_->role(token) == Role::text) hidden_.push_back(token);
+  std::ranges::sort(hidden_);
+
+  Alphabet alphabet =
+      hidden_.empty() ? vocabulary_->alphabet() : vocabulary_->alphabet_without(hidden_);
+  auto can_match = [&](uint32_t number) {
+    TokenReference& reference = references_.at(number);
+    if (!reference.outcomes(utf8::boundary)[utf8::boundary].empty()) return true;
+    // It has only parts of characters, if anything, so it depends on its neighbours.
+    for (uint8_t state = 0; state < utf8::state_count; ++state)
+      if (!std::ranges::all_of(reference.outcomes(state), &TokenSet::empty))
+        return may_strand_ = true;
+    return false;
+  };
+  Compiled compiled = alphabet.has_all(grammar.compiled().bytes) && references_.empty()
+                          ? grammar.compiled()
+                          : compile(engine, grammar.program(), alphabet, can_match);
+  start_ = compiled.start;
+  may_strand_ |= compiled.bytes.intersects(alphabet.bound);
+}
+
+Language::~Language() = default;
+
+bool Language::has_sentences() {
+  State state = start();
+  return state.opening
+             ? can_open(state.term)
+             : state.term->kind != Kind::nothing && can_finish(state.term, utf8::boundary);
+}
+
+// Whether tokens can finish `start`, when the first token of text is spelled as an opening.
+bool Language::can_open(Term* start) {
+  std::vector<uint32_t> mask(vocabulary_->words());
+  Set<Term*> seen{{start, {}}};
+  for (std::vector<Term*> todo{start}; !todo.empty();) {
+    Term* term = todo.back();
+    todo.pop_back();
+    if (term->nullable()) return true;
+    if (term->kind == Kind::nothing) continue;
+    engine_.store.meter.spend(mask.size());
+    fill_with_text({term, true}, mask);
+    if (std::ranges::any_of(mask, [](uint32_t word) { return word != 0; })) return true;
+    for (const ReferenceMove& move : reference_moves(term)) {
+      for (uint8_t after = 0; after < utf8::state_count; ++after) {
+        bool text = false, special = false;
+        move.outcomes()[after].for_each([&](uint32_t token) {
+          (vocabulary_->role(token) == Role::text ? text : special) = true;
+        });
+        if (text && can_finish(move.rest, after)) return true;
+        if (special && seen.try_emplace(move.rest).second) todo.push_back(move.rest);
+      }
+    }
+  }
+  return false;
+}
+
+std::vector<ReferenceMove> Language::reference_moves(Term* term) {
+  std::vector<ReferenceMove> moves;
+  if (!term->opens_with_token) return moves;
+  for (auto [reader, rest] : engine_.parser.token_branches(term)) {
+    if (reader->kind == Kind::token) {
+      moves.push_back({&references_[reader->min], utf8::boundary, rest});
+      continue;
+    }
+    // A `mid_character` wraps a whole state, so nothing follows it.
+    for (auto inner : engine_.parser.token_branches(reader->left))
+      moves.push_back(
+          {&references_[inner.reader->min], static_cast<uint8_t>(reader->min), inner.rest});
+  }
+  return moves;
+}
+
+State Language::advance(State state, uint32_t token, std::span<const ReferenceMove> moves) {
+  Terms& terms = engine_.terms;
+  Role role = vocabulary_->role(token);
+  if (role == Role::end) return {state.term->nullable() ? terms.empty() : terms.nothing(), false};
+
+  const bool opening = state.opening && role != Role::text;
+  Term* next = role == Role::text
+                   ? engine_.parser.step(state.term, vocabulary_->bytes(token, state.opening))
+                   : terms.nothing();
+  if (!allows_as_text(token, next)) next = terms.nothing();
+  for (auto [reference, before, rest] : moves) {
+    uint8_t after = reference->match(before, token);
+    if (after == utf8::invalid || !(opening ? can_open(rest) : can_finish(rest, after))) continue;
+    if (after != utf8::boundary) rest = terms.mid_character(rest, after);
+    next = next == terms.nothing() ? rest : terms.choice(next, rest);
+  }
+  return {next, opening};
+}
+
+bool Language::allows_as_text(uint32_t token, Term* next) {
+  return next->kind != Kind::nothing && !std::ranges::binary_search(hidden_, token) &&
+         can_finish(next, utf8::boundary);
+}
+
+void Language::fill(State state, Bitmask mask) {
+  fill_with_text(state, mask);
+  for (const ReferenceMove& move : reference_moves(state.term)) {
+    for (uint8_t after = 0; after < utf8::state_count; ++after) {
+      const TokenSet& set = move.outcomes()[after];
+      if (set.empty()) continue;
+      bool for_text = can_finish(move.rest, after);
+      bool for_special = state.opening && after == utf8::boundary ? can_open(move.rest) : for_text;
+      if (for_text && for_special)
+        set.add_to(mask);
+      else if (for_text || for_special)
+        set.for_each([&](uint32_t token) {
+          if ((vocabulary_->role(token) == Role::text) == for_text) allow(mask, token);
+        });
+    }
+  }
+  if (state.term->nullable())
+    for (uint32_t token : vocabulary_->end_tokens()) allow(mask, token);
+}
+
+void Language::fill_with_text(State state, Bitmask mask) {
+  Masker& masker = vocabulary_->masker(state.opening);
+  if (may_strand_) {
+    speller().fill(state.term, masker.trie(), mask, vocabulary_->words());
+  } else {
+    masker.fill(state.term, mask, backoff_);
+    // An opening token may be spelled as nothing: a lone space that the decoder strips.
+    if (state.opening)
+      for (uint32_t token : masker.trie().tokens(0, 1)) allow(mask, token);
+  }
+  for (uint32_t token : hidden_) forbid(mask, token);
+}
+
+bool Language::can_finish(Term* term, uint8_t utf8_state) {
+  if (utf8_state == utf8::boundary && !may_strand_) return true;
+  if (utf8_state != utf8::boundary && !term->opens_with_token) return false;
+  return speller().can_finish(term, utf8_state);
+}
+
+Budget& Language::budget() {
+  if (!budget_) budget_ = std::make_unique<Budget>(*this);
+  return *budget_;
+}
+
+Speller& Language::speller() {
+  if (!speller_)
+    speller_ =
+        std::make_unique<Speller>(engine_, vocabulary_->spellings(hidden_, false), references_);
+  return *speller_;
+}
+
+}  // namespace cfg

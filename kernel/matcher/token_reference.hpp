@@ -1,0 +1,68 @@
+// The tokens that one reference in a grammar, such as <think> or !<[7]>, matches.
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "masks/vocabulary.hpp"
+
+namespace cfg {
+
+class TokenReference {
+ public:
+  using Outcomes = std::array<TokenSet, utf8::state_count>;
+
+  struct Description {
+    std::vector<std::pair<uint64_t, uint64_t>> ids;  // from `first` up to `second`
+    bool negated;
+  };
+
+  TokenReference(Meter& meter, const Vocabulary& vocabulary, const Description& description)
+      : meter_(&meter), vocabulary_(&vocabulary), negated_(description.negated) {
+    for (auto [id, end] : description.ids) {
+      for (; id < std::min<uint64_t>(end, vocabulary.size()); ++id) {
+        meter.spend(32);
+        named_.push_back(static_cast<uint32_t>(id));
+      }
+    }
+    std::ranges::sort(named_);
+  }
+
+  const std::vector<uint32_t>& named() const { return named_; }
+
+  // The UTF-8 state after the reference has matched `token`, or `utf8::invalid` if it does not.
+  uint8_t match(uint8_t utf8_state, uint32_t token) const {
+    if (std::ranges::binary_search(named_, token) == negated_) return utf8::invalid;
+    Role role = vocabulary_->role(token);
+    if (role == Role::text) return utf8::step(utf8_state, vocabulary_->bytes(token));
+    bool special = role == Role::named || (role == Role::unnamed && !negated_);
+    return special && utf8_state == utf8::boundary ? utf8::boundary : utf8::invalid;
+  }
+
+  // The tokens that match in a UTF-8 state, by the state that they lead to.
+  const Outcomes& outcomes(uint8_t utf8_state) {
+    auto& known = outcomes_[utf8_state];
+    if (!known) {
+      meter_->spend(8 * uint64_t{negated_ ? vocabulary_->size() : named_.size()});
+      std::array<std::vector<uint32_t>, utf8::state_count + 1> ids;
+      auto sort_in = [&](uint32_t token) { ids[match(utf8_state, token)].push_back(token); };
+      if (negated_)
+        for (uint32_t token = 0; token < vocabulary_->size(); ++token) sort_in(token);
+      else
+        std::ranges::for_each(named_, sort_in);
+      known = std::make_unique<Outcomes>();
+      for (uint8_t next = 0; next < utf8::state_count; ++next)
+        (*known)[next] = TokenSet(ids[next], vocabulary_->words());
+    }
+    return *known;
+  }
+
+ private:
+  Meter* meter_;
+  const Vocabulary* vocabulary_;
+  std::vector<uint32_t> named_;
+  bool negated_;
+  std::array<std::unique_ptr<Outcomes>, utf8::state_count> outcomes_;
+};
+
+}  // namespace cfg

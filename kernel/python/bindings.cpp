@@ -1,0 +1,270 @@
+// The module transformers_cfg._kernel.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "masks/logits.hpp"
+#include "matcher/matcher.hpp"
+#include "python/buffer.hpp"
+#include "python/lock.hpp"
+#include "terms/string_table.hpp"
+#include "terms/tagged_text.hpp"
+
+namespace nb = nanobind;
+using namespace cfg;
+
+namespace {
+
+std::string_view view(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+uint32_t add(Program& program, Node node) {
+  for (uint32_t part : node.parts)
+    if (part >= program.nodes.size()) throw nb::index_error("no such node");
+  program.nodes.push_back(std::move(node));
+  return static_cast<uint32_t>(program.nodes.size() - 1);
+}
+
+uint32_t add_machine(Program& program, std::shared_ptr<const Machine> machine) {
+  return add(program, Node{.op = Op::machine, .machine = std::move(machine)});
+}
+
+uint32_t add_strings(Program& program, nb::list values) {
+  std::vector<std::string_view> strings;
+  for (nb::handle value : values) strings.push_back(view(nb::cast<nb::bytes>(value)));
+  return add_machine(program, StringTable::of_strings(strings));
+}
+
+uint32_t add_tagged(Program& program, nb::bytes text,
+                    const std::vector<std::pair<nb::bytes, nb::bytes>>& pairs) {
+  std::vector<TaggedText::Tag> tags;
+  for (auto& [opening, closing] : pairs)
+    tags.push_back({std::string(view(opening)), std::string(view(closing))});
+  return add_machine(program,
+                     std::make_shared<TaggedText>(std::string(view(text)), std::move(tags)));
+}
+
+void bind_program(nb::module_& module) {
+  using Parts = std::vector<uint32_t>;
+  module.attr("UNBOUNDED") = unbounded;
+  nb::class_<Program>(module, "Program")
+      .def(nb::init<>())
+      .def("text",
+           [](Program& p, nb::bytes text) {
+             return add(p, {.op = Op::text, .text = std::string(view(text))});
+           })
+      .def("characters",
+           [](Program& p, utf8::Ranges ranges) {
+             return add(p, {.op = Op::characters, .ranges = std::move(ranges)});
+           })
+      .def("token", [](Program& p, uint32_t n) { return add(p, {.op = Op::token, .min = n}); })
+      .def("sequence", [](Program& p, Parts v) { return add(p, {Op::sequence, std::move(v)}); })
+      .def("choice", [](Program& p, Parts v) { return add(p, {Op::choice, std::move(v)}); })
+      .def("repeat", [](Program& p, uint32_t body, uint32_t min,
+                        uint32_t max) { return add(p, {Op::repeat, {body}, min, max}); })
+      .def("intersection",
+           [](Program& p, uint32_t a, uint32_t b) { return add(p, {Op::intersection, {a, b}}); })
+      .def("difference",
+           [](Program& p, uint32_t a, uint32_t b) { return add(p, {Op::difference, {a, b}}); })
+      .def("strings", add_strings)
+      .def("span",
+           [](Program& p, nb::bytes t) { return add_machine(p, StringTable::of_spans(view(t))); })
+      .def("tagged", add_tagged)
+      .def("rule", [](Program& p) { return add(p, {Op::rule}); })
+      .def("define", [](Program& p, uint32_t rule, uint32_t body) {
+        if (p.nodes.at(rule).op != Op::rule || body >= p.nodes.size())
+          throw nb::index_error("no such rule or body");
+        p.nodes[rule].parts = {body};
+      });
+}
+
+Handle<Grammar> make_grammar(Program& program, uint32_t start) {
+  if (start >= program.nodes.size()) throw nb::index_error("no such node");
+  program.start = start;
+  program.flatten_choices();
+  return Handle<Grammar>::make(Turn::engine(), std::exchange(program, {}));
+}
+
+void bind_grammar(nb::module_& module) {
+  using Self = const Handle<Grammar>&;
+  nb::class_<Handle<Grammar>>(module, "Grammar")
+      .def(nb::new_(&make_grammar))
+      .def_prop_ro("has_sentences", [](Self self) { return self.call(&Grammar::has_sentences); })
+      .def("accepts",
+           [](Self self, nb::bytes text) { return self.call(&Grammar::accepts, view(text)); })
+      .def("viable_length", [](Self self, nb::bytes text) {
+        return self.call(&Grammar::viable_length, view(text));
+      });
+}
+
+Handle<Vocabulary> make_vocabulary(nb::list token_bytes, nb::list opening_bytes,
+                                   const std::vector<uint32_t>& named,
+                                   const std::vector<uint32_t>& ends) {
+  std::vector<Token> tokens;
+  tokens.reserve(token_bytes.size());
+  for (nb::handle item : token_bytes) {
+    std::string bytes(item.is_none() ? "" : view(nb::cast<nb::bytes>(item)));
+    Role role = item.is_none() ? Role::unnamed : bytes.empty() ? Role::blank : Role::text;
+    tokens.push_back({role, std::move(bytes)});
+  }
+  for (uint32_t id : named) tokens.at(id).role = Role::named;
+  for (uint32_t id : ends) tokens.at(id).role = Role::end;
+
+  std::vector<std::string> opening;
+  for (nb::handle item : opening_bytes)
+    opening.emplace_back(item.is_none() ? "" : view(nb::cast<nb::bytes>(item)));
+  if (!opening.empty()) opening.resize(tokens.size());
+  return Handle<Vocabulary>::make(Turn::engine(), std::move(tokens), std::move(opening));
+}
+
+Handle<Language> make_language(
+    const Handle<Grammar>& grammar, const Handle<Vocabulary>& vocabulary,
+    std::vector<std::pair<decltype(TokenReference::Description::ids), bool>> sets) {
+  std::vector<TokenReference::Description> references;
+  for (auto& [ids, negated] : sets) references.push_back({std::move(ids), negated});
+  return Handle<Language>::make(Turn::engine(), *grammar.object, vocabulary.object, references);
+}
+
+// 0 if `budget` is enough, and otherwise the least that is.
+uint32_t budget_needed(Language& language, uint32_t budget) {
+  if (language.budget().fits(language.start(), budget)) return 0;
+  uint32_t least = language.budget().least(language.start());
+  return least <= budget ? 0 : least;
+}
+
+void bind_language(nb::module_& module) {
+  nb::class_<Handle<Vocabulary>>(module, "Vocabulary").def(nb::new_(&make_vocabulary));
+
+  using Self = const Handle<Language>&;
+  nb::class_<Handle<Language>>(module, "Language")
+      .def(nb::new_(&make_language))
+      .def_prop_ro("has_sentences", [](Self self) { return self.call(&Language::has_sentences); })
+      .def("budget_needed",
+           [](Self self, uint32_t budget) { return self.call(budget_needed, budget); });
+}
+
+void fill_bitmask(const Handle<Matcher>& self, nb::handle array) {
+  Buffer out(array, "the bitmask");
+  out.require(1, /*writable=*/true);
+  self.call(&Matcher::fill, out.words(0, self.object->words()));
+}
+
+std::vector<uint32_t> allowed_tokens(const Handle<Matcher>& self) {
+  std::vector<uint32_t> mask(self.object->words()), ids;
+  self.call(&Matcher::fill, Bitmask(mask));
+  for_each_allowed(mask, [&](uint32_t token) { ids.push_back(token); });
+  return ids;
+}
+
+// Takes any integer, NumPy's and torch's too. One too large is clipped, and so refused later.
+int64_t clipped(nb::handle integer) {
+  Py_ssize_t value = PyNumber_AsSsize_t(integer.ptr(), nullptr);
+  if (value == -1 && PyErr_Occurred()) throw nb::python_error();
+  return value;
+}
+
+void rollback(const Handle<Matcher>& self, nb::handle tokens) {
+  int64_t count = clipped(tokens);
+  if (count < 0 || !self.call(&Matcher::rollback, static_cast<size_t>(count)))
+    throw std::invalid_argument("cannot roll back " + std::to_string(count) +
+                                " tokens: the matcher has read " +
+                                std::to_string(self.call(&Matcher::length)));
+}
+
+void bind_matcher(nb::module_& module) {
+  using Self = const Handle<Matcher>&;
+  nb::class_<Handle<Matcher>>(module, "Matcher")
+      .def(nb::new_([](const Handle<Language>& language, uint32_t budget) {
+        return Handle<Matcher>::make(language.object, budget);
+      }))
+      .def("fill_bitmask", fill_bitmask, nb::arg().none())
+      .def("allowed_tokens", allowed_tokens)
+      .def("advance",
+           [](Self self, nb::handle token) { return self.call(&Matcher::advance, clipped(token)); })
+      .def("fork", [](Self self) { return Handle<Matcher>::make(*self.object); })
+      .def("rollback", rollback)
+      .def_prop_ro("is_complete", [](Self self) { return self.call(&Matcher::is_complete); })
+      .def("is_complete_with",
+           [](Self self, nb::bytes text) {
+             return self.call(&Matcher::is_complete_with, view(text));
+           })
+      .def_prop_ro("was_hurried", [](Self self) { return self.call(&Matcher::was_hurried); })
+      .def("forced_text", [](Self self, size_t most) {
+        std::string text = self.call(&Matcher::forced_text, most);
+        return nb::bytes(text.data(), text.size());
+      });
+}
+
+// Logits come as integers of their own size. Returns the rows that have no token left.
+std::vector<size_t> mask_logits(nb::handle logits_array, nb::handle masks_array,
+                                nb::handle out_array, int64_t minus_infinity) {
+  Buffer logits(logits_array, "logits"), masks(masks_array, "masks"), out(out_array, "out");
+  logits.require(2, /*writable=*/false);
+  masks.require(2, /*writable=*/false);
+  out.require(2, /*writable=*/true);
+  size_t rows = logits.extent(0), width = logits.extent(1), size = logits.item_size();
+  if (out.extent(0) != rows || out.extent(1) != width || out.item_size() != size ||
+      masks.extent(0) != rows || (size != 2 && size != 4 && size != 8) ||
+      logits.row(0) == out.row(0))
+    throw std::invalid_argument("logits and out must be two arrays of one kind, with a mask a row");
+  std::vector<size_t> starved;
+  for (size_t i = 0; i < rows; ++i)
+    if (!mask_row(logits.row(i), out.row(i), width, size, masks.words(i, 0), minus_infinity))
+      starved.push_back(i);
+  return starved;
+}
+
+void translate(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const LimitExceeded& fault) {
+    auto from = [](const char* module) { return nb::module_::import_(module); };
+    nb::object error =
+        fault.limit ? from("transformers_cfg._limits").attr("over_limit")(fault.limit, fault.what())
+                    : from("transformers_cfg._errors").attr("GrammarError")(fault.what());
+    PyErr_SetObject(error.type().ptr(), error.ptr());
+  }
+}
+
+void bind_engine(nb::module_& module) {
+  module.def("set_limits",
+             [](size_t cache_bytes, uint64_t step_work, uint64_t step_bytes, uint64_t live_bytes) {
+               Turn::take([&] {
+                 Turn::engine().store.set_limit(cache_bytes);
+                 Turn::engine().store.meter.limits = {step_work, step_bytes, live_bytes};
+               });
+             });
+  module.def(
+      "tune",
+      [](uint32_t light_frontier, int wide_term, uint32_t split_work) {
+        Turn::take([&] {
+          Turn::engine().tuning = {light_frontier, wide_term, split_work};
+          Turn::engine().store.collect();
+        });
+      },
+      nb::arg("light_frontier") = Tuning().light_frontier,
+      nb::arg("wide_term") = Tuning().wide_term, nb::arg("split_work") = Tuning().split_work);
+  module.def("term_count",
+             [] { return Turn::take([] { return Turn::engine().store.term_count(); }); });
+
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(Turn::keep_gil_from_now_on));
+  if (nb::module_ os = nb::module_::import_("os"); nb::hasattr(os, "register_at_fork"))
+    os.attr("register_at_fork")(
+        nb::arg("before") = nb::cpp_function(Turn::before_fork),
+        nb::arg("after_in_parent") = nb::cpp_function([] { Turn::after_fork(false); }),
+        nb::arg("after_in_child") = nb::cpp_function([] { Turn::after_fork(true); }));
+}
+
+}  // namespace
+
+NB_MODULE(_kernel, module) {
+  // Programs commonly end with grammars still alive in module globals.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  bind_program(module);
+  bind_grammar(module);
+  bind_language(module);
+  bind_matcher(module);
+  bind_engine(module);
+  module.def("mask_logits", mask_logits);
+}

@@ -1,0 +1,93 @@
+#include "terms/filters.hpp"
+
+#include <queue>
+#include <tuple>
+
+#include "terms/parser.hpp"
+
+namespace cfg {
+
+namespace {
+
+bool is_decided(const Term* term) {
+  return !term->is_filter() || term->nullable() || term->life != Life::unknown;
+}
+
+bool is_alive(const Term* term) { return term->kind != Kind::nothing && term->life != Life::dead; }
+
+std::span<Term* const> alternatives(Term* const& term) {
+  bool splits = term->kind == Kind::choice && !term->enumerated;
+  return splits ? std::span<Term* const>(term->options) : std::span(&term, 1);
+}
+
+}  // namespace
+
+Term* Filters::make(Kind kind, Term* left, Term* right) {
+  Term* term = terms_.filter(kind, left, right);
+  if (!is_decided(term)) search(term);
+  return is_alive(term) ? term : terms_.nothing();
+}
+
+// Successors are partial derivatives (Antimirov, 1996): alternatives are paired one by one, which
+// keeps an intersection polynomial. The right side of a difference has to stay whole.
+template <class Visit>
+bool Filters::any_successor(Term* term, Visit visit) {
+  std::pair<Term*, Term*> last{};
+  for (unsigned byte = 0; byte < 256; ++byte) {
+    if (!term->first.contains(static_cast<uint8_t>(byte))) continue;
+    Term* left = parser_.step(term->left, static_cast<uint8_t>(byte));
+    Term* right = parser_.step(term->right, static_cast<uint8_t>(byte));
+    if (std::exchange(last, {left, right}) == std::pair{left, right}) continue;
+    auto rights =
+        term->kind == Kind::difference ? std::span<Term* const>(&right, 1) : alternatives(right);
+    for (Term* a : alternatives(left))
+      for (Term* b : rights)
+        if (visit(terms_.filter(term->kind, a, b))) return true;
+  }
+  return false;
+}
+
+// A* (Hart, Nilsson and Raphael, 1968), towards terms whose shortest sentence is known.
+void Filters::search(Term* start) {
+  struct Visit {
+    Term* parent;
+    uint32_t distance;
+  };
+  Map<Term*, Visit> visits{{start, {nullptr, 0}}};
+  // The least estimate first, and among equals the furthest from the start.
+  std::priority_queue<std::tuple<int64_t, uint32_t, Term*>> queue;
+  queue.emplace(-int64_t{start->shortest}, 0, start);
+  Term* last = nullptr;  // of the best path so far
+  int64_t best = INT64_MAX;
+
+  while (!queue.empty() && -std::get<0>(queue.top()) < best) {
+    const int64_t estimate = -std::get<0>(queue.top());
+    const uint32_t distance = std::get<1>(queue.top()) + 1;
+    Term* term = std::get<2>(queue.top());
+    queue.pop();
+    meter_.spend(256);
+    any_successor(term, [&](Term* next) {
+      meter_.spend(16);
+      int64_t length = int64_t{distance} + next->shortest;
+      if (is_decided(next)) {
+        if (is_alive(next) && length < best) best = length, last = term;
+        return best <= estimate;
+      }
+      if (auto seen = visits.find(next); seen == visits.end() || distance < seen->second.distance) {
+        visits[next] = {term, distance};
+        queue.emplace(-length, distance, next);
+      }
+      return false;
+    });
+  }
+
+  for (auto [term, visit] : visits) {
+    if (!last)
+      term->life = Life::dead;
+    else if (best > visit.distance)  // what this search has shown guides later ones
+      term->shortest = std::max(term->shortest, capped(best - visit.distance));
+  }
+  for (; last; last = visits[last].parent) last->life = Life::alive;
+}
+
+}  // namespace cfg

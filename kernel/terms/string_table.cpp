@@ -1,0 +1,139 @@
+#include "terms/string_table.hpp"
+
+#include <algorithm>
+#include <iterator>
+
+namespace cfg {
+
+namespace {
+
+constexpr size_t block = 128;
+
+// The offsets of the suffixes in order, by prefix doubling (Manber and Myers, 1990), since
+// comparing them would be quadratic on repetitive text. 0 is below each rank.
+std::vector<uint32_t> sort_suffixes(std::vector<uint32_t> ranks) {
+  const size_t size = ranks.size();
+  std::vector<std::pair<uint64_t, uint32_t>> keyed(size);
+  for (size_t width = 1, distinct = 0; distinct < size; width *= 2) {
+    for (uint32_t i = 0; i < size; ++i)
+      keyed[i] = {uint64_t{ranks[i]} << 32 | (i + width < size ? ranks[i + width] : 0), i};
+    std::ranges::stable_sort(keyed);
+    distinct = 0;
+    for (size_t i = 0; i < size; ++i) {
+      if (i == 0 || keyed[i].first != keyed[i - 1].first) ++distinct;
+      ranks[keyed[i].second] = static_cast<uint32_t>(distinct);
+    }
+  }
+  for (size_t i = 0; i < size; ++i) ranks[i] = keyed[i].second;
+  return ranks;
+}
+
+// The suffixes of `text` in order, each up to the first character that `alphabet` lacks.
+std::vector<std::string_view> suffixes(std::string_view text, const Alphabet& alphabet) {
+  std::vector<uint32_t> ranks(text.size());
+  std::vector<size_t> sizes(text.size());
+  size_t stop = text.size(), next = text.size();
+  for (size_t i = text.size(); i-- > 0;) {
+    ranks[i] = static_cast<uint8_t>(text[i]) + 2;
+    if (utf8::continues(text[i])) continue;
+    if (!alphabet.has(text.substr(i, next - i))) stop = i, ranks[i] = 1;
+    sizes[i] = stop - i;
+    next = i;
+  }
+  std::vector<std::string_view> found;
+  for (uint32_t i : sort_suffixes(std::move(ranks)))
+    if (sizes[i] > 0) found.push_back(text.substr(i, sizes[i]));
+  return found;
+}
+
+}  // namespace
+
+std::shared_ptr<const Machine> StringTable::of_strings(std::span<const std::string_view> strings) {
+  auto storage = std::make_shared<std::string>();
+  for (std::string_view string : strings) storage->append(string);
+  std::vector<std::string_view> kept;
+  const Alphabet unicode;
+  size_t offset = 0;
+  for (std::string_view string : strings) {
+    if (unicode.has(string)) kept.emplace_back(storage->data() + offset, string.size());
+    offset += string.size();
+  }
+  std::ranges::stable_sort(kept);
+  return std::make_shared<StringTable>(storage, std::move(kept), false);
+}
+
+std::shared_ptr<const Machine> StringTable::of_spans(std::string_view text) {
+  auto storage = std::make_shared<std::string>(text);
+  return std::make_shared<StringTable>(storage, suffixes(*storage, {}), true);
+}
+
+StringTable::StringTable(std::shared_ptr<const std::string> storage,
+                         std::vector<std::string_view> strings, bool prefixes)
+    : storage_(std::move(storage)), strings_(std::move(strings)), prefixes_(prefixes) {
+  bytes_.add(*storage_);
+  for (size_t i = 0; i < strings_.size(); ++i) {
+    if (i % block == 0) least_sizes_.push_back(SIZE_MAX);
+    least_sizes_.back() = std::min(least_sizes_.back(), strings_[i].size());
+  }
+}
+
+std::shared_ptr<const Machine> StringTable::restricted(const Alphabet& alphabet) const {
+  std::vector<std::string_view> kept;
+  if (prefixes_)
+    kept = suffixes(*storage_, alphabet);
+  else
+    std::ranges::copy_if(strings_, std::back_inserter(kept),
+                         [&](std::string_view string) { return alphabet.has(string); });
+  return std::make_shared<StringTable>(storage_, std::move(kept), prefixes_);
+}
+
+Term* StringTable::start(Terms& terms) const {
+  return state(terms, 0, static_cast<uint32_t>(strings_.size()), 0);
+}
+
+Term* StringTable::step(Terms& terms, const Term& from, uint8_t byte) const {
+  uint32_t begin = first_above(from.min, from.max, from.depth, byte - 1);
+  return state(terms, begin, first_above(begin, from.max, from.depth, byte), from.depth + 1);
+}
+
+Term* StringTable::state(Terms& terms, uint32_t begin, uint32_t end, uint32_t depth) const {
+  uint32_t longer = first_above(begin, end, depth, -1);
+  bool ends =
+      longer > begin || (prefixes_ && depth > 0 && !utf8::continues(strings_[longer][depth]));
+  ByteSet first;
+  while (longer < end) {
+    uint8_t byte = static_cast<uint8_t>(strings_[longer][depth]);
+    first.add(byte);
+    longer = first_above(longer, end, depth, byte);
+  }
+  return terms.machine(shared_from_this(),
+                       {begin, end, depth, first, ends ? 0 : shortest(begin, end, depth)});
+}
+
+// The bytes from `depth` to the nearest end of a sentence, in a run where none ends there.
+uint32_t StringTable::shortest(uint32_t begin, uint32_t end, uint32_t depth) const {
+  if (begin == end) return unbounded;
+  size_t least = SIZE_MAX;
+  if (prefixes_) {  // the end of one character, and the lowest character is the shortest
+    std::string_view string = strings_[begin];
+    for (least = depth + 1; least < string.size() && utf8::continues(string[least]);) ++least;
+  } else {
+    for (size_t i = begin; i < end;) {
+      bool whole = i % block == 0 && i + block <= end;
+      least = std::min(least, whole ? least_sizes_[i / block] : strings_[i].size());
+      i += whole ? block : 1;
+    }
+  }
+  return capped(least - depth);
+}
+
+// The first string of a run whose byte at `depth` is above `byte`. One that ends there has -1.
+uint32_t StringTable::first_above(uint32_t begin, uint32_t end, uint32_t depth, int byte) const {
+  auto found = std::partition_point(
+      strings_.begin() + begin, strings_.begin() + end, [&](std::string_view string) {
+        return string.size() == depth || static_cast<uint8_t>(string[depth]) <= byte;
+      });
+  return static_cast<uint32_t>(found - strings_.begin());
+}
+
+}  // namespace cfg

@@ -1,0 +1,285 @@
+#include "terms/terms.hpp"
+
+#include <algorithm>
+
+namespace cfg {
+
+namespace {
+
+// A class of more bytes than this matches too much of a vocabulary to count as a list of strings.
+constexpr int narrow_class = 16;
+
+uint32_t shortest_sentence(const Term& term) {
+  switch (term.kind) {
+    case Kind::nothing:
+      return unbounded;
+    case Kind::empty:
+      return 0;
+    case Kind::bytes:
+    case Kind::token:
+      return 1;
+    case Kind::concat:
+      return capped(uint64_t{term.left->shortest} + term.right->shortest);
+    case Kind::choice:
+      return std::ranges::min(term.options, {}, &Term::shortest)->shortest;
+    case Kind::repeat:
+      return capped(uint64_t{term.left->shortest} * term.min);
+    case Kind::intersection:
+      return std::max(term.left->shortest, term.right->shortest);
+    case Kind::difference:
+      return std::max<uint32_t>(term.left->shortest, term.right->nullable());
+    case Kind::machine:
+      return term.shortest;
+    case Kind::mid_character:
+      return unknown_length;
+    default:  // too small for a `nonempty`, but those are only at the head of a rule's body
+      return std::max(term.left->shortest, 1u);
+  }
+}
+
+// Whether `star` adds nothing in front of `term`, as in x* x*.
+bool absorbs(const Term* term, const Term* star) {
+  auto leads = [&](const Term* t) {
+    return t == star || (t->kind == Kind::concat && t->left == star);
+  };
+  return term->kind == Kind::choice ? std::ranges::all_of(term->options, leads) : leads(term);
+}
+
+// True only if each sentence of `part` is one of `whole`. Both have read the same bytes, so where
+// one stands between two characters, so does the other.
+bool covers(const Term* whole, const Term* part) {
+  if (whole == part) return true;
+  if (whole->kind == Kind::choice && !whole->enumerated)
+    return std::ranges::any_of(whole->options, [&](Term* option) { return covers(option, part); });
+  return whole->is_star() && (whole->left->singles == any_character ||
+                              (part->kind == Kind::repeat && part->left == whole->left));
+}
+
+// Both results may be too small, which only makes a walk slower.
+void find_sure_text(Term& term) {
+  auto offer = [&](Stretch stretch) {
+    if (stretch.worth() > term.sure.worth()) term.sure = stretch;
+  };
+  term.for_each_leading([&](const Term* part) {
+    offer(part->sure);
+    bool alone = term.kind == Kind::concat ? part != term.left || term.right->nullable()
+                                           : term.kind != Kind::repeat || term.min <= 1;
+    if (alone) term.singles |= part->singles;
+  });
+  if (term.kind == Kind::bytes) {
+    term.singles = classes_within(term.first) & ~non_ascii;
+  } else if (term.kind == Kind::repeat) {
+    offer({term.left->singles, Stretch::at_most(term.max)});
+  } else if (term.kind == Kind::concat) {
+    offer({term.left->singles & term.right->sure.classes, term.right->sure.length});
+  }
+}
+
+}  // namespace
+
+Terms::Terms(Store& store)
+    : store_(store),
+      nothing_(make(Kind::nothing)),
+      empty_(make(Kind::empty)),
+      non_ascii_(spellings({{0x80, 0x10FFFF}}, ByteSet::all())) {}
+
+Term* Terms::bytes(const ByteSet& set) {
+  if (set.empty()) return nothing();
+  Term draft;
+  draft.kind = Kind::bytes;
+  draft.first = set;
+  return make(draft);
+}
+
+Term* Terms::literal(std::string_view text) {
+  Term* term = empty();
+  for (size_t i = text.size(); i-- > 0;) {
+    uint8_t byte = static_cast<uint8_t>(text[i]);
+    term = concat(bytes(ByteSet::range(byte, byte)), term);
+  }
+  return term;
+}
+
+Term* Terms::character(Term* spellings) {
+  if (spellings == nothing() || spellings->kind == Kind::bytes) return spellings;
+  ByteSet complete;  // first bytes that come with every ending
+  for (const Term* all : non_ascii_.get()->options)
+    for (const Term* option : spellings->options)
+      if (option->right == all->right) complete |= option->first & all->first;
+  Term* term = make(Kind::character, spellings);
+  term->singles |= classes_within(complete);
+  return term;
+}
+
+Term* Terms::spellings(const utf8::Ranges& ranges, const ByteSet& usable) {
+  std::vector<Term*> options;
+  for (const auto& sequence : utf8::spellings(ranges)) {
+    Term* term = empty();
+    for (size_t i = sequence.size(); i-- > 0;) term = concat(bytes(sequence[i] & usable), term);
+    options.push_back(term);
+  }
+  return choice(options);
+}
+
+Term* Terms::token(uint32_t reference) { return make(Kind::token, nullptr, nullptr, reference); }
+
+Term* Terms::concat(Term* left, Term* right) {
+  if (left == empty() || right == nothing()) return right;
+  if (right == empty() || left == nothing()) return left;
+  if (left->is_star() && absorbs(right, left)) return right;
+  return make(Kind::concat, left, right);
+}
+
+Term* Terms::choice(std::span<Term* const> options) {
+  if (options.size() == 1) return options[0];
+  List<Term*>& flat = spare_options_;
+  flat.clear();
+  for (Term* option : options) {
+    if (option->kind == Kind::choice)
+      flat.insert(flat.end(), option->options.begin(), option->options.end());
+    else if (option != nothing())
+      flat.push_back(option);
+  }
+  store_.meter.spend(4 * flat.size());
+  std::ranges::sort(flat);
+  flat.erase(std::unique(flat.begin(), flat.end()), flat.end());
+  if (flat.size() < 2) return flat.empty() ? nothing() : flat[0];
+
+  Term draft;
+  draft.kind = Kind::choice;
+  draft.options = flat;
+  return make(draft);
+}
+
+Term* Terms::choice(Term* a, Term* b) {
+  Term* options[] = {a, b};
+  return choice(options);
+}
+
+Term* Terms::repeat(Term* body, uint32_t min, uint32_t max) {
+  if (max == 0 || body == empty()) return empty();
+  if (body == nothing()) return min == 0 ? empty() : nothing();
+  if (body->nullable()) min = 0;
+  if (max == 1) return min == 1 || body->nullable() ? body : choice(empty(), body);
+
+  // One counter does for (x{a,b}){c,d} if it leaves no gaps, and the widest is the first.
+  if (body->kind == Kind::repeat) {
+    uint64_t rounds = std::max(min, 1u);
+    bool endless = max == unbounded || body->max == unbounded;
+    uint64_t least = rounds * body->min, most = endless ? unbounded : uint64_t{max} * body->max;
+    bool has_gaps = min != max && least + body->min > rounds * body->max + 1;
+    if (!has_gaps && least < unbounded && (endless || most < unbounded)) {
+      bool from_none = min == 0 && least <= 1;
+      Term* merged =
+          make(Kind::repeat, body->left, nullptr, from_none ? 0 : static_cast<uint32_t>(least),
+               static_cast<uint32_t>(most));
+      return min == 0 && !from_none ? choice(empty(), merged) : merged;
+    }
+  }
+  return make(Kind::repeat, body, nullptr, min, max);
+}
+
+Term* Terms::after_one(const Term* term) {
+  return repeat(term->left, term->min ? term->min - 1 : 0,
+                term->max == unbounded ? unbounded : term->max - 1);
+}
+
+Term* Terms::nonempty(Term* term) {
+  if (term == empty()) return nothing();
+  return term->nullable() ? make(Kind::nonempty, term) : term;
+}
+
+Term* Terms::mid_character(Term* term, uint8_t utf8_state) {
+  return make(Kind::mid_character, term, nullptr, utf8_state);
+}
+
+Term* Terms::filter(Kind kind, Term* left, Term* right) {
+  // A chain of differences is one, and so needs no recursion.
+  if (kind == Kind::difference && left->kind == kind)
+    right = choice(left->right, right), left = left->left;
+  bool share_empty = left->nullable() && right->nullable();
+  bool share_no_more = !left->first.intersects(right->first);
+  if (kind == Kind::intersection) {
+    if (share_no_more) return share_empty ? empty() : nothing();
+    if (covers(right, left)) return left;
+    if (covers(left, right)) return right;
+    if (left->is_counter() && !right->is_counter()) std::swap(left, right);  // as `Guide` expects
+  } else {
+    if (covers(right, left)) return nothing();
+    if (share_no_more && !share_empty) return left;
+  }
+  return make(kind, left, right);
+}
+
+Term* Terms::machine(std::shared_ptr<const Machine> machine, const MachineState& state) {
+  if (state.first.empty()) return state.shortest == 0 ? empty() : nothing();
+  Term draft;
+  draft.kind = Kind::machine;
+  draft.machine = std::move(machine);
+  draft.min = state.min;
+  draft.max = state.max;
+  draft.depth = state.depth;
+  draft.first = state.first;
+  draft.shortest = state.shortest;
+  return make(draft);
+}
+
+Term* Terms::call(uint32_t shortest) {
+  Term* term = store_.allocate();
+  term->kind = Kind::call;
+  term->shortest = shortest;
+  term->recursive = true;
+  unsettled_.push_back(term);
+  return term;
+}
+
+void Terms::settle(Term* term) {
+  term->opens_with_token = term->kind == Kind::token;
+  term->opens_with_filter = term->is_filter();
+  term->for_each_leading([&](const Term* part) {
+    term->opens_with_filter |= part->opens_with_filter;
+    if (term->kind != Kind::mid_character) term->first |= part->first;
+    term->opens_with_token |= part->opens_with_token;
+    term->rank = std::max(term->rank, part->rank + 1);
+  });
+  if (term->kind == Kind::intersection) term->first &= term->right->first;
+  if (!term->is_filter() && term->kind != Kind::mid_character) find_sure_text(*term);
+  term->settled = true;
+}
+
+Term* Terms::make(Kind kind, Term* left, Term* right, uint32_t min, uint32_t max) {
+  Term draft;
+  draft.kind = kind;
+  draft.left = left;
+  draft.right = right;
+  draft.min = min;
+  draft.max = max;
+  return make(draft);
+}
+
+Term* Terms::make(Term& draft) {
+  auto [term, is_new] = store_.intern(draft);
+  if (!is_new) return term;
+
+  term->shortest = shortest_sentence(*term);
+  term->enumerated = term->kind == Kind::bytes
+                         ? term->first.size() <= narrow_class
+                         : term->kind != Kind::repeat && term->kind != Kind::machine;
+  auto inherit = [term = term](const Term* part) {
+    term->recursive |= part->recursive;
+    term->enumerated &= part->enumerated;
+  };
+  if (term->left) inherit(term->left);
+  if (term->right) inherit(term->right);
+  for (const Term* option : term->options) inherit(option);
+
+  bool ready = true;
+  term->for_each_leading([&](const Term* part) { ready &= part->settled; });
+  if (ready)
+    settle(term);
+  else
+    unsettled_.push_back(term);
+  return term;
+}
+
+}  // namespace cfg
