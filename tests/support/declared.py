@@ -12,7 +12,7 @@ from pathlib import Path
 import tomlkit
 from packaging.requirements import Requirement
 
-_FILE = tomlkit.parse((Path(__file__).parent.parent / "pyproject.toml").read_text("utf-8")).unwrap()
+_FILE = tomlkit.parse((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8")).unwrap()
 
 EXTRAS = _FILE["project"]["optional-dependencies"]
 GROUPS = {

@@ -7,7 +7,7 @@ import numpy as np
 
 from transformers_cfg import Matcher, Vocabulary
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 # Token 0 ends the text, and token n + 1 is byte n.
 BYTES = Vocabulary([None, *(bytes([byte]) for byte in range(256))], 0)
