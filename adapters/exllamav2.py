@@ -14,7 +14,7 @@ from transformers_cfg._masks.bitmasks import Bitmask, unpack
 from transformers_cfg._masks.constraints import ConstraintFactory
 from transformers_cfg._masks.logits import mask_or_overrule
 from transformers_cfg._masks.row_masks import RowMasks
-from transformers_cfg._runtime.engines import Request, TokenizerEngine, importing, loading
+from transformers_cfg._runtime.backend import Request, TokenizerBackend, importing, loading
 from transformers_cfg._runtime.outputs import Output
 from transformers_cfg._tokens.vocabulary import Vocabulary, token_ids, with_leading_space
 
@@ -114,7 +114,7 @@ def _vocabulary_of(tokenizer: Any, ends: int | Iterable[int] | None = None) -> V
     return Vocabulary.from_tokenizer(tokenizer.tokenizer_model.hf_tokenizer, ends)
 
 
-class _Engine(TokenizerEngine):
+class _Backend(TokenizerBackend):
     """Takes a dynamic generator, or a loaded model, which then gets a cache for the one call."""
 
     @staticmethod

@@ -25,7 +25,7 @@ from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.bitmasks import Bitmask, contains, unpack
 from transformers_cfg._masks.constraints import ConstraintFactory
 from transformers_cfg._masks.row_masks import RowMasks
-from transformers_cfg._runtime.engines import Engine, Messages, Request, importing, loading
+from transformers_cfg._runtime.backend import Backend, Messages, Request, importing, loading
 from transformers_cfg._runtime.outputs import Output
 from transformers_cfg._tokens.vocabulary import Vocabulary
 
@@ -50,7 +50,7 @@ def constrain(llama: Any, grammar: Grammar | ConstraintFactory, *, budget: bool 
     `grammar` may also be a `TokenConstraint` class. With `budget`, a grammar's sentence is
     completed within each call's `max_tokens`. `llama` itself stays unconstrained.
     """
-    if not _Engine.handles(llama):
+    if not _Backend.handles(llama):
         raise TypeError(f"expected a plain llama_cpp.Llama, not a {type(llama).__name__}")
     RowMasks(grammar, vocabulary_of(llama))  # raises now for a grammar that it cannot follow
     return _view(llama, grammar, budget, None)
@@ -184,7 +184,7 @@ class _Hook:
         return scores
 
 
-class _Engine(Engine):
+class _Backend(Backend):
     shows_logits = True
 
     @staticmethod

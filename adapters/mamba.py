@@ -13,8 +13,8 @@ from transformers_cfg.adapters.transformers._processors import MaskingProcessor
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.constraints import ConstraintFactory
 from transformers_cfg._masks.row_masks import RowMasks
+from transformers_cfg._runtime.backend import Request, TokenizerBackend, importing, loading
 from transformers_cfg._runtime.devices import check_device, seeded, thread_settings, watching
-from transformers_cfg._runtime.engines import Request, TokenizerEngine, importing, loading
 from transformers_cfg._runtime.outputs import Output, Streamer
 from transformers_cfg._tokens.vocabulary import Vocabulary, as_vocabulary
 
@@ -63,7 +63,7 @@ class Constrained:
 
 
 def _check_model(model: Any) -> None:
-    if not _Engine.handles(model):
+    if not _Backend.handles(model):
         raise TypeError(f"expected a MambaLMHeadModel of mamba-ssm, not a {type(model).__name__}")
 
 
@@ -132,7 +132,7 @@ class _Stopper(Streamer):
             raise _Finished
 
 
-class _Engine(TokenizerEngine):
+class _Backend(TokenizerBackend):
     shows_logits = True
     refused_options = dict.fromkeys(
         ("output_scores", "return_dict_in_generate"), "it returns only texts, so use constrain"

@@ -268,13 +268,13 @@ class Grammar:
     def _no_sentence(self) -> GrammarError:
         if self._recipe and self._recipe.negated_format:
             return self._recipe.no_value()
-        cure = "Look for conditions that exclude each other"
+        hint = "Look for conditions that exclude each other"
         if self._format in ("gbnf", "lark"):
             costs = least_costs(self._expression)
             rules = (node for node in walk(self._expression) if isinstance(node, Rule))
             names = dict.fromkeys(repr(r.name) for r in rules if r.name and r not in costs)
-            cure = f"Give one of these rules a way to finish: {', '.join(list(names)[:8])}"
-        return GrammarError(f"{self._name}: no text matches this grammar. {cure}")
+            hint = f"Give one of these rules a way to finish: {', '.join(list(names)[:8])}"
+        return GrammarError(f"{self._name}: no text matches this grammar. {hint}")
 
     @property
     def _compiled(self) -> _kernel.Grammar:
@@ -312,9 +312,9 @@ def _source(text: str) -> Source:
     return Source(_text(text, "the grammar", "; Grammar.from_file reads a path"))
 
 
-def _text(text: str, what: str, cure: str = "") -> str:
+def _text(text: str, what: str, hint: str = "") -> str:
     if not isinstance(text, str):
-        raise TypeError(f"expected {what} as a str, not {type(text).__name__}{cure}")
+        raise TypeError(f"expected {what} as a str, not {type(text).__name__}{hint}")
     return text
 
 

@@ -1,5 +1,5 @@
 """The adapter for transformers. Its public names are exported by `transformers_cfg` itself."""
 
-from ._engine import _Engine
+from ._backend import _Backend
 
-__all__ = ["_Engine"]
+__all__ = ["_Backend"]

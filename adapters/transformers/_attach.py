@@ -91,7 +91,7 @@ class Attachment:
             )
         if grammar is not None and (copies := call.whole_beams_returned()) > 1:
             processor.fill_spare_beams(getattr(output, "sequences", output), copies)
-        if processor._rows.hurried:
+        if processor._rows.budget_was_active:
             logging.getLogger("transformers_cfg").warning(
                 "The text was steered to be complete within the limit on tokens, so its content "
                 "may be cut short. Raise max_new_tokens to give it more room."
@@ -158,7 +158,7 @@ class _OneCall(MaskingProcessor):
     def fill_spare_beams(self, sequences: torch.Tensor, copies: int) -> None:
         if self._prompt_length is not None:
             beams = sequences[:, self._prompt_length :].tolist()
-            sequences[:] = sequences[self._rows.stand_ins(beams, copies)]
+            sequences[:] = sequences[self._rows.replace_unfinished_beams(beams, copies)]
 
 
 def _has_our_processor(options: dict[str, Any]) -> bool:

@@ -12,7 +12,7 @@ from transformers import GenerationConfig, GenerationMixin
 from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 from transformers.integrations.fsdp import is_fsdp_managed_module
 
-from transformers_cfg._runtime.engines import Request
+from transformers_cfg._runtime.backend import Request
 from transformers_cfg._runtime.outputs import Output
 
 # The options that only change scores or end the text, and so mean the same in this loop.
@@ -49,7 +49,7 @@ _ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
 _CACHE_NAMES = {"cache", "past_key_values"}  # transformers 5 renamed it
 
 
-def why_not_skip(model: Any, request: Request) -> str | None:
+def why_not_jump_forward(model: Any, request: Request) -> str | None:
     """None only where this loop is known to compute what the model's own would."""
     if request.sampling.num_beams > 1:
         return "beam search compares its beams token by token"
@@ -110,7 +110,7 @@ def rope_settings(config: Any) -> Mapping[str, Any]:
     return getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
 
 
-class SkippingLoop:
+class JumpForwardLoop:
     """For `generate(custom_generate=...)`, which still resolves all settings and processors.
 
     Each row has a queue of forced tokens. The model is asked only when some row's is empty, and

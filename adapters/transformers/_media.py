@@ -5,7 +5,7 @@ from typing import Any
 
 import transformers
 
-from transformers_cfg._runtime.engines import Messages, Prompt
+from transformers_cfg._runtime.backend import Messages, Prompt
 
 # For each type of part, the attributes of a processor that can read it.
 _READERS = {

@@ -15,6 +15,6 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in (*__all__, "_Engine"):
+        if name not in (*__all__, "_Backend"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module("._processor", __name__), name)

@@ -21,8 +21,8 @@ from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.bitmasks import Bitmask, word_count
 from transformers_cfg._masks.logits import mask_or_overrule
 from transformers_cfg._masks.matcher import Matcher
+from transformers_cfg._runtime.backend import Request, TokenizerBackend, importing, loading
 from transformers_cfg._runtime.call_stack import caller_variables
-from transformers_cfg._runtime.engines import Request, TokenizerEngine, importing, loading
 from transformers_cfg._runtime.outputs import Output
 from transformers_cfg._tokens.vocabulary import Vocabulary, end_tokens
 
@@ -211,7 +211,7 @@ def _for_request(vocabulary: Vocabulary, params: SamplingParams) -> Vocabulary:
     return vocabulary._variant(len(vocabulary), ends, leading_space=params.detokenize)
 
 
-class _Engine(TokenizerEngine):
+class _Backend(TokenizerBackend):
     refused_options = dict.fromkeys(
         ("logprobs", "logprob_token_ids", "prompt_logprobs", "prompt_logprob_token_ids"),
         "it returns only texts, so use LLM.generate with grammar_args",

@@ -72,8 +72,8 @@ def _format_of(arguments: dict[str, Any]) -> str:
         )
     options = _FORMATS[formats[0]][1]
     for name in sorted(arguments.keys() - options - set(formats)):
-        cure = did_you_mean(name, [*options, _BUDGET]) or "; leave it out"
-        raise GrammarError(f"{formats[0]} takes no {name:.60}{cure}")
+        hint = did_you_mean(name, [*options, _BUDGET]) or "; leave it out"
+        raise GrammarError(f"{formats[0]} takes no {name:.60}{hint}")
     return formats[0]
 
 

@@ -52,7 +52,7 @@ bool Matcher::rollback(size_t count) {
   return true;
 }
 
-bool Matcher::was_hurried() const {
+bool Matcher::budget_was_active() const {
   if (budget_ == unbounded) return false;
   std::vector<uint32_t> mask(words());
   for (const Step* step = last_.get(); step; step = step->previous.get())

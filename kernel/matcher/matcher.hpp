@@ -29,7 +29,7 @@ class Matcher {
   bool rollback(size_t count);
 
   // Whether the budget has taken a token out of any mask of this sequence.
-  bool was_hurried() const;
+  bool budget_was_active() const;
 
   // The bytes that every way on begins with, up to `most` of them.
   std::string forced_text(size_t most) const;

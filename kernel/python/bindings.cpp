@@ -188,7 +188,8 @@ void bind_matcher(nb::module_& module) {
            [](Self self, nb::bytes text) {
              return self.call(&Matcher::is_complete_with, view(text));
            })
-      .def_prop_ro("was_hurried", [](Self self) { return self.call(&Matcher::was_hurried); })
+      .def_prop_ro("budget_was_active",
+                   [](Self self) { return self.call(&Matcher::budget_was_active); })
       .def("forced_text", [](Self self, size_t most) {
         std::string text = self.call(&Matcher::forced_text, most);
         return nb::bytes(text.data(), text.size());

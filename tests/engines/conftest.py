@@ -5,7 +5,7 @@ import json
 import on_a_cpu
 import pytest
 
-from transformers_cfg._runtime.engines import engine_class, engine_names
+from transformers_cfg._runtime.backend import backend_class, engine_names
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = 1024  # Triton's interpreter takes seconds to sample from a whole vocabulary
@@ -67,7 +67,7 @@ def load_options(engine):
 @pytest.fixture(scope="session")
 def loaded(engine, model_path, load_options):
     """The model and its tokenizer, as the command loads them."""
-    return engine_class(engine).load(model_path, "auto", dict(load_options))
+    return backend_class(engine).load(model_path, "auto", dict(load_options))
 
 
 @pytest.fixture(scope="session")

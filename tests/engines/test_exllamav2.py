@@ -94,9 +94,9 @@ def test_a_bare_model_and_a_generator_with_drafts(model):
 @pytest.mark.parametrize("text", ["Yes", " Yes"])
 def test_the_first_space_is_the_grammars(sentencepiece_path, text):
     from exllamav2.generator import ExLlamaV2Sampler
-    from transformers_cfg.adapters.exllamav2 import GrammarFilter, _Engine
+    from transformers_cfg.adapters.exllamav2 import GrammarFilter, _Backend
 
-    generator, _ = _Engine.load(sentencepiece_path, "auto", {})
+    generator, _ = _Backend.load(sentencepiece_path, "auto", {})
     bias = torch.zeros(generator.padded_vocab_size)
     bias[generator.tokenizer.single_id("▁Yes")] = 100
     grammar = Grammar.from_choices([text])

@@ -77,7 +77,7 @@ def test_speculative_drafts(model, adapter, model_path, load_options, monkeypatc
         pytest.skip("the old interface refuses speculative decoding")
     drafts = {"method": "draft_model", "model": model_path, "num_speculative_tokens": 3}
     options = {**load_options, "speculative_config": drafts, "num_gpu_blocks_override": 32}
-    drafting, _ = adapter._Engine.load(model_path, "auto", options)
+    drafting, _ = adapter._Backend.load(model_path, "auto", options)
 
     # Drafts know no grammar. Most fit the first of these, and hardly any the others.
     arguments = ["A", "B", "C"], [Grammar.from_regex("[^.]{30}[.]"), RECORD, ENDLESS]
@@ -154,7 +154,7 @@ def test_mistrals_own_tokenizer(adapter, load_options, tmp_path):
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 1}
     LlamaForCausalLM(LlamaConfig(**sizes, num_hidden_layers=1)).save_pretrained(tmp_path)
     options = {**load_options, "tokenizer_mode": "mistral"}
-    llm, _ = adapter._Engine.load(str(tmp_path), "auto", options)
+    llm, _ = adapter._Backend.load(str(tmp_path), "auto", options)
     tokenizer = llm.get_tokenizer()
     assert type(tokenizer).__name__ == "MistralTokenizer"
 

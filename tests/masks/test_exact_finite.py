@@ -79,7 +79,7 @@ def test_a_budget_allows_only_what_fits_and_never_strands(tuning):
             assert [t for t in range(len(token_bytes)) if matcher.fork().advance(t)] == allowed
             assert allowed == roomy or budget < 10
             hurried |= allowed != roomy
-            assert matcher._hurried == hurried
+            assert matcher._budget_was_active == hurried
             if allowed == [0]:
                 break
             token = rng.choice([token for token in allowed if token])

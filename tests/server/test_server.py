@@ -20,7 +20,7 @@ from servers import running, wait_for
 from transformers_cfg import Completion, generate
 from transformers_cfg._cli.listening import reserve, url_of
 from transformers_cfg._cli.main import main
-from transformers_cfg._runtime.engines import engine_for
+from transformers_cfg._runtime.backend import backend_for
 from transformers_cfg._server import app, chat
 from transformers_cfg._server.answers import Answer
 from transformers_cfg._server.connections import Server
@@ -244,7 +244,7 @@ def test_tools_reach_the_model_with_or_without_its_template(smollm):
     ]
     request = parse(ChatRequest, json.dumps({"messages": history, "tools": TOOLS}))
     for each, is_native in [(tokenizer, False), (knowing, True)]:
-        engine = engine_for(model, each)
+        engine = backend_for(model, each)
         assert chat.knows_our_tool_calls(engine) == is_native
         prompt = each.decode(engine.encode_chat(*chat.conversation(request, is_native)))
         assert ("<tools>" in prompt) != is_native

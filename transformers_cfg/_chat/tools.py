@@ -121,9 +121,9 @@ def _chosen(tool_choice: Any, schemas: dict[str, Any]) -> str | None:
         function = name.get("function", name)
         name = function.get("name") if isinstance(function, Mapping) else None
     if not isinstance(name, str) or name not in schemas:
-        cure = did_you_mean(str(name), [*schemas, "auto", "none", "required"])
+        hint = did_you_mean(str(name), [*schemas, "auto", "none", "required"])
         message = f"tool_choice must be 'auto', 'none', 'required' or a tool, not {tool_choice!r}"
-        raise GrammarError(message + cure)
+        raise GrammarError(message + hint)
     return name
 
 

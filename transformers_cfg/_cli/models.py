@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from transformers_cfg._runtime.engines import engine_class, engine_names, loading
+from transformers_cfg._runtime.backend import backend_class, engine_names, loading
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, default: str | None = None) -> None:
@@ -38,7 +38,7 @@ def load_model(
     """A model and its tokenizer, as `generate` takes them. The tokenizer may be None."""
     print(f"Loading {name} ...", file=sys.stderr)
     with _stdout_to_stderr():
-        return engine_class(engine).load(name, device, options)
+        return backend_class(engine).load(name, device, options)
 
 
 def load_tokenizer(name: str) -> Any:

@@ -41,8 +41,8 @@ def load_grammar(name: str) -> Grammar:
     names = builtin_names()
     if name in names:
         return Grammar.builtin(name)
-    cure = did_you_mean(name, names) or f"; the built-in ones are: {', '.join(names)}"
-    raise GrammarError(f"{name!r:.200} is neither a grammar file nor a built-in grammar{cure}")
+    hint = did_you_mean(name, names) or f"; the built-in ones are: {', '.join(names)}"
+    raise GrammarError(f"{name!r:.200} is neither a grammar file nor a built-in grammar{hint}")
 
 
 def whole_number(least: int, most: float = math.inf) -> Callable[[str], int]:

@@ -25,15 +25,15 @@ def in_class(written: str, offset: int) -> Iterator[Finding]:
     if _ALTERNATIVES.fullmatch(written):
         yield offset, "a class is one character, and | is one of them; write (...) for a choice"
     elif posix := _POSIX.search(written):
-        cure = "write its ranges, such as A-Za-z"
-        yield offset + posix.start(), f"{posix[0]} is only these characters here; {cure}"
+        hint = "write its ranges, such as A-Za-z"
+        yield offset + posix.start(), f"{posix[0]} is only these characters here; {hint}"
 
 
 def in_range(low: str, high: str, offset: int, *, may_be_a_dash: bool) -> Iterator[Finding]:
     what = f"the range from {show_text(low)} to {show_text(high)}"
     if low > high:
-        cure = "swap its ends" + r", or write \- for a dash" * may_be_a_dash
-        yield offset, f"{what} is reversed, and matches nothing; {cure}"
+        hint = "swap its ends" + r", or write \- for a dash" * may_be_a_dash
+        yield offset, f"{what} is reversed, and matches nothing; {hint}"
     elif "A" <= low <= "Z" and "a" <= high <= "z":
         yield offset, f"{what} also has the signs [\\]^_` in it; write A-Za-z for letters"
     elif may_be_a_dash and low in "+,;" and ord(high) > ord(low) + 1 and high not in "[~":

@@ -36,8 +36,8 @@ def _slips(source: Source) -> Iterator[Finding]:
             if not (isinstance(literal, Text) and is_writable(literal.value)):
                 yield offset, SURROGATE
         elif kind == "|" and opens_line and before.kind == "definition":
-            cure = "remove it if you did not mean that"
-            yield offset, f"this | lets {before.text!r} be empty; {cure}"
+            hint = "remove it if you did not mean that"
+            yield offset, f"this | lets {before.text!r} be empty; {hint}"
 
 
 def _slips_in_class(source: Source, text: str, offset: int) -> Iterator[Finding]:

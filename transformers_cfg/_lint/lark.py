@@ -41,10 +41,10 @@ def in_lark(source: Source, path: Path | None) -> Iterator[Finding]:
     rules = [node for node in walk(root) if isinstance(node, Rule) and node.name]
     yield from never_finishing({r: names.places[r.name] for r in rules if r.name in names.places})
     for rule in with_endless_whitespace(rules):
-        cure = "give it a bound, such as ~0..20"
+        hint = "give it a bound, such as ~0..20"
         if rule.name in names.imported or rule.name not in names.places:
-            cure = "in place of the import, define blanks with a bound, such as / {1,20}/"
-        yield names.places.get(rule.name, 0), f"the rule {rule.name!r} {UNBOUNDED}; {cure}"
+            hint = "in place of the import, define blanks with a bound, such as / {1,20}/"
+        yield names.places.get(rule.name, 0), f"the rule {rule.name!r} {UNBOUNDED}; {hint}"
 
 
 class _Names:

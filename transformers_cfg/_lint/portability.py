@@ -141,8 +141,8 @@ class _Rules:
             self._faults.append((lexeme.offset, f"a count over {_MOST_ROUNDS}"))
             weight = 1
         elif weight > _MOST_ROUNDS:
-            cure = "give what is repeated a rule of its own"
-            self._faults.append((lexeme.offset, f"a repetition of {weight:,} rules; {cure}"))
+            hint = "give what is repeated a rule of its own"
+            self._faults.append((lexeme.offset, f"a repetition of {weight:,} rules; {hint}"))
             weight = 1
 
         start = len(items) - size

@@ -104,8 +104,8 @@ def _keyword_like(key: str) -> str | None:
 def _why_not_for_this_type(fields: Fields, key: str) -> str | None:
     types, value = _types(fields), fields.schema[key]
     if key == "format" and "string" in types and isinstance(value, str) and value not in FORMATS:
-        cure = did_you_mean(value, FORMATS) or "; add a pattern"
-        return f"the format {value!r:.100} is not one that is enforced{cure}"
+        hint = did_you_mean(value, FORMATS) or "; add a pattern"
+        return f"the format {value!r:.100} is not one that is enforced{hint}"
     for kind, keywords in _BY_TYPE.items():
         if key in keywords and types and kind not in types:
             return f"{key!r} has no effect: it is for {kind}s, which the type here leaves out"

@@ -110,16 +110,16 @@ class _Judge:
             place, fault = fields.site.place.child("required", index), f"{name!r:.100} is required"
             if name in declared:
                 if self.is_empty(fields.site.child(declared[name], "properties", name)):
-                    cure = "make it optional, or mend that schema"
-                    yield place, f"{fault}, but no finite value satisfies its schema; {cure}"
+                    hint = "make it optional, or mend that schema"
+                    yield place, f"{fault}, but no finite value satisfies its schema; {hint}"
                 continue
             self._report.spend(len(fields.schema) + len(declared) + 20 * len(optional))
-            cure = did_you_mean(name, optional)
+            hint = did_you_mean(name, optional)
             if self._is_forbidden(fields, name):
-                cure = cure or "; declare it there"
-                yield place, f"{fault}, but forbidden, since it is not among the properties{cure}"
-            elif cure and fields.keywords <= {"type", "properties", "required"}:
-                yield place, f"{fault}, but is not among the properties{cure}"
+                hint = hint or "; declare it there"
+                yield place, f"{fault}, but forbidden, since it is not among the properties{hint}"
+            elif hint and fields.keywords <= {"type", "properties", "required"}:
+                yield place, f"{fault}, but is not among the properties{hint}"
 
     def _is_forbidden(self, fields: Fields, name: str) -> bool:
         if fields.one("additionalProperties") is not FALSE:

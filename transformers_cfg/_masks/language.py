@@ -47,8 +47,8 @@ def _ids(
         return [(min(ids.start, size), min(ids.stop, size)) for ids in tokens.which]
     if tokens.which in named:
         return [(token, token + 1) for token in named[tokens.which]]
-    cure = did_you_mean(tokens.which, vocabulary._special_tokens) or "; put it in quotes for text"
-    message = f"{tokens.which!r} is not one token of this vocabulary{cure}"
+    hint = did_you_mean(tokens.which, vocabulary._special_tokens) or "; put it in quotes for text"
+    message = f"{tokens.which!r} is not one token of this vocabulary{hint}"
     raise tokens.source.error(tokens.offset, message)
 
 

@@ -81,9 +81,9 @@ class Matcher:
         return self._state.forced_text(4096)
 
     @property
-    def _hurried(self) -> bool:
+    def _budget_was_active(self) -> bool:
         """Whether the budget took a token out of any mask so far. It looks at each one again."""
-        return self._state.was_hurried
+        return self._state.budget_was_active
 
     def _is_complete_with(self, text: bytes) -> bool:
         """Whether the text would be a whole sentence if these bytes followed it."""

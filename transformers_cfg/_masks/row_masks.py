@@ -75,9 +75,9 @@ class RowMasks:
         return self._tracker.length
 
     @property
-    def hurried(self) -> bool:
+    def budget_was_active(self) -> bool:
         """Whether the budget has narrowed a mask of one of the rows last seen."""
-        return any(type(state) is Matcher and state._hurried for state in self.states)
+        return any(type(state) is Matcher and state._budget_was_active for state in self.states)
 
     def masks(
         self, ids: Ids, width: int, has_finished: Callable[[int], bool] = lambda row: False
@@ -119,7 +119,7 @@ class RowMasks:
         has_ended = self.generated_length > 0 and ids[-1] in self.ends
         return self.states[row] is not None and not has_ended
 
-    def stand_ins(self, beams: list[list[int]], copies: int) -> list[int]:
+    def replace_unfinished_beams(self, beams: list[list[int]], copies: int) -> list[int]:
         """For each output of a beam search, `copies` to a prompt, the row to return in its place.
 
         Short of sentences, the search may return empty or unfinished rows after the good ones.

@@ -116,7 +116,7 @@ def builtin_names() -> list[str]:
 def read_builtin(name: str) -> Source:
     names = builtin_names()
     if name not in names:
-        cure = did_you_mean(name, names) or f"; there are: {', '.join(names)}"
-        raise GrammarError(f"there is no built-in grammar {name!r}{cure}")
+        hint = did_you_mean(name, names) or f"; there are: {', '.join(names)}"
+        raise GrammarError(f"there is no built-in grammar {name!r}{hint}")
     file = resources.files("transformers_cfg.grammars") / f"{name}.gbnf"
     return Source(file.read_text(encoding="utf-8"), file.name)

@@ -17,7 +17,7 @@ from typing import Any
 
 from transformers_cfg._tokens.text import name_of, spelling_of, text_of, text_or_name
 
-from .engines import Engine, Messages, Prompt
+from .backend import Backend, Messages, Prompt
 
 Names = dict[str, list[str]]  # by their first character
 
@@ -35,7 +35,7 @@ _RESULT = {"role": "tool", "content": "?", "name": "f", "tool_call_id": _FUNCTIO
 class Escaper:
     """Escapes the messages of one prompt, and restores their text in its tokens."""
 
-    def __init__(self, engine: Engine, variables: Mapping[str, Any]) -> None:
+    def __init__(self, engine: Backend, variables: Mapping[str, Any]) -> None:
         self._engine, self._vocabulary = engine, engine.vocabulary
         self._template = {key: variables[key] for key in {"chat_template"} & variables.keys()}
         self._separator = f"x{secrets.token_hex(4)}x"

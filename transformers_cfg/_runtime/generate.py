@@ -11,7 +11,7 @@ from transformers_cfg._errors import warn
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.constraints import ConstraintFactory
 
-from .engines import Engine, Messages, Prompt, Request, engine_for
+from .backend import Backend, Messages, Prompt, Request, backend_for
 from .messages import encode_messages
 from .outputs import Completion, Output
 from .relay import Relay
@@ -101,7 +101,7 @@ def _after(run: Callable[[], None], pieces: list[Completion]) -> Generator[Compl
 def _relayed(
     relay: Relay[Completion],
     run: Callable[[], None],
-    engine: Engine,
+    engine: Backend,
     at_the_call: AbstractContextManager[Any],
 ) -> Generator[Completion, None, None]:
     """A block such as `with torch.autocast(...)` may be around the call, or around the loop."""
@@ -122,7 +122,7 @@ def _prepare(
     max_new_tokens: int | None,
     deliver: Callable[[Completion], None],
     options: dict[str, Any],
-) -> tuple[Engine, Callable[[], None]]:
+) -> tuple[Backend, Callable[[], None]]:
     """Checks all that it can before the model runs. Returns its engine, and what runs it."""
     sampling = Sampling.take_from(options)
     stop = _stop_strings(options.pop("stop", None))
@@ -133,13 +133,13 @@ def _prepare(
     prompts = _as_batch(prompt)
     constraints = _one_for_each(grammar, len(prompts))
 
-    engine = engine_for(model, tokenizer)
+    engine = backend_for(model, tokenizer)
     if sampling.num_beams > 1 and not engine.has_beams:
         raise ValueError(
             "this engine has no beam search under a constraint; leave out num_beams, or use "
             "transformers"
         )
-    if forced_text and not engine.skips_forced_text:
+    if forced_text and not engine.has_jump_forward:
         raise ValueError("this engine cannot skip forced text; leave out forced_text")
     if watch and not engine.shows_logits:
         raise ValueError("this engine does not show its logits; trace with transformers")
@@ -182,7 +182,7 @@ def _as_batch(prompt: Any) -> list[Any]:
     return [prompt] if prompt and isinstance(prompt[0], (Mapping, Integral)) else list(prompt)
 
 
-def _encode(engine: Engine, prompt: Any, variables: Mapping[str, Any]) -> Prompt:
+def _encode(engine: Backend, prompt: Any, variables: Mapping[str, Any]) -> Prompt:
     if isinstance(prompt, str):
         try:
             prompt.encode()
@@ -251,7 +251,7 @@ def _stop_strings(stop: Any) -> list[str]:
     return strings
 
 
-def _limit(engine: Engine, prompt_length: int, max_new_tokens: int | None) -> int:
+def _limit(engine: Backend, prompt_length: int, max_new_tokens: int | None) -> int:
     room = engine.room_after(prompt_length)
     if room is not None and room < 1:
         raise ValueError(

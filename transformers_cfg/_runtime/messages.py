@@ -10,7 +10,7 @@ from typing import Any
 
 from transformers_cfg._errors import warn
 
-from .engines import Engine, Messages, Prompt
+from .backend import Backend, Messages, Prompt
 from .escaping import TEXT_VARIABLES, Escaper
 
 _MEDIA_TYPE = re.compile(r"(input_)?(image|audio|video|file)(_url|_pil|_embeds)?")
@@ -20,7 +20,7 @@ _MEDIA_KEYS = ("image", "images", "audio", "video", "videos")
 _LABEL = re.compile(r"""zq(\d+)qz(['"](?:\}|, ['"]))?""", re.IGNORECASE)
 
 
-def encode_messages(engine: Engine, messages: Messages, variables: Mapping[str, Any]) -> Prompt:
+def encode_messages(engine: Backend, messages: Messages, variables: Mapping[str, Any]) -> Prompt:
     """The prompt for these messages. It raises or warns if one would not reach the model."""
     media = list(_media(messages))
     for place, part in media:
@@ -69,7 +69,7 @@ def _is_text(part: Any) -> bool:
     return isinstance(part, Mapping) and isinstance(part.get("text"), str)
 
 
-def _readable_form(engine: Engine, messages: Messages, variables: Mapping[str, Any]) -> Messages:
+def _readable_form(engine: Backend, messages: Messages, variables: Mapping[str, Any]) -> Messages:
     """The messages in the form of which the template loses the least.
 
     Some templates read only strings and others only lists of parts, and skip the other form.
@@ -110,7 +110,7 @@ def _with_content_in_parts(message: Mapping[str, Any]) -> dict[str, Any]:
     return {**message, "content": [{"type": "text", "text": message["content"]}]}
 
 
-def _lost(engine: Engine, messages: Messages, variables: Mapping[str, Any]) -> list[int]:
+def _lost(engine: Backend, messages: Messages, variables: Mapping[str, Any]) -> list[int]:
     """The messages of which the template loses a part. Each part gets a label to look for."""
     labels: list[tuple[int, bool]] = []  # the message, and whether quotes mean a printed list
 
@@ -154,7 +154,7 @@ def _suffixed(value: Any, suffix: str) -> Any:
 
 
 def _warn_of_unread_variables(
-    engine: Engine, messages: Messages, variables: Mapping[str, Any]
+    engine: Backend, messages: Messages, variables: Mapping[str, Any]
 ) -> None:
     for name in TEXT_VARIABLES:
         if variables.get(name):

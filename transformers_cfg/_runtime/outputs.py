@@ -19,7 +19,7 @@ from transformers_cfg._masks.matcher import Matcher
 from transformers_cfg._tokens.text import has_text, name_of, spelling_of
 from transformers_cfg._tokens.vocabulary import Vocabulary
 
-from .engines import Prompt
+from .backend import Prompt
 
 FinishReason = Literal["stop", "budget", "length"]
 
@@ -125,7 +125,11 @@ class Output:
         self._deliver(Completion(text, tokens, reason, self.index, len(self.prompt)))
 
     def _whole(self) -> FinishReason:
-        return "budget" if self._matcher and self.budget and self._matcher._hurried else "stop"
+        return (
+            "budget"
+            if self._matcher and self.budget and self._matcher._budget_was_active
+            else "stop"
+        )
 
     def _reason_at_limit(self) -> FinishReason:
         """The text is whole only if an end token was sure to come next."""

@@ -39,8 +39,8 @@ class Sampling:
         do_sample = bool(do_sample) and (temperature is None or temperature >= COLDEST)
 
         if sequences > beams and (beams > 1 or not do_sample):
-            cure = "raise num_beams" if beams > 1 else "set do_sample=True, or num_beams"
-            raise ValueError(f"this search cannot give {sequences} sequences for a prompt; {cure}")
+            hint = "raise num_beams" if beams > 1 else "set do_sample=True, or num_beams"
+            raise ValueError(f"this search cannot give {sequences} sequences for a prompt; {hint}")
         if not do_sample:
             return cls(False, 1.0, 0, 1.0, None, beams, sequences)
         if top_p == 0:  # engines disagree on whether that is one token or all of them

@@ -17,7 +17,7 @@ from transformers_cfg._masks.matcher import Matcher
 from transformers_cfg._tokens.text import name_of, spelling_of
 from transformers_cfg._tokens.vocabulary import Vocabulary
 
-from .engines import engine_for
+from .backend import backend_for
 from .generate import stream
 from .outputs import Completion
 
@@ -47,7 +47,7 @@ def traced(
     """Like `stream`, for one text. With each piece come the steps of its tokens, and of its end."""
     if (options.get("num_beams") or 1) > 1:
         raise ValueError("a trace follows a single text; leave out the beams")
-    engine = engine_for(model, tokenizer)
+    engine = backend_for(model, tokenizer)
     vocabulary = engine.vocabulary
     seen: deque[NDArray[np.float64]] = deque()
     options.update(tokenizer=tokenizer, max_new_tokens=max_new_tokens, budget=budget)

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from transformers_cfg._chat.tools import HERMES
-from transformers_cfg._runtime.engines import Engine
+from transformers_cfg._runtime.backend import Backend
 from transformers_cfg._tokens.text import name_of, spelling_of
 
 from .errors import ApiError
@@ -24,7 +24,7 @@ To call one, write its name and its arguments like this:
 {CLOSING}"""
 
 
-def knows_our_tool_calls(engine: Engine) -> bool:
+def knows_our_tool_calls(engine: Backend) -> bool:
     """Whether the chat template writes calls in the form that our grammar enforces."""
     function = {"name": "probe", "description": "", "parameters": {"properties": {}}}
     call = {"type": "function", "function": {"name": "probe", "arguments": {}}}

@@ -137,8 +137,8 @@ class Request(_Part):
                 continue
             # Of the older endpoint, logprobs=0 asks for those of the chosen tokens.
             if value not in _NEUTRAL.get(name, []) or (name == "logprobs" and value is not False):
-                cure = "" if name in _NEUTRAL else did_you_mean(name, cls.model_fields)
-                message = f"this server cannot honour {name!r:.100}{cure or '; leave it out'}"
+                hint = "" if name in _NEUTRAL else did_you_mean(name, cls.model_fields)
+                message = f"this server cannot honour {name!r:.100}{hint or '; leave it out'}"
                 raise ApiError(400, message, param=name[:100], code="unsupported_parameter")
         return {name: value for name, value in given.items() if name in cls.model_fields}
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from threading import Event
 from typing import Any
 
-from transformers_cfg._runtime.engines import engine_for
+from transformers_cfg._runtime.backend import backend_for
 from transformers_cfg._runtime.generate import stream
 from transformers_cfg._runtime.outputs import Completion
 from transformers_cfg._runtime.sampling import COLDEST
@@ -39,7 +39,7 @@ class Service:
     def __init__(self, model: Any, tokenizer: Any, settings: Settings) -> None:
         self._model, self._tokenizer = model, tokenizer
         self._settings = settings
-        self._engine = engine_for(model, tokenizer)
+        self._engine = backend_for(model, tokenizer)
         self._native_tools = knows_our_tool_calls(self._engine)
         self._thread = ThreadPoolExecutor(1, "model")
         self._admitted = 0

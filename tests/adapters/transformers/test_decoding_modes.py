@@ -238,12 +238,12 @@ def test_one_processor_for_a_pipeline_over_a_list(batch_size):
     assert_match([result["generated_text"] for [result] in results])
 
 
-@pytest.mark.parametrize("cure", ["reset", "prompt_length"])
-def test_a_prompt_that_is_the_last_output(cure):
+@pytest.mark.parametrize("hint", ["reset", "prompt_length"])
+def test_a_prompt_that_is_the_last_output(hint):
     _, tokenizer = distilgpt2()
     model, processor = tiny_gpt2(), GrammarLogitsProcessor(RECORD, tokenizer)
     first = model.generate(torch.tensor([[5]]), logits_processor=[processor], max_new_tokens=ROOM)
-    if cure == "reset":
+    if hint == "reset":
         processor.reset()
     else:
         processor = GrammarLogitsProcessor(RECORD, tokenizer, prompt_length=first.shape[1])

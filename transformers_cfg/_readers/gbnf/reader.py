@@ -67,8 +67,8 @@ class Reader:
     def read(self, start: str) -> Expression:
         self.read_rules()
         if start not in self.defined_at:
-            cure = did_you_mean(start, self.defined_at) or f"; add a line `{start} ::= ...`"
-            raise self.source.error(0, f"there is no start rule {start!r}{cure}")
+            hint = did_you_mean(start, self.defined_at) or f"; add a line `{start} ::= ...`"
+            raise self.source.error(0, f"there is no start rule {start!r}{hint}")
         if not self.references:
             return self.rules[start]
         # A token named in any rule is special for the whole grammar, so a dead branch keeps all.
@@ -206,8 +206,8 @@ class Reader:
         used = set(walk(*(self.rules[name] for name in self.defined_at)))
         for name in undefined:
             if self.rules[name] in used:
-                cure = did_you_mean(name, self.defined_at) or "; define it, or quote it as text"
-                message = f"the rule {name!r} is not defined{cure}"
+                hint = did_you_mean(name, self.defined_at) or "; define it, or quote it as text"
+                message = f"the rule {name!r} is not defined{hint}"
                 raise self.with_likely_cause(self.source.error(self.first_seen[name], message))
 
     def with_likely_cause(self, error: GrammarError) -> GrammarError:

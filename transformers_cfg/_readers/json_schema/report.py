@@ -62,8 +62,8 @@ class Report(WorkMeter):
     def refuse(self, keyword: Place, reason: str) -> None:
         """If this returns, the caller goes on without the keyword."""
         if self._strict:
-            cure = "Take the keyword out, or in Python pass strict=False"
-            raise GrammarError(f"{keyword}: {reason}. {cure}")
+            hint = "Take the keyword out, or in Python pass strict=False"
+            raise GrammarError(f"{keyword}: {reason}. {hint}")
         self._note(self._left_out, f"{keyword}: {reason}")
 
     def remark(self, message: str) -> None:

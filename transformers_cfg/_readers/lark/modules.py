@@ -42,8 +42,8 @@ class Module:
 
     def find(self, name: Token) -> Definition:
         if name not in self.definitions:
-            cure = did_you_mean(name, self.definitions) or "; define it, or %import it"
-            raise self.error(name, f"{name.value!r} is not defined{cure}")
+            hint = did_you_mean(name, self.definitions) or "; define it, or %import it"
+            raise self.error(name, f"{name.value!r} is not defined{hint}")
         return self.definitions[name]
 
     def error(self, token: Token, message: str) -> GrammarError:
@@ -102,8 +102,8 @@ class _Loader:
         for name, alias in names:
             definition = imported[key].definitions.get(name)
             if definition is None:
-                cure = did_you_mean(name, imported[key].definitions)
-                raise module.error(name, f"{'.'.join(words)} has no {name.value!r}{cure}")
+                hint = did_you_mean(name, imported[key].definitions)
+                raise module.error(name, f"{'.'.join(words)} has no {name.value!r}{hint}")
             if module.definitions.get(alias) is not definition:
                 _define(module, alias, definition)
 
@@ -121,8 +121,8 @@ class _Loader:
         elif is_standard:
             (source, statements), chain = _standard(file_name), []
         else:
-            cure = "put it beside this file" if path else "only Grammar.from_file imports files"
-            raise module.error(words[0], f"lark has no grammar {file_name}; {cure}")
+            hint = "put it beside this file" if path else "only Grammar.from_file imports files"
+            raise module.error(words[0], f"lark has no grammar {file_name}; {hint}")
         self.budget.spend(10 + len(statements) + len(source.text) / 64, "imports too much")
         return self.load(source, statements, chain)
 

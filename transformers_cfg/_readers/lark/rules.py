@@ -41,8 +41,8 @@ class _Builder:
     def build(self, start: str) -> Expression:
         names = [name for name, found in self.main.definitions.items() if not found.is_terminal]
         if start not in names:
-            cure = did_you_mean(start, names) or f"; add a line `{start}: ...`"
-            raise self.main.source.error(0, f"there is no start rule {start!r}{cure}")
+            hint = did_you_mean(start, names) or f"; add a line `{start}: ...`"
+            raise self.main.source.error(0, f"there is no start rule {start!r}{hint}")
         root = self.rule(self.main.definitions[start], (), Token("RULE", start), self.main)
         while self.unbuilt:
             definition, arguments = key = self.unbuilt.pop()

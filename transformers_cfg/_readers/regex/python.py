@@ -58,8 +58,8 @@ class PatternReader:
         try:
             parsed = _parser.parse(source.text, flags)
         except re.error as error:
-            cure = next((_CURES[key] for key in _CURES if error.msg.startswith(key)), "")
-            raise source.error(error.pos or 0, error.msg + cure) from None
+            hint = next((_CURES[key] for key in _CURES if error.msg.startswith(key)), "")
+            raise source.error(error.pos or 0, error.msg + hint) from None
         except (OverflowError, ValueError) as error:
             is_count = isinstance(error, OverflowError) or "digits" in str(error)
             fault = f"a count is over the limit of {_parser.MAXREPEAT - 1:,}" if is_count else error

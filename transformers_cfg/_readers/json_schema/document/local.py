@@ -49,8 +49,8 @@ def _types(fields: Fields) -> dict[type, Shape]:
     for name in [names] if isinstance(names, str) else names:
         if not isinstance(name, str) or name not in TYPES:
             name = name if isinstance(name, str) else type(name).__name__
-            cure = did_you_mean(name, TYPES) or f"; there are: {', '.join(TYPES)}"
-            fields.refuse(f"there is no type {name!r}{cure}".removesuffix("?"), "type")
+            hint = did_you_mean(name, TYPES) or f"; there are: {', '.join(TYPES)}"
+            fields.refuse(f"there is no type {name!r}{hint}".removesuffix("?"), "type")
             return WHOLE
     return shapes_of_types(names)
 

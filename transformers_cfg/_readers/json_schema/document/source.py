@@ -26,8 +26,8 @@ def parse_document(given: Any, name: str = "<schema>") -> Any:
         return json.loads(given.text)
     except json.JSONDecodeError as error:
         is_path = given.text.lower().endswith(".json")
-        cure = ". Grammar.from_file reads a path" if is_path else ""
-        raise given.error(error.pos, f"this is not JSON: {error.msg}{cure}") from None
+        hint = ". Grammar.from_file reads a path" if is_path else ""
+        raise given.error(error.pos, f"this is not JSON: {error.msg}{hint}") from None
     except ValueError:
         raise GrammarError(f"{given.name}: a number has too many digits") from None
 

@@ -1,7 +1,7 @@
 """What `generate` needs from an engine, and how it finds the adapter for a model.
 
 An adapter is a module of `transformers_cfg.adapters` that is named after its engine's package and
-has a subclass of `Engine` called `_Engine`.
+has a subclass of `Backend` called `_Backend`.
 """
 
 from __future__ import annotations
@@ -54,12 +54,12 @@ class Request:
         return [self.outputs[start : start + size] for start in range(0, len(self.outputs), size)]
 
 
-class Engine(ABC):
+class Backend(ABC):
     """A model as `generate` sees it, for the length of one call."""
 
     vocabulary: Vocabulary
     has_beams = False
-    skips_forced_text = False
+    has_jump_forward = False
     shows_logits = False
     # The engine's own options that `generate` cannot honour, and what to do instead.
     refused_options: Mapping[str, str] = {}
@@ -126,7 +126,7 @@ class Engine(ABC):
         """Adds tokens to each output until it is finished. Adding may raise, to end the run."""
 
 
-class TokenizerEngine(Engine):
+class TokenizerBackend(Backend):
     """An engine that has a Hugging Face tokenizer."""
 
     tokenizer: Any
@@ -179,12 +179,12 @@ def engine_names() -> list[str]:
     return sorted({each.name.replace("_", ".") for each in modules if each.name[0] != "_"})
 
 
-def engine_class(name: str) -> type[Engine]:
-    cls: type[Engine] = import_module(f"{_ADAPTERS}.{name.replace('.', '_')}")._Engine
+def backend_class(name: str) -> type[Backend]:
+    cls: type[Backend] = import_module(f"{_ADAPTERS}.{name.replace('.', '_')}")._Backend
     return cls
 
 
-def engine_for(model: Any, tokenizer: Any = None) -> Engine:
+def backend_for(model: Any, tokenizer: Any = None) -> Backend:
     """The engine of the first adapter that handles the model.
 
     Only those are asked whose engine defines a base class of it, so no other engine is imported.
@@ -192,7 +192,7 @@ def engine_for(model: Any, tokenizer: Any = None) -> Engine:
     plain = getattr(model, "_orig_mod", model)  # what `torch.compile` wrapped
     names = {_PACKAGES.get(name, name.replace(".", "_")): name for name in engine_names()}
     packages = dict.fromkeys(cls.__module__.partition(".")[0] for cls in type(plain).__mro__)
-    asked = [engine_class(names[package]) for package in packages if package in names]
+    asked = [backend_class(names[package]) for package in packages if package in names]
     if not asked:
         raise TypeError(
             f"expected a loaded model of one of these engines: {', '.join(names.values())}; "
@@ -204,7 +204,7 @@ def engine_for(model: Any, tokenizer: Any = None) -> Engine:
 
 def as_prompt(model: Any, tokenizer: Any, text: str) -> str | Messages:
     """A user's message if the model has a chat template, and else the text itself."""
-    is_chat = engine_for(model, tokenizer).has_chat_template
+    is_chat = backend_for(model, tokenizer).has_chat_template
     return [{"role": "user", "content": text}] if is_chat else text
 
 
@@ -223,10 +223,10 @@ def importing(package: str, distribution: str) -> Iterator[None]:
 
 
 @contextmanager
-def loading(name: str, cure: str = _HUB_OR_FOLDER) -> Iterator[None]:
+def loading(name: str, hint: str = _HUB_OR_FOLDER) -> Iterator[None]:
     """The Hub, the weights and the configuration each fail in their own way; this is one way."""
     try:
         yield
     except Exception as error:
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise ValueError(f"cannot load the model {name}: {reason}\n{cure}") from error
+        raise ValueError(f"cannot load the model {name}: {reason}\n{hint}") from error

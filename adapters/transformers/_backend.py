@@ -25,12 +25,12 @@ from transformers import (
 from transformers_cfg._errors import warn
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.row_masks import RowMasks
+from transformers_cfg._runtime.backend import Messages, Prompt, Request, TokenizerBackend, loading
 from transformers_cfg._runtime.devices import check_device, seeded, thread_settings, watching
-from transformers_cfg._runtime.engines import Messages, Prompt, Request, TokenizerEngine, loading
 from transformers_cfg._runtime.outputs import Output, Streamer
 from transformers_cfg._tokens.vocabulary import Vocabulary, end_tokens, token_ids
 
-from ._jump_forward import SkippingLoop, rope_settings, why_not_skip
+from ._jump_forward import JumpForwardLoop, rope_settings, why_not_jump_forward
 from ._media import check_part, process
 from ._processors import MaskingProcessor
 
@@ -62,8 +62,8 @@ _WHERE_FROM = {
 }
 
 
-class _Engine(TokenizerEngine):
-    has_beams = skips_forced_text = shows_logits = True
+class _Backend(TokenizerBackend):
+    has_beams = has_jump_forward = shows_logits = True
     refused_options = _REFUSED
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
@@ -187,7 +187,7 @@ class _Engine(TokenizerEngine):
         has_beams = request.sampling.num_beams > 1
         if self._skips(request):
             end = self.vocabulary.eos_token_ids[0]
-            options["custom_generate"] = SkippingLoop(request.outputs, self.encode_text, end)
+            options["custom_generate"] = JumpForwardLoop(request.outputs, self.encode_text, end)
         elif not has_beams:
             options["streamer"] = listener = _Listener(request.outputs)
             criteria = options.get("stopping_criteria") or ()
@@ -197,7 +197,7 @@ class _Engine(TokenizerEngine):
             sequences = self._model.generate(**inputs, **options)
         if has_beams:
             beams, copies = sequences[:, start:].tolist(), request.sampling.num_return_sequences
-            chosen = rows.stand_ins(beams, copies) if rows else range(len(beams))
+            chosen = rows.replace_unfinished_beams(beams, copies) if rows else range(len(beams))
             for output, row in zip(request.outputs, chosen, strict=True):
                 output.add(beams[row])
 
@@ -205,7 +205,7 @@ class _Engine(TokenizerEngine):
         has_grammar = any(isinstance(output.constraint, Grammar) for output in request.outputs)
         if request.forced_text is False or request.watch or not has_grammar:
             return False
-        reason = why_not_skip(self._model, request)
+        reason = why_not_jump_forward(self._model, request)
         if reason and request.forced_text:
             raise ValueError(f"cannot skip forced text: {reason}; leave out forced_text")
         return reason is None
