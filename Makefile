@@ -25,6 +25,8 @@ lint: .venv/tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	@# Without -S, the editable install would make the whole checkout a part of the package.
+	PYTHONPATH=$$(echo .venv/lib/*/site-packages) $(BIN)/python -S $(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run -Werror kernel/*/*
 
 test-extras: .venv/tests

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from transformers_cfg.adapters.transformers._processors import MaskingProcessor
 
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.constraints import ConstraintFactory
@@ -17,6 +16,7 @@ from transformers_cfg._runtime.backend import Request, TokenizerBackend, importi
 from transformers_cfg._runtime.devices import check_device, seeded, thread_settings, watching
 from transformers_cfg._runtime.outputs import Output, Streamer
 from transformers_cfg._tokens.vocabulary import Vocabulary, as_vocabulary
+from transformers_cfg.adapters.transformers._processors import MaskingProcessor
 
 with importing("mamba_ssm", "mamba-ssm"):
     from mamba_ssm import MambaLMHeadModel
