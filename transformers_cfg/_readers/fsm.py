@@ -1,11 +1,10 @@
 """Reads the finite-state machines of interegular."""
 
 from collections import defaultdict
-from functools import cache
 from typing import Any
 
 from transformers_cfg._expression import ranges as _ranges
-from transformers_cfg._expression.automata import Automaton, expression_of
+from transformers_cfg._expression.automata import build_automaton, expression_of
 from transformers_cfg._expression.nodes import Expression
 
 
@@ -15,25 +14,13 @@ def read_fsm(fsm: Any) -> Expression:
             f"expected an interegular FSM, not {type(fsm).__name__}; "
             "interegular.parse_pattern(pattern).to_fsm() makes one"
         )
-    characters = _characters_by_key(fsm.alphabet)
-
-    @cache
-    def ranges(keys: tuple[int, ...]) -> _ranges.Ranges:
-        return _ranges.union(pair for key in keys for pair in characters[key])
-
-    states = [fsm.initial]
-    numbers = {fsm.initial: 0}
-    edges = []
-    for state in states:
-        keys: dict[int, list[int]] = defaultdict(list)
-        for key, target in fsm.map.get(state, {}).items():
-            if target not in numbers:
-                numbers[target] = len(states)
-                states.append(target)
-            keys[numbers[target]].append(key)
-        edges.append({target: ranges(tuple(on)) for target, on in keys.items()})
-    finals = {numbers[state] for state in fsm.finals if state in numbers}
-    return expression_of(Automaton(edges, finals))
+    automaton = build_automaton(
+        fsm.initial,
+        lambda state: fsm.map.get(state, {}).items(),
+        lambda state: state in fsm.finals,
+        _characters_by_key(fsm.alphabet).__getitem__,
+    )
+    return expression_of(automaton)
 
 
 def _characters_by_key(alphabet: Any) -> dict[int, list[tuple[int, int]]]:
