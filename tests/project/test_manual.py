@@ -57,7 +57,8 @@ def test_the_examples_of_the_server(tmp_path):
 
 def test_the_commands_of_the_readme(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
-    save, *lines = blocks("../README.md", "sh")[1].splitlines()
+    [commands] = [block for block in blocks("../README.md", "sh") if "my.gbnf" in block]
+    save, *lines = commands.splitlines()
     subprocess.run(save, shell=True, check=True)
     check, generate, _, serve = (
         shlex.split(line, comments=True)[1:] for line in lines if line.startswith("transformers")
