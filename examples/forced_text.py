@@ -1,4 +1,4 @@
-"""Text that the grammar forces costs no forward pass of its own, and the budget ends a sentence."""
+"""Jump-forward decoding saves forward passes, and the token budget completes a text in time."""
 
 from transformers import AutoModelForCausalLM
 

@@ -1,4 +1,4 @@
-"""The same request with less and less room. The JSON gets shorter, and is always whole."""
+"""The token budget keeps the JSON complete as `max_new_tokens` gets smaller."""
 
 import json
 
