@@ -16,9 +16,42 @@ _NOT_THE_USER = {"transformers_cfg", "contextlib", "functools", "torch", "transf
 
 
 class GrammarError(ValueError):
-    """A grammar cannot be read or enforced. The message says where, and what to do."""
+    """An error for a grammar that cannot be read or enforced. Its message says what to do.
+
+    Each attribute is None if the error has no such location.
+
+    Attributes:
+        line: The line of the fault in the grammar's text, counted from 1.
+        column: The column of the fault in that line, in characters, counted from 1.
+        pointer: The JSON pointer of the fault in a schema, such as "#/properties/a/pattern".
+            In a document from `references`, the document's URI comes before the "#".
+
+    >>> from transformers_cfg import Grammar, GrammarError
+    >>> try:
+    ...     Grammar.from_gbnf("root ::= missing")
+    ... except GrammarError as error:
+    ...     print(error.line, error.column, error.pointer)
+    1 10 None
+    """
 
     __module__ = "transformers_cfg"
+
+    def __init__(
+        self,
+        *args: object,
+        line: int | None = None,
+        column: int | None = None,
+        pointer: str | None = None,
+    ) -> None:
+        super().__init__(*args)
+        self.line, self.column, self.pointer = line, column, pointer
+
+
+def reworded(error: Exception, message: str) -> GrammarError:
+    """Returns an error with a new message, and with the location of `error` if it has one."""
+    if not isinstance(error, GrammarError):
+        return GrammarError(message)
+    return GrammarError(message, line=error.line, column=error.column, pointer=error.pointer)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,13 +62,13 @@ class Source:
     name: str = "<grammar>"
 
     def position(self, offset: int) -> tuple[int, int]:
-        """The line and column of an offset, both from 1."""
+        """Returns the line and column of an offset, both counted from 1."""
         before = self.text[:offset]
         line_ends = before.count("\n") + before.count("\r") - before.count("\r\n")
         return line_ends + 1, offset - max(before.rfind("\n"), before.rfind("\r"))
 
     def describe(self, offset: int, message: str) -> str:
-        """The message with its place, the line there, and a caret."""
+        """Returns the message with its location, followed by the source line and a caret."""
         line, column = self.position(offset)
         before = self.text[offset - min(column - 1, _CONTEXT) : offset]
         after = _LINE_END.split(self.text[offset : offset + _CONTEXT], maxsplit=1)[0]
@@ -47,7 +80,8 @@ class Source:
         )
 
     def error(self, offset: int, message: str) -> GrammarError:
-        return GrammarError(self.describe(offset, message))
+        line, column = self.position(offset)
+        return GrammarError(self.describe(offset, message), line=line, column=column)
 
 
 def warn(message: str) -> None:
@@ -59,7 +93,7 @@ def warn(message: str) -> None:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A clause to end a message with, or nothing if no name is close."""
+    """Returns a suggestion to append to a message, or "" if no known name is close."""
     # Comparing two names takes quadratic time, and a grammar may have any number of them.
     compared = islice(known, 1_000_000 // (len(name) + 10) ** 2)
     by_folded = {candidate.casefold(): candidate for candidate in compared}
@@ -68,7 +102,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 def _visible(text: str) -> str:
-    """Keeps a grammar's control characters away from the terminal."""
+    """Replaces control characters, so that the text is safe to print in a terminal."""
     return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
 
 

@@ -5,8 +5,10 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from math import inf
 from threading import Event
 
+from ._errors import GrammarError
 from ._limits import limits, over_limit
 
 
@@ -15,7 +17,7 @@ class _Allowance:
     """The work that one or more readers may do, and the event that cancels them."""
 
     cancelled: Event | None = None
-    limit: int = field(default_factory=lambda: limits().expansion)
+    limit: float = field(default_factory=lambda: limits().expansion)
     spent: float = 0.0
 
 
@@ -23,10 +25,11 @@ _shared: ContextVar[_Allowance | None] = ContextVar("allowance", default=None)
 
 
 class WorkMeter:
-    """Counts all stages of reading the grammar with this name against the limit `expansion`.
+    """A counter of the work of reading one grammar, which enforces the limit `expansion`.
 
-    Work is weighed so that a unit takes at most about ten microseconds, lowering included. A meter
-    has the whole limit to itself, unless it is made inside `shared_allowance`.
+    One unit of work takes at most about ten microseconds, lowering included. A charge must depend
+    on the grammar alone, never on what the process has cached. A meter has the whole limit to
+    itself, unless it is made inside `shared_allowance`.
     """
 
     def __init__(self, name: str) -> None:
@@ -39,13 +42,22 @@ class WorkMeter:
         self.spent += work
         allowance.spent += work
         if allowance.cancelled and allowance.cancelled.is_set():
-            raise CancelledError  # readers catch a GrammarError, and may cache it
+            raise CancelledError  # not a GrammarError, which readers catch and may cache
         if allowance.spent > allowance.limit:
             others = ", together with what was read before it" * (self.spent <= allowance.limit)
-            raise over_limit("expansion", self._describe(fault) + others)
+            raise self._error(fault, others)
 
-    def _describe(self, fault: str) -> str:
-        return f"{self.name} {fault}"
+    def _error(self, fault: str, others: str) -> GrammarError:
+        return over_limit("expansion", f"{self.name} {fault}{others}")
+
+
+def unlimited_meter() -> WorkMeter:
+    """Returns a meter for fixed work that a process does only once, such as reading a format.
+
+    Such work is charged to no grammar, or the first grammar to need it would cost more than others.
+    """
+    with _drawing_on(_Allowance(limit=inf)):
+        return WorkMeter("a built-in pattern")
 
 
 @contextmanager

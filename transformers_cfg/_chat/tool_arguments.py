@@ -5,7 +5,7 @@ from enum import Enum, auto
 from itertools import chain
 from typing import Any
 
-from transformers_cfg._errors import GrammarError
+from transformers_cfg._errors import GrammarError, reworded
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._readers.guards import refusing_deep_nesting
 from transformers_cfg._readers.json_schema.document.drafts import KEYWORDS
@@ -34,7 +34,7 @@ def arguments_grammar(name: str, schema: Any, options: dict[str, Any]) -> Gramma
                 schema, options = _restricted(schema, options)
         return Grammar.from_json_schema(schema, **options)
     except GrammarError as error:
-        raise GrammarError(f"the parameters of the tool {name!r}: {error}") from None
+        raise reworded(error, f"the parameters of the tool {name!r}: {error}") from None
 
 
 def _restricted(schema: dict[str, Any], options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

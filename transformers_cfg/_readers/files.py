@@ -9,7 +9,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from transformers_cfg._errors import GrammarError, Source, did_you_mean
+from transformers_cfg._errors import GrammarError, Source, did_you_mean, reworded
 from transformers_cfg._limits import limits, over_limit
 
 from .typos import note_on_quotes, unexpected
@@ -67,12 +67,13 @@ def naming_the_cause(source: Source, format: Format) -> Iterator[None]:
     try:
         yield
     except GrammarError as error:
-        message = str(_cause(source, format) or error)
+        cause = _cause(source, format) or error
+        message = str(cause)
         if not message.startswith(source.name):
             message = f"{source.name}: {message}"
         if "curly" not in message:
             message += note_on_quotes(source)
-        raise GrammarError(message) from None
+        raise reworded(cause, message) from None
 
 
 def _cause(source: Source, format: Format) -> GrammarError | None:

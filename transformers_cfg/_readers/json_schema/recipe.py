@@ -8,7 +8,7 @@ from transformers_cfg._errors import GrammarError
 
 from .document.references import Documents
 from .emit.objects import ObjectOptions
-from .report import Place, Report
+from .report import ROOT, Place, Report
 
 
 class Recipe(NamedTuple):
@@ -27,14 +27,13 @@ class Recipe(NamedTuple):
     def no_value(self) -> GrammarError:
         """The error for a grammar that has no sentence."""
         if self.negated_format is None:
-            return GrammarError(
-                "#: no value satisfies this schema. Look for keywords that conflict"
-            )
+            return ROOT.error("no value satisfies this schema. Look for keywords that conflict")
         return GrammarError(
             f"{self.negated_format}: no value satisfies this schema for all validators. Many of "
             "them ignore formats, so no string can be relied on to fail this one. Write anyOf for "
             "oneOf or a pattern for the format, pass strict=False, or look for keywords that "
-            "conflict"
+            "conflict",
+            pointer=self.negated_format,
         )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from transformers_cfg._errors import GrammarError, warn
+from transformers_cfg._limits import over_limit
 from transformers_cfg._work_meter import WorkMeter, separate_allowance
 
 _Key = TypeVar("_Key")
@@ -33,6 +34,12 @@ class Place:
         while place.parent:
             place = place.parent
         return place
+
+    def error(self, message: str) -> GrammarError:
+        return GrammarError(f"{self}: {message}", pointer=str(self))
+
+    def over_limit(self, limit: str, fault: str) -> GrammarError:
+        return self.error(str(over_limit(limit, fault)))
 
     def __str__(self) -> str:
         place = self
@@ -63,7 +70,7 @@ class Report(WorkMeter):
         """If this returns, the caller goes on without the keyword."""
         if self._strict:
             hint = "Take the keyword out, or in Python pass strict=False"
-            raise GrammarError(f"{keyword}: {reason}. {hint}")
+            raise keyword.error(f"{reason}. {hint}")
         self._note(self._left_out, f"{keyword}: {reason}")
 
     def remark(self, message: str) -> None:
@@ -73,8 +80,8 @@ class Report(WorkMeter):
         self.spend(4 + len(message) / 50)
         notes[message] = None
 
-    def _describe(self, fault: str) -> str:
-        return f"{self.place}: {self.name} has too many combinations"
+    def _error(self, fault: str, others: str) -> GrammarError:
+        return self.place.over_limit("expansion", f"{self.name} has too many combinations{others}")
 
     def once(self, make: Callable[[_Key], tuple[_T, float]], key: _Key) -> tuple[_T, float]:
         """A result and the work to spend for it, which is none if this schema had it before."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from transformers_cfg._errors import GrammarError, did_you_mean
+from transformers_cfg._errors import GrammarError, did_you_mean, reworded
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._limits import limits, over_limit
 
@@ -93,4 +93,4 @@ def _compile(key: str) -> Grammar:
     try:
         return _FORMATS[format][0](source, **named)
     except (TypeError, ValueError) as error:
-        raise GrammarError(f"{format}: {error}") from None
+        raise reworded(error, f"{format}: {error}") from None

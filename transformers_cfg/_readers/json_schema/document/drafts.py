@@ -3,8 +3,6 @@
 import re
 from typing import Any
 
-from transformers_cfg._errors import GrammarError
-
 from ..report import Place
 
 # Without `$schema` we read 2020-12, along with the older forms that do not conflict with it.
@@ -47,5 +45,5 @@ def draft_of(schema: Any, place: Place, inherited: int) -> int:
         return inherited
     draft = int(match[1] or match[2])
     if draft < 4:
-        raise GrammarError(f"{place}/$schema: draft {draft} is too old; use draft 4 or a later one")
+        raise place.child("$schema").error(f"draft {draft} is too old; use draft 4 or a later one")
     return 4 if draft == 5 else draft

@@ -58,7 +58,9 @@ class Reader:
         key = (id(schema), site.resource.uri)
         if key not in self._subschemas:
             if site.place.depth > self._nesting:
-                raise over_limit("nesting", f"{str(site.place)[:80]}...: the schema is too deep")
+                error = over_limit("nesting", f"{str(site.place)[:80]}...: the schema is too deep")
+                error.pointer = str(site.place)
+                raise error
             self._subschemas[key] = subschema = Subschema(partial(self._read, site), site.place)
             self._sites[subschema] = site
         return self._subschemas[key]

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from transformers_cfg._errors import GrammarError
-from transformers_cfg._limits import limits, over_limit
+from transformers_cfg._limits import limits
 
 from ..emit.strings import has_text
 from ..report import Report
@@ -160,10 +160,11 @@ class Algebra:
         if formula in self._unfinished:
             raise _Cycle(
                 f"{subschema.place}: this schema refers to itself for the same value, which is "
-                "past any limit on nesting. Let the $ref describe an item or a property"
+                "past any limit on nesting. Let the $ref describe an item or a property",
+                pointer=str(subschema.place),
             )
         if len(self._unfinished) > limits().nesting:
-            raise over_limit("nesting", f"{subschema.place}: too many schemas refer to each other")
+            raise subschema.place.over_limit("nesting", "too many schemas refer to each other")
         self._unfinished.add(formula)
         try:
             return self._form(content)

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from transformers_cfg._work_meter import WorkMeter
+from transformers_cfg._work_meter import unlimited_meter
 
 from .patterns import Pattern
 
@@ -129,4 +129,4 @@ def format_pattern(name: str) -> Pattern | None:
 
 @cache
 def _compile(name: str) -> Pattern:
-    return Pattern(f"^(?:{FORMATS[name]})$", WorkMeter("a format"), is_format=True)
+    return Pattern(f"^(?:{FORMATS[name]})$", unlimited_meter(), is_format=True)

@@ -9,7 +9,7 @@ from transformers_cfg._errors import GrammarError
 from transformers_cfg._expression.lowering import lower, utf8
 from transformers_cfg._expression.nodes import Characters, Expression, Repeat, Text, parts_of, walk
 from transformers_cfg._limits import Limits, limits
-from transformers_cfg._work_meter import WorkMeter
+from transformers_cfg._work_meter import WorkMeter, unlimited_meter
 
 from ...regex import read_ecma_search
 from .escapes import spell
@@ -66,7 +66,7 @@ class Pattern:
 
 @cache
 def _any_text() -> Pattern:
-    return Pattern("", WorkMeter("a format"))
+    return Pattern("", unlimited_meter())
 
 
 def read_pattern(source: str) -> tuple[Pattern | str, float]:
