@@ -17,13 +17,17 @@ from ._masks.matcher import Matcher
 from ._tokens.vocabulary import Vocabulary
 
 __all__ = [
+    "Attachment",
+    "Backend",
     "Completion",
     "Grammar",
     "GrammarError",
     "GrammarLogitsProcessor",
     "Matcher",
     "StatefulLogitsProcessor",
+    "TaggedSpan",
     "TokenConstraint",
+    "ToolCall",
     "Vocabulary",
     "after_thinking",
     "all_of",
@@ -31,6 +35,7 @@ __all__ = [
     "attach",
     "generate",
     "parse_tool_calls",
+    "register_backend",
     "set_limits",
     "stream",
     "tagged_spans",
@@ -39,16 +44,21 @@ __all__ = [
 
 # These load when they are first used: some import torch, which takes seconds.
 _LAZY = {
+    "Attachment": ".adapters.transformers._attach",
+    "Backend": "._runtime.backend",
     "Completion": "._runtime.outputs",
     "GrammarLogitsProcessor": ".adapters.transformers._processors",
     "StatefulLogitsProcessor": ".adapters.transformers._processors",
+    "TaggedSpan": "._readers.tagging",
     "TokenConstraint": "._masks.constraints",
+    "ToolCall": "._chat.tools",
     "after_thinking": "._chat.thinking",
     "all_of": "._masks.constraints",
     "any_of": "._masks.constraints",
     "attach": ".adapters.transformers._attach",
     "generate": "._runtime.generate",
     "parse_tool_calls": "._chat.tools",
+    "register_backend": "._runtime.registry",
     "stream": "._runtime.generate",
     "tagged_spans": "._readers.tagging",
     "tool_grammar": "._chat.tools",
@@ -56,12 +66,14 @@ _LAZY = {
 
 if _TYPE_CHECKING:
     from ._chat.thinking import after_thinking
-    from ._chat.tools import parse_tool_calls, tool_grammar
+    from ._chat.tools import ToolCall, parse_tool_calls, tool_grammar
     from ._masks.constraints import TokenConstraint, all_of, any_of
-    from ._readers.tagging import tagged_spans
+    from ._readers.tagging import TaggedSpan, tagged_spans
+    from ._runtime.backend import Backend
     from ._runtime.generate import generate, stream
     from ._runtime.outputs import Completion
-    from .adapters.transformers._attach import attach
+    from ._runtime.registry import register_backend
+    from .adapters.transformers._attach import Attachment, attach
     from .adapters.transformers._processors import GrammarLogitsProcessor, StatefulLogitsProcessor
 else:
 

@@ -6,21 +6,16 @@ import operator
 import os
 import re
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from pathlib import Path
 from random import Random
-from typing import TYPE_CHECKING, Any, Literal
-from weakref import WeakKeyDictionary
+from typing import Any, Literal
 
-from . import _kernel
-from ._analysis.explain import explain
-from ._analysis.lengths import least_costs
-from ._analysis.sample import Sampler
+from ._definition import Definition
 from ._errors import GrammarError, Source
 from ._expression import free_text as _free_text
-from ._expression import operators as _combining
-from ._expression.lowering import lower, utf8
-from ._expression.nodes import Expression, Rule, Span, Tagged, Text, Tokens, walk
+from ._expression import operators
+from ._expression.lowering import utf8
+from ._expression.nodes import Expression, Span, Tagged, Text
 from ._expression.pickling import Flat, flatten, unflatten
 from ._readers.files import Format, format_of, naming_the_cause, read_builtin, read_file
 from ._readers.fsm import read_fsm
@@ -29,60 +24,64 @@ from ._readers.guards import check_size
 from ._readers.literals import read_choices, read_token
 from ._readers.tagging import Labels, tags_of
 
-if TYPE_CHECKING:
-    from ._readers.json_schema.recipe import Recipe
-
 
 class Grammar:
     """A set of sentences. It never changes, and serves any number of vocabularies and matchers.
 
-    Make one with `from_file`, `builtin` or another class method. Combine grammars with `|`, `+`,
-    `&` and `-`, where a plain str stands for that literal.
+    Make one with a class method. Combine grammars with `|` (either), `+` (one after the other), `&`
+    (both) and `-` (the first but not the second), where a plain str stands for that literal. `&`
+    and `-` raise a `GrammarError` unless both sides are regular.
+
+    >>> number = Grammar.from_regex("[0-9]+") - "13"
+    >>> price = "$" + number | "free"
+    >>> price.accepts("$12"), price.accepts("$13")
+    (True, False)
     """
 
-    def __init__(
-        self,
-        expression: Expression,
-        name: str = "<grammar>",
-        source: Source | None = None,
-        format: Format | None = None,
-        *,
-        lazy: bool = False,
-        recipe: Recipe | None = None,
-    ) -> None:
-        if not isinstance(expression, Expression):
-            raise TypeError("make a Grammar with Grammar.from_gbnf(text) or another from_ method")
-        self._expression = expression
-        self._name = name
-        self._source = source
-        self._format = format
-        self._recipe = recipe
-        self._languages: WeakKeyDictionary[object, _kernel.Language] = WeakKeyDictionary()
-        self._lowered: tuple[_kernel.Grammar, list[Tokens]] | None = None
-        # Errors should come at once, but a long chain of `|` and `+` should compile only once.
-        if not lazy:
-            self._lower()
+    _definition: Definition
+
+    def __init__(self, *_: object, **__: object) -> None:
+        """There is no constructor to call. Use one of the class methods."""
+        raise TypeError("make a Grammar with Grammar.from_gbnf(text) or another from_ method")
 
     @classmethod
     def from_gbnf(cls, text: str, start: str = "root") -> Grammar:
-        """Reads GBNF, the format of llama.cpp. `start` names the rule for a whole sentence."""
+        """The grammar that `text` defines in GBNF, the format of llama.cpp.
+
+        `start` names the start rule. A mistake raises a `GrammarError` with its line.
+
+        >>> Grammar.from_gbnf('root ::= "yes" | "no"').accepts("no")
+        True
+        """
         return cls._read(_source(text), "gbnf", start)
 
     @classmethod
     def from_lark(cls, text: str, start: str = "start") -> Grammar:
-        """Reads a Lark grammar. It can import lark's own grammars, but no files."""
+        """The grammar that `text` defines in Lark. It can import lark's own grammars, but no files.
+
+        `start` names the start rule. A mistake raises a `GrammarError` with its line.
+
+        >>> Grammar.from_lark('start: "(" start? ")"').accepts("(())")
+        True
+        """
         return cls._read(_source(text), "lark", start)
 
     @classmethod
     def from_regex(cls, pattern: str | re.Pattern[str]) -> Grammar:
-        """The texts that `re.fullmatch` accepts."""
+        """The texts that `re.fullmatch` accepts for `pattern`, which may be compiled.
+
+        A mistake, or a feature that is not regular, raises a `GrammarError` with its column.
+
+        >>> Grammar.from_regex("[0-9]{4}").accepts("1815")
+        True
+        """
         from ._readers.regex import read_regex
 
         flags = 0
         if isinstance(pattern, re.Pattern):
             flags, pattern = pattern.flags, pattern.pattern
         source = Source(_text(pattern, "the pattern"), "<regex>")
-        return cls(read_regex(source, flags), source.name, source, "regex")
+        return cls._new(read_regex(source, flags), source.name, source, "regex")
 
     @classmethod
     def from_json_schema(
@@ -95,12 +94,19 @@ class Grammar:
         strict: bool = True,
         references: Mapping[str, Any] | None = None,
     ) -> Grammar:
-        """JSON that is valid for a schema (a dict, a bool or JSON text) or for a Python type.
+        """The JSON that is valid for `schema_or_type`: a dict, a bool, JSON text or a Python type.
 
-        `additional_properties` allows or forbids undeclared keys where the schema does not say; by
-        default they are allowed for a schema and forbidden for a type. With `strict=False`,
-        keywords that cannot be enforced are left out, with a warning. `references` maps URIs to
-        schemas for remote `$ref`s, which are never fetched.
+        `whitespace` allows a bounded amount of blanks, none or any. `key_order` keeps an object's
+        keys in their declared order, or allows any. `additional_properties` allows or forbids
+        undeclared keys where the schema does not say; by default they are allowed for a schema and
+        forbidden for a type. `references` maps URIs to schemas for remote `$ref`s, which are never
+        fetched.
+
+        A keyword that cannot be enforced raises a `GrammarError` with its pointer. With
+        `strict=False`, it is left out with a warning.
+
+        >>> Grammar.from_json_schema(list[int]).accepts("[1, 2]")
+        True
         """
         from ._readers.json_schema import read_json_schema
 
@@ -112,21 +118,41 @@ class Grammar:
             strict=strict,
             references=references or {},
         )
-        return cls(expression, "<schema>", format="schema", recipe=recipe)
+        return cls._new(expression, "<schema>", format="schema", recipe=recipe)
 
     @classmethod
     def from_choices(cls, strings: Iterable[str]) -> Grammar:
-        """Any one of these strings. There can be millions."""
-        return cls(read_choices(strings), "<choices>")
+        """Any one of these `strings`. There can be millions; none raises a `GrammarError`.
+
+        >>> Grammar.from_choices(["red", "green"]).accepts("red")
+        True
+        """
+        return cls._new(read_choices(strings), "<choices>")
 
     @classmethod
     def from_fsm(cls, fsm: Any) -> Grammar:
-        """The texts that a finite-state machine of interegular accepts."""
-        return cls(read_fsm(fsm), "<fsm>")
+        """The texts that `fsm`, a finite-state machine of interegular, accepts.
+
+        One that accepts nothing raises a `GrammarError`.
+
+        >>> import interegular
+        >>> Grammar.from_fsm(interegular.parse_pattern("ab*").to_fsm()).accepts("abb")
+        True
+        """
+        return cls._new(read_fsm(fsm), "<fsm>")
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], start: str | None = None) -> Grammar:
-        """Reads a `.lark` file as Lark, a `.json` file as a JSON Schema, and any other as GBNF."""
+        """The grammar in the file at `path`: Lark for `.lark`, a schema for `.json`, and else GBNF.
+
+        `start` names the rule for a whole sentence. A file that cannot be read raises an `OSError`,
+        and a mistake in it raises a `GrammarError`.
+
+        >>> from pathlib import Path
+        >>> _ = Path("answer.gbnf").write_text('root ::= "yes" | "no"')
+        >>> Grammar.from_file("answer.gbnf").accepts("yes")
+        True
+        """
         source, format = read_file(path), format_of(path)
         if format == "schema" and start is not None:
             raise GrammarError(f"{source.name} is a JSON Schema, which has no start rule to choose")
@@ -135,68 +161,123 @@ class Grammar:
 
     @classmethod
     def builtin(cls, name: str) -> Grammar:
-        """One of the grammars that come with the package, such as "json"."""
+        """The grammar with this `name` that comes with the package, or else a `GrammarError`.
+
+        >>> Grammar.builtin("json").accepts('{"a": [1, null]}')
+        True
+        """
         return cls._read(read_builtin(name), "gbnf")
 
     @classmethod
     def span(cls, text: str) -> Grammar:
-        """Any part of this text that is not empty, copied exactly."""
+        """Any part of `text` that is not empty. An empty text raises a `GrammarError`.
+
+        >>> Grammar.span("Ada met Babbage").accepts("met Bab")
+        True
+        """
         if not _text(text, "the text"):
             raise GrammarError("an empty text has no span to copy")
-        return cls(Span(text), "<span>")
+        return cls._new(Span(text), "<span>")
 
     @classmethod
     def tagged(cls, text: str, labels: Labels) -> Grammar:
-        """This text, with any parts of it put in `<label>...</label>`. See `tagged_spans`.
+        """The whole of `text`, with any parts of it put in `<label>...</label>`.
 
-        For other tags, map each label to its opening and its closing tag.
+        `labels` is a list, or maps each label to its own opening and closing tag. An empty label or
+        tag raises a `GrammarError`. `tagged_spans` reads the output.
+
+        >>> Grammar.tagged("Ada wrote", ["person"]).accepts("<person>Ada</person> wrote")
+        True
         """
-        return cls(Tagged(_text(text, "the text"), tuple(tags_of(labels).values())), "<tagged>")
+        return cls._new(
+            Tagged(_text(text, "the text"), tuple(tags_of(labels).values())), "<tagged>"
+        )
 
     @classmethod
     def token(cls, name_or_id: str | int) -> Grammar:
-        """One whole token, such as "</think>". It is special in every grammar that has it."""
-        return cls(read_token(name_or_id), "<token>")
+        """One whole token, by `name_or_id`. It is special in every grammar that has it.
+
+        A name that the vocabulary lacks raises a `GrammarError` once the two meet.
+
+        >>> vocabulary = Vocabulary([None, None, b"a"], 0, special_tokens={"</think>": 1})
+        >>> Matcher(Grammar.token("</think>"), vocabulary).allowed_tokens()
+        [1]
+        """
+        return cls._new(read_token(name_or_id), "<token>")
 
     @classmethod
     def free_text(cls, *, without: Grammar | str | None = None) -> Grammar:
-        """Any text, even none, in which the marker `without` does not occur."""
+        """Any text, even none, in which the marker `without` does not occur.
+
+        A marker that is not regular, or that matches the empty text, raises a `GrammarError`.
+
+        >>> Grammar.free_text(without="END").accepts("The END is near")
+        False
+        """
         marker = None if without is None else _marker(without)
-        return cls(_free_text.without(marker), "<free text>")
+        return cls._new(_free_text.without(marker), "<free text>")
 
     @classmethod
     def until(
         cls, marker: Grammar | str, *, max_length: int | None = None, max_tokens: int | None = None
     ) -> Grammar:
-        """Any text up to the first marker, and that marker: a str, a token or a regular grammar.
+        """Any text up to the first `marker`, and that marker: a str, a token or a regular grammar.
 
         `max_length` limits the characters before the marker. `max_tokens` limits the tokens
-        instead, if the marker is a `Grammar.token`.
+        instead, if the marker is a `Grammar.token`. Any other marker raises a `GrammarError`.
+
+        >>> Grammar.until(".", max_length=9).accepts("Go on.")
+        True
         """
-        return cls(_free_text.until(_marker(marker), max_length, max_tokens), "<free text>")
+        return cls._new(_free_text.until(_marker(marker), max_length, max_tokens), "<free text>")
 
     def optional(self) -> Grammar:
-        """A sentence of this grammar, or the empty text."""
+        """A sentence of this grammar, or the empty text.
+
+        >>> Grammar.from_choices(["-"]).optional().accepts("")
+        True
+        """
         return self.repeat(0, 1)
 
     def repeat(self, min: int = 0, max: int | None = None) -> Grammar:
-        """From `min` to `max` sentences in a row; by default, any number."""
-        return Grammar(_combining.repeat(self._expression, min, max), "<repeat>", lazy=True)
+        """From `min` to `max` sentences in a row. Counts out of order raise a `GrammarError`.
+
+        >>> Grammar.from_choices(["ha"]).repeat(2, 3).accepts("haha")
+        True
+        """
+        expression = operators.repeat(self._definition.expression, min, max)
+        return grammar_of(Definition(expression, "<repeat>"), lazy=True)
 
     def accepts(self, text: str) -> bool:
-        """Whether the text is a whole sentence. Token references match no text."""
-        return self._compiled.accepts(utf8(_text(text, "the text")))
+        """Whether `text` is a whole sentence. Token references match no text.
+
+        >>> Grammar.from_regex("ab").accepts("a")
+        False
+        """
+        return self._definition.compiled.accepts(utf8(_text(text, "the text")))
 
     def explain(self, text: str) -> str:
-        """Where the text leaves the grammar, what was expected there, and in which rule.
+        """A message that says where `text` leaves the grammar, and what was expected there.
 
         For a JSON Schema or a type, it also names the keyword that refuses the text.
+
+        >>> Grammar.from_regex("a[0-9]").explain("ab").splitlines()[-1]
+        'expected [0-9]'
         """
-        return self._explain(_text(text, "the text"), "<text>")
+        return self._definition.explain(_text(text, "the text"), "<text>")
 
     def sample(self, seed: int | None = None) -> str:
-        """A random sentence. The same seed gives the same one."""
-        return self._sampler.sample(Random(None if seed is None else operator.index(seed)))
+        """A random sentence, which is the same for the same `seed`.
+
+        It raises a `GrammarError` if even the shortest sentence is over the limit `source_size`.
+
+        >>> digits = Grammar.from_regex("[0-9]{3}")
+        >>> digits.accepts(digits.sample(seed=1))
+        True
+        """
+        return self._definition.sampler.sample(
+            Random(None if seed is None else operator.index(seed))
+        )
 
     def __or__(self, other: Grammar | str) -> Grammar:
         return _combine(self, "|", other)
@@ -223,11 +304,11 @@ class Grammar:
         return _combine(other, "-", self)
 
     def __repr__(self) -> str:
-        return f"Grammar({self._name})"
+        return f"Grammar({self._definition.name})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        flat = flatten(self._expression)
-        return _unpickle, (flat, self._name, self._source, self._format, self._recipe)
+        own = self._definition
+        return _unpickle, (flatten(own.expression), own.name, own.source, own.format, own.recipe)
 
     # `generate` and pipelines deep-copy their arguments.
     def __deepcopy__(self, memo: object) -> Grammar:
@@ -252,48 +333,35 @@ class Grammar:
             from ._readers.json_schema import read_json_schema
 
             expression, recipe = read_json_schema(source)
-        return cls(expression, source.name, source, format, recipe=recipe)
+        return cls._new(expression, source.name, source, format, recipe=recipe)
 
-    def _explain(self, text: str, name: str) -> str:
-        return explain(self._expression, self._compiled, self._recipe, text, name)
+    @classmethod
+    def _new(cls, *fields: Any, **named: Any) -> Grammar:
+        return grammar_of(Definition(*fields, **named), cls=cls)
 
-    def _lower(self) -> tuple[_kernel.Grammar, list[Tokens]]:
-        if self._lowered is None:
-            compiled, references = lower(self._expression)
-            if not compiled.has_sentences:
-                raise self._no_sentence()
-            self._lowered = compiled, references
-        return self._lowered
 
-    def _no_sentence(self) -> GrammarError:
-        if self._recipe and self._recipe.negated_format:
-            return self._recipe.no_value()
-        hint = "Look for conditions that exclude each other"
-        if self._format in ("gbnf", "lark"):
-            costs = least_costs(self._expression)
-            rules = (node for node in walk(self._expression) if isinstance(node, Rule))
-            names = dict.fromkeys(repr(r.name) for r in rules if r.name and r not in costs)
-            hint = f"Give one of these rules a way to finish: {', '.join(list(names)[:8])}"
-        return GrammarError(f"{self._name}: no text matches this grammar. {hint}")
+def grammar_of(
+    definition: Definition, *, lazy: bool = False, cls: type[Grammar] = Grammar
+) -> Grammar:
+    """The grammar with this definition. It is compiled now, so that errors come at once.
 
-    @property
-    def _compiled(self) -> _kernel.Grammar:
-        return self._lower()[0]
+    A `lazy` one waits for its first use, so that a long chain of `|` and `+` compiles only once.
+    """
+    if not lazy:
+        definition.compile()
+    grammar = object.__new__(cls)
+    grammar._definition = definition
+    return grammar
 
-    @property
-    def _references(self) -> list[Tokens]:
-        return self._lower()[1]
 
-    @cached_property
-    def _sampler(self) -> Sampler:
-        self._lower()  # raises if there is no sentence
-        return Sampler(self._expression, self._name)
+def definition_of(grammar: Grammar) -> Definition:
+    return grammar._definition
 
 
 def _combine(left: Grammar | str, sign: str, right: Grammar | str) -> Grammar:
     what = f"each side of {sign}"
-    expression = _combining.combine(_operand(left, what), sign, _operand(right, what))
-    return Grammar(expression, f"<a {sign} b>", lazy=sign in "|+")
+    expression = operators.combine(_operand(left, what), sign, _operand(right, what))
+    return grammar_of(Definition(expression, f"<a {sign} b>"), lazy=sign in "|+")
 
 
 def _marker(marker: Grammar | str) -> Expression:
@@ -305,7 +373,7 @@ def _operand(value: Grammar | str, what: str) -> Expression:
         return Text(value)
     if not isinstance(value, Grammar):
         raise TypeError(f"{what} must be a Grammar or a str, not {type(value).__name__}")
-    return value._expression
+    return definition_of(value).expression
 
 
 def _source(text: str) -> Source:
@@ -318,11 +386,5 @@ def _text(text: str, what: str, hint: str = "") -> str:
     return text
 
 
-def _unpickle(
-    flat: Flat,
-    name: str,
-    source: Source | None,
-    format: Format | None,
-    recipe: Recipe | None = None,
-) -> Grammar:
-    return Grammar(unflatten(flat), name, source, format, recipe=recipe)
+def _unpickle(flat: Flat, *fields: Any) -> Grammar:
+    return grammar_of(Definition(unflatten(flat), *fields))

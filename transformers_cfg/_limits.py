@@ -1,6 +1,6 @@
 """Limits that keep a hostile grammar from exhausting the process. docs/limits.md explains each."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 
 from . import _kernel
 from ._errors import GrammarError
@@ -24,13 +24,31 @@ def limits() -> Limits:
     return _current
 
 
-def set_limits(**changes: int) -> dict[str, int]:
-    """Changes limits for the whole process, and returns all of them as they were before."""
+def set_limits(
+    *,
+    source_size: int | None = None,
+    nesting: int | None = None,
+    expansion: int | None = None,
+    step_work: int | None = None,
+    step_bytes: int | None = None,
+    live_bytes: int | None = None,
+    cache_bytes: int | None = None,
+) -> dict[str, int]:
+    """Changes the given limits for the whole process, and returns all of them as they were before.
+
+    Reading a grammar is bounded by `source_size` (characters), `nesting` (levels) and `expansion`
+    (work). One mask, token or compilation is bounded by `step_work` and `step_bytes`. `live_bytes`
+    bounds the memory of all grammars and matchers in use, and `cache_bytes` that of the caches.
+    A value that is not a whole number from 0 up raises a `ValueError`.
+
+    >>> before = set_limits(expansion=1_000_000)
+    >>> set_limits(**before)["expansion"]
+    1000000
+    """
+    changes = {name: value for name, value in locals().items() if value is not None}
     global _current
-    before = {field.name: getattr(_current, field.name) for field in fields(Limits)}
+    before = asdict(_current)
     for name, value in changes.items():
-        if name not in before:
-            raise TypeError(f"there is no limit {name!r}; there are: {', '.join(before)}")
         if not isinstance(value, int) or not 0 <= value < 2**63:
             raise ValueError(f"the limit {name} must be a whole number from 0 up, not {value!r}")
     _current = replace(_current, **changes)
@@ -41,7 +59,7 @@ def set_limits(**changes: int) -> dict[str, int]:
 
 
 def over_limit(name: str, what: str) -> GrammarError:
-    """`what` gives the place and the fault, as in "#/items: the schema is nested too deeply"."""
+    """The error for a limit. `what` gives the place and the fault, as in "#/items: too deep"."""
     return GrammarError(
         f"{what} (the limit {name} is {getattr(_current, name):,}). Simplify the grammar, or raise "
         f"the limit with transformers_cfg.set_limits({name}=...)"

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ._grammar import Grammar
-from ._tokens.vocabulary import as_vocabulary
-from .recognizer import StringRecognizer
+from ._tokens.vocabulary import Vocabulary, as_vocabulary
+from .recognizer import recognizer_of
 
 __all__ = ["IncrementalGrammarConstraint"]
 
@@ -23,4 +23,8 @@ class IncrementalGrammarConstraint:
         self._grammar = Grammar.from_gbnf(grammar_str, start_rule_name)
         self._vocabulary = as_vocabulary(tokenizer)
         self.tokenizer = tokenizer
-        self.string_recognizer = StringRecognizer._of(self._grammar)
+        self.string_recognizer = recognizer_of(self._grammar)
+
+
+def grammar_and_vocabulary(constraint: IncrementalGrammarConstraint) -> tuple[Grammar, Vocabulary]:
+    return constraint._grammar, constraint._vocabulary

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ._analysis.bytewise import viable_prefix
-from ._grammar import Grammar
+from ._grammar import Grammar, definition_of
 
 __all__ = ["StringRecognizer"]
 
@@ -15,14 +15,14 @@ class StringRecognizer:
         text, names = grammar_encoding
         self._grammar = Grammar.from_gbnf(text, names[start_rule_id])
 
-    @classmethod
-    def _of(cls, grammar: Grammar) -> StringRecognizer:
-        recognizer = cls.__new__(cls)
-        recognizer._grammar = grammar
-        return recognizer
-
     def _accept_string(self, string: str) -> bool:
         return self._grammar.accepts(string)
 
     def _accept_prefix(self, string: str) -> bool:
-        return viable_prefix(self._grammar._compiled, string) == string
+        return viable_prefix(definition_of(self._grammar).compiled, string) == string
+
+
+def recognizer_of(grammar: Grammar) -> StringRecognizer:
+    recognizer = object.__new__(StringRecognizer)
+    recognizer._grammar = grammar
+    return recognizer

@@ -154,17 +154,19 @@ def test_what_is_expected_is_exactly_what_may_follow(drawn, text):
         grammar = Grammar.from_gbnf(drawn[0])
     except GrammarError:
         assume(False)
-    prefix = viable_prefix(grammar._compiled, text)
+    prefix = viable_prefix(grammar._definition.compiled, text)
     # What is shown is GBNF, so the reader can say what it allows.
     shown = [
         what
-        for items in finder.expectations(grammar._expression, prefix).values()
+        for items in finder.expectations(grammar._definition.expression, prefix).values()
         for what in items
     ]
     offers = [Grammar.from_gbnf(f"root ::= {what.replace('any character', '.')}") for what in shown]
     for letter in {*LETTERS, "z"}:
-        may_follow = viable_prefix(grammar._compiled, prefix + letter) != prefix
-        assert any(viable_prefix(offer._compiled, letter) for offer in offers) == may_follow
+        may_follow = viable_prefix(grammar._definition.compiled, prefix + letter) != prefix
+        assert (
+            any(viable_prefix(offer._definition.compiled, letter) for offer in offers) == may_follow
+        )
 
 
 @pytest.mark.filterwarnings("ignore:.*replaces the one")

@@ -157,7 +157,7 @@ def test_other_delimiters():
 
 
 def test_a_special_token_opens_a_call():
-    vocabulary = Vocabulary([*BYTES._token_bytes, None], 0, special_tokens={"<|call|>": 257})
+    vocabulary = Vocabulary([*BYTES._table.token_bytes, None], 0, special_tokens={"<|call|>": 257})
     delimiters = (Grammar.token("<|call|>"), "")
     grammar = tool_grammar(TOOLS, delimiters=delimiters)
     body = '{"name": "weather_all", "arguments": {}}'
@@ -175,7 +175,7 @@ def test_thinking_before_calls():
 
 
 def test_whatever_the_masks_allow_is_parsed_into_valid_calls():
-    tokens = [*BYTES._token_bytes, b"<tool_call>", b"</tool_call>"]
+    tokens = [*BYTES._table.token_bytes, b"<tool_call>", b"</tool_call>"]
     grammar, vocabulary, rng = tool_grammar(TOOLS), Vocabulary(tokens, 0), random.Random(0)
     names = set()
     for _ in range(60):

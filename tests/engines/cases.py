@@ -47,7 +47,7 @@ CASES = [
 
 def counting_down(vocabulary, fail_at=None):
     """A user's constraint for the text "321"."""
-    digits = {n: vocabulary._token_bytes.index(b"%d" % n) for n in (1, 2, 3)}
+    digits = {n: vocabulary._table.token_bytes.index(b"%d" % n) for n in (1, 2, 3)}
 
     class Countdown:
         def __init__(self):

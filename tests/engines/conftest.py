@@ -5,7 +5,7 @@ import json
 import on_a_cpu
 import pytest
 
-from transformers_cfg._runtime.backend import backend_class, engine_names
+from transformers_cfg._runtime.registry import backend_class, engine_names
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = 1024  # Triton's interpreter takes seconds to sample from a whole vocabulary

@@ -11,9 +11,9 @@ from released import ADAPTER_NAMES, broken_promises
 
 from transformers_cfg import Grammar, GrammarError, generate, stream
 from transformers_cfg._cli.main import main
-from transformers_cfg._runtime.backend import backend_for
 from transformers_cfg._runtime.generate import join
 from transformers_cfg._runtime.messages import encode_messages
+from transformers_cfg._runtime.registry import backend_for
 from transformers_cfg._tokens.text import text_of
 
 CHAT = [{"role": "user", "content": "Go on."}]

@@ -11,9 +11,9 @@ from llama_cpp import Llama, LlamaGrammar
 from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 from on_a_cpu import GGUF, LLAMA_CPP_SOURCE
 from transformers import AutoTokenizer
-from transformers_cfg.adapters.llama_cpp import constrain, vocabulary_of
 
 from transformers_cfg import Grammar, Vocabulary, generate, stream
+from transformers_cfg.adapters.llama_cpp import constrain, vocabulary_of
 
 CHAT = [{"role": "user", "content": "Go on."}]
 
@@ -74,7 +74,7 @@ def test_drafts(model):
 
 
 def test_a_token_of_more_than_32_bytes_is_in_the_text(model):
-    spellings = vocabulary_of(model)._token_bytes
+    spellings = vocabulary_of(model)._table.token_bytes
     token = max(range(len(spellings)), key=lambda t: len(spellings[t] or b""))
     assert len(spellings[token]) > 32
     text = spellings[token].decode()
@@ -99,8 +99,8 @@ def test_the_model_itself_stays_as_it_was(model):
 def test_the_vocabulary_and_chat_template_are_those_of_the_original_model(model):
     tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     ours, original = vocabulary_of(model), Vocabulary.from_tokenizer(tokenizer)
-    assert ours._token_bytes == original._token_bytes
-    assert ours._special_tokens == original._special_tokens
+    assert ours._table.token_bytes == original._table.token_bytes
+    assert ours._table.special_tokens == original._table.special_tokens
     assert ours.eos_token_ids == (0, 2, 4)
     prompt = tokenizer.apply_chat_template(CHAT, add_generation_prompt=True, return_dict=True)
     assert generate(model, CHAT, RECORD) == generate(model, prompt["input_ids"], RECORD)
@@ -109,7 +109,7 @@ def test_the_vocabulary_and_chat_template_are_those_of_the_original_model(model)
 def test_a_sentencepiece_vocabulary():
     path = LLAMA_CPP_SOURCE / "models/ggml-vocab-llama-spm.gguf"
     llama = Llama(str(path), vocab_only=True, verbose=False)
-    spellings = vocabulary_of(llama)._token_bytes
+    spellings = vocabulary_of(llama)._table.token_bytes
     assert spellings[:3] == [None] * 3
     tokens = llama.tokenize("a crab: 🦀".encode(), add_bos=False)
     assert b"".join(spellings[token] for token in tokens).decode() == " a crab: 🦀"

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from helpers import ROOT, read_jsonl
 from on_a_cpu import LLAMA_CPP_SOURCE
-from transformers_cfg.adapters.llama_cpp import vocabulary_of
 
 from transformers_cfg import Grammar, Matcher
+from transformers_cfg.adapters.llama_cpp import vocabulary_of
 
 CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
 WALKS, STEPS = 2, 12
@@ -64,7 +64,7 @@ def is_known_departure(source, text, spelling, we_allow):
 def compare_along_random_texts(llama, source):
     """Returns how many masks it compared."""
     vocabulary, grammar = vocabulary_of(llama), Grammar.from_gbnf(source)
-    spellings, ends = vocabulary._token_bytes, set(vocabulary.eos_token_ids)
+    spellings, ends = vocabulary._table.token_bytes, set(vocabulary.eos_token_ids)
     rng, compared = random.Random(0), 0
     for _ in range(WALKS):
         matcher, text = Matcher(grammar, vocabulary), b""
@@ -100,7 +100,9 @@ def test_only_llama_cpp_enters_a_branch_that_cannot_finish(llama):
     with their_sampler(llama, source) as sampler:
         theirs = their_mask(sampler, len(vocabulary))
     assert (
-        ours == {token for token in theirs if b"x" not in vocabulary._token_bytes[token]} != theirs
+        ours
+        == {token for token in theirs if b"x" not in vocabulary._table.token_bytes[token]}
+        != theirs
     )
 
 

@@ -164,7 +164,7 @@ def test_every_kind_of_grammar_survives_pickling():
         + Grammar.tagged("!", ["t"])
         + Grammar.token("<t>")
     )
-    vocabulary = Vocabulary([*BYTES._token_bytes, None], 0, special_tokens={"<t>": 257})
+    vocabulary = Vocabulary([*BYTES._table.token_bytes, None], 0, special_tokens={"<t>": 257})
     twin = pickle.loads(pickle.dumps(grammar))
     for text, expected in [(b"(x)aa12ell<t>!</t>", True), (b"(x)ab12ell!", False)]:
         assert masks_accept(twin, vocabulary, [*(byte + 1 for byte in text), 257]) == expected

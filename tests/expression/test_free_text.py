@@ -12,7 +12,7 @@ from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary, after_t
 PIECES = "abé"
 OPEN, CLOSE, OTHER = 257, 258, 259
 SPECIAL = Vocabulary(
-    [*BYTES._token_bytes, None, None, None, b"hmm"],
+    [*BYTES._table.token_bytes, None, None, None, b"hmm"],
     0,
     special_tokens={"<think>": OPEN, "</think>": CLOSE, "<pad>": OTHER},
 )

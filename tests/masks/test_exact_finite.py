@@ -116,7 +116,7 @@ NEAR_MISSES = [
 @pytest.mark.parametrize("bodies", NEAR_MISSES, ids=" - ".join)
 def test_masks_of_all_short_tokens_agree_with_single_tokens(tuning, bodies):
     words = (word for size in range(1, 5) for word in product("az1/éü", repeat=size))
-    token_bytes = [None, *("".join(word).encode() for word in words), *BYTES._token_bytes]
+    token_bytes = [None, *("".join(word).encode() for word in words), *BYTES._table.token_bytes]
     grammar = reduce(sub, (Grammar.from_gbnf(f"root ::= {body}") for body in bodies))
     matcher = Matcher(grammar, Vocabulary(token_bytes, 0))
     expected = [token for token in range(len(token_bytes)) if matcher.fork().advance(token)]

@@ -11,7 +11,9 @@ import pytest
 from helpers import BYTES, masks_accept
 
 from transformers_cfg import Grammar, GrammarError, Matcher, _kernel, set_limits
+from transformers_cfg._definition import Definition
 from transformers_cfg._expression.nodes import Difference, Repeat, Sequence, Text
+from transformers_cfg._grammar import grammar_of
 
 SUMS = 'root ::= root "+" root | "1"'
 
@@ -138,11 +140,11 @@ def test_the_default_limits_stop_an_endless_search():
 
 
 def test_differences_nested_too_deeply_for_the_stack():
-    expression = gbnf("[a-z]+")._expression
+    expression = gbnf("[a-z]+")._definition.expression
     for _ in range(1000):
         expression = Difference(Sequence((expression, Repeat(Text("b"), 0, 1))), Text("a"))
     with pytest.raises(GrammarError, match="nested"):
-        grammar = Grammar(expression)
+        grammar = grammar_of(Definition(expression))
         _kernel.tune()
         grammar.accepts("a")
 
@@ -178,7 +180,7 @@ def test_terms_are_freed_when_the_cache_is_full(limits):
 
 
 def test_wrong_limits():
-    with pytest.raises(TypeError, match=r"there are: .*cache_bytes"):
+    with pytest.raises(TypeError, match="unexpected keyword argument"):
         set_limits(cache=1)
     with pytest.raises(ValueError, match="whole number"):
         set_limits(nesting=-1)

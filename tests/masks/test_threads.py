@@ -13,6 +13,7 @@ from itertools import product
 import pytest
 
 from transformers_cfg import Grammar, Matcher, Vocabulary
+from transformers_cfg._tokens.vocabulary import variant
 
 # Enough tokens that a cold mask is slow, and so gives up the GIL.
 WORDS = [bytes(word) for size in (2, 3, 4) for word in product(b'ab1 ,"[]{:(+', repeat=size)]
@@ -103,6 +104,6 @@ def test_a_vocabulary_keeps_few_variants_when_threads_ask_for_them_at_once(monke
     # The pause hands over to another thread while a variant is being built.
     monkeypatch.setattr(Vocabulary, "_check", lambda self: time.sleep(0.001) or check(self))
     with ThreadPoolExecutor(8) as pool:
-        variants = list(pool.map(lambda end: vocabulary._variant(41, (end,)), range(1, 41)))
-    assert [variant.eos_token_ids for variant in variants] == [(end,) for end in range(1, 41)]
+        variants = list(pool.map(lambda end: variant(vocabulary, ends=(end,)), range(1, 41)))
+    assert [each.eos_token_ids for each in variants] == [(end,) for end in range(1, 41)]
     assert len(vocabulary._variants) == 4

@@ -20,8 +20,8 @@ from transformers import (
 
 from transformers_cfg import Completion, Grammar, GrammarError, generate, stream
 from transformers_cfg._cli.models import load_model
-from transformers_cfg._runtime.backend import engine_names
 from transformers_cfg._runtime.generate import join
+from transformers_cfg._runtime.registry import engine_names
 
 pytestmark = pytest.mark.main_mode
 
@@ -424,7 +424,7 @@ def test_what_is_missing_is_named(tiny):
 def test_importing_it_imports_no_engine():
     program = (
         "import sys; from transformers_cfg import generate, stream, Completion;"
-        "from transformers_cfg._runtime.backend import engine_names;"
+        "from transformers_cfg._runtime.registry import engine_names;"
         "engine_names(); assert not {'torch', 'transformers'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

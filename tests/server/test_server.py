@@ -20,7 +20,7 @@ from servers import running, wait_for
 from transformers_cfg import Completion, generate
 from transformers_cfg._cli.listening import reserve, url_of
 from transformers_cfg._cli.main import main
-from transformers_cfg._runtime.backend import backend_for
+from transformers_cfg._runtime.registry import backend_for
 from transformers_cfg._server import app, chat
 from transformers_cfg._server.answers import Answer
 from transformers_cfg._server.connections import Server

@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from transformers_cfg import Grammar
+from transformers_cfg._definition import Definition
 from transformers_cfg._expression.nodes import (
     Characters,
     Choice,
@@ -15,6 +15,7 @@ from transformers_cfg._expression.nodes import (
     Tagged,
     Text,
 )
+from transformers_cfg._grammar import grammar_of
 
 LETTERS = "abéü"
 LONGEST = 5  # characters; the sets leave longer sentences out
@@ -26,7 +27,7 @@ def finite_language(rng):
     if not whole:
         letter = Characters(tuple((ord(c), ord(c)) for c in LETTERS))
         expression = Intersection(expression, Repeat(letter, 0, LONGEST))
-    return lambda: Grammar(expression), {sentence.encode() for sentence in sentences}
+    return lambda: grammar_of(Definition(expression)), {sentence.encode() for sentence in sentences}
 
 
 def random_tokens(rng, singles):

@@ -67,8 +67,8 @@ def decode(tokenizer, tokens):
 
 
 def spell(vocabulary, tokens):
-    first = (vocabulary._opening_bytes or vocabulary._token_bytes)[tokens[0]]
-    return first + b"".join(vocabulary._token_bytes[token] for token in tokens[1:])
+    first = (vocabulary._table.opening_bytes or vocabulary._table.token_bytes)[tokens[0]]
+    return first + b"".join(vocabulary._table.token_bytes[token] for token in tokens[1:])
 
 
 def random_sentence(grammar, vocabulary, rng):
@@ -82,10 +82,10 @@ def random_sentence(grammar, vocabulary, rng):
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_sequences_spell_what_decode_gives(kind):
     tokenizer, vocabulary = load(kind)
-    text = [token for token, spelling in enumerate(vocabulary._token_bytes) if spelling]
+    text = [token for token, spelling in enumerate(vocabulary._table.token_bytes) if spelling]
     # Odd decoding rules concern the short tokens, which a uniform choice would seldom meet.
-    short = [token for token in text if len(vocabulary._token_bytes[token].strip()) <= 1]
-    blank = [token for token in text if vocabulary._token_bytes[token] == b" "] or short
+    short = [token for token in text if len(vocabulary._table.token_bytes[token].strip()) <= 1]
+    blank = [token for token in text if vocabulary._table.token_bytes[token] == b" "] or short
     rng, compared = random.Random(0), 0
     for _ in range(1500):
         pools = rng.choices([text, short, blank], [6, 2, 1], k=rng.randint(1, 5))
@@ -151,23 +151,23 @@ def test_a_missing_character_is_named():
 )
 def test_special_tokens_never_match_text(kind, special):
     _, vocabulary = load(kind)
-    token = vocabulary._special_tokens[special]
+    token = vocabulary._table.special_tokens[special]
     assert not Matcher(Grammar.from_gbnf("root ::= .*"), vocabulary).advance(token)
 
 
 def test_a_bare_tokenizer_of_the_tokenizers_library():
     tokenizer, vocabulary = load("unigram")
     bare = Vocabulary.from_tokenizer(tokenizer.backend_tokenizer, 1)
-    assert bare._token_bytes == vocabulary._token_bytes
-    assert bare._opening_bytes == vocabulary._opening_bytes
+    assert bare._table.token_bytes == vocabulary._table.token_bytes
+    assert bare._table.opening_bytes == vocabulary._table.opening_bytes
     with pytest.raises(ValueError, match="give eos_token_ids"):
         Vocabulary.from_tokenizer(tokenizer.backend_tokenizer)
 
 
 def test_a_bare_sentencepiece_model():
     bare, (_, vocabulary) = Vocabulary.from_tokenizer(sentencepiece_model()), load("sentencepiece")
-    assert bare._token_bytes == vocabulary._token_bytes
-    assert bare._opening_bytes == vocabulary._opening_bytes
+    assert bare._table.token_bytes == vocabulary._table.token_bytes
+    assert bare._table.opening_bytes == vocabulary._table.opening_bytes
     assert bare.eos_token_ids == (2,)
 
 
@@ -185,7 +185,10 @@ def test_tiktoken(llama3):
 
 def test_a_processor_stands_for_its_tokenizer():
     processor = transformers.AutoProcessor.from_pretrained("openai/whisper-tiny")
-    assert Vocabulary.from_tokenizer(processor)._token_bytes == load("whisper")[1]._token_bytes
+    assert (
+        Vocabulary.from_tokenizer(processor)._table.token_bytes
+        == load("whisper")[1]._table.token_bytes
+    )
 
 
 def test_the_vocabulary_is_kept_until_tokens_are_added():
@@ -199,7 +202,7 @@ def test_the_vocabulary_is_kept_until_tokens_are_added():
 
     tokenizer.add_tokens(["<think>", "déjà vu"])
     second = Vocabulary.from_tokenizer(tokenizer)
-    assert second._token_bytes[len(first) :] == [b"<think>", "déjà vu".encode()]
+    assert second._table.token_bytes[len(first) :] == [b"<think>", "déjà vu".encode()]
 
     kept = weakref.ref(second)
     del tokenizer, second

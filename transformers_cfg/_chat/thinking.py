@@ -15,10 +15,14 @@ def after_thinking(
     max_length: int | None = None,
     max_tokens: int | None = None,
 ) -> Grammar:
-    """Free text between the delimiters, a few blanks, and then a sentence of `grammar`.
+    """A grammar of free text between the `delimiters`, a few blanks, and a sentence of `grammar`.
 
-    `thinking="opened"` is for chat templates that end the prompt with the opening delimiter. The
-    limits are those of `Grammar.until`, and count the thinking alone.
+    `thinking` is "required", "optional", or "opened" for chat templates that end the prompt with
+    the opening delimiter; anything else raises a `ValueError`. `max_length` and `max_tokens` are
+    those of `Grammar.until`, and count the thinking alone.
+
+    >>> after_thinking(Grammar.from_choices(["yes"])).accepts("<think>Hm.</think> yes")
+    True
     """
     if thinking not in ("required", "optional", "opened"):
         raise ValueError(f"thinking must be 'required', 'optional' or 'opened', not {thinking!r}")

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from transformers_cfg._definition import Definition
 from transformers_cfg._errors import GrammarError, did_you_mean
 from transformers_cfg._expression.nodes import Text, Tokens, choice, walk
-from transformers_cfg._grammar import Grammar
+from transformers_cfg._grammar import Grammar, definition_of, grammar_of
 from transformers_cfg._work_meter import WorkMeter, shared_allowance
 
 from .thinking import Delimiters, pair
@@ -20,6 +21,11 @@ _BLANKS = re.compile(r"\s*")
 
 
 class ToolCall(NamedTuple):
+    """One call that `parse_tool_calls` found: the tool's `name`, and its `arguments`.
+
+    >>> name, arguments = ToolCall("add", {"a": 1})
+    """
+
     name: str
     arguments: dict[str, Any]
 
@@ -33,12 +39,21 @@ def tool_grammar(
     arguments_key: str = "arguments",
     **schema_options: Any,
 ) -> Grammar:
-    """Calls of these tools: OpenAI-style definitions, or functions with type hints.
+    """A grammar of calls of these `tools`: OpenAI-style definitions, or functions with type hints.
 
-    A call is `{"name": ..., "arguments": {...}}` between the delimiters. `tool_choice` is "auto"
-    (text with any number of calls), "none" (text alone), "required" (calls alone, at least one),
-    or the tool to call once. Other keywords go to `Grammar.from_json_schema`. The limit
-    `expansion` is for all the tools together.
+    A call is `{"name": ..., "arguments": {...}}` between the `delimiters`, and `arguments_key`
+    renames its second key. `tool_choice` is "auto" (text with any number of calls), "none" (text
+    alone), "required" (calls alone, at least one), or the tool to call once. Without
+    `parallel_tool_calls` there is one call at most. `schema_options` go to
+    `Grammar.from_json_schema`.
+
+    A tool that cannot be enforced raises a `GrammarError`. The limit `expansion` is for all the
+    tools together.
+
+    >>> def add(a: int, b: int): ...
+    >>> call = '<tool_call>{"name": "add", "arguments": {"a": 1, "b": 2}}</tool_call>'
+    >>> tool_grammar([add]).accepts(call)
+    True
     """
     opening, closing = pair(delimiters)
     schemas = schemas_by_name(tools)
@@ -55,10 +70,12 @@ def tool_grammar(
             arguments = arguments_grammar(name, schemas[name], schema_options)
             # Parts that tools share, such as formats, are read once but compiled for each.
             # The reader's own count covers that for the first tool.
-            nodes = sum(1 for _ in walk(arguments._expression)) if rests else 0
+            nodes = sum(1 for _ in walk(definition_of(arguments).expression)) if rests else 0
             meter.spend(_TOOL_WORK + nodes / 3, "is too long")
             rests.append(f"{_quoted(name)}," + gap + f"{_quoted(arguments_key)}:" + gap + arguments)
-    any_rest = Grammar(choice(*(rest._expression for rest in rests)), lazy=True)
+    any_rest = grammar_of(
+        Definition(choice(*(definition_of(r).expression for r in rests))), lazy=True
+    )
     call = blanks + "{" + gap + '"name":' + gap + any_rest + gap + "}" + blanks + closing
 
     if tool_choice == "auto":
@@ -69,7 +86,13 @@ def tool_grammar(
 
 
 def parse_tool_calls(text: str, *, delimiters: Delimiters = HERMES) -> tuple[str, list[ToolCall]]:
-    """The text outside the calls, stripped, and the calls, from an output of `tool_grammar`."""
+    """The text outside the calls, stripped, and the calls, from a `text` of `tool_grammar`.
+
+    `delimiters` are those of the grammar. A call that is cut short raises a `ValueError`.
+
+    >>> parse_tool_calls('Sure. <tool_call>{"name": "now", "arguments": {}}</tool_call>')
+    ('Sure.', [ToolCall(name='now', arguments={})])
+    """
     opening, closing = map(_spelling, pair(delimiters))
     outside, calls = [], []
     position, end = 0, len(text if opening else text.rstrip())
@@ -102,7 +125,9 @@ def _after_blanks(text: str, position: int) -> int:
 
 
 def _spelling(delimiter: Grammar | str) -> str:
-    node = delimiter._expression if isinstance(delimiter, Grammar) else Text(delimiter)
+    node = (
+        definition_of(delimiter).expression if isinstance(delimiter, Grammar) else Text(delimiter)
+    )
     if isinstance(node, Text):
         return node.value
     if isinstance(node, Tokens) and isinstance(node.which, str):

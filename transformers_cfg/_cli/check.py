@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import codecs
+import json
 import os
 import stat
 import sys
@@ -14,7 +14,7 @@ from threading import Timer
 
 from transformers_cfg._analysis.bytewise import viable_prefix
 from transformers_cfg._errors import GrammarError, Source
-from transformers_cfg._grammar import Grammar
+from transformers_cfg._grammar import Grammar, definition_of
 from transformers_cfg._readers.files import format_of, read_file
 from transformers_cfg._tokens.vocabulary import Vocabulary
 
@@ -47,9 +47,9 @@ def run(arguments: argparse.Namespace) -> int:
     grammar, summary = _review(arguments)
     name, text = _text_to_test(arguments, grammar)
     if text is None:
-        print(f"{grammar._name}: {summary}")
+        print(f"{definition_of(grammar).name}: {summary}")
     else:
-        print(grammar._explain(text, name))
+        print(definition_of(grammar).explain(text, name))
     can_spell = arguments.model is None or _report_spelling(grammar, arguments.model)
     return 0 if can_spell and (text is None or grammar.accepts(text)) else 1
 
@@ -64,9 +64,10 @@ def _review(arguments: argparse.Namespace) -> tuple[Grammar, str]:
         found = review(Source(arguments.regex, "<regex>"), "regex", load)
     else:  # a pipe among others, which can be read only once
         grammar = load()
-        if not (grammar._source and grammar._format):
+        source, format = definition_of(grammar).source, definition_of(grammar).format
+        if not (source and format):
             return grammar, "ok"
-        found = review(grammar._source, grammar._format, lambda: grammar)
+        found = review(source, format, lambda: grammar)
 
     counts = []
     for kind, messages in [("warning", found.warnings), ("note", found.notes)]:
@@ -91,14 +92,11 @@ def _text_to_test(arguments: argparse.Namespace, grammar: Grammar) -> tuple[str,
             return name, None
     else:
         return "", None
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as from PowerShell's >
-        text = data.decode("utf-16", "surrogatepass")
-    else:
-        text = data.decode("utf-8-sig", "surrogateescape")
+    text = data.decode(json.detect_encoding(data), "surrogateescape")
     # Editors, `echo` and `generate` all end their text with a line end.
     bare = text.removesuffix("\n").removesuffix("\r") if text.endswith("\n") else text
     if grammar.accepts(text) or (
-        viable_prefix(grammar._compiled, text) == text and not grammar.accepts(bare)
+        viable_prefix(definition_of(grammar).compiled, text) == text and not grammar.accepts(bare)
     ):
         return name, text
     return name, bare

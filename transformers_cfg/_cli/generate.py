@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from transformers_cfg._runtime.backend import as_prompt
+from transformers_cfg._runtime.registry import as_prompt
 
 from .models import add_model_arguments, load_from_arguments
 from .options import AddParser, add_grammar_options, chosen_grammar, temperature, whole_number

@@ -8,14 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from transformers_cfg._runtime.backend import backend_class, engine_names, loading
+from transformers_cfg._runtime.registry import backend_class, engine_names
+from transformers_cfg.adapters._shared import loading
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, default: str | None = None) -> None:
     add = parser.add_argument
     where = "a name on the Hugging Face Hub, a folder, or for llama.cpp a GGUF file"
     add("--model", required=default is None, default=default, help=where)
-    add("--engine", choices=engine_names(), default="transformers", help="default: %(default)s")
+    engines = f"{', '.join(engine_names())}, or a Backend as module:Class; default: %(default)s"
+    add("--engine", default="transformers", help=engines)
     add("--device", default="auto", help="cpu, cuda, cuda:1, mps, ...; default: auto")
     add(
         "--load-option",

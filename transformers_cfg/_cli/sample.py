@@ -4,6 +4,8 @@ import argparse
 import json
 from random import Random
 
+from transformers_cfg._grammar import definition_of
+
 from .options import AddParser, add_grammar_options, chosen_grammar, whole_number
 
 
@@ -18,7 +20,7 @@ def add_to(add_parser: AddParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    sampler = chosen_grammar(arguments)._sampler
+    sampler = definition_of(chosen_grammar(arguments)).sampler
     rng = Random(arguments.seed)
     for _ in range(arguments.n):
         sentence = sampler.sample(rng)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._readers.files import Format
-from transformers_cfg._runtime.backend import as_prompt, backend_for
 from transformers_cfg._runtime.generate import generate, stream
 from transformers_cfg._runtime.outputs import Completion
+from transformers_cfg._runtime.registry import as_prompt, backend_for
 from transformers_cfg._runtime.trace import Step, traced
 
 from . import markup, status
@@ -45,8 +45,8 @@ class Stopped(Exception):
 
 class Generation:
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        engine = backend_for(model, tokenizer)
-        self.has_beams, self._shows_logits = engine.has_beams, engine.shows_logits
+        backend = backend_for(model, tokenizer)
+        self.has_beams, self._shows_logits = backend.has_beams, backend.shows_logits
         self._model, self._tokenizer = model, tokenizer
 
     def frames(self, settings: Settings, stop: Event) -> Iterator[Frame]:

@@ -8,10 +8,10 @@ from transformers_cfg._analysis.terminals import texts_of, writable
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.nodes import Characters, walk
-from transformers_cfg._grammar import Grammar
+from transformers_cfg._grammar import Grammar, definition_of
 from transformers_cfg._masks.language import can_write
 from transformers_cfg._masks.matcher import Matcher
-from transformers_cfg._tokens.vocabulary import Vocabulary
+from transformers_cfg._tokens.vocabulary import Vocabulary, table_of
 
 _NARROW = 128  # a class of more characters does not mean each of them in particular
 _SHOWN = 12
@@ -25,7 +25,7 @@ def spelling_report(grammar: Grammar, vocabulary: Vocabulary) -> tuple[bool, str
         return False, f"cannot spell the grammar\n{error}"
     named: set[str] = set()
     wide: set[tuple[int, int]] = set()
-    for node in walk(grammar._expression):
+    for node in walk(definition_of(grammar).expression):
         named.update(*texts_of(node))
         if isinstance(node, Characters):
             if sum(high - low + 1 for low, high in node.ranges) > _NARROW:
@@ -53,6 +53,6 @@ def _some(characters: Iterator[str]) -> str:
 
 def _lacks(vocabulary: Vocabulary) -> Callable[[str], bool]:
     """A character can be written if a token has it, or if its bytes split into tokens."""
-    tokens = set(filter(None, vocabulary._token_bytes))
+    tokens = set(filter(None, table_of(vocabulary).token_bytes))
     inside = set("".join(token.decode("utf-8", "ignore") for token in tokens))
     return lambda character: character not in inside and not can_write(character.encode(), tokens)

@@ -47,9 +47,10 @@ def fill(out: Bitmask, mask: Bitmask | None) -> None:
 
 
 def clear_from(out: Bitmask, token: int) -> None:
-    """Clears the spare bits of the last word, for logits that end before `token`."""
+    """Clears the bits of `token` and of all later tokens."""
+    out[word_count(token) :] = 0
     if token % 32:
-        out[-1] &= (1 << token % 32) - 1
+        out[token // 32] &= (1 << token % 32) - 1
 
 
 def _as_array(allowed: Any) -> NDArray[Any]:

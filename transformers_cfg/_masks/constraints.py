@@ -11,15 +11,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .bitmasks import Bitmask, contains, pack, unpack, word_count
-from .matcher import Matcher
+from .matcher import Matcher, vocabulary_of
 
 
 @runtime_checkable
 class TokenConstraint(Protocol):
-    """Follows one sequence, and says which tokens may come next. A `Matcher` is one.
+    """A user's own rule, which follows one sequence and says which tokens may come next.
 
-    It may also have `fork()`, which returns an independent copy. Without that, it is deep-copied
-    when a beam splits.
+    A `Matcher` is one. It may also have `fork()`, which returns an independent copy. Without that,
+    it is deep-copied when a beam splits. Allowing no token raises a `ValueError` in generation.
+
+    >>> class OneDigit:
+    ...     done = False
+    ...     def allowed_tokens(self):
+    ...         return [tokenizer.eos_token_id] if self.done else tokenizer.encode("7")
+    ...     def advance(self, token_id):
+    ...         self.done = True
+    >>> generate(model, "A digit:", OneDigit)[0].text
+    '7'
     """
 
     def allowed_tokens(self) -> Any:
@@ -30,17 +39,29 @@ class TokenConstraint(Protocol):
 
 
 def any_of(*parts: TokenConstraint) -> Combination:
-    """The union. The parts run side by side, and one drops out at a token that it does not allow.
+    """The union of the constraints `parts`. One drops out at a token that it does not allow.
 
-    The result advances its parts, so give it objects that nothing else uses.
+    The result advances its parts, so give it objects that nothing else uses. With no parts, it
+    raises a `ValueError`.
+
+    >>> vocabulary = Vocabulary([None, b"a", b"b"], 0)
+    >>> a, b = (Matcher(Grammar.from_regex(letter), vocabulary) for letter in "ab")
+    >>> any_of(a, b).advance(2)
+    True
     """
     return _combine(parts, _Operator(is_union=True, arity=len(parts)))
 
 
 def all_of(*parts: TokenConstraint) -> Combination:
-    """The intersection: a token is allowed when every part allows it.
+    """The intersection of the constraints `parts`: a token is allowed when every part allows it.
 
-    The result advances its parts, so give it objects that nothing else uses.
+    The result advances its parts, so give it objects that nothing else uses. With no parts, it
+    raises a `ValueError`.
+
+    >>> vocabulary = Vocabulary([None, b"a", b"b"], 0)
+    >>> wide, narrow = (Matcher(Grammar.from_regex(p), vocabulary) for p in ("[ab]", "a"))
+    >>> all_of(wide, narrow).advance(2)
+    False
     """
     return _combine(parts, _Operator(is_union=False, arity=len(parts)))
 
@@ -81,7 +102,7 @@ class ConstraintState:
         parts = self.constraint._formula if isinstance(self.constraint, Combination) else [self]
         leaves = (part.constraint for part in parts if isinstance(part, ConstraintState))
         matchers = (leaf for leaf in leaves if isinstance(leaf, Matcher))
-        return tuple({end for matcher in matchers for end in matcher._vocabulary.eos_token_ids})
+        return tuple({end for matcher in matchers for end in vocabulary_of(matcher).eos_token_ids})
 
     def advance(self, token_id: int) -> bool:
         """False, and no change, for a token that is not allowed."""
@@ -189,7 +210,7 @@ def _ask(constraint: TokenConstraint) -> Bitmask | None:
     if type(constraint) is Combination:
         return constraint._mask()
     if type(constraint) is Matcher:  # a subclass may have its own `allowed_tokens`
-        mask = np.empty(word_count(len(constraint._vocabulary)), np.int32)
+        mask = np.empty(word_count(len(vocabulary_of(constraint))), np.int32)
         constraint.fill_bitmask(mask)
         return mask
     allowed = constraint.allowed_tokens()

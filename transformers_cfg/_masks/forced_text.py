@@ -13,7 +13,7 @@ from itertools import takewhile
 from transformers_cfg._tokens.text import has_text, spelling_of
 from transformers_cfg._tokens.vocabulary import Vocabulary
 
-from .matcher import Matcher
+from .matcher import Matcher, vocabulary_of
 
 _CONTEXT = 4  # tokens that the tokenizer sees before the forced text
 _STRIDE = 1024  # bytes at a time
@@ -26,7 +26,7 @@ def forced_tokens(
     forced = matcher.forced_text()[:_STRIDE]
     if not forced:
         return []
-    vocabulary, matcher = matcher._vocabulary, matcher.fork()
+    vocabulary, matcher = vocabulary_of(matcher), matcher.fork()
     opens = not has_text(vocabulary, written)
     candidates, left = _tokenize(forced, () if opens else written, vocabulary, encode)
     tokens: list[int] = []

@@ -2,37 +2,38 @@
 
 from transformers_cfg import _kernel
 from transformers_cfg._analysis.terminals import texts_of
+from transformers_cfg._definition import Definition
 from transformers_cfg._errors import GrammarError, did_you_mean
 from transformers_cfg._expression.lowering import utf8
 from transformers_cfg._expression.nodes import Characters, Tokens, walk
-from transformers_cfg._grammar import Grammar
-from transformers_cfg._tokens.vocabulary import Vocabulary
+from transformers_cfg._tokens.vocabulary import Vocabulary, compiled_vocabulary, table_of
 
 _SHOWN = 12  # characters named in one message
 
 
-def bind(grammar: Grammar, vocabulary: Vocabulary) -> _kernel.Language:
-    language = grammar._languages.get(vocabulary)
+def bind(grammar: Definition, vocabulary: Vocabulary) -> _kernel.Language:
+    language = grammar.languages.get(vocabulary)
     if language is None:
-        named = _ids_by_name(grammar._references, vocabulary)
-        references = [(_ids(t, named, vocabulary), t.negated) for t in grammar._references]
-        language = _kernel.Language(grammar._compiled, vocabulary._compiled, references)
+        compiled, tokens = grammar.compile()
+        named = _ids_by_name(tokens, vocabulary)
+        references = [(_ids(t, named, vocabulary), t.negated) for t in tokens]
+        language = _kernel.Language(compiled, compiled_vocabulary(vocabulary), references)
         if not language.has_sentences:
             raise GrammarError(
-                f"{grammar._name}: this vocabulary cannot spell any sentence of the grammar: "
+                f"{grammar.name}: this vocabulary cannot spell any sentence of the grammar: "
                 f"{_what_is_missing(grammar, vocabulary)}. Change the grammar, or use another model"
             )
-        grammar._languages[vocabulary] = language
+        grammar.languages[vocabulary] = language
     return language
 
 
 def _ids_by_name(references: list[Tokens], vocabulary: Vocabulary) -> dict[str, list[int]]:
     """A name is that of a special token, or else the spelling of tokens of text."""
     names = {tokens.which for tokens in references if isinstance(tokens.which, str)}
-    special = vocabulary._special_tokens
+    special = table_of(vocabulary).special_tokens
     found = {name: [special[name]] for name in names & special.keys()}
     if spelled := {utf8(name): name for name in names - found.keys()}:
-        for token, spelling in enumerate(vocabulary._token_bytes):
+        for token, spelling in enumerate(table_of(vocabulary).token_bytes):
             if spelling in spelled:
                 found.setdefault(spelled[spelling], []).append(token)
     return found
@@ -47,13 +48,16 @@ def _ids(
         return [(min(ids.start, size), min(ids.stop, size)) for ids in tokens.which]
     if tokens.which in named:
         return [(token, token + 1) for token in named[tokens.which]]
-    hint = did_you_mean(tokens.which, vocabulary._special_tokens) or "; put it in quotes for text"
+    hint = (
+        did_you_mean(tokens.which, table_of(vocabulary).special_tokens)
+        or "; put it in quotes for text"
+    )
     message = f"{tokens.which!r} is not one token of this vocabulary{hint}"
     raise tokens.source.error(tokens.offset, message)
 
 
-def _what_is_missing(grammar: Grammar, vocabulary: Vocabulary) -> str:
-    spellings = set(filter(None, vocabulary._token_bytes))
+def _what_is_missing(grammar: Definition, vocabulary: Vocabulary) -> str:
+    spellings = set(filter(None, table_of(vocabulary).token_bytes))
     missing = [
         character
         for character in _characters_named(grammar)
@@ -62,15 +66,15 @@ def _what_is_missing(grammar: Grammar, vocabulary: Vocabulary) -> str:
     if missing:
         more = ", ..." if len(missing) > _SHOWN else ""
         return f"it has no token for {', '.join(map(repr, missing[:_SHOWN]))}{more}"
-    if grammar._references:
+    if grammar.compile()[1]:
         return "the tokens that it names are missing, end the text, or are also needed as text"
     return "its tokens cannot be put together in the order that the grammar needs"
 
 
-def _characters_named(grammar: Grammar) -> dict[str, None]:
+def _characters_named(grammar: Definition) -> dict[str, None]:
     """In order of appearance. Of a wide class, its first few characters stand for all."""
     texts: list[str] = []
-    for node in walk(grammar._expression):
+    for node in walk(grammar.expression):
         texts.extend(texts_of(node))
         if isinstance(node, Characters) and node.ranges and node.ranges[0][0] > 0:
             texts.extend(chr(low) for low, _ in node.ranges[:_SHOWN])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from transformers_cfg import _kernel
 from transformers_cfg._errors import GrammarError
-from transformers_cfg._grammar import Grammar
+from transformers_cfg._grammar import Grammar, definition_of
 from transformers_cfg._tokens.vocabulary import Vocabulary
 
 from .language import bind
@@ -24,13 +24,20 @@ class BudgetTooSmall(GrammarError):
 
 
 class Matcher:
-    """Follows one sequence through a grammar, token by token.
+    """The position of one sequence of tokens in a `grammar`, for the tokens of a `vocabulary`.
 
     A token is allowed if and only if the text can still become a sentence after it. An end token
-    is allowed when the text is a sentence, and after it only end tokens are.
+    is allowed when the text is a sentence, and after it only end tokens are. With `max_new_tokens`,
+    a token is allowed only if a whole sentence still fits in that many tokens, an end token aside.
 
-    With `max_new_tokens`, a token is allowed only if a whole sentence still fits in that many
-    tokens, an end token aside.
+    It raises a `GrammarError` if the vocabulary can spell no sentence, or none that fits.
+
+    >>> vocabulary = Vocabulary([None, b"a", b"b", b"ab"], eos_token_ids=0)
+    >>> matcher = Matcher(Grammar.from_regex("ab"), vocabulary)
+    >>> matcher.allowed_tokens()
+    [1, 3]
+    >>> matcher.advance(1), matcher.forced_text(), matcher.is_complete
+    (True, b'b', False)
     """
 
     __slots__ = ("__weakref__", "_state", "_vocabulary")
@@ -43,7 +50,8 @@ class Matcher:
         if not isinstance(vocabulary, Vocabulary):
             raise TypeError("expected a Vocabulary; make one with Vocabulary.from_tokenizer")
         self._vocabulary = vocabulary
-        language = bind(grammar, vocabulary)
+        definition = definition_of(grammar)
+        language = bind(definition, vocabulary)
         budget = _kernel.UNBOUNDED
         if max_new_tokens is not None:
             budget = min(operator.index(max_new_tokens), budget)
@@ -51,7 +59,7 @@ class Matcher:
                 raise ValueError(f"max_new_tokens must be 0 or more, not {budget}")
             if needed := language.budget_needed(budget):
                 raise BudgetTooSmall(
-                    f"{grammar._name}: no sentence was found that fits in {budget} tokens; "
+                    f"{definition.name}: no sentence was found that fits in {budget} tokens; "
                     f"raise max_new_tokens to at least {needed}"
                 )
         self._state = _kernel.Matcher(language, budget)
@@ -80,15 +88,6 @@ class Matcher:
         """The bytes that must come next, up to 4,096 of them. They may stop inside a character."""
         return self._state.forced_text(4096)
 
-    @property
-    def _budget_was_active(self) -> bool:
-        """Whether the budget took a token out of any mask so far. It looks at each one again."""
-        return self._state.budget_was_active
-
-    def _is_complete_with(self, text: bytes) -> bool:
-        """Whether the text would be a whole sentence if these bytes followed it."""
-        return self._state.is_complete_with(text)
-
     def fork(self) -> Matcher:
         """An independent copy, in constant time.
 
@@ -107,7 +106,7 @@ class Matcher:
         return twin
 
     def rollback(self, count: int) -> None:
-        """Forgets the last `count` tokens."""
+        """Forgets the last `count` tokens. More than it has read raises a `ValueError`."""
         self._state.rollback(count)
 
     def __copy__(self) -> Matcher:
@@ -115,6 +114,20 @@ class Matcher:
 
     def __deepcopy__(self, memo: object) -> Matcher:
         return self.fork()
+
+
+def vocabulary_of(matcher: Matcher) -> Vocabulary:
+    return matcher._vocabulary
+
+
+def budget_was_active(matcher: Matcher) -> bool:
+    """Whether the token budget has narrowed any mask so far. It computes each one again."""
+    return matcher._state.budget_was_active
+
+
+def is_complete_with(matcher: Matcher, text: bytes) -> bool:
+    """Whether the text would be a whole sentence if these bytes followed it."""
+    return matcher._state.is_complete_with(text)
 
 
 def _attributes_of_subclass(matcher: Matcher) -> dict[str, Any]:

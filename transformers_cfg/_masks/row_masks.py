@@ -1,4 +1,4 @@
-"""From the token ids of a batch to a mask for each row. For hosts that show all of a row's ids."""
+"""The masks of a batch, which are computed from the token ids of its rows."""
 
 from __future__ import annotations
 
@@ -10,14 +10,15 @@ import numpy as np
 
 from transformers_cfg._errors import GrammarError, warn
 from transformers_cfg._grammar import Grammar
-from transformers_cfg._tokens.vocabulary import Vocabulary, token_ids, with_leading_space
+from transformers_cfg._tokens.vocabulary import Vocabulary, token_ids, variant
 
 from .beam_tracker import BeamTracker, Ids
-from .bitmasks import Bitmask, clear_from, fill, pack, word_count
+from .bitmasks import Bitmask, word_count
 from .constraints import ConstraintFactory, ConstraintState
-from .matcher import Matcher
+from .matcher import BudgetTooSmall
+from .sequence import DeadEnd, SequenceState, fill_with_ends
 
-Constraint = Grammar | Sequence[Grammar | None] | ConstraintFactory
+Constraints = Grammar | Sequence[Grammar | None] | ConstraintFactory
 
 _ANOTHER_TOKENIZER = (
     "An assistant model with another tokenizer is not supported: use one with the same tokenizer, "
@@ -25,13 +26,10 @@ _ANOTHER_TOKENIZER = (
 )
 
 
-class DeadEnd(ValueError):
-    """A user's constraint allows no token."""
-
-
 class RowMasks:
-    """`constraint` is a grammar, a grammar or None for each prompt, or a factory of constraints.
+    """The masks of a batch, for a host that passes all of each row's ids at every step.
 
+    `constraint` is a grammar, a grammar or None for each prompt, or a factory of constraints.
     A factory needs no vocabulary; `eos_token_ids` then says which tokens end a row, if any do.
     A row that has ended, or that holds a token that was not allowed, may only take an end token.
     `max_new_tokens` is the host's limit, of which it keeps `reserved` for tokens that it forces.
@@ -39,7 +37,7 @@ class RowMasks:
 
     def __init__(
         self,
-        constraint: Constraint,
+        constraint: Constraints,
         vocabulary: Vocabulary | None,
         *,
         prompt_length: int | None = None,
@@ -48,7 +46,7 @@ class RowMasks:
         reserved: int = 0,
     ) -> None:
         self.vocabulary = vocabulary
-        self._set_ends(token_ids(eos_token_ids) if vocabulary is None else vocabulary.eos_token_ids)
+        self.ends = token_ids(eos_token_ids) if vocabulary is None else vocabulary.eos_token_ids
         self._factory = constraint if callable(constraint) else None
         self._grammars = [] if callable(constraint) else as_grammars(constraint)
         self._prompt_length = _count("prompt_length", prompt_length)
@@ -59,7 +57,7 @@ class RowMasks:
             raise ValueError("only a grammar can plan for max_new_tokens; leave it out")
         self._tracker = BeamTracker(self._new_state, len(self._grammars) or 1)
         self._bound: tuple[Vocabulary | None, int | None] | None = None
-        self._starts: list[Matcher | None] = []
+        self._starts: list[SequenceState] = []
         self.reset()
 
     def reset(self, prompt_length: int | None = None) -> None:
@@ -67,7 +65,7 @@ class RowMasks:
         prompt_length = _count("prompt_length", prompt_length)
         self._tracker.reset(self._prompt_length if prompt_length is None else prompt_length)
         self._width = 0
-        self.states: list[Matcher | _UserRow | None] = []  # of the rows last seen
+        self.states: list[SequenceState | None] = []  # of the rows last seen
         self._bind()
 
     @property
@@ -77,7 +75,7 @@ class RowMasks:
     @property
     def budget_was_active(self) -> bool:
         """Whether the budget has narrowed a mask of one of the rows last seen."""
-        return any(type(state) is Matcher and state._budget_was_active for state in self.states)
+        return any(state and state.budget_was_active for state in self.states)
 
     def masks(
         self, ids: Ids, width: int, has_finished: Callable[[int], bool] = lambda row: False
@@ -97,10 +95,15 @@ class RowMasks:
             )
         masks = np.empty((len(ids), word_count(width)), np.int32)
         for row, state in enumerate(self.states):
-            if type(state) is Matcher:
-                state.fill_bitmask(masks[row])
-            else:
-                self._fill_other(row, ids[row], masks[row], has_finished)
+            if state is None:
+                fill_with_ends(masks[row], self.ends, width)
+                continue
+            try:
+                state.fill_bitmask(masks[row], width)
+            except DeadEnd as error:
+                if not has_finished(row):
+                    raise self._dead_end(error, row, ids[row]) from None
+                fill_with_ends(masks[row], self.ends, width)
         return masks
 
     @property
@@ -146,10 +149,6 @@ class RowMasks:
         self._tracker.forced_token = token
         self._bind()
 
-    def _set_ends(self, ends: tuple[int, ...]) -> None:
-        self.ends = ends
-        self._end_mask = pack(ends) if ends else None
-
     def _follow_at_width(self, ids: Ids, width: int) -> None:
         previous, self._width = self._width, width
         try:
@@ -169,96 +168,35 @@ class RowMasks:
         vocabulary, budget = self.vocabulary, self._max_new_tokens
         if self._factory or vocabulary is None:
             return
-        if 0 < self._width < len(vocabulary):
-            # Cutting the masks short would leave branches that only the missing tokens finish.
-            ends = tuple(token for token in self.ends if token < self._width)
-            if not ends:
-                raise ValueError(
-                    f"the logits have {self._width} entries, so the end token {self.ends[0]} is "
-                    f"out of reach; give this model's own tokenizer. {_ANOTHER_TOKENIZER}"
-                )
-            vocabulary = vocabulary._variant(self._width, ends)
-        if self._keeps_leading_space:
-            vocabulary = with_leading_space(vocabulary)
+        vocabulary = variant(vocabulary, width=self._width, leading_space=self._keeps_leading_space)
         forced = self._reserved + (self._tracker.forced_token is not None)
         budget = budget and max(0, budget - forced)
         if self._bound == (vocabulary, budget):
             return
         try:
-            self._starts = [
-                None if grammar is None else Matcher(grammar, vocabulary, max_new_tokens=budget)
-                for grammar in self._grammars
-            ]
-        except GrammarError as error:
-            if budget == self._max_new_tokens or "max_new_tokens" not in str(error):
+            self._starts = [SequenceState.start(g, vocabulary, budget) for g in self._grammars]
+        except BudgetTooSmall as error:
+            if not forced:
                 raise
             extra = f"Add {forced} for the special tokens that this model is set to force"
             raise GrammarError(f"{error}. {extra}") from None
         self._bound = vocabulary, budget
         self._tracker.drop_states()
 
-    def _new_state(self, prompt: int) -> Matcher | _UserRow:
-        if self._factory:
-            state = ConstraintState(self._factory())
-            if not self.ends:
-                self._set_ends(state.known_ends())
-            return _UserRow(state, self.ends)
-        start = self._starts[prompt]
-        return _UserRow(ConstraintState(_Anything()), ()) if start is None else start.fork()
+    def _new_state(self, prompt: int) -> SequenceState:
+        if not self._factory:
+            return self._starts[prompt].fork()
+        constraint = ConstraintState(self._factory())
+        self.ends = self.ends or constraint.known_ends()
+        return SequenceState(constraint, self.ends)
 
-    def _fill_other(
-        self, row: int, ids: Ids, out: Bitmask, has_finished: Callable[[int], bool]
-    ) -> None:
-        state = self.states[row]
-        user = state.live if isinstance(state, _UserRow) else None
-        fill(out, user.mask() if user else self._end_mask)
-        clear_from(out, self._width)
-        if not user or out.any():
-            return
-        if has_finished(row):
-            fill(out, None)
-            clear_from(out, self._width)
-            return
+    def _dead_end(self, error: DeadEnd, row: int, ids: Ids) -> DeadEnd:
         length = self.generated_length
         hint = f"; if token {ids[-1]} ends the text, pass it as eos_token_ids" if length else ""
-        raise DeadEnd(
-            f"{type(user.constraint).__name__} allows none of the {self._width} tokens in row "
-            f"{row}, after {length} generated tokens. It must allow an end token when its "
-            f"text is finished{'' if self.ends else hint}"
+        return DeadEnd(
+            f"{error} in row {row}, after {length} generated tokens. It must allow an end token "
+            f"when its text is finished{'' if self.ends else hint}"
         )
-
-
-class _UserRow:
-    """A user's constraint, which is dropped after an end token so that it is asked nothing more."""
-
-    __slots__ = ("_ends", "live")
-
-    def __init__(self, live: ConstraintState | None, ends: tuple[int, ...]) -> None:
-        self.live = live
-        self._ends = ends
-
-    def advance(self, token_id: int) -> bool:
-        if self.live is None:
-            return token_id in self._ends
-        if not self.live.advance(token_id):
-            return False
-        if token_id in self._ends:
-            self.live = None
-        return True
-
-    def fork(self) -> _UserRow:
-        return _UserRow(self.live and self.live.fork(), self._ends)
-
-
-class _Anything:
-    def allowed_tokens(self) -> None:
-        return None
-
-    def advance(self, token_id: int) -> None:
-        pass
-
-    def fork(self) -> _Anything:
-        return self
 
 
 def as_grammars(grammars: Any) -> list[Grammar | None]:
@@ -272,6 +210,14 @@ def as_grammars(grammars: Any) -> list[Grammar | None]:
                 f"{type(grammar).__name__}; make one with Grammar.from_gbnf(text)"
             )
     return several
+
+
+def as_constraint(constraint: Any) -> Any:
+    """The constraint for a host that has one sequence. A list must have exactly one grammar."""
+    grammars = [constraint] if callable(constraint) else as_grammars(constraint)
+    if len(grammars) > 1:
+        raise ValueError(f"there are {len(grammars)} grammars for one sequence; give one")
+    return grammars[0]
 
 
 def _count(name: str, value: int | None) -> int | None:

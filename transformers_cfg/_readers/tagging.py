@@ -12,7 +12,11 @@ _State = tuple[int, int, str | None]
 
 
 class TaggedSpan(NamedTuple):
-    """`text` is the part of the original from `start` up to `end`, counted in characters."""
+    """A tagged part of a text: its `label`, and its `text` from character `start` up to `end`.
+
+    >>> TaggedSpan(0, 3, "person", "Ada").end
+    3
+    """
 
     start: int
     end: int
@@ -38,9 +42,13 @@ def tags_of(labels: Labels) -> dict[str, tuple[str, str]]:
 
 
 def tagged_spans(output: str, text: str, labels: Labels) -> list[TaggedSpan]:
-    """The tagged parts of `text`, from an output of `Grammar.tagged(text, labels)`.
+    """The tagged parts of `text`, from an `output` of `Grammar.tagged(text, labels)`.
 
-    The output is aligned with the text, so whatever looks like a tag in the text stays text.
+    The output is aligned with the text, so whatever looks like a tag in the text stays text. Any
+    other output raises a `ValueError`.
+
+    >>> tagged_spans("<person>Ada</person> wrote", "Ada wrote", ["person"])
+    [TaggedSpan(start=0, end=3, label='person', text='Ada')]
     """
     tags = tags_of(labels)
     goal = (len(output), len(text), None)

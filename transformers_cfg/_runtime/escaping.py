@@ -16,6 +16,7 @@ from itertools import groupby
 from typing import Any
 
 from transformers_cfg._tokens.text import name_of, spelling_of, text_of, text_or_name
+from transformers_cfg._tokens.vocabulary import table_of
 
 from .backend import Backend, Messages, Prompt
 
@@ -35,16 +36,16 @@ _RESULT = {"role": "tool", "content": "?", "name": "f", "tool_call_id": _FUNCTIO
 class Escaper:
     """Escapes the messages of one prompt, and restores their text in its tokens."""
 
-    def __init__(self, engine: Backend, variables: Mapping[str, Any]) -> None:
-        self._engine, self._vocabulary = engine, engine.vocabulary
+    def __init__(self, backend: Backend, variables: Mapping[str, Any]) -> None:
+        self._backend, self._vocabulary = backend, backend.vocabulary
         self._template = {key: variables[key] for key in {"chat_template"} & variables.keys()}
         self._separator = f"x{secrets.token_hex(4)}x"
-        self._room = engine.room_after(0)
+        self._room = backend.room_after(0)
         self._count = 0  # of separators
 
     def in_message(self, message: Mapping[str, Any]) -> Mapping[str, Any]:
         """The system and the assistant may use markers like `<tool_call>`, but not end a turn."""
-        if self._engine.keeps_text_apart:
+        if self._backend.keeps_text_apart:
             return message
         is_trusted = message["role"] in ("system", "developer", "assistant")
         names = self._turn_markers if is_trusted else self._all_markers
@@ -52,7 +53,7 @@ class Escaper:
         return escaped
 
     def in_variables(self, variables: Mapping[str, Any]) -> Mapping[str, Any]:
-        if self._engine.keeps_text_apart:
+        if self._backend.keeps_text_apart:
             return variables
         texts = {key: variables[key] for key in variables.keys() & TEXT_VARIABLES}
         return {**variables, **self._escape(texts, self._all_markers)}
@@ -112,10 +113,10 @@ class Escaper:
             raise ValueError(f"they do not fit in the model's context of {self._room} tokens")
 
     def _encode(self, text: str) -> list[int]:
-        tokens = self._engine.encode_text(text)
+        tokens = self._backend.encode_text(text)
         if text_of(self._vocabulary, tokens) != text:  # SentencePiece puts a space before a text
-            start = len(self._engine.encode_text("\n"))
-            tokens = self._engine.encode_text("\n" + text)[start:]
+            start = len(self._backend.encode_text("\n"))
+            tokens = self._backend.encode_text("\n" + text)[start:]
         return tokens
 
     @cached_property
@@ -132,16 +133,16 @@ class Escaper:
     def _all_markers(self) -> Names:
         turns = [name for names in self._turn_markers.values() for name in names]
         tools = self._markers_of([_USER, _CALL, _RESULT])
-        return _by_first_character([*self._vocabulary._special_tokens, *turns, *tools])
+        return _by_first_character([*table_of(self._vocabulary).special_tokens, *turns, *tools])
 
     def _markers_of(self, messages: Messages, opens_answer: bool = False) -> list[str]:
         """The markers that the template writes around these messages, in order."""
         tokens: list[int] = []
         with suppress(Exception):  # a template need not know every role
             variables = {**self._template, "add_generation_prompt": opens_answer}
-            tokens = self._engine.encode_chat(messages, variables)
+            tokens = self._backend.encode_chat(messages, variables)
         names = (text_or_name(self._vocabulary, token) for token in tokens)
-        special = self._vocabulary._special_tokens
+        special = table_of(self._vocabulary).special_tokens
         return [name for name in names if name in special or _MARKER.fullmatch(name)]
 
 

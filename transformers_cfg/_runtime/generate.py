@@ -11,9 +11,10 @@ from transformers_cfg._errors import warn
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.constraints import ConstraintFactory
 
-from .backend import Backend, Messages, Prompt, Request, backend_for
+from .backend import Backend, Messages, Prompt, Request
 from .messages import encode_messages
 from .outputs import Completion, Output
+from .registry import backend_for
 from .relay import Relay
 from .sampling import Sampling, whole_number
 
@@ -28,34 +29,57 @@ def generate(
     *,
     tokenizer: Any = None,
     max_new_tokens: int | None = 256,
+    budget: bool | None = True,
+    forced_text: bool | None = None,
+    do_sample: bool | None = None,
+    temperature: float | None = None,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    seed: int | None = None,
+    num_beams: int | None = 1,
+    num_return_sequences: int | None = 1,
+    stop: str | Sequence[str] | None = None,
+    chat_template_kwargs: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> list[Completion]:
-    """Generates under a grammar, with a model of any engine that has an adapter.
+    """The texts that a `model` of any engine writes for a `prompt`, under a `grammar`.
 
-    `prompt` is a text, chat messages or token ids, or a list of those. `grammar` is a `Grammar`, a
-    list with one for each prompt, a `TokenConstraint` class, or None for free text. The result has
-    `num_return_sequences` completions for the first prompt, then as many for the next.
+    The result has `num_return_sequences` completions for the first prompt, then for the next.
 
-    On transformers, messages may hold images and audio; `tokenizer` is then the model's processor.
+    Args:
+        model: A model of transformers, llama.cpp, vLLM, ExLlamaV2, mamba-ssm or a `Backend`.
+        prompt: A text, chat messages or token ids, or a list of those.
+        grammar: A `Grammar`, a list with one for each prompt, a `TokenConstraint` class, or None
+            for free text.
+        tokenizer: By default the model's own. For images and audio, the model's processor.
+        max_new_tokens: None for all that the model's context holds, which is the limit anyway.
+        budget: Whether to steer each text to a whole sentence within that many tokens.
+        forced_text: Whether to append the text that the grammar forces without asking the model
+            (jump-forward decoding). By default, that is done wherever the engine can.
+        do_sample: By default, decoding is greedy unless one of the next three is given.
+        temperature, top_k, top_p: They are applied in this order, after the mask.
+        seed: Makes sampling repeatable.
+        num_beams, num_return_sequences: As in transformers.
+        stop: A string or several. The text ends before the first that appears.
+        chat_template_kwargs: Further variables for the chat template, such as `tools`.
+        options: Any other keyword goes to the engine as it is.
 
-    These options mean the same on every engine. Any other goes to the engine as it is.
+    Raises:
+        GrammarError: The tokenizer can spell no sentence, or none that fits the budget.
+        ValueError: An option is out of range, or the engine cannot honour it or a message.
+        TypeError: The model, the prompt or the grammar is of the wrong kind.
 
-    - `max_new_tokens`: None for all that the model's context holds, which is the limit anyway.
-    - `budget=True`: steer each text to a whole sentence within that many tokens.
-    - `forced_text`: take the text that the grammar forces without asking the model. By default,
-      that is done wherever the engine can.
-    - `do_sample`, `temperature`, `top_k`, `top_p`, `seed`: greedy, unless one of the first four
-      asks for sampling.
-    - `num_beams`, `num_return_sequences`.
-    - `stop`: a string or several; the text ends before the first that appears.
-    - `chat_template_kwargs`: further variables for the chat template, such as `tools`.
+    >>> chat = [{"role": "user", "content": "What is the capital of France?"}]
+    >>> generate(model, chat, Grammar.from_choices(["Paris", "Rome"]))[0].text
+    'Paris'
     """
+    arguments = dict(locals())
     pieces: dict[int, list[Completion]] = {}
 
     def keep(piece: Completion) -> None:
         pieces.setdefault(piece.index, []).append(piece)
 
-    _, run = _prepare(model, prompt, grammar, tokenizer, max_new_tokens, keep, options)
+    _, run = _prepare(keep, **arguments)
     run()
     return [join(pieces[index]) for index in sorted(pieces)]
 
@@ -67,22 +91,38 @@ def stream(
     *,
     tokenizer: Any = None,
     max_new_tokens: int | None = 256,
+    budget: bool | None = True,
+    forced_text: bool | None = None,
+    do_sample: bool | None = None,
+    temperature: float | None = None,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    seed: int | None = None,
+    num_beams: int | None = 1,
+    num_return_sequences: int | None = 1,
+    stop: str | Sequence[str] | None = None,
+    chat_template_kwargs: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Generator[Completion, None, None]:
-    """Like `generate`, but yields pieces as they come. Closing the iterator stops the model.
+    """An iterator over the pieces of the texts that `generate` would return, as they come.
 
-    A piece has the new text and tokens of the completion `index`, and the last piece of each has
-    its `finish_reason`. Beam search knows its texts only at the end, so it yields them whole.
+    It takes the same arguments and raises the same errors. A piece has the new text and tokens of
+    the completion `index`, and the last piece of each has its `finish_reason`. Beam search knows
+    its texts only at the end, so it yields them whole. Closing the iterator stops the model.
+
+    >>> pieces = stream(model, "Count:", Grammar.from_choices([" one two"]))
+    >>> "".join(piece.text for piece in pieces)
+    ' one two'
     """
-    arguments = model, prompt, grammar, tokenizer, max_new_tokens
-    if options.get("num_beams") not in (None, 1):
+    arguments = dict(locals())
+    if num_beams not in (None, 1):
         # In a relay's thread, which stops only at a piece, Ctrl-C would wait for the whole search.
         found: list[Completion] = []
-        _, search = _prepare(*arguments, found.append, options)
+        _, search = _prepare(found.append, **arguments)
         return _after(search, found)
     relay: Relay[Completion] = Relay()
-    engine, run = _prepare(*arguments, relay.put, options)
-    return _relayed(relay, run, engine, engine.thread_settings())
+    backend, run = _prepare(relay.put, **arguments)
+    return _relayed(relay, run, backend, backend.thread_settings())
 
 
 def join(pieces: Sequence[Completion]) -> Completion:
@@ -101,11 +141,14 @@ def _after(run: Callable[[], None], pieces: list[Completion]) -> Generator[Compl
 def _relayed(
     relay: Relay[Completion],
     run: Callable[[], None],
-    engine: Backend,
+    backend: Backend,
     at_the_call: AbstractContextManager[Any],
 ) -> Generator[Completion, None, None]:
-    """A block such as `with torch.autocast(...)` may be around the call, or around the loop."""
-    at_the_first_piece = engine.thread_settings()
+    """Runs the model in a relay's thread, with the caller's settings such as `torch.autocast`.
+
+    Their block may be around the call of `stream`, or around the loop over it.
+    """
+    at_the_first_piece = backend.thread_settings()
 
     def run_as_the_caller() -> None:
         with at_the_first_piece, at_the_call:
@@ -115,47 +158,49 @@ def _relayed(
 
 
 def _prepare(
+    deliver: Callable[[Completion], None],
+    *,
     model: Any,
     prompt: Any,
     grammar: Constraints,
     tokenizer: Any,
     max_new_tokens: int | None,
-    deliver: Callable[[Completion], None],
     options: dict[str, Any],
+    **common: Any,
 ) -> tuple[Backend, Callable[[], None]]:
-    """Checks all that it can before the model runs. Returns its engine, and what runs it."""
-    sampling = Sampling.take_from(options)
-    stop = _stop_strings(options.pop("stop", None))
-    variables = options.pop("chat_template_kwargs", None) or {}
-    keeps_budget = _switch(options, "budget") is not False
-    forced_text = _switch(options, "forced_text")
+    """Checks all that it can before the model runs. Returns the backend, and what runs it."""
+    sampling = Sampling.take_from(common)
+    stop = _stop_strings(common["stop"])
+    variables = common["chat_template_kwargs"] or {}
+    uses_budget = _switch(common, "budget") is not False
+    forced_text = _switch(common, "forced_text")
     watch = options.pop("_watch", None)
     prompts = _as_batch(prompt)
     constraints = _one_for_each(grammar, len(prompts))
 
-    engine = backend_for(model, tokenizer)
-    if sampling.num_beams > 1 and not engine.has_beams:
+    backend = backend_for(model, tokenizer)
+    if sampling.num_beams > 1 and not backend.has_beams:
         raise ValueError(
             "this engine has no beam search under a constraint; leave out num_beams, or use "
             "transformers"
         )
-    if forced_text and not engine.has_jump_forward:
+    if forced_text and not backend.has_jump_forward:
         raise ValueError("this engine cannot skip forced text; leave out forced_text")
-    if watch and not engine.shows_logits:
+    if watch and not backend.shows_logits:
         raise ValueError("this engine does not show its logits; trace with transformers")
-    for name in sorted(engine.refused_options.keys() & options.keys()):
+    for name in sorted(backend.refused_options.keys() & options.keys()):
         if (value := options.pop(name)) is not None and value is not False:
-            raise ValueError(f"generate cannot take {name}; {engine.refused_options[name]}")
-    encoded = [_encode(engine, each, variables) for each in prompts]
-    limit = _limit(engine, max((len(each.ids) for each in encoded), default=0), max_new_tokens)
-    budget = limit if keeps_budget else None
+            raise ValueError(f"generate cannot take {name}; {backend.refused_options[name]}")
+    encoded = [_encode(backend, each, variables) for each in prompts]
+    limit = _limit(backend, max((len(each.ids) for each in encoded), default=0), max_new_tokens)
+    budget = limit if uses_budget else None
     copies = sampling.num_return_sequences
     outputs = [
         Output(
             index,
             encoded[index // copies],
             constraints[index // copies],
-            engine.vocabulary,
+            backend.vocabulary,
             max_new_tokens=limit,
             budget=budget,
             stop=stop,
@@ -166,11 +211,11 @@ def _prepare(
 
     def run() -> None:
         if outputs:
-            engine.run(Request(outputs, sampling, limit, budget, forced_text, watch, options))
+            backend.run(Request(outputs, sampling, limit, budget, forced_text, watch, options))
         for output in outputs:
             output.close()
 
-    return engine, run
+    return backend, run
 
 
 def _as_batch(prompt: Any) -> list[Any]:
@@ -182,21 +227,23 @@ def _as_batch(prompt: Any) -> list[Any]:
     return [prompt] if prompt and isinstance(prompt[0], (Mapping, Integral)) else list(prompt)
 
 
-def _encode(engine: Backend, prompt: Any, variables: Mapping[str, Any]) -> Prompt:
+def _encode(backend: Backend, prompt: Any, variables: Mapping[str, Any]) -> Prompt:
     if isinstance(prompt, str):
         try:
             prompt.encode()
         except UnicodeEncodeError as error:
             raise ValueError(f"the prompt is not Unicode text at character {error.start}") from None
-        ids = engine.encode(prompt)
+        ids = backend.encode(prompt)
     elif not isinstance(prompt, (list, tuple)):
         raise _bad_prompt(prompt)
     elif all(isinstance(token, Integral) for token in prompt):
         ids = [int(token) for token in prompt]
-        if not all(0 <= token < len(engine.vocabulary) for token in ids):
-            raise ValueError(f"a prompt's token ids must be from 0 to {len(engine.vocabulary) - 1}")
+        if not all(0 <= token < len(backend.vocabulary) for token in ids):
+            raise ValueError(
+                f"a prompt's token ids must be from 0 to {len(backend.vocabulary) - 1}"
+            )
     elif all(isinstance(message, Mapping) and "role" in message for message in prompt):
-        return _not_empty(encode_messages(engine, prompt, variables))
+        return _not_empty(encode_messages(backend, prompt, variables))
     else:
         raise _bad_prompt(prompt)
     if variables:
@@ -251,8 +298,8 @@ def _stop_strings(stop: Any) -> list[str]:
     return strings
 
 
-def _limit(engine: Backend, prompt_length: int, max_new_tokens: int | None) -> int:
-    room = engine.room_after(prompt_length)
+def _limit(backend: Backend, prompt_length: int, max_new_tokens: int | None) -> int:
+    room = backend.room_after(prompt_length)
     if room is not None and room < 1:
         raise ValueError(
             f"a prompt of {prompt_length} tokens leaves no room in the model's context; shorten it "

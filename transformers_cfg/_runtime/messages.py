@@ -20,25 +20,25 @@ _MEDIA_KEYS = ("image", "images", "audio", "video", "videos")
 _LABEL = re.compile(r"""zq(\d+)qz(['"](?:\}|, ['"]))?""", re.IGNORECASE)
 
 
-def encode_messages(engine: Backend, messages: Messages, variables: Mapping[str, Any]) -> Prompt:
+def encode_messages(backend: Backend, messages: Messages, variables: Mapping[str, Any]) -> Prompt:
     """The prompt for these messages. It raises or warns if one would not reach the model."""
     media = list(_media(messages))
     for place, part in media:
-        engine.check_media(part, place)
-    if not (engine.has_chat_template or variables.get("chat_template")):
+        backend.check_media(part, place)
+    if not (backend.has_chat_template or variables.get("chat_template")):
         raise ValueError("this model has no chat template; give the prompt as a string")
-    messages = _readable_form(engine, messages, variables)
-    escaper = Escaper(engine, variables)
+    messages = _readable_form(backend, messages, variables)
+    escaper = Escaper(backend, variables)
     try:
         escaped = [escaper.in_message(message) for message in messages]
         variables = escaper.in_variables(variables)
         if media:
-            prompt = engine.encode_media(escaped, variables)
+            prompt = backend.encode_media(escaped, variables)
         else:
-            prompt = Prompt(engine.encode_chat(escaped, variables))
+            prompt = Prompt(backend.encode_chat(escaped, variables))
     except Exception as error:  # a template is a program, and raises what it likes
         raise ValueError(f"the chat template cannot take these messages: {error}") from error
-    _warn_of_unread_variables(engine, escaped, variables)
+    _warn_of_unread_variables(backend, escaped, variables)
     return escaper.restore(prompt)
 
 
@@ -69,7 +69,7 @@ def _is_text(part: Any) -> bool:
     return isinstance(part, Mapping) and isinstance(part.get("text"), str)
 
 
-def _readable_form(engine: Backend, messages: Messages, variables: Mapping[str, Any]) -> Messages:
+def _readable_form(backend: Backend, messages: Messages, variables: Mapping[str, Any]) -> Messages:
     """The messages in the form of which the template loses the least.
 
     Some templates read only strings and others only lists of parts, and skip the other form.
@@ -78,7 +78,7 @@ def _readable_form(engine: Backend, messages: Messages, variables: Mapping[str, 
     for convert in (dict, _with_string_content, _with_content_in_parts):
         with suppress(Exception):  # if no form renders, the caller reports why
             form = [convert(message) for message in messages]
-            tried.append((_lost(engine, form, variables), form))
+            tried.append((_lost(backend, form, variables), form))
             if not tried[-1][0]:
                 break
     lost, best = min(tried, key=lambda each: len(each[0]), default=([], messages))
@@ -110,7 +110,7 @@ def _with_content_in_parts(message: Mapping[str, Any]) -> dict[str, Any]:
     return {**message, "content": [{"type": "text", "text": message["content"]}]}
 
 
-def _lost(engine: Backend, messages: Messages, variables: Mapping[str, Any]) -> list[int]:
+def _lost(backend: Backend, messages: Messages, variables: Mapping[str, Any]) -> list[int]:
     """The messages of which the template loses a part. Each part gets a label to look for."""
     labels: list[tuple[int, bool]] = []  # the message, and whether quotes mean a printed list
 
@@ -132,7 +132,7 @@ def _lost(engine: Backend, messages: Messages, variables: Mapping[str, Any]) -> 
             message["content"] = labelled(content, index, False)
     if variables.get("continue_final_message"):  # which would cut the text off at the last label
         variables = {**variables, "continue_final_message": False, "add_generation_prompt": False}
-    text = engine.render_chat(probe, variables)
+    text = backend.render_chat(probe, variables)
     found = {int(number): quote for number, quote in _LABEL.findall(text)}
     # A template that expects a string prints a list as Python does, with a quote after the label.
     return sorted(
@@ -154,13 +154,15 @@ def _suffixed(value: Any, suffix: str) -> Any:
 
 
 def _warn_of_unread_variables(
-    engine: Backend, messages: Messages, variables: Mapping[str, Any]
+    backend: Backend, messages: Messages, variables: Mapping[str, Any]
 ) -> None:
     for name in TEXT_VARIABLES:
         if variables.get(name):
             others = {key: value for key, value in variables.items() if key != name}
             is_unread = False
             with suppress(Exception):  # then the template insists on them
-                is_unread = len({engine.render_chat(messages, v) for v in (variables, others)}) == 1
+                is_unread = (
+                    len({backend.render_chat(messages, v) for v in (variables, others)}) == 1
+                )
             if is_unread:
                 warn(f"the chat template does not read {name}; describe them in a message")

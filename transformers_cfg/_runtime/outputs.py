@@ -15,7 +15,8 @@ from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.bitmasks import pack, word_count
 from transformers_cfg._masks.constraints import ConstraintFactory
 from transformers_cfg._masks.forced_text import forced_tokens
-from transformers_cfg._masks.matcher import Matcher
+from transformers_cfg._masks.matcher import Matcher, budget_was_active, is_complete_with
+from transformers_cfg._masks.sequence import SequenceState
 from transformers_cfg._tokens.text import has_text, name_of, spelling_of
 from transformers_cfg._tokens.vocabulary import Vocabulary
 
@@ -26,12 +27,16 @@ FinishReason = Literal["stop", "budget", "length"]
 
 @dataclass(frozen=True)
 class Completion:
-    """One generated text, or from `stream` the next piece of one.
+    """One generated `text`, or from `stream` the next piece of one.
 
-    `finish_reason` is "stop" for a natural end; "budget" for a whole sentence that was steered to
-    its end to fit `max_new_tokens`; "length" for text that is cut short; and None for a piece that
-    is not the last. `token_ids` has neither the prompt nor the end token. `index` is the text's
-    place in the list that `generate` returns.
+    `token_ids` has neither the prompt nor the end token. `finish_reason` is "stop" for a natural
+    end; "budget" for a whole sentence that was steered to its end to fit `max_new_tokens`; "length"
+    for text that is cut short; and None for a piece that is not the last. `index` is the text's
+    place in the list that `generate` returns, and `prompt_length` counts the prompt's tokens.
+
+    >>> [completion] = generate(model, "Say hello.", Grammar.from_choices(["Hello"]))
+    >>> completion.text, completion.finish_reason
+    ('Hello', 'stop')
     """
 
     __module__ = "transformers_cfg"
@@ -44,7 +49,7 @@ class Completion:
 
 
 class Output:
-    """One text in the making. An engine reads `prompt` and `constraint`, and calls `add`.
+    """One text while it is generated. A backend reads `prompt`, and calls `add` until `finished`.
 
     Every token is checked against the grammar once more here, so an engine that drops the
     constraint, in whatever process, gives an error and not invalid text.
@@ -68,6 +73,7 @@ class Output:
         self.budget = budget if isinstance(constraint, Grammar) else None
         self.tokens: list[int] = []
         self.finished = False
+        self._vocabulary = vocabulary
         self._ends = vocabulary.eos_token_ids
         self._max_new_tokens = max_new_tokens
         self._deliver = deliver
@@ -76,6 +82,10 @@ class Output:
         self._matcher = None
         if isinstance(constraint, Grammar):
             self._matcher = Matcher(constraint, vocabulary, max_new_tokens=budget)
+
+    def start(self) -> SequenceState:
+        """A new state at the start of this text, which gives the mask of each step."""
+        return SequenceState.start(self.constraint, self._vocabulary, self.budget)
 
     def add(self, tokens: Iterable[int]) -> None:
         """Takes the next tokens. Those after the text's end are padding, and are ignored."""
@@ -125,11 +135,9 @@ class Output:
         self._deliver(Completion(text, tokens, reason, self.index, len(self.prompt)))
 
     def _whole(self) -> FinishReason:
-        return (
-            "budget"
-            if self._matcher and self.budget and self._matcher._budget_was_active
-            else "stop"
-        )
+        """The reason for a text that is a whole sentence."""
+        was_steered = self._matcher and self.budget and budget_was_active(self._matcher)
+        return "budget" if was_steered else "stop"
 
     def _reason_at_limit(self) -> FinishReason:
         """The text is whole only if an end token was sure to come next."""
@@ -150,11 +158,11 @@ class Output:
         matcher = self._matcher.fork()
         count, rest = self._text.tokens_cut_by_stop()
         matcher.rollback(count)
-        return self._whole() if matcher._is_complete_with(rest) else "length"
+        return self._whole() if is_complete_with(matcher, rest) else "length"
 
 
 class Streamer:
-    """For engines with transformers' protocol: the prompts first, then new tokens for each row."""
+    """A streamer in transformers' protocol, which gets the prompts and then new tokens."""
 
     def __init__(self, outputs: list[Output]) -> None:
         self.outputs = outputs
@@ -172,7 +180,7 @@ class Streamer:
 
 
 class _Text:
-    """The very bytes that the grammar saw, which a tokenizer's `decode` may tidy up.
+    """The text of an output: the very bytes that the grammar saw, which `decode` might tidy up.
 
     It holds back half a character, and what may be the start of a stop string.
     """

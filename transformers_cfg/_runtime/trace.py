@@ -17,9 +17,9 @@ from transformers_cfg._masks.matcher import Matcher
 from transformers_cfg._tokens.text import name_of, spelling_of
 from transformers_cfg._tokens.vocabulary import Vocabulary
 
-from .backend import backend_for
 from .generate import stream
 from .outputs import Completion
+from .registry import backend_for
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ def traced(
     """Like `stream`, for one text. With each piece come the steps of its tokens, and of its end."""
     if (options.get("num_beams") or 1) > 1:
         raise ValueError("a trace follows a single text; leave out the beams")
-    engine = backend_for(model, tokenizer)
-    vocabulary = engine.vocabulary
+    backend = backend_for(model, tokenizer)
+    vocabulary = backend.vocabulary
     seen: deque[NDArray[np.float64]] = deque()
     options.update(tokenizer=tokenizer, max_new_tokens=max_new_tokens, budget=budget)
     options["_watch"] = lambda logits: seen.append(_softmax(logits, len(vocabulary)))
@@ -58,7 +58,7 @@ def traced(
         for piece in pieces:
             if matcher is None:
                 limit = min(
-                    max_new_tokens, engine.room_after(piece.prompt_length) or max_new_tokens
+                    max_new_tokens, backend.room_after(piece.prompt_length) or max_new_tokens
                 )
                 matcher = Matcher(grammar, vocabulary, max_new_tokens=limit if budget else None)
             steps = [_step(seen.popleft(), token, matcher, vocabulary) for token in piece.token_ids]

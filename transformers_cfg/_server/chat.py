@@ -24,7 +24,7 @@ To call one, write its name and its arguments like this:
 {CLOSING}"""
 
 
-def knows_our_tool_calls(engine: Backend) -> bool:
+def knows_our_tool_calls(backend: Backend) -> bool:
     """Whether the chat template writes calls in the form that our grammar enforces."""
     function = {"name": "probe", "description": "", "parameters": {"properties": {}}}
     call = {"type": "function", "function": {"name": "probe", "arguments": {}}}
@@ -33,8 +33,8 @@ def knows_our_tool_calls(engine: Backend) -> bool:
         {"role": "assistant", "content": "", "tool_calls": [call]},
     ]
     with suppress(Exception):  # a template may raise anything
-        tokens = engine.encode_chat(messages, {"tools": [{**call, "function": function}]})
-        vocabulary = engine.vocabulary
+        tokens = backend.encode_chat(messages, {"tools": [{**call, "function": function}]})
+        vocabulary = backend.vocabulary
         text = b"".join(
             spelling_of(vocabulary, t) or name_of(vocabulary, t).encode() for t in tokens
         )

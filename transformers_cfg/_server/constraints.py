@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from transformers_cfg._chat.tools import tool_grammar
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._grammar import Grammar
-from transformers_cfg._tokens.vocabulary import Vocabulary
+from transformers_cfg._tokens.vocabulary import Vocabulary, table_of
 
 from .chat import CLOSING, OPENING
 from .errors import ApiError
@@ -37,7 +37,7 @@ def chat_grammar(request: ChatRequest, vocabulary: Vocabulary) -> Grammar | None
     if choice in ("auto", "none") and not request.tools:
         return content
     opening, closing = (
-        Grammar.token(tag) if tag in vocabulary._special_tokens else tag
+        Grammar.token(tag) if tag in table_of(vocabulary).special_tokens else tag
         for tag in (OPENING, CLOSING)
     )
     with _blaming("tools"):

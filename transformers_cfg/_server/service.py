@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from threading import Event
 from typing import Any
 
-from transformers_cfg._runtime.backend import backend_for
 from transformers_cfg._runtime.generate import stream
 from transformers_cfg._runtime.outputs import Completion
+from transformers_cfg._runtime.registry import backend_for
 from transformers_cfg._runtime.sampling import COLDEST
 from transformers_cfg._work_meter import shared_allowance
 
@@ -39,8 +39,8 @@ class Service:
     def __init__(self, model: Any, tokenizer: Any, settings: Settings) -> None:
         self._model, self._tokenizer = model, tokenizer
         self._settings = settings
-        self._engine = backend_for(model, tokenizer)
-        self._native_tools = knows_our_tool_calls(self._engine)
+        self._backend = backend_for(model, tokenizer)
+        self._native_tools = knows_our_tool_calls(self._backend)
         self._thread = ThreadPoolExecutor(1, "model")
         self._admitted = 0
         self.stopped = asyncio.Event()  # once it is set, all unfinished requests fail
@@ -127,12 +127,12 @@ class Service:
 
     def _arguments(self, request: Request) -> tuple[list[Any], Any, dict[str, Any]]:
         if isinstance(request, ChatRequest):
-            if not self._engine.has_chat_template:
+            if not self._backend.has_chat_template:
                 raise ApiError(400, "this model has no chat template; use /v1/completions")
             messages, variables = conversation(request, self._native_tools)
             prompts: list[Any] = [messages]
             options = {"chat_template_kwargs": variables}
-            grammar = chat_grammar(request, self._engine.vocabulary)
+            grammar = chat_grammar(request, self._backend.vocabulary)
         else:
             prompt = request.prompt
             is_batch = isinstance(prompt, list) and prompt and not isinstance(prompt[0], int)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from .vocabulary import Vocabulary
+from .vocabulary import Vocabulary, table_of
 
 
 def spelling_of(vocabulary: Vocabulary, token: int, *, opens: bool = False) -> bytes | None:
     """None for a special token, or one beyond the vocabulary. `opens` if it begins the text."""
-    spellings = (opens and vocabulary._opening_bytes) or vocabulary._token_bytes
+    spellings = (opens and table_of(vocabulary).opening_bytes) or table_of(vocabulary).token_bytes
     return spellings[token] if token < len(spellings) else None
 
 
@@ -23,7 +23,9 @@ def has_text(vocabulary: Vocabulary, tokens: Iterable[int]) -> bool:
 
 def name_of(vocabulary: Vocabulary, token: int) -> str:
     """That of a special token, or else the empty string."""
-    return next((name for name, named in vocabulary._special_tokens.items() if named == token), "")
+    return next(
+        (name for name, named in table_of(vocabulary).special_tokens.items() if named == token), ""
+    )
 
 
 def text_or_name(vocabulary: Vocabulary, token: int) -> str:

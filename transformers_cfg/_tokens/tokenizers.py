@@ -11,9 +11,12 @@ from .decoders import Decode, Spellings, byte_level, check, probe
 
 @dataclass
 class TokenTable:
+    """The bytes of each token, and the names of the special ones."""
+
     token_bytes: list[bytes | None]
     special_tokens: dict[str, int]
-    opening_bytes: list[bytes | None] = field(default_factory=list)  # empty if they are the same
+    # The bytes of each token at the start of a text. It is empty if they are the same there.
+    opening_bytes: list[bytes | None] = field(default_factory=list)
 
 
 def unwrap(tokenizer: Any) -> Any:

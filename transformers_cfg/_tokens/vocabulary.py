@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from transformers_cfg import _kernel
 
-from .tokenizers import fingerprint, own_end_token, read_tokenizer, unwrap
+from .tokenizers import TokenTable, fingerprint, own_end_token, read_tokenizer, unwrap
 
 _VARIANTS_KEPT = 4
 _VARIANTS_LOCK = Lock()
@@ -24,7 +24,11 @@ class Vocabulary:
 
     `token_bytes[i]` is the bytes of token `i`, or None for a special token. `eos_token_ids` are
     the tokens that end a text. `special_tokens` gives names to ids, for references such as
-    `<think>` in a grammar; those tokens never match text.
+    `<think>` in a grammar; those tokens never match text. No end token, or an id out of range,
+    raises a `ValueError`.
+
+    >>> Vocabulary([None, b"a", b"b"], eos_token_ids=0)
+    Vocabulary(3 tokens, eos_token_ids=(0,))
     """
 
     def __init__(
@@ -35,17 +39,16 @@ class Vocabulary:
         special_tokens: Mapping[str, int] | None = None,
         _opening_bytes: Iterable[bytes | None] = (),
     ) -> None:
-        self._token_bytes = list(token_bytes)
-        # Where a decoder spells the first token of a text otherwise, these are its bytes there.
-        self._opening_bytes = list(_opening_bytes)
-        self._special_tokens = dict(special_tokens or {})
+        self._table = TokenTable(
+            list(token_bytes), dict(special_tokens or {}), list(_opening_bytes)
+        )
         self._eos_token_ids = token_ids(eos_token_ids)
         self._variants: dict[tuple[int, tuple[int, ...], bool], Vocabulary] = {}
         self._check()
         self._compiled = _kernel.Vocabulary(
-            self._token_bytes,
-            self._opening_bytes,
-            list(self._special_tokens.values()),
+            self._table.token_bytes,
+            self._table.opening_bytes,
+            list(self._table.special_tokens.values()),
             list(self._eos_token_ids),
         )
 
@@ -53,10 +56,15 @@ class Vocabulary:
     def from_tokenizer(
         cls, tokenizer: Any, eos_token_ids: int | Iterable[int] | None = None
     ) -> Vocabulary:
-        """Reads a tokenizer of transformers, tokenizers, sentencepiece, tiktoken or mistral-common.
+        """The vocabulary of a `tokenizer`, which is kept for as long as the tokenizer lives.
 
-        By default, its own EOS token ends a text. A grammar sees the text that `decode` gives for
-        the generated tokens alone. The result is kept for as long as the tokenizer lives.
+        It reads those of transformers, tokenizers, sentencepiece, tiktoken and mistral-common; any
+        other raises a `TypeError`. `eos_token_ids` is by default the tokenizer's own. A grammar
+        sees the text that `decode` gives for the generated tokens alone, and a decoder that does
+        not work token by token raises a `ValueError`.
+
+        >>> Vocabulary.from_tokenizer(tokenizer).eos_token_ids == (tokenizer.eos_token_id,)
+        True
         """
         tokenizer = unwrap(tokenizer)
         ends = token_ids(own_end_token(tokenizer) if eos_token_ids is None else eos_token_ids)
@@ -64,7 +72,7 @@ class Vocabulary:
         with suppress(KeyError, TypeError):  # not every tokenizer can be referred to weakly
             known_state, known = _BY_TOKENIZER[tokenizer]
             if known_state == state:
-                return known._variant(len(known), ends)
+                return variant(known, ends=ends)
         tokens = read_tokenizer(tokenizer)
         vocabulary = cls(
             tokens.token_bytes,
@@ -81,44 +89,24 @@ class Vocabulary:
         return self._eos_token_ids
 
     def __len__(self) -> int:
-        return len(self._token_bytes)
+        return len(self._table.token_bytes)
 
     def __repr__(self) -> str:
         return f"Vocabulary({len(self)} tokens, eos_token_ids={self._eos_token_ids})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         make = partial(
-            Vocabulary, special_tokens=self._special_tokens, _opening_bytes=self._opening_bytes
+            Vocabulary,
+            special_tokens=self._table.special_tokens,
+            _opening_bytes=self._table.opening_bytes,
         )
-        return make, (self._token_bytes, self._eos_token_ids)
+        return make, (self._table.token_bytes, self._eos_token_ids)
 
     def __deepcopy__(self, memo: object) -> Vocabulary:
         return self
 
-    def _variant(self, size: int, ends: tuple[int, ...], leading_space: bool = False) -> Vocabulary:
-        """The first `size` tokens, with these end tokens. The last few variants are kept.
-
-        `leading_space` is for a host that decodes the output together with its prompt, so that the
-        first token keeps its leading space.
-        """
-        leading_space = leading_space and bool(self._opening_bytes)
-        key = size, ends, leading_space
-        if key == (len(self), self._eos_token_ids, False):
-            return self
-        with _VARIANTS_LOCK:
-            if key not in self._variants:
-                if len(self._variants) == _VARIANTS_KEPT:
-                    del self._variants[next(iter(self._variants))]
-                self._variants[key] = Vocabulary(
-                    self._token_bytes[:size],
-                    ends,
-                    special_tokens={n: t for n, t in self._special_tokens.items() if t < size},
-                    _opening_bytes=() if leading_space else self._opening_bytes[:size],
-                )
-            return self._variants[key]
-
     def _check(self) -> None:
-        for token, spelling in enumerate(self._token_bytes):
+        for token, spelling in enumerate(self._table.token_bytes):
             if spelling is not None and not isinstance(spelling, bytes):
                 raise TypeError(
                     f"token_bytes[{token}] is a {type(spelling).__name__}; "
@@ -126,7 +114,7 @@ class Vocabulary:
                 )
         if not self._eos_token_ids:
             raise ValueError("no token ends a text, so generation cannot stop; give eos_token_ids")
-        for token in (*self._eos_token_ids, *self._special_tokens.values()):
+        for token in (*self._eos_token_ids, *self._table.special_tokens.values()):
             if not 0 <= token < len(self):
                 raise ValueError(
                     f"the end or special token {token} is not one of the {len(self)} tokens; "
@@ -135,17 +123,60 @@ class Vocabulary:
 
 
 def as_vocabulary(tokenizer: Any, eos_token_ids: int | Iterable[int] | None = None) -> Vocabulary:
-    """For arguments that take a tokenizer or a `Vocabulary`."""
+    """The vocabulary for an argument that may be a tokenizer or a `Vocabulary`."""
     if not isinstance(tokenizer, Vocabulary):
         return Vocabulary.from_tokenizer(tokenizer, eos_token_ids)
     if eos_token_ids is None:
         return tokenizer
-    return tokenizer._variant(len(tokenizer), token_ids(eos_token_ids))
+    return variant(tokenizer, ends=token_ids(eos_token_ids))
 
 
-def with_leading_space(vocabulary: Vocabulary) -> Vocabulary:
-    """The vocabulary for a host that decodes the output together with its prompt."""
-    return vocabulary._variant(len(vocabulary), vocabulary.eos_token_ids, leading_space=True)
+def table_of(vocabulary: Vocabulary) -> TokenTable:
+    return vocabulary._table
+
+
+def compiled_vocabulary(vocabulary: Vocabulary) -> _kernel.Vocabulary:
+    return vocabulary._compiled
+
+
+def variant(
+    vocabulary: Vocabulary,
+    *,
+    width: int | None = None,
+    ends: tuple[int, ...] | None = None,
+    leading_space: bool = False,
+) -> Vocabulary:
+    """The vocabulary as one host has it. The last few variants of each vocabulary are kept.
+
+    Tokens beyond the `width` of the logits are left out, since cutting the masks short would leave
+    branches that only those tokens finish. `leading_space` is for a host that decodes the output
+    together with its prompt, so that the first token keeps its leading space.
+    """
+    table, variants = vocabulary._table, vocabulary._variants
+    size = min(width or len(vocabulary), len(vocabulary))
+    ends = vocabulary.eos_token_ids if ends is None else ends
+    if size < len(vocabulary):
+        if min(ends) >= size:
+            raise ValueError(
+                f"the logits have {size} entries, so the end token {ends[0]} is out of reach; "
+                "give this model's own tokenizer, and use no assistant model with another tokenizer"
+            )
+        ends = tuple(token for token in ends if token < size)
+    leading_space = leading_space and bool(table.opening_bytes)
+    key = size, ends, leading_space
+    if key == (len(vocabulary), vocabulary.eos_token_ids, False):
+        return vocabulary
+    with _VARIANTS_LOCK:
+        if key not in variants:
+            if len(variants) == _VARIANTS_KEPT:
+                del variants[next(iter(variants))]
+            variants[key] = Vocabulary(
+                table.token_bytes[:size],
+                ends,
+                special_tokens={n: t for n, t in table.special_tokens.items() if t < size},
+                _opening_bytes=() if leading_space else table.opening_bytes[:size],
+            )
+        return variants[key]
 
 
 def end_tokens(tokenizer: Any, configured: Any) -> tuple[int, ...]:

@@ -10,13 +10,15 @@ import numpy as np
 import torch
 
 from transformers_cfg._grammar import Grammar
-from transformers_cfg._masks.bitmasks import Bitmask, unpack
+from transformers_cfg._masks.bitmasks import word_count
 from transformers_cfg._masks.constraints import ConstraintFactory
 from transformers_cfg._masks.logits import mask_or_overrule
-from transformers_cfg._masks.row_masks import RowMasks
-from transformers_cfg._runtime.backend import Request, TokenizerBackend, importing, loading
+from transformers_cfg._masks.row_masks import as_constraint
+from transformers_cfg._masks.sequence import SequenceState
+from transformers_cfg._runtime.backend import Request
 from transformers_cfg._runtime.outputs import Output
-from transformers_cfg._tokens.vocabulary import Vocabulary, token_ids, with_leading_space
+from transformers_cfg._tokens.vocabulary import Vocabulary, token_ids, variant
+from transformers_cfg.adapters._shared import TokenizerBackend, importing, loading
 
 with importing("exllamav2", "exllamav2"):
     import exllamav2
@@ -36,6 +38,8 @@ class GrammarFilter(ExLlamaV2Filter):  # type: ignore[misc]
     text that no filter sees. With `max_new_tokens`, the sentence is completed within that many.
     """
 
+    _keeps_leading_space = True  # as ExLlamaV2's generators do
+
     def __init__(
         self,
         model: Any,
@@ -46,33 +50,27 @@ class GrammarFilter(ExLlamaV2Filter):  # type: ignore[misc]
         max_new_tokens: int | None = None,
     ) -> None:
         super().__init__(model, tokenizer)
-        self._vocabulary = self._as_decoded(_vocabulary_of(tokenizer, eos_token_ids))
-        self._grammar, self._max_new_tokens = grammar, max_new_tokens
-        self.eos_token_ids = list(self._vocabulary.eos_token_ids)
+        vocabulary = _vocabulary_of(tokenizer, eos_token_ids)
+        self._vocabulary = variant(
+            vocabulary, width=model.config.vocab_size, leading_space=self._keeps_leading_space
+        )
+        self._grammar, self._max_new_tokens = as_constraint(grammar), max_new_tokens
+        self.eos_token_ids = list(vocabulary.eos_token_ids)
         self.begin("")
-
-    @staticmethod
-    def _as_decoded(vocabulary: Vocabulary) -> Vocabulary:
-        """ExLlamaV2's generators keep the leading space of the first token."""
-        return with_leading_space(vocabulary)
 
     def clone(self, c: Any = None) -> GrammarFilter:
         twin: GrammarFilter = object.__new__(type(self)) if c is None else c
         twin.__dict__ = {**vars(self), "background_result": None}
-        twin.begin("")
-        twin._output = list(self._output)  # its masks follow from these tokens alone
+        twin._state = self._state.fork()
         return twin
 
     def begin(self, prefix_str: Any) -> None:
         if prefix_str:
             raise ValueError("a grammar cannot follow token healing; pass token_healing=False")
-        self._output: list[int] = []
-        self._rows = RowMasks(
-            self._grammar, self._vocabulary, prompt_length=0, max_new_tokens=self._max_new_tokens
-        )
+        self._state = SequenceState.start(self._grammar, self._vocabulary, self._max_new_tokens)
 
     def feed(self, token: Any) -> None:
-        self._output.append(int(token))
+        self._state.read(int(token))
 
     def use_background_worker(self) -> bool:
         return True
@@ -81,7 +79,8 @@ class GrammarFilter(ExLlamaV2Filter):  # type: ignore[misc]
         return True
 
     def prepare_logit_mask(self) -> bool:
-        self._masks = self._next_masks()
+        self._masks = np.empty((1, word_count(len(self._vocabulary))), np.int32)
+        self._state.fill_bitmask(self._masks[0])
         return True
 
     def mask_logits(self, logits: torch.Tensor) -> torch.Tensor:
@@ -89,19 +88,13 @@ class GrammarFilter(ExLlamaV2Filter):  # type: ignore[misc]
 
     def next(self) -> tuple[list[int], list[int]]:
         """The allowed tokens, which the sampler needs in order, and the end tokens."""
-        return np.flatnonzero(unpack(self._next_masks()[0])).tolist(), self.eos_token_ids
-
-    def _next_masks(self) -> Bitmask:
-        width = min(len(self._vocabulary), self.model.config.vocab_size)
-        return self._rows.masks(np.array([self._output], np.int64), width)
+        return self._state.allowed_tokens(), self.eos_token_ids
 
 
 class _TokenFilter(GrammarFilter):
     """The filter of `generate`, which takes the tokens and decodes them itself."""
 
-    @staticmethod
-    def _as_decoded(vocabulary: Vocabulary) -> Vocabulary:
-        return vocabulary
+    _keeps_leading_space = False
 
 
 def _vocabulary_of(tokenizer: Any, ends: int | Iterable[int] | None = None) -> Vocabulary:

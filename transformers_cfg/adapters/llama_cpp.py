@@ -22,12 +22,14 @@ from numpy.typing import NDArray
 
 from transformers_cfg import _kernel
 from transformers_cfg._grammar import Grammar
-from transformers_cfg._masks.bitmasks import Bitmask, contains, unpack
+from transformers_cfg._masks.bitmasks import unpack, word_count
 from transformers_cfg._masks.constraints import ConstraintFactory
-from transformers_cfg._masks.row_masks import RowMasks
-from transformers_cfg._runtime.backend import Backend, Messages, Request, importing, loading
+from transformers_cfg._masks.row_masks import as_constraint
+from transformers_cfg._masks.sequence import SequenceState
+from transformers_cfg._runtime.backend import Backend, Messages, Request
 from transformers_cfg._runtime.outputs import Output
-from transformers_cfg._tokens.vocabulary import Vocabulary
+from transformers_cfg._tokens.vocabulary import Vocabulary, table_of
+from transformers_cfg.adapters._shared import importing, loading
 
 with importing("llama_cpp", "llama-cpp-python"):
     import llama_cpp
@@ -52,7 +54,9 @@ def constrain(llama: Any, grammar: Grammar | ConstraintFactory, *, budget: bool 
     """
     if not _Backend.handles(llama):
         raise TypeError(f"expected a plain llama_cpp.Llama, not a {type(llama).__name__}")
-    RowMasks(grammar, vocabulary_of(llama))  # raises now for a grammar that it cannot follow
+    grammar = as_constraint(grammar)
+    if not callable(grammar):  # a grammar that it cannot follow raises now
+        SequenceState.start(grammar, vocabulary_of(llama))
     return _view(llama, grammar, budget, None)
 
 
@@ -82,7 +86,7 @@ class _View:
 
     _llama: Any
     _constraint: Grammar | ConstraintFactory
-    _plans: bool
+    _uses_budget: bool
     _max_tokens: int | None
 
     def create_completion(self, *args: Any, **kwargs: Any) -> Any:
@@ -90,7 +94,7 @@ class _View:
         call = inspect.signature(llama_cpp.Llama.create_completion).bind(self, *args, **kwargs)
         call.apply_defaults()
         # A stream starts later, so each call keeps its limit in a view of its own.
-        view = _view(self._llama, self._constraint, self._plans, call.arguments["max_tokens"])
+        view = _view(self._llama, self._constraint, self._uses_budget, call.arguments["max_tokens"])
         return create(view, *args, **kwargs)
 
     def generate(self, tokens: Sequence[int], **options: Any) -> Generator[int, Any, None]:
@@ -101,7 +105,7 @@ class _View:
             )
         room = self._llama.n_ctx() - len(tokens)
         limit = min(self._max_tokens, room) if self._max_tokens and self._max_tokens > 0 else room
-        budget = limit if self._plans and not callable(self._constraint) else None
+        budget = limit if self._uses_budget and not callable(self._constraint) else None
         return _generate(self._llama, tokens, self._constraint, budget, options)
 
     def detokenize(
@@ -110,7 +114,7 @@ class _View:
         """The original loses every token of more than 32 bytes."""
         if special:
             return b"".join(_piece(self._llama._model.vocab, token, True) for token in tokens)
-        spellings = vocabulary_of(self._llama)._token_bytes
+        spellings = table_of(vocabulary_of(self._llama)).token_bytes
         return b"".join([spellings[token] or b"" for token in tokens])
 
     def __del__(self) -> None:
@@ -123,12 +127,12 @@ def _view_class(cls: type) -> type:
     return type(f"Constrained{cls.__name__}", (_View, cls), {"__slots__": slots})
 
 
-def _view(llama: Any, constraint: Any, plans: bool, max_tokens: int | None) -> Any:
+def _view(llama: Any, constraint: Any, uses_budget: bool, max_tokens: int | None) -> Any:
     cls: type = type(llama)
     view: Any = object.__new__(_view_class(cls))
     view.__dict__ = llama.__dict__
     view._llama, view._constraint = llama, constraint
-    view._plans, view._max_tokens = plans, max_tokens
+    view._uses_budget, view._max_tokens = uses_budget, max_tokens
     return view
 
 
@@ -141,20 +145,18 @@ def _generate(
 ) -> Generator[int, Any, None]:
     """`Llama.generate`, with each mask made out here, where an exception reaches the caller."""
     vocabulary = vocabulary_of(llama)
-    rows = RowMasks(constraint or [None], vocabulary, prompt_length=0, max_new_tokens=budget)
-    hook = _Hook(options.pop("logits_processor", None) or ())
-    output = np.empty((1, llama.n_ctx() + 1), np.int64)
+    state = SequenceState.start(constraint, vocabulary, budget)
+    hook = _Hook(options.pop("logits_processor", None) or (), len(vocabulary))
     with closing(llama.generate(prompt, logits_processor=[hook], **options)) as tokens:
-        for length in range(output.size):
-            hook.masks = rows.masks(output[:, :length], len(vocabulary))
+        for _ in range(llama.n_ctx() + 1):
+            state.fill_bitmask(hook.masks[0])
             token = next(tokens, None)
             if hook.error is not None:
                 raise hook.error
             if token is None:
                 return
-            if not contains(hook.masks[0], token):  # as after a Ctrl-C that llama.cpp swallowed
+            if not state.advance(token):  # as after a Ctrl-C that llama.cpp swallowed
                 raise RuntimeError(f"llama.cpp chose token {token}, which was masked")
-            output[0, length] = token
             if (yield token) is not None:
                 raise ValueError("tokens cannot be sent into a constrained generation")
 
@@ -162,9 +164,8 @@ def _generate(
 class _Hook:
     """Runs the user's processors and then the mask, in a C callback that drops exceptions."""
 
-    masks: Bitmask
-
-    def __init__(self, processors: Iterable[Processor]) -> None:
+    def __init__(self, processors: Iterable[Processor], width: int) -> None:
+        self.masks = np.empty((1, word_count(width)), np.int32)
         self._processors = list(processors)
         self.error: BaseException | None = None
 

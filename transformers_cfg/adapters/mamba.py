@@ -12,10 +12,11 @@ import torch
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.constraints import ConstraintFactory
 from transformers_cfg._masks.row_masks import RowMasks
-from transformers_cfg._runtime.backend import Request, TokenizerBackend, importing, loading
+from transformers_cfg._runtime.backend import Request
 from transformers_cfg._runtime.devices import check_device, seeded, thread_settings, watching
 from transformers_cfg._runtime.outputs import Output, Streamer
 from transformers_cfg._tokens.vocabulary import Vocabulary, as_vocabulary
+from transformers_cfg.adapters._shared import TokenizerBackend, importing, loading
 from transformers_cfg.adapters.transformers._processors import MaskingProcessor
 
 with importing("mamba_ssm", "mamba-ssm"):
@@ -42,21 +43,26 @@ def constrain(
     grammar's sentence is completed within `max_length`. `model` itself stays unconstrained.
     """
     _check_model(model)
-    RowMasks(grammar, as_vocabulary(tokenizer))  # raises now for a grammar that it cannot follow
+    RowMasks(grammar, as_vocabulary(tokenizer))  # a grammar that it cannot follow raises now
     return Constrained(model, grammar, tokenizer, budget and not callable(grammar))
 
 
 class Constrained:
     """What `constrain` returns."""
 
-    def __init__(self, model: Any, grammar: Any, tokenizer: Any, plans: bool) -> None:
-        self._model, self._grammar, self._tokenizer, self._plans = model, grammar, tokenizer, plans
+    def __init__(self, model: Any, grammar: Any, tokenizer: Any, uses_budget: bool) -> None:
+        self._model, self._grammar, self._tokenizer, self._uses_budget = (
+            model,
+            grammar,
+            tokenizer,
+            uses_budget,
+        )
 
     def generate(self, input_ids: torch.Tensor, max_length: int, **options: Any) -> Any:
         """`max_length` counts the prompt. A row that has ended is padded with end tokens."""
         vocabulary = as_vocabulary(self._tokenizer, options.pop("eos_token_id", None))
         length = input_ids.shape[1]
-        budget = max(0, max_length - length) if self._plans else None
+        budget = max(0, max_length - length) if self._uses_budget else None
         rows = RowMasks(self._grammar, vocabulary, prompt_length=length, max_new_tokens=budget)
         processors = [MaskingProcessor(rows)]
         return _generate(self._model, processors, vocabulary, input_ids, max_length, options)
@@ -174,9 +180,6 @@ class _Backend(TokenizerBackend):
 
     def thread_settings(self) -> AbstractContextManager[Any]:
         return thread_settings(next(self._model.parameters()).device)
-
-    def room_after(self, prompt_length: int) -> None:
-        return None
 
     def run(self, request: Request) -> None:
         for group in request.groups:  # it has no attention mask, so prompts cannot share a batch

@@ -7,7 +7,7 @@ import torch
 
 from transformers_cfg._errors import warn
 from transformers_cfg.adapters.transformers._processors import GrammarLogitsProcessor
-from transformers_cfg.grammar_utils import IncrementalGrammarConstraint
+from transformers_cfg.grammar_utils import IncrementalGrammarConstraint, grammar_and_vocabulary
 
 __all__ = ["GrammarConstrainedLogitsProcessor"]
 
@@ -28,8 +28,7 @@ class GrammarConstrainedLogitsProcessor(GrammarLogitsProcessor):
         self.grammar_constraint = grammar_constraint
         self._takes_arrays = adapter == "llama-cpp-python"
         super().__init__(
-            grammar_constraint._grammar,
-            grammar_constraint._vocabulary,
+            *grammar_and_vocabulary(grammar_constraint),
             prompt_length=valid_token_start_idx,
         )
 

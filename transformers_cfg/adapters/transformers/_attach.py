@@ -17,11 +17,19 @@ from ._processors import MaskingProcessor, as_factory
 
 
 def attach(model: Any, tokenizer: Any, *, budget: bool = True) -> Attachment:
-    """Lets this model's `generate` take `grammar=` and `prefix_allowed_tokens_cls=`.
+    """Lets the `generate` of a `model` take `grammar=` and `prefix_allowed_tokens_cls=`.
 
-    A `GenerationConfig` can hold them too, and pipelines built on the model take them. With
-    `budget`, a grammar's sentence is completed within the call's `max_new_tokens` or `max_length`.
-    No other model or class is changed, and attaching again replaces the earlier attachment.
+    A `GenerationConfig` can hold them too, and pipelines built on the model take them. `tokenizer`
+    may also be a processor or a `Vocabulary`. With `budget`, a grammar's sentence is completed
+    within the call's `max_new_tokens` or `max_length`. No other model or class is changed, and
+    attaching again replaces the earlier attachment. A model that cannot generate raises a
+    `TypeError`.
+
+    >>> inputs = tokenizer("The sky is", return_tensors="pt")
+    >>> with attach(model, tokenizer):
+    ...     output = model.generate(**inputs, grammar=Grammar.from_choices([" blue"]))
+    >>> tokenizer.decode(output[0], skip_special_tokens=True)
+    'The sky is blue'
     """
     if not (hasattr(model, "generate") and hasattr(model, "generation_config")):
         raise TypeError(
@@ -38,7 +46,11 @@ def attach(model: Any, tokenizer: Any, *, budget: bool = True) -> Attachment:
 
 
 class Attachment:
-    """What `attach` returns. `detach()` undoes it, as does the end of a `with` block."""
+    """The link that `attach` made. `detach()` undoes it, as does the end of a `with` block.
+
+    >>> attachment = attach(model, tokenizer)
+    >>> attachment.detach()
+    """
 
     def __init__(self, model: Any, tokenizer: Any, budget: bool) -> None:
         self._model, self._tokenizer, self._budget = model, tokenizer, budget
@@ -49,6 +61,7 @@ class Attachment:
             setattr(model, name, _Method(self, name))
 
     def detach(self) -> None:
+        """Gives the model its own `generate` back. A second call does nothing."""
         for name, replaced in self._replaced.items():
             current = vars(self._model).get(name)
             if isinstance(current, _Method) and current.attachment is self:
@@ -91,7 +104,7 @@ class Attachment:
             )
         if grammar is not None and (copies := call.whole_beams_returned()) > 1:
             processor.fill_spare_beams(getattr(output, "sequences", output), copies)
-        if processor._rows.budget_was_active:
+        if processor.budget_was_active:
             logging.getLogger("transformers_cfg").warning(
                 "The text was steered to be complete within the limit on tokens, so its content "
                 "may be cut short. Raise max_new_tokens to give it more room."
@@ -123,7 +136,7 @@ class Attachment:
 
 
 class _Method:
-    """Not a closure, so that a deep copy of the model generates with its own weights."""
+    """A patched method. It is no closure, so that a deep copy of the model uses its own weights."""
 
     def __init__(self, attachment: Attachment, name: str) -> None:
         self.attachment, self.__name__ = attachment, name
@@ -138,7 +151,7 @@ class _Method:
 
 
 class _OneCall(MaskingProcessor):
-    """It lives for one call, so the first ids that it sees are surely the prompt."""
+    """A processor for one call of `generate`, so the first ids that it sees are the prompt."""
 
     def __init__(self, make_rows: Callable[[int], RowMasks]) -> None:
         self._make_rows = make_rows
@@ -154,6 +167,10 @@ class _OneCall(MaskingProcessor):
     def set_begin_index(self, begin_index: int) -> None:
         self._rows, self.was_called = self._make_rows(begin_index), True
         super().set_begin_index(begin_index)
+
+    @property
+    def budget_was_active(self) -> bool:
+        return self._rows.budget_was_active
 
     def fill_spare_beams(self, sequences: torch.Tensor, copies: int) -> None:
         if self._prompt_length is not None:

@@ -25,10 +25,11 @@ from transformers import (
 from transformers_cfg._errors import warn
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.row_masks import RowMasks
-from transformers_cfg._runtime.backend import Messages, Prompt, Request, TokenizerBackend, loading
+from transformers_cfg._runtime.backend import Messages, Prompt, Request
 from transformers_cfg._runtime.devices import check_device, seeded, thread_settings, watching
 from transformers_cfg._runtime.outputs import Output, Streamer
 from transformers_cfg._tokens.vocabulary import Vocabulary, end_tokens, token_ids
+from transformers_cfg.adapters._shared import TokenizerBackend, loading
 
 from ._jump_forward import JumpForwardLoop, rope_settings, why_not_jump_forward
 from ._media import check_part, process

@@ -94,7 +94,7 @@ def _why_not_model(model: Any) -> str | None:
             ):
                 return f"this model has its own {name}"
     layers = getattr(model.config.get_text_config(), "layer_types", None) or ()
-    if getattr(model, "_is_stateful", False) or not _ATTENTION.issuperset(layers):
+    if not model._supports_default_dynamic_cache() or not _ATTENTION.issuperset(layers):
         return "this model's recurrent state takes one token at a time"
     is_remote = type(model).__module__.startswith("transformers_modules")
     if is_remote or not _parameters(model) & _CACHE_NAMES:

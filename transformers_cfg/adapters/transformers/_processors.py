@@ -13,9 +13,10 @@ from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.bitmasks import Bitmask
 from transformers_cfg._masks.constraints import ConstraintFactory
 from transformers_cfg._masks.logits import is_banned, mask_logits, overrule_bans
-from transformers_cfg._masks.row_masks import DeadEnd, RowMasks, as_grammars
+from transformers_cfg._masks.row_masks import RowMasks, as_grammars
+from transformers_cfg._masks.sequence import DeadEnd
 from transformers_cfg._tokens.text import spelling_of
-from transformers_cfg._tokens.vocabulary import as_vocabulary
+from transformers_cfg._tokens.vocabulary import as_vocabulary, table_of
 
 from ._callers import (
     generate_has_finished,
@@ -26,7 +27,7 @@ from ._callers import (
 
 
 class MaskingProcessor(LogitsProcessor):
-    """Applies the masks of a `RowMasks`. One object serves one `generate` call at a time."""
+    """A logits processor that applies the masks of a `RowMasks`, for one `generate` at a time."""
 
     def __init__(self, rows: RowMasks) -> None:
         self._rows = rows
@@ -55,7 +56,7 @@ class MaskingProcessor(LogitsProcessor):
 
     def _masks(self, ids: Any, width: int) -> Bitmask:
         rows = self._rows
-        if rows.vocabulary is not None and rows.vocabulary._opening_bytes:
+        if rows.vocabulary is not None and table_of(rows.vocabulary).opening_bytes:
             rows.keep_leading_space(pipeline_keeps_leading_space())
         try:
             masks = rows.masks(ids, width, generate_has_finished)
@@ -78,7 +79,7 @@ class MaskingProcessor(LogitsProcessor):
     def _rescue(
         self, ids: Any, scores: torch.Tensor, masked: torch.Tensor, masks: Bitmask, rows: list[int]
     ) -> torch.Tensor:
-        """Earlier processors have banned every legal token of these rows."""
+        """Mends the rows in which earlier processors have banned every legal token."""
         if (forced := self._forced_opening(scores)) is not None:
             self._rows.let_through(forced)
             return scores.clone()
@@ -105,13 +106,21 @@ class MaskingProcessor(LogitsProcessor):
 
 
 class GrammarLogitsProcessor(MaskingProcessor):
-    """Masks every token that could not continue the grammar, with a parser state for each beam.
+    """A logits processor that masks every token that could not continue the `grammar`.
 
     `grammar` may be a list, with a grammar or None (free text) for each prompt of the batch.
     `tokenizer` may be a `Vocabulary`. `eos_token_ids` are the tokens at which `generate` stops; by
     default, the tokenizer's EOS. Only what follows the prompt is constrained, and the prompt is the
     first input seen unless `prompt_length` says otherwise. With `max_new_tokens`, a token is
     allowed only if a whole sentence still fits in that many.
+
+    It raises a `GrammarError` if the tokenizer can spell no sentence, or none that fits.
+
+    >>> processor = GrammarLogitsProcessor(Grammar.from_choices([" blue"]), tokenizer)
+    >>> inputs = tokenizer("The sky is", return_tensors="pt")
+    >>> output = model.generate(**inputs, logits_processor=[processor])
+    >>> tokenizer.decode(output[0], skip_special_tokens=True)
+    'The sky is blue'
     """
 
     def __init__(
@@ -133,11 +142,18 @@ class GrammarLogitsProcessor(MaskingProcessor):
 
 
 class StatefulLogitsProcessor(MaskingProcessor):
-    """Gives each beam its own `TokenConstraint`, made by calling `prefix_allowed_tokens_cls()`.
+    """A logits processor that gives each beam its own `prefix_allowed_tokens_cls()`.
 
     The object is copied when its beam splits, and dropped when the beam dies. After one of the
     `eos_token_ids` it is asked nothing more. By default they are those of the `Matcher`s in it;
     with none, it is also given the end token, and under beam search must then allow some token.
+    `prompt_length` says where the output begins. Allowing no token raises a `ValueError`.
+
+    >>> blue = Matcher(Grammar.from_choices([" blue"]), Vocabulary.from_tokenizer(tokenizer))
+    >>> inputs = tokenizer("The sky is", return_tensors="pt")
+    >>> output = model.generate(**inputs, logits_processor=[StatefulLogitsProcessor(blue.fork)])
+    >>> tokenizer.decode(output[0], skip_special_tokens=True)
+    'The sky is blue'
     """
 
     def __init__(

@@ -11,6 +11,7 @@ from dataclasses import fields
 from itertools import chain
 from typing import Any, get_args
 
+from transformers_cfg._definition import Definition
 from transformers_cfg._errors import GrammarError, Source
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.nodes import (
@@ -25,7 +26,7 @@ from transformers_cfg._expression.nodes import (
 )
 from transformers_cfg._expression.pickling import flatten
 from transformers_cfg._expression.regularity import groups, why_not_regular
-from transformers_cfg._grammar import Grammar
+from transformers_cfg._grammar import Grammar, definition_of, grammar_of
 from transformers_cfg._work_meter import WorkMeter
 
 _KINDS = {kind.__name__: kind for kind in get_args(Expression)}
@@ -52,7 +53,7 @@ _ITEM_WORK = {
 def pack(grammar: Grammar) -> str:
     nodes = [
         [kind.__name__, *(value for name, value in values.items() if name not in _PLACE)]
-        for kind, values in flatten(grammar._expression)
+        for kind, values in flatten(definition_of(grammar).expression)
     ]
     return json.dumps(nodes, separators=(",", ":"), default=lambda ids: [ids.start, ids.stop])
 
@@ -67,7 +68,7 @@ def unpack(text: str) -> Grammar:
             "this is not a packed grammar; make one with grammar_args(grammar), in the same "
             "version of transformers_cfg"
         ) from None
-    return Grammar(root)
+    return grammar_of(Definition(root))
 
 
 def _read_nodes(rows: list[Any], meter: WorkMeter) -> Expression:

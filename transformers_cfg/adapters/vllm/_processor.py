@@ -21,10 +21,11 @@ from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.bitmasks import Bitmask, word_count
 from transformers_cfg._masks.logits import mask_or_overrule
 from transformers_cfg._masks.matcher import Matcher
-from transformers_cfg._runtime.backend import Request, TokenizerBackend, importing, loading
+from transformers_cfg._runtime.backend import Request
 from transformers_cfg._runtime.call_stack import caller_variables
 from transformers_cfg._runtime.outputs import Output
-from transformers_cfg._tokens.vocabulary import Vocabulary, end_tokens
+from transformers_cfg._tokens.vocabulary import Vocabulary, end_tokens, variant
+from transformers_cfg.adapters._shared import TokenizerBackend, importing, loading
 
 from ._request_masks import RequestMasks
 from ._requests import grammar_args, ours_among, read_request
@@ -69,7 +70,7 @@ class GrammarLogitsProcessor(*_interfaces()):  # type: ignore[misc]
     @classmethod
     def validate_params(cls, sampling_params: SamplingParams) -> None:
         """Raises a `GrammarError`, which the server turns into HTTP 400."""
-        grammar, plans = read_request(sampling_params.extra_args)
+        grammar, uses_budget = read_request(sampling_params.extra_args)
         if grammar is None:
             return
         for name in _CONFLICTS:
@@ -79,9 +80,13 @@ class GrammarLogitsProcessor(*_interfaces()):  # type: ignore[misc]
             _refuse_diffusion(config)
             vocabulary = _for_request(_vocabulary_of(config), sampling_params)
             whole = after_reasoning(grammar, vocabulary)
-            Matcher(whole, vocabulary, max_new_tokens=sampling_params.max_tokens if plans else None)
+            Matcher(
+                whole,
+                vocabulary,
+                max_new_tokens=sampling_params.max_tokens if uses_budget else None,
+            )
             if whole is not grammar:
-                _replace_grammar(sampling_params, whole, plans)
+                _replace_grammar(sampling_params, whole, uses_budget)
 
     def is_argmax_invariant(self) -> bool:
         return False
@@ -196,8 +201,7 @@ def _vocabulary_of(config: Any) -> Vocabulary:
     if key not in _VOCABULARIES:
         more = config.try_get_generation_config().get("eos_token_id")
         whole = Vocabulary.from_tokenizer(tokenizer, sorted(end_tokens(tokenizer, more)))
-        size = min(len(whole), config.get_vocab_size())
-        _VOCABULARIES[key] = whole._variant(size, whole.eos_token_ids), tokenizer
+        _VOCABULARIES[key] = variant(whole, width=config.get_vocab_size()), tokenizer
     return _VOCABULARIES[key][0]
 
 
@@ -208,7 +212,7 @@ def _for_request(vocabulary: Vocabulary, params: SamplingParams) -> Vocabulary:
     """
     own = {token for token in params.stop_token_ids or () if 0 <= token < len(vocabulary)}
     ends = tuple(sorted(own.union(vocabulary.eos_token_ids)))
-    return vocabulary._variant(len(vocabulary), ends, leading_space=params.detokenize)
+    return variant(vocabulary, ends=ends, leading_space=params.detokenize)
 
 
 class _Backend(TokenizerBackend):

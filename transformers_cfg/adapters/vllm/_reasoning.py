@@ -13,10 +13,10 @@ from vllm.tokenizers import cached_tokenizer_from_config
 from transformers_cfg._analysis.terminals import texts_of
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._expression.nodes import Tokens, walk
-from transformers_cfg._grammar import Grammar
+from transformers_cfg._grammar import Grammar, definition_of
 from transformers_cfg._runtime.call_stack import caller_variables
 from transformers_cfg._tokens.text import text_or_name
-from transformers_cfg._tokens.vocabulary import Vocabulary
+from transformers_cfg._tokens.vocabulary import Vocabulary, table_of
 
 _PROMPT_TAIL = 16  # tokens, which hold an opening marker and the blanks after it
 
@@ -61,7 +61,7 @@ def _with_reasoning(
 def _writes(grammar: Grammar, marker: str, vocabulary: Vocabulary) -> bool:
     """Whether the grammar has reasoning of its own, as one from `after_thinking` does."""
     token = _token_of(marker, vocabulary)
-    for node in walk(grammar._expression):
+    for node in walk(definition_of(grammar).expression):
         if isinstance(node, Tokens) and node.which in (marker, (range(token, token + 1),)):
             return True
         if any(marker in text for text in texts_of(node)):
@@ -76,6 +76,6 @@ def _marker(text: str, vocabulary: Vocabulary) -> Grammar | str:
 
 def _token_of(marker: str, vocabulary: Vocabulary) -> int:
     """The token that is this whole marker, or -1."""
-    if marker and marker.encode() in vocabulary._token_bytes:
-        return vocabulary._token_bytes.index(marker.encode())
-    return vocabulary._special_tokens.get(marker, -1)
+    if marker and marker.encode() in table_of(vocabulary).token_bytes:
+        return table_of(vocabulary).token_bytes.index(marker.encode())
+    return table_of(vocabulary).special_tokens.get(marker, -1)

@@ -1,0 +1,113 @@
+"""The state of one sequence, whichever engine generates it and whatever constrains it."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from transformers_cfg._grammar import Grammar
+from transformers_cfg._tokens.vocabulary import Vocabulary
+
+from .bitmasks import Bitmask, clear_from, fill, pack, unpack, word_count
+from .constraints import ConstraintFactory, ConstraintState
+from .matcher import Matcher, budget_was_active
+
+Constraint = Grammar | ConstraintFactory | None
+
+
+class DeadEnd(ValueError):
+    """The error for a user's constraint that allows no token."""
+
+
+class SequenceState:
+    """The position of one sequence in a grammar, in a user's constraint, or in free text.
+
+    After an end token, or a token that was not allowed, only end tokens are allowed. Hosts go on
+    asking for masks at such rows, so neither is an error.
+    """
+
+    __slots__ = ("_ends", "_parser", "_width", "has_ended", "length")
+
+    def __init__(
+        self, parser: Matcher | ConstraintState | None, ends: tuple[int, ...], width: int = 0
+    ) -> None:
+        self._parser = parser  # None for free text
+        self._ends = ends
+        self._width = width
+        self.has_ended = False
+        self.length = 0
+
+    @classmethod
+    def start(
+        cls, constraint: Constraint, vocabulary: Vocabulary, max_new_tokens: int | None = None
+    ) -> SequenceState:
+        """The state before the first token."""
+        if constraint is None:
+            return cls(None, (), len(vocabulary))
+        if not callable(constraint):
+            parser = Matcher(constraint, vocabulary, max_new_tokens=max_new_tokens)
+            return cls(parser, vocabulary.eos_token_ids, len(vocabulary))
+        if max_new_tokens is not None:
+            raise ValueError("only a grammar can plan for max_new_tokens; leave it out")
+        return cls(ConstraintState(constraint()), vocabulary.eos_token_ids, len(vocabulary))
+
+    def advance(self, token_id: int) -> bool:
+        """Reads a token. If it is not allowed, returns False and changes nothing."""
+        is_end = token_id in self._ends
+        if not (
+            is_end if self.has_ended else self._parser is None or self._parser.advance(token_id)
+        ):
+            return False
+        self.has_ended = is_end
+        self.length += 1
+        return True
+
+    def read(self, token_id: int) -> None:
+        """Reads a token that the host has already taken. One that is not allowed ends the text."""
+        if not self.advance(token_id):
+            self.has_ended = True
+            self.length += 1
+
+    def fill_bitmask(self, out: Bitmask, width: int | None = None) -> None:
+        """Overwrites `out` with the mask. `width` is that of the logits, if they are wider."""
+        parser, width = self._parser, width or self._width
+        if self.has_ended:
+            fill_with_ends(out, self._ends, width)
+        elif isinstance(parser, Matcher):
+            parser.fill_bitmask(out)
+        else:
+            fill(out, parser.mask() if parser else None)
+            clear_from(out, width)
+            if parser and not out.any():
+                raise DeadEnd(
+                    f"{type(parser.constraint).__name__} allows none of the {width} tokens"
+                )
+
+    def allowed_tokens(self) -> list[int]:
+        """The ids that may come next, ascending."""
+        mask = np.empty(word_count(self._width), np.int32)
+        self.fill_bitmask(mask)
+        ids: list[int] = np.flatnonzero(unpack(mask)).tolist()
+        return ids
+
+    def fork(self) -> SequenceState:
+        """An independent copy. After the end the constraint no longer changes, and is shared."""
+        parser = self._parser if self._parser is None or self.has_ended else self._parser.fork()
+        twin = SequenceState(parser, self._ends, self._width)
+        twin.has_ended, twin.length = self.has_ended, self.length
+        return twin
+
+    @property
+    def budget_was_active(self) -> bool:
+        """Whether the token budget has narrowed one of this sequence's masks."""
+        return isinstance(self._parser, Matcher) and budget_was_active(self._parser)
+
+
+def fill_with_ends(out: Bitmask, ends: tuple[int, ...], width: int) -> None:
+    """Overwrites `out` with the mask of a finished text. With no end tokens, it allows all."""
+    fill(out, _packed(ends) if ends else None)
+    clear_from(out, width)
+
+
+_packed = lru_cache(64)(pack)
