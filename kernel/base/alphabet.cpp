@@ -15,20 +15,20 @@ bool whole_characters(Tokens tokens) {
   });
 }
 
-void add_characters(Alphabet& alphabet, Tokens tokens, Tokens first_only) {
-  std::vector<bool> alone(0x110000), present(0x110000);
+void add_characters(Alphabet& alphabet, Tokens tokens, Tokens opening_tokens) {
+  std::vector<bool> standalone(0x110000), present(0x110000);
   for (std::string_view token : tokens) {
     if (token.empty()) continue;
     uint32_t character = utf8::pop_character(token);
-    if (token.empty()) alone[character] = true;
+    if (token.empty()) standalone[character] = true;
   }
-  for (Tokens group : {tokens, first_only}) {
+  for (Tokens group : {tokens, opening_tokens}) {
     for (std::string_view token : group) {
       while (!token.empty()) {
         uint8_t lead = static_cast<uint8_t>(token[0]);
         uint32_t character = utf8::pop_character(token);
         present[character] = true;
-        if (!alone[character]) alphabet.bound.add(lead);
+        if (!standalone[character]) alphabet.non_standalone.add(lead);
       }
     }
   }
@@ -44,19 +44,19 @@ void add_characters(Alphabet& alphabet, Tokens tokens, Tokens first_only) {
 
 }  // namespace
 
-Alphabet Alphabet::of(Tokens tokens, Tokens first_only) {
+Alphabet Alphabet::of(Tokens tokens, Tokens opening_tokens) {
   Alphabet alphabet;
   alphabet.bytes = {};
-  for (Tokens group : {tokens, first_only})
+  for (Tokens group : {tokens, opening_tokens})
     for (std::string_view token : group) alphabet.bytes.add(token);
 
-  if (whole_characters(tokens) && whole_characters(first_only)) {
-    add_characters(alphabet, tokens, first_only);
+  if (whole_characters(tokens) && whole_characters(opening_tokens)) {
+    add_characters(alphabet, tokens, opening_tokens);
   } else {
-    ByteSet alone;
+    ByteSet standalone;
     for (std::string_view token : tokens)
-      if (token.size() == 1) alone.add(static_cast<uint8_t>(token[0]));
-    alphabet.bound = alphabet.bytes & ~alone;
+      if (token.size() == 1) standalone.add(static_cast<uint8_t>(token[0]));
+    alphabet.non_standalone = alphabet.bytes & ~standalone;
   }
   return alphabet;
 }

@@ -14,11 +14,11 @@ namespace cfg {
 struct Alphabet {
   ByteSet bytes = ByteSet::all();          // those in any token
   std::optional<utf8::Ranges> characters;  // those in any token, where the units are characters
-  ByteSet bound;  // the first bytes of the units that occur only inside longer tokens
+  ByteSet non_standalone;  // the first bytes of the units that occur only inside longer tokens
 
-  // `first_only` are spellings that count only at the start of the text.
+  // `opening_tokens` are spellings that count only at the start of the text.
   static Alphabet of(std::span<const std::string_view> tokens,
-                     std::span<const std::string_view> first_only);
+                     std::span<const std::string_view> opening_tokens);
 
   // True only if all text made of these bytes can be written.
   bool has_all(const ByteSet& set) const;

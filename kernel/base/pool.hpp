@@ -13,7 +13,7 @@ namespace cfg {
 
 class Slabs {
  public:
-  static void* take(size_t bytes) {
+  static void* allocate(size_t bytes) {
     if (bytes > largest) return ::operator new(bytes);
     size_t cells = (bytes + sizeof(Cell) - 1) / sizeof(Cell);
     if (Cell*& first = free_[cells]) return std::exchange(first, first->next);
@@ -25,7 +25,7 @@ class Slabs {
     return slab_ + std::exchange(slab_used_, slab_used_ + cells);
   }
 
-  static void give_back(void* block, size_t bytes) {
+  static void deallocate(void* block, size_t bytes) {
     if (bytes > largest) return ::operator delete(block);
     Cell*& first = free_[(bytes + sizeof(Cell) - 1) / sizeof(Cell)];
     first = new (block) Cell{first};
@@ -56,8 +56,8 @@ struct Pool {
   template <class Other>
   Pool(const Pool<Other>&) {}
 
-  T* allocate(size_t count) { return static_cast<T*>(Slabs::take(count * sizeof(T))); }
-  void deallocate(T* block, size_t count) { Slabs::give_back(block, count * sizeof(T)); }
+  T* allocate(size_t count) { return static_cast<T*>(Slabs::allocate(count * sizeof(T))); }
+  void deallocate(T* block, size_t count) { Slabs::deallocate(block, count * sizeof(T)); }
   bool operator==(const Pool&) const = default;
 };
 

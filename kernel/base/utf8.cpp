@@ -35,7 +35,7 @@ constexpr Block blocks[] = {{0, 0x7F, 1, 0},
                             {0x10000, 0x10FFFF, 4, 0xF0}};
 
 // Spells the longest run from `low` on in which the bytes vary independently; returns its end.
-uint32_t spell_run(const Block& block, uint32_t low, uint32_t high, std::vector<ByteSet>& out) {
+uint32_t encode_run(const Block& block, uint32_t low, uint32_t high, std::vector<ByteSet>& out) {
   int free = 0;  // trailing bytes that take all 64 values
   while (free + 1 < block.length) {
     uint32_t size = 1u << 6 * (free + 1);
@@ -93,14 +93,14 @@ Ranges intersect(const Ranges& a, const Ranges& b) {
   return common;
 }
 
-std::vector<std::vector<ByteSet>> spellings(const Ranges& ranges) {
+std::vector<std::vector<ByteSet>> byte_sequences(const Ranges& ranges) {
   std::vector<std::vector<ByteSet>> sequences;
   for (auto [first, last] : ranges) {
     for (const Block& block : blocks) {
       uint32_t high = std::min(last, block.high);
       for (uint32_t low = std::max(first, block.low); low <= high;) {
         std::vector<ByteSet> run;
-        low = spell_run(block, low, high, run) + 1;
+        low = encode_run(block, low, high, run) + 1;
         // Runs that differ in their last byte alone are one sequence.
         if (!sequences.empty() && sequences.back().size() == run.size() &&
             std::equal(run.begin(), run.end() - 1, sequences.back().begin()))

@@ -16,12 +16,12 @@ inline constexpr uint8_t state_count = 8;
 inline constexpr uint8_t invalid = state_count;
 
 // The most bytes that a token which stops inside a character can leave to write.
-inline constexpr uint32_t longest_rest = 3;
+inline constexpr uint32_t max_pending_bytes = 3;
 
 uint8_t step(uint8_t state, uint8_t byte);
 uint8_t step(uint8_t state, std::string_view bytes);
 
-inline bool continues(char byte) { return (byte & 0xC0) == 0x80; }
+inline bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
 
 // Removes the first character from well-formed text, and returns it.
 uint32_t pop_character(std::string_view& text);
@@ -32,6 +32,6 @@ using Ranges = std::vector<std::pair<uint32_t, uint32_t>>;
 Ranges intersect(const Ranges& a, const Ranges& b);
 
 // Sequences of byte sets that together spell just these characters. Surrogates have no spelling.
-std::vector<std::vector<ByteSet>> spellings(const Ranges& ranges);
+std::vector<std::vector<ByteSet>> byte_sequences(const Ranges& ranges);
 
 }  // namespace cfg::utf8

@@ -20,7 +20,7 @@ class Compiler {
            const std::function<bool(uint32_t)>& can_match)
       : meter_(engine.store.meter),
         terms_(engine.terms),
-        filters_(engine.parser.filters()),
+        boolean_ops_(engine.parser.boolean_ops()),
         program_(program),
         nodes_(program.nodes),
         alphabet_(alphabet),
@@ -64,11 +64,11 @@ class Compiler {
         return choice(node.parts);
       case Op::intersection:
       case Op::difference:
-        return filters_.make(node.op == Op::difference ? Kind::difference : Kind::intersection,
-                             built_[node.parts[0]], built_[node.parts[1]]);
-      case Op::machine:
-        used_ |= node.machine->bytes();
-        return node.machine->within(alphabet_)->start(terms_);
+        return boolean_ops_.make(node.op == Op::difference ? Kind::difference : Kind::intersection,
+                                 built_[node.parts[0]], built_[node.parts[1]]);
+      case Op::automaton:
+        used_ |= node.automaton->bytes();
+        return node.automaton->within(alphabet_)->start(terms_);
     }
     return terms_.nothing();
   }
@@ -78,25 +78,25 @@ class Compiler {
       used_ |= ByteSet::range(low, std::min(high, 0x7Fu));
       if (high > 0x7F) used_ |= non_ascii_bytes;
     }
-    return terms_.character(terms_.spellings(ranges, alphabet_.bytes));
+    return terms_.character(terms_.encodings(ranges, alphabet_.bytes));
   }
 
   // Options of one character become one class, so that a mask splits the vocabulary once for all.
   Term* choice(const std::vector<uint32_t>& parts) {
     if (parts.size() == 1) return built_[parts[0]];
-    std::vector<Term*> options, spellings;
+    std::vector<Term*> options, encodings;
     ByteSet single;
     for (uint32_t part : parts) {
       Term* term = built_[part];
       if (term->kind == Kind::bytes)
         single |= term->first;
       else if (term->kind == Kind::character)
-        spellings.push_back(term->left);
+        encodings.push_back(term->left);
       else
         options.push_back(term);
     }
-    spellings.push_back(terms_.bytes(single));
-    options.push_back(terms_.character(terms_.choice(spellings)));
+    encodings.push_back(terms_.bytes(single));
+    options.push_back(terms_.character(terms_.choice(encodings)));
     return terms_.choice(options);
   }
 
@@ -112,7 +112,7 @@ class Compiler {
       if (nodes_[i].op != Op::rule) built_[i] = build(nodes_[i]);
     for (uint32_t i : members)
       if (nodes_[i].op == Op::rule && shortest.count(i)) built_[i]->left = build(nodes_[i]);
-    close_rules(meter_, terms_);
+    finalize_rules(meter_, terms_);
   }
 
   // The length of the shortest sentence of each member that has one, by Knuth's generalisation of
@@ -158,9 +158,9 @@ class Compiler {
     return shortest;
   }
 
-  Meter& meter_;
+  WorkMeter& meter_;
   Terms& terms_;
-  Filters& filters_;
+  BooleanOps& boolean_ops_;
   const Program& program_;
   const std::vector<Node>& nodes_;
   const Alphabet& alphabet_;

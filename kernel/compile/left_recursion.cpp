@@ -19,7 +19,7 @@ struct Equation {
 
 class Solver {
  public:
-  Solver(Meter& meter, Terms& terms) : meter_(meter), terms_(terms) {}
+  Solver(WorkMeter& meter, Terms& terms) : meter_(meter), terms_(terms) {}
 
   // `cycle` holds terms that all lead each other, oldest first.
   void solve(const std::vector<Term*>& cycle) {
@@ -64,7 +64,7 @@ class Solver {
       add(sum, equation(term->left), term->right);
       if (term->left->nullable()) add(sum, equation(term->right), terms_.empty());
     } else if (term->kind == Kind::repeat) {
-      add(sum, equation(term->left), terms_.after_one(term));
+      add(sum, equation(term->left), terms_.after_one_iteration(term));
     } else {
       term->for_each_leading([&](Term* part) { add(sum, equation(part), terms_.empty()); });
     }
@@ -95,7 +95,7 @@ class Solver {
     return terms_.choice(options);
   }
 
-  Meter& meter_;
+  WorkMeter& meter_;
   Terms& terms_;
   Map<Term*, Equation> known_;
 };
@@ -108,7 +108,7 @@ void for_each_leading_component(const std::vector<Term*>& nodes, Visit visit) {
   std::vector<std::vector<uint32_t>> edges(nodes.size());
   for (uint32_t i = 0; i < nodes.size(); ++i)
     nodes[i]->for_each_leading([&](Term* part) {
-      if (!part->settled) edges[i].push_back(number.at(part));
+      if (!part->finalized) edges[i].push_back(number.at(part));
     });
   for_each_component(
       static_cast<uint32_t>(nodes.size()), [&](uint32_t i) -> auto& { return edges[i]; }, visit);
@@ -116,8 +116,8 @@ void for_each_leading_component(const std::vector<Term*>& nodes, Visit visit) {
 
 }  // namespace
 
-void close_rules(Meter& meter, Terms& terms) {
-  std::vector<Term*> open = terms.take_unsettled();
+void finalize_rules(WorkMeter& meter, Terms& terms) {
+  std::vector<Term*> open = terms.take_unfinalized();
   for_each_leading_component(open, [&](std::span<const uint32_t> members, bool cyclic) {
     if (!cyclic) return;
     std::vector<Term*> cycle;
@@ -125,9 +125,9 @@ void close_rules(Meter& meter, Terms& terms) {
     Solver(meter, terms).solve(cycle);
   });
 
-  for (Term* term : terms.take_unsettled()) open.push_back(term);
+  for (Term* term : terms.take_unfinalized()) open.push_back(term);
   for_each_leading_component(
-      open, [&](std::span<const uint32_t> members, bool) { Terms::settle(open[members[0]]); });
+      open, [&](std::span<const uint32_t> members, bool) { Terms::finalize(open[members[0]]); });
 }
 
 }  // namespace cfg

@@ -7,6 +7,6 @@ namespace cfg {
 
 // Call it once every new `call` has its body. Languages stay as they are, and all terms end up
 // settled.
-void close_rules(Meter& meter, Terms& terms);
+void finalize_rules(WorkMeter& meter, Terms& terms);
 
 }  // namespace cfg

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/utf8.hpp"
-#include "terms/machine.hpp"
+#include "terms/lazy_automaton.hpp"
 
 namespace cfg {
 
@@ -19,7 +19,7 @@ enum class Op : uint8_t {
   rule,
   intersection,
   difference,
-  machine,
+  automaton,
 };
 
 struct Node {
@@ -29,7 +29,7 @@ struct Node {
   uint32_t max = 0;
   std::string text{};
   utf8::Ranges ranges{};
-  std::shared_ptr<const Machine> machine{};
+  std::shared_ptr<const LazyAutomaton> automaton{};
 };
 
 struct Program {

@@ -13,17 +13,17 @@ constexpr int max_depth = 100;
 constexpr size_t lookup_cost = 16, walk_cost = 150, exit_cost = 6;
 
 // Terms that are best walked whole: taking them apart would only multiply frontiers.
-bool is_lexeme(const Term* term, Closer closer) {
+bool is_lexeme(const Term* term, FollowByte follow_byte) {
   switch (term->kind) {
     case Kind::concat:
     case Kind::call:
     case Kind::nonempty:
       return false;
     case Kind::choice:
-      return term->enumerated;
+      return term->is_string_list;
     case Kind::repeat:
       return (term->is_star() && !term->recursive) ||
-             (term->repeats_a_class() && (closer || term->max == unbounded));
+             (term->repeats_a_class() && (follow_byte || term->max == unbounded));
     default:
       return true;
   }
@@ -59,11 +59,11 @@ List<const TokenSet*> Masker::allowed_sets(Term* state, Backoff& backoff) {
   if (backoff.should_try()) {
     work_ = 0;
     allowance_ = backoff.allowance(engine_.tuning.split_work);
-    std::optional<Split> found = follow({frontiers_.whole(), state, std::nullopt}, 0);
+    std::optional<Split> found = split_by_structure({frontiers_.whole(), state, std::nullopt}, 0);
     backoff.record(found.has_value());
     if (found) {
-      compact(found->inside);
-      return std::move(found->inside);
+      compact(found->context_independent);
+      return std::move(found->context_independent);
     }
   }
   uint64_t before = store_.meter.work();
@@ -73,21 +73,24 @@ List<const TokenSet*> Masker::allowed_sets(Term* state, Backoff& backoff) {
 }
 
 const Masker::Split* Masker::split(Task task, int depth) {
-  Term* term = task.term = within_reach(task.term);
+  Term* term = task.term = widen_bounds(task.term);
   if (auto known = known_splits_.find(task); known != known_splits_.end()) return known->second;
 
   std::optional<Split> result;
-  if (is_lexeme(term, task.closer) || task.frontier->weight <= engine_.tuning.light_frontier ||
+  if (is_lexeme(term, task.follow_byte) || task.frontier->weight <= engine_.tuning.light_frontier ||
       depth >= max_depth) {
     result = walk(task);
   } else {
     bool wrapper = term->kind == Kind::call || term->kind == Kind::nonempty;
-    result = follow({task.frontier, wrapper ? term->left : term, task.closer}, depth + 1);
+    result = split_by_structure({task.frontier, wrapper ? term->left : term, task.follow_byte},
+                                depth + 1);
     if (!result) return nullptr;
-    compact(result->inside);
-    sort_unique(result->rests);
+    compact(result->context_independent);
+    sort_unique(result->context_dependent);
   }
-  store_.charge(192 + (result->inside.capacity() + result->rests.capacity()) * sizeof(void*));
+  store_.charge(192 +
+                (result->context_independent.capacity() + result->context_dependent.capacity()) *
+                    sizeof(void*));
   const Split* kept = &splits_.emplace_back(std::move(*result));
   known_splits_.emplace(task, kept);
   return kept;
@@ -95,55 +98,57 @@ const Masker::Split* Masker::split(Task task, int depth) {
 
 Masker::Split Masker::walk(Task task) {
   if (task.frontier == frontiers_.whole() && task.term->first.size() >= engine_.tuning.wide_term)
-    if (Term* relaxed = Guide::term_for(task.term, engine_.terms, engine_.parser.filters()))
-      return walk_beside(relaxed, task);
-  walker_.walk(*task.frontier, task.term, task.closer);
-  return last_walk();
+    if (Term* relaxed = BaselineMask::relax(task.term, engine_.terms, engine_.parser.boolean_ops()))
+      return walk_against_baseline(relaxed, task);
+  walker_.walk(*task.frontier, task.term, task.follow_byte);
+  return split_of_last_walk();
 }
 
-Masker::Split Masker::walk_beside(Term* guides_term, Task task) {
-  const auto& [guide, guides_split] = guide_of(guides_term, task.closer);
-  Split result = guides_split;
-  if (guide.foretells(task.term, guides_term, trie_.height())) return result;
-  walker_.walk_beside(guide, *task.frontier, task.term, task.closer);
-  if (walker_.exits() != guide.exits) result.rests = last_exits();
-  if (walker_.lost_tokens()) {
+Masker::Split Masker::walk_against_baseline(Term* baseline_term, Task task) {
+  const auto& [baseline, baseline_split] = baseline_for(baseline_term, task.follow_byte);
+  Split result = baseline_split;
+  if (baseline.equivalent_up_to(task.term, baseline_term, trie_.height())) return result;
+  walker_.walk_against_baseline(baseline, *task.frontier, task.term, task.follow_byte);
+  if (walker_.exits() != baseline.exits) result.context_dependent = exits_of_last_walk();
+  if (walker_.rejects_more()) {
     List<uint32_t> mask(words_);
-    TokenSet::fill(mask, result.inside);
-    walker_.forbid_lost(mask);
-    result.inside = {keep(TokenSet::of_mask(std::move(mask)))};
+    TokenSet::fill(mask, result.context_independent);
+    walker_.forbid_rejected(mask);
+    result.context_independent = {keep(TokenSet::of_mask(std::move(mask)))};
   }
   return result;
 }
 
-const std::pair<Guide, Masker::Split>& Masker::guide_of(Term* term, Closer closer) {
-  Task task{frontiers_.whole(), term, closer};
-  if (auto known = guides_.find(task); known != guides_.end()) return known->second;
-  Guide guide = walker_.survey(*task.frontier, term, closer);
-  store_.charge(256 + guide.runs.size() * sizeof(Run) + guide.exits.size() * sizeof(uint32_t));
+const std::pair<BaselineMask, Masker::Split>& Masker::baseline_for(Term* term,
+                                                                   FollowByte follow_byte) {
+  Task task{frontiers_.whole(), term, follow_byte};
+  if (auto known = baselines_.find(task); known != baselines_.end()) return known->second;
+  BaselineMask baseline = walker_.walk_baseline(*task.frontier, term, follow_byte);
+  store_.charge(256 + baseline.accepted.size() * sizeof(NodeRange) +
+                baseline.exits.size() * sizeof(uint32_t));
   size_t work = work_;
-  Split split = last_walk();
+  Split split = split_of_last_walk();
   work_ = work;  // later masks repay it
-  return guides_.try_emplace(task, std::move(guide), std::move(split)).first->second;
+  return baselines_.try_emplace(task, std::move(baseline), std::move(split)).first->second;
 }
 
-Masker::Split Masker::last_walk() {
+Masker::Split Masker::split_of_last_walk() {
   work_ += walk_cost + walker_.visited();
-  Split result{{}, last_exits()};
+  Split result{{}, exits_of_last_walk()};
   if (TokenSet tokens = walker_.accepted_tokens(); !tokens.empty())
-    result.inside.push_back(keep(std::move(tokens)));
+    result.context_independent.push_back(keep(std::move(tokens)));
   return result;
 }
 
-List<const Frontier*> Masker::last_exits() {
+List<const Frontier*> Masker::exits_of_last_walk() {
   if (walker_.exits().empty()) return {};
   work_ += walker_.exits().size() * exit_cost;
   return {frontiers_.of(walker_.exits())};
 }
 
 // A narrow head has few exits anyway, and without a closer its split serves in more places.
-Closer Masker::closer_of(const Term* head, const Term* tail, Closer outer) const {
-  if (head->enumerated || head->recursive || head->first.size() < engine_.tuning.wide_term)
+FollowByte Masker::follow_byte_of(const Term* head, const Term* tail, FollowByte outer) const {
+  if (head->is_string_list || head->recursive || head->first.size() < engine_.tuning.wide_term)
     return std::nullopt;
   if (tail->kind == Kind::empty) return outer;
   if (tail->nullable() || tail->first.size() != 1) return std::nullopt;
@@ -151,7 +156,7 @@ Closer Masker::closer_of(const Term* head, const Term* tail, Closer outer) const
 }
 
 // Splits by the structure of the term: each part takes the frontiers that the part before it left.
-std::optional<Masker::Split> Masker::follow(Task task, int depth) {
+std::optional<Masker::Split> Masker::split_by_structure(Task task, int depth) {
   Terms& terms = engine_.terms;
   Split result;
   using Key = std::pair<const Frontier*, Term*>;
@@ -166,7 +171,7 @@ std::optional<Masker::Split> Masker::follow(Task task, int depth) {
   while (!todo.empty()) {
     if ((work_ += lookup_cost) > allowance_) return std::nullopt;
     const Frontier* frontier = todo.back().first;
-    Term* term = within_reach(todo.back().second);
+    Term* term = widen_bounds(todo.back().second);
     todo.pop_back();
 
     Term *head = term, *tail = terms.empty();
@@ -174,16 +179,19 @@ std::optional<Masker::Split> Masker::follow(Task task, int depth) {
       head = term->left, tail = term->right;
       if (head->nullable()) visit(frontier, tail);
       if (!frontier->first.intersects(head->first)) continue;
-    } else if (!is_lexeme(term, closer_of(term, tail, task.closer))) {
-      if (term->kind == Kind::repeat) head = term->left, tail = terms.after_one(term);
+    } else if (!is_lexeme(term, follow_byte_of(term, tail, task.follow_byte))) {
+      if (term->kind == Kind::repeat) head = term->left, tail = terms.after_one_iteration(term);
       for (Term* option : term->options) visit(frontier, option);
       if (term->kind == Kind::choice) continue;
     }
-    const Split* part = split({frontier, head, closer_of(head, tail, task.closer)}, depth);
+    const Split* part =
+        split({frontier, head, follow_byte_of(head, tail, task.follow_byte)}, depth);
     if (!part) return std::nullopt;
-    result.inside.insert(result.inside.end(), part->inside.begin(), part->inside.end());
-    for (const Frontier* rest : part->rests) {
-      if (tail->nullable()) result.rests.push_back(rest);
+    result.context_independent.insert(result.context_independent.end(),
+                                      part->context_independent.begin(),
+                                      part->context_independent.end());
+    for (const Frontier* rest : part->context_dependent) {
+      if (tail->nullable()) result.context_dependent.push_back(rest);
       visit(rest, tail);
     }
   }
@@ -191,20 +199,21 @@ std::optional<Masker::Split> Masker::follow(Task task, int depth) {
 }
 
 // No token can tell apart the counts that lie beyond its length.
-Term* Masker::within_reach(Term* term) {
+Term* Masker::widen_bounds(Term* term) {
   if (term->kind != Kind::repeat || term->max <= trie_.height()) return term;
   uint32_t min = std::min(term->min, trie_.height());
   if (min == term->min && term->max == unbounded) return term;
   return engine_.terms.repeat(term->left, min, unbounded);
 }
 
-Term* Masker::without_far_count(Term* frame) {
-  if (frame->kind == Kind::repeat && frame->min == 0) return within_reach(frame);
+Term* Masker::widen_frame(Term* frame) {
+  if (frame->kind == Kind::repeat && frame->min == 0) return widen_bounds(frame);
   if (frame->kind != Kind::intersection || frame->right->max <= trie_.height()) return frame;
-  Term* relaxed = Guide::term_for(frame, engine_.terms, engine_.parser.filters());
-  bool is_far =
-      relaxed && guide_of(relaxed, std::nullopt).first.foretells(frame, relaxed, trie_.height());
-  return is_far ? relaxed : frame;
+  Term* relaxed = BaselineMask::relax(frame, engine_.terms, engine_.parser.boolean_ops());
+  bool is_equivalent =
+      relaxed &&
+      baseline_for(relaxed, std::nullopt).first.equivalent_up_to(frame, relaxed, trie_.height());
+  return is_equivalent ? relaxed : frame;
 }
 
 // Keeps a union quick to apply.
@@ -224,7 +233,7 @@ const TokenSet* Masker::keep(TokenSet set) {
 void Masker::drop() {
   known_masks_ = {};
   known_splits_ = {};
-  guides_ = {};
+  baselines_ = {};
   splits_.clear();
   sets_.clear();
   frontiers_.clear();

@@ -1,9 +1,9 @@
 // Finds the tokens that a state allows as text.
 //
 // A term splits a frontier into the tokens that end inside the term, and the frontiers of those
-// that run past its end. A split knows nothing of what follows the term but its `Closer`, so it is
-// memoised once for all contexts and grammars. The mask of a new state is then a chain of lookups
-// down its stack, until no token is left unread.
+// that run past its end. A split knows nothing of what follows the term but its `FollowByte`, so it
+// is memoised once for all contexts and grammars. The mask of a new state is then a chain of
+// lookups down its stack, until no token is left unread.
 //
 // In a very ambiguous grammar the frontiers multiply. So splitting may only take about as long as
 // one walk over the whole trie, and then gives way to that walk.
@@ -53,36 +53,36 @@ class Masker : Cache {
   void fill(Term* state, Bitmask mask, Backoff& backoff);
 
   // `frame` without its upper count, if one token and the shortest way on cannot reach that.
-  Term* without_far_count(Term* frame);
+  Term* widen_frame(Term* frame);
 
  private:
   // Only sentences that are not empty count: the caller sees to a nullable term.
   struct Split {
-    List<const TokenSet*> inside;
-    List<const Frontier*> rests;
+    List<const TokenSet*> context_independent;
+    List<const Frontier*> context_dependent;
   };
   struct Task {
     const Frontier* frontier;
     Term* term;
-    Closer closer;
+    FollowByte follow_byte;
 
     bool operator==(const Task&) const = default;
-    size_t hash() const { return mix(mix(closer.value_or(0), frontier), term); }
+    size_t hash() const { return mix(mix(follow_byte.value_or(0), frontier), term); }
   };
 
   List<const TokenSet*> allowed_sets(Term* state, Backoff& backoff);
 
   // These two give nothing once the work for this mask is spent.
   const Split* split(Task task, int depth);
-  std::optional<Split> follow(Task task, int depth);
+  std::optional<Split> split_by_structure(Task task, int depth);
 
-  Closer closer_of(const Term* head, const Term* tail, Closer outer) const;
+  FollowByte follow_byte_of(const Term* head, const Term* tail, FollowByte outer) const;
   Split walk(Task task);
-  Split walk_beside(Term* guides_term, Task task);
-  const std::pair<Guide, Split>& guide_of(Term* term, Closer closer);
-  Split last_walk();
-  List<const Frontier*> last_exits();
-  Term* within_reach(Term* term);
+  Split walk_against_baseline(Term* baseline_term, Task task);
+  const std::pair<BaselineMask, Split>& baseline_for(Term* term, FollowByte follow_byte);
+  Split split_of_last_walk();
+  List<const Frontier*> exits_of_last_walk();
+  Term* widen_bounds(Term* term);
   void compact(List<const TokenSet*>& sets);
   const TokenSet* keep(TokenSet set);
   void drop() override;
@@ -98,7 +98,7 @@ class Masker : Cache {
   std::deque<TokenSet> sets_;
   std::deque<Split> splits_;
   Map<Task, const Split*> known_splits_;
-  Map<Task, std::pair<Guide, Split>> guides_;
+  Map<Task, std::pair<BaselineMask, Split>> baselines_;
   Map<Term*, List<const TokenSet*>> known_masks_;
 };
 

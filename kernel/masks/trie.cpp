@@ -44,13 +44,13 @@ Trie::Trie(std::vector<Entry> entries) {
 void Trie::sort_by_length(const std::vector<Entry>& entries) {
   by_length_.reserve(entries.size());
   for (auto [bytes, token] : entries) {
-    Spelling& spelling = by_length_.emplace_back(Spelling{0, 0, token});
+    TokenSummary& summary = by_length_.emplace_back(TokenSummary{0, 0, token});
     for (char byte : bytes) {
-      spelling.classes |= class_of[static_cast<uint8_t>(byte)];
-      spelling.characters += !utf8::continues(byte);
+      summary.classes |= class_of[static_cast<uint8_t>(byte)];
+      summary.characters += !utf8::is_continuation(byte);
     }
   }
-  std::ranges::stable_sort(by_length_, {}, &Spelling::characters);
+  std::ranges::stable_sort(by_length_, {}, &TokenSummary::characters);
 }
 
 void Trie::summarise() {
@@ -62,7 +62,7 @@ void Trie::summarise() {
     node.classes = class_of[node.byte];
     for (uint32_t child = i + 1; child < node.end; child = nodes_[child].end) {
       node.classes |= nodes_[child].classes & ~ill_formed;
-      node.height = std::clamp<int>(nodes_[child].height + 1, node.height, Stretch::endless);
+      node.height = std::clamp<int>(nodes_[child].height + 1, node.height, Slice::unlimited);
       below &= well_formed[child];
     }
     for (uint8_t state = 0; state < utf8::state_count; ++state)

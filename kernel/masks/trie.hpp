@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/classes.hpp"
+#include "base/char_classes.hpp"
 
 namespace cfg {
 
@@ -21,8 +21,8 @@ class Trie {
     uint32_t first_token;  // in `tokens_`
     uint16_t depth;
     uint8_t byte;
-    uint8_t height;   // in bytes, with this one, up to `Stretch::endless`
-    Classes classes;  // of all that the subtree spells, from this byte on
+    uint8_t height;       // in bytes, with this one, up to `Slice::unlimited`
+    CharClasses classes;  // of all that the subtree spells, from this byte on
   };
 
   struct Entry {
@@ -30,8 +30,8 @@ class Trie {
     uint32_t token;
   };
 
-  struct Spelling {
-    Classes classes;
+  struct TokenSummary {
+    CharClasses classes;
     uint32_t characters;  // that it begins
     uint32_t token;
   };
@@ -56,8 +56,8 @@ class Trie {
   }
 
   // The tokens of more than so many characters.
-  std::span<const Spelling> longer_than(uint32_t characters) const {
-    return {std::ranges::upper_bound(by_length_, characters, {}, &Spelling::characters),
+  std::span<const TokenSummary> longer_than(uint32_t characters) const {
+    return {std::ranges::upper_bound(by_length_, characters, {}, &TokenSummary::characters),
             by_length_.end()};
   }
 
@@ -67,7 +67,7 @@ class Trie {
 
   std::vector<Node> nodes_;  // and one past the last, which bounds its tokens
   std::vector<uint32_t> tokens_;
-  std::vector<Spelling> by_length_;
+  std::vector<TokenSummary> by_length_;
   uint32_t height_ = 0;
 };
 

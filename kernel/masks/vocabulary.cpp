@@ -19,18 +19,18 @@ std::vector<Trie::Entry> Vocabulary::entries(bool opening) const {
   return entries;
 }
 
-std::vector<std::string_view> Vocabulary::spellings(const std::vector<uint32_t>& hidden,
-                                                    bool opening) const {
-  std::vector<std::string_view> spellings;
+std::vector<std::string_view> Vocabulary::text_tokens(const std::vector<uint32_t>& reserved,
+                                                      bool opening) const {
+  std::vector<std::string_view> text_tokens;
   for (auto [bytes, id] : entries(opening))
-    if (!std::ranges::binary_search(hidden, id)) spellings.push_back(bytes);
-  return spellings;
+    if (!std::ranges::binary_search(reserved, id)) text_tokens.push_back(bytes);
+  return text_tokens;
 }
 
-Alphabet Vocabulary::alphabet_without(const std::vector<uint32_t>& hidden) const {
-  std::vector<std::string_view> first_only;
-  if (!opening_.empty()) first_only = spellings(hidden, true);
-  return Alphabet::of(spellings(hidden, false), first_only);
+Alphabet Vocabulary::alphabet_without(const std::vector<uint32_t>& reserved) const {
+  std::vector<std::string_view> opening_tokens;
+  if (!opening_.empty()) opening_tokens = text_tokens(reserved, true);
+  return Alphabet::of(text_tokens(reserved, false), opening_tokens);
 }
 
 }  // namespace cfg

@@ -13,9 +13,9 @@ namespace cfg {
 enum class Role : uint8_t {
   text,
   end,
-  named,    // a special token
+  special,  // a special token
   unnamed,  // no bytes and no name: only a reference to its id matches it
-  blank,    // text of no bytes, which nothing matches
+  empty,    // text of no bytes, which nothing matches
 };
 
 struct Token {
@@ -41,11 +41,12 @@ class Vocabulary {
 
   Masker& masker(bool opening) { return opening ? *opening_masker_ : masker_; }
 
-  // The bytes of the text tokens, but for those in `hidden`, which is ascending.
-  std::vector<std::string_view> spellings(const std::vector<uint32_t>& hidden, bool opening) const;
+  // The bytes of the text tokens, but for those in `reserved`, which is ascending.
+  std::vector<std::string_view> text_tokens(const std::vector<uint32_t>& reserved,
+                                            bool opening) const;
 
   // The alphabet that is left without some tokens.
-  Alphabet alphabet_without(const std::vector<uint32_t>& hidden) const;
+  Alphabet alphabet_without(const std::vector<uint32_t>& reserved) const;
 
  private:
   std::vector<Trie::Entry> entries(bool opening) const;

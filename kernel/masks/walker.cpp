@@ -49,7 +49,7 @@ class Walker::Path {
   bool is_exit(uint32_t depth) const {
     const Level* level = &walker_.levels_[depth];
     return level->state->nullable() &&
-           (!walker_.closer_ || *walker_.closer_ == walker_.trie_[level[1].node].byte);
+           (!walker_.follow_byte_ || *walker_.follow_byte_ == walker_.trie_[level[1].node].byte);
   }
 
   Walker& walker_;
@@ -68,35 +68,35 @@ Walker::Walker(Engine& engine, const Trie& trie, size_t words)
   for (uint32_t token : trie.tokens(0, trie.size())) allow(all_tokens_, token);
 }
 
-void Walker::begin(Closer closer) {
-  closer_ = closer;
+void Walker::begin(FollowByte follow_byte) {
+  follow_byte_ = follow_byte;
   visited_ = 0;
   exits_.clear();
-  runs_.clear();
+  ranges_.clear();
 }
 
-void Walker::walk(const Frontier& frontier, Term* term, Closer closer) {
-  begin(closer);
+void Walker::walk(const Frontier& frontier, Term* term, FollowByte follow_byte) {
+  begin(follow_byte);
   walk_frontier<false>(frontier, term);
 }
 
-Guide Walker::survey(const Frontier& whole, Term* term, Closer closer) {
-  begin(closer);
-  longest_way_ = term->shortest;
+BaselineMask Walker::walk_baseline(const Frontier& whole, Term* term, FollowByte follow_byte) {
+  begin(follow_byte);
+  max_completion_ = term->shortest;
   walk_frontier<true>(whole, term);
-  return {term, runs_, exits_, capped(uint64_t{longest_way_} + utf8::longest_rest)};
+  return {term, ranges_, exits_, capped(uint64_t{max_completion_} + utf8::max_pending_bytes)};
 }
 
-template <bool surveys>
+template <bool for_baseline>
 void Walker::walk_frontier(const Frontier& frontier, Term* term) {
   (frontier.first & term->first).for_each([&](uint8_t byte) {
     size_t before = visited_;
-    for (uint32_t node : frontier.nodes_with(byte)) walk_subtree<surveys>(node, term);
+    for (uint32_t node : frontier.nodes_with(byte)) walk_subtree<for_baseline>(node, term);
     meter_.spend(visited_ - before);
   });
 }
 
-template <bool surveys>
+template <bool for_baseline>
 void Walker::walk_subtree(uint32_t top, Term* term) {
   Path path(*this, top, {term, nullptr, 0, 0});
   const uint32_t end = trie_[top].end;
@@ -108,120 +108,123 @@ void Walker::walk_subtree(uint32_t top, Term* term) {
 
     if (state->first.contains(node.byte)) {
       // A derivative is costly the first time, and only a survey needs to see every state.
-      bool is_last_byte = node.end == i + 1 && !state->opens_with_filter;
+      bool is_last_byte = node.end == i + 1 && !state->starts_with_boolean_op;
       if (state->loops_over(node.classes) ||
-          (!surveys && (is_last_byte || state->sure.contains(node.classes, node.height)))) {
+          (!for_baseline &&
+           (is_last_byte || state->viable_prefixes.contains(node.classes, node.height)))) {
         i = node.end;
         continue;
       }
       here.state = parser_.step(state, node.byte);
       if (here.state->kind != Kind::nothing) {
-        if (here.state == state && node.end - i > tuning_.light_frontier) parser_.find_loops(state);
-        if (surveys) longest_way_ = std::max(longest_way_, here.state->shortest);
+        if (here.state == state && node.end - i > tuning_.light_frontier)
+          parser_.find_self_loops(state);
+        if (for_baseline) max_completion_ = std::max(max_completion_, here.state->shortest);
         ++i;
         continue;
       }
     }
     path.report_exits();
-    add_run(accepted_from, i);
+    add_range(accepted_from, i);
     accepted_from = i = node.end;
   }
-  add_run(accepted_from, end);
+  add_range(accepted_from, end);
 }
 
-void Walker::walk_beside(const Guide& guide, const Frontier& whole, Term* term, Closer closer) {
-  begin(closer);
-  guides_exits_ = guide.exits;
-  counted_ = counted_classes(guide, term);
+void Walker::walk_against_baseline(const BaselineMask& baseline, const Frontier& whole, Term* term,
+                                   FollowByte follow_byte) {
+  begin(follow_byte);
+  baseline_exits_ = baseline.exits;
+  counted_ = counted_classes(baseline, term);
   too_long_ = trie_.longer_than(counted_ ? term->max : unbounded);
   auto copy_exits_before = [&](uint32_t node) {
-    auto exits = take_before(guides_exits_, node);
+    auto exits = take_before(baseline_exits_, node);
     exits_.insert(exits_.end(), exits.begin(), exits.end());
   };
   // After a byte that begins no exception, a difference is its guide.
-  const ByteSet& doubtful = (term->kind == Kind::difference ? term->right : guide.term)->first;
-  (whole.first & doubtful).for_each([&](uint8_t byte) {
+  const ByteSet& may_differ = (term->kind == Kind::difference ? term->right : baseline.term)->first;
+  (whole.first & may_differ).for_each([&](uint8_t byte) {
     size_t before = visited_;
     uint32_t top = whole.nodes_with(byte)[0];
     copy_exits_before(top);
-    compare_subtree(guide, top, term);
+    compare_subtree(baseline, top, term);
     meter_.spend(visited_ - before);
   });
   copy_exits_before(trie_.size());
 }
 
 // The characters that are each one round of a counter, and in front of which it cannot end.
-Classes Walker::counted_classes(const Guide& guide, const Term* term) {
-  if (!closer_ || !term->is_counter() || term->left != guide.term->left) return 0;
-  parser_.find_loops(guide.term);
-  return guide.term->loops & ~class_of[*closer_];
+CharClasses Walker::counted_classes(const BaselineMask& baseline, const Term* term) {
+  if (!follow_byte_ || !term->is_counter() || term->left != baseline.term->left) return 0;
+  parser_.find_self_loops(baseline.term);
+  return baseline.term->self_loops & ~class_of[*follow_byte_];
 }
 
-void Walker::forbid_lost(Bitmask mask) const {
-  for (auto [begin, end] : runs_)
+void Walker::forbid_rejected(Bitmask mask) const {
+  for (auto [begin, end] : ranges_)
     for (uint32_t token : trie_.tokens(begin, end)) forbid(mask, token);
-  for (const Trie::Spelling& spelling : too_long_)
-    if (!(spelling.classes & ~counted_)) forbid(mask, spelling.token);
+  for (const Trie::TokenSummary& summary : too_long_)
+    if (!(summary.classes & ~counted_)) forbid(mask, summary.token);
 }
 
-void Walker::compare_subtree(const Guide& guide, uint32_t top, Term* term) {
-  Path path(*this, top, {term, guide.term, 0, 0});
+void Walker::compare_subtree(const BaselineMask& baseline, uint32_t top, Term* term) {
+  Path path(*this, top, {term, baseline.term, 0, 0});
   for (uint32_t i = top; i < trie_[top].end;) {
     const Trie::Node& node = trie_[i];
     auto [above, here] = path.enter(i);
-    const uint32_t height = node.height == Stretch::endless ? trie_.height() : node.height;
-    take_before(guides_exits_, i + 1);
-    const bool guide_exits_below = !guides_exits_.empty() && guides_exits_[0] < node.end;
+    const uint32_t height = node.height == Slice::unlimited ? trie_.height() : node.height;
+    take_before(baseline_exits_, i + 1);
+    const bool baseline_exits_below = !baseline_exits_.empty() && baseline_exits_[0] < node.end;
 
     here.classes = above.classes | class_of[node.byte];
     if (!((above.classes | node.classes) & ~counted_) ||
-        above.state->sure.contains(node.classes, node.height)) {
+        above.state->viable_prefixes.contains(node.classes, node.height)) {
       i = node.end;
       continue;
     }
-    bool alike =
-        guide.foretells(above.state, above.own_state, height) ||
-        (!guide_exits_below && guide.allows_the_same(above.state, above.own_state, height));
-    if (!alike) {
+    bool equivalent = baseline.equivalent_up_to(above.state, above.baseline_state, height) ||
+                      (!baseline_exits_below &&
+                       baseline.same_prefixes_up_to(above.state, above.baseline_state, height));
+    if (!equivalent) {
       here.state = parser_.step(above.state, node.byte);
-      here.own_state = parser_.step(above.own_state, node.byte);
-      alike = here.state == here.own_state;
+      here.baseline_state = parser_.step(above.baseline_state, node.byte);
+      equivalent = here.state == here.baseline_state;
     }
-    if (!alike && here.state->kind != Kind::nothing) {
+    if (!equivalent && here.state->kind != Kind::nothing) {
       ++i;
       continue;
     }
 
-    if (!alike || (path.has_exits_to_report() && !guide.accepts_all({i, node.end})))
+    if (!equivalent || (path.has_exits_to_report() && !baseline.accepts_all({i, node.end})))
       path.report_exits();
-    auto exits = take_before(guides_exits_, node.end);
-    if (alike)
+    auto exits = take_before(baseline_exits_, node.end);
+    if (equivalent)
       exits_.insert(exits_.end(), exits.begin(), exits.end());
     else
-      add_run(i, node.end);
+      add_range(i, node.end);
     i = node.end;
   }
 }
 
-void Walker::add_run(uint32_t begin, uint32_t end) {
-  if (!runs_.empty() && runs_.back().second == begin)
-    runs_.back().second = end;
+void Walker::add_range(uint32_t begin, uint32_t end) {
+  if (!ranges_.empty() && ranges_.back().second == begin)
+    ranges_.back().second = end;
   else if (begin < end)
-    runs_.emplace_back(begin, end);
+    ranges_.emplace_back(begin, end);
 }
 
 // Where most tokens are accepted, it is quicker to strike out the others.
 TokenSet Walker::accepted_tokens() const {
   size_t count = 0;
-  for (auto [begin, end] : runs_) count += trie_.tokens(begin, end).size();
-  if (count <= trie_.tokens(0, trie_.size()).size() / 2 || !std::ranges::is_sorted(runs_)) {
+  for (auto [begin, end] : ranges_) count += trie_.tokens(begin, end).size();
+  if (count <= trie_.tokens(0, trie_.size()).size() / 2 || !std::ranges::is_sorted(ranges_)) {
     TokenSet set(count, all_tokens_.size());
-    for (auto [begin, end] : runs_) set.add(trie_.tokens(begin, end));
+    for (auto [begin, end] : ranges_) set.add(trie_.tokens(begin, end));
     return set;
   }
   List<uint32_t> mask = all_tokens_;
   uint32_t gap = 0;
-  for (auto [begin, end] : runs_) {
+  for (auto [begin, end] : ranges_) {
     for (uint32_t token : trie_.tokens(std::min(gap, begin), begin)) forbid(mask, token);
     gap = std::max(gap, end);
   }

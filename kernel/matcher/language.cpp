@@ -1,6 +1,6 @@
 #include "matcher/language.hpp"
 
-#include "matcher/budget.hpp"
+#include "matcher/token_budget.hpp"
 
 namespace cfg {
 
@@ -10,26 +10,26 @@ Language::Language(Engine& engine, const Grammar& grammar, std::shared_ptr<Vocab
   for (const auto& description : references)
     references_.emplace_back(engine.store.meter, *vocabulary_, description);
   for (const TokenReference& reference : references_)
-    for (uint32_t token : reference.named())
-      if (vocabulary_->role(token) == Role::text) hidden_.push_back(token);
-  std::ranges::sort(hidden_);
+    for (uint32_t token : reference.listed_ids())
+      if (vocabulary_->role(token) == Role::text) reserved_.push_back(token);
+  std::ranges::sort(reserved_);
 
   Alphabet alphabet =
-      hidden_.empty() ? vocabulary_->alphabet() : vocabulary_->alphabet_without(hidden_);
+      reserved_.empty() ? vocabulary_->alphabet() : vocabulary_->alphabet_without(reserved_);
   auto can_match = [&](uint32_t number) {
     TokenReference& reference = references_.at(number);
     if (!reference.outcomes(utf8::boundary)[utf8::boundary].empty()) return true;
     // It has only parts of characters, if anything, so it depends on its neighbours.
     for (uint8_t state = 0; state < utf8::state_count; ++state)
       if (!std::ranges::all_of(reference.outcomes(state), &TokenSet::empty))
-        return may_strand_ = true;
+        return may_reach_dead_end_ = true;
     return false;
   };
   Compiled compiled = alphabet.has_all(grammar.compiled().bytes) && references_.empty()
                           ? grammar.compiled()
                           : compile(engine, grammar.program(), alphabet, can_match);
   start_ = compiled.start;
-  may_strand_ |= compiled.bytes.intersects(alphabet.bound);
+  may_reach_dead_end_ |= compiled.bytes.intersects(alphabet.non_standalone);
 }
 
 Language::~Language() = default;
@@ -37,12 +37,12 @@ Language::~Language() = default;
 bool Language::has_sentences() {
   State state = start();
   return state.opening
-             ? can_open(state.term)
+             ? can_finish_from_opening(state.term)
              : state.term->kind != Kind::nothing && can_finish(state.term, utf8::boundary);
 }
 
 // Whether tokens can finish `start`, when the first token of text is spelled as an opening.
-bool Language::can_open(Term* start) {
+bool Language::can_finish_from_opening(Term* start) {
   std::vector<uint32_t> mask(vocabulary_->words());
   Set<Term*> seen{{start, {}}};
   for (std::vector<Term*> todo{start}; !todo.empty();) {
@@ -59,8 +59,9 @@ bool Language::can_open(Term* start) {
         move.outcomes()[after].for_each([&](uint32_t token) {
           (vocabulary_->role(token) == Role::text ? text : special) = true;
         });
-        if (text && can_finish(move.rest, after)) return true;
-        if (special && seen.try_emplace(move.rest).second) todo.push_back(move.rest);
+        if (text && can_finish(move.continuation, after)) return true;
+        if (special && seen.try_emplace(move.continuation).second)
+          todo.push_back(move.continuation);
       }
     }
   }
@@ -69,16 +70,16 @@ bool Language::can_open(Term* start) {
 
 std::vector<ReferenceMove> Language::reference_moves(Term* term) {
   std::vector<ReferenceMove> moves;
-  if (!term->opens_with_token) return moves;
-  for (auto [reader, rest] : engine_.parser.token_branches(term)) {
-    if (reader->kind == Kind::token) {
-      moves.push_back({&references_[reader->min], utf8::boundary, rest});
+  if (!term->starts_with_token) return moves;
+  for (auto [head, continuation] : engine_.parser.token_branches(term)) {
+    if (head->kind == Kind::token) {
+      moves.push_back({&references_[head->min], utf8::boundary, continuation});
       continue;
     }
     // A `mid_character` wraps a whole state, so nothing follows it.
-    for (auto inner : engine_.parser.token_branches(reader->left))
+    for (auto inner : engine_.parser.token_branches(head->left))
       moves.push_back(
-          {&references_[inner.reader->min], static_cast<uint8_t>(reader->min), inner.rest});
+          {&references_[inner.head->min], static_cast<uint8_t>(head->min), inner.continuation});
   }
   return moves;
 }
@@ -93,17 +94,19 @@ State Language::advance(State state, uint32_t token, std::span<const ReferenceMo
                    ? engine_.parser.step(state.term, vocabulary_->bytes(token, state.opening))
                    : terms.nothing();
   if (!allows_as_text(token, next)) next = terms.nothing();
-  for (auto [reference, before, rest] : moves) {
+  for (auto [reference, before, continuation] : moves) {
     uint8_t after = reference->match(before, token);
-    if (after == utf8::invalid || !(opening ? can_open(rest) : can_finish(rest, after))) continue;
-    if (after != utf8::boundary) rest = terms.mid_character(rest, after);
-    next = next == terms.nothing() ? rest : terms.choice(next, rest);
+    if (after == utf8::invalid ||
+        !(opening ? can_finish_from_opening(continuation) : can_finish(continuation, after)))
+      continue;
+    if (after != utf8::boundary) continuation = terms.mid_character(continuation, after);
+    next = next == terms.nothing() ? continuation : terms.choice(next, continuation);
   }
   return {next, opening};
 }
 
 bool Language::allows_as_text(uint32_t token, Term* next) {
-  return next->kind != Kind::nothing && !std::ranges::binary_search(hidden_, token) &&
+  return next->kind != Kind::nothing && !std::ranges::binary_search(reserved_, token) &&
          can_finish(next, utf8::boundary);
 }
 
@@ -113,8 +116,10 @@ void Language::fill(State state, Bitmask mask) {
     for (uint8_t after = 0; after < utf8::state_count; ++after) {
       const TokenSet& set = move.outcomes()[after];
       if (set.empty()) continue;
-      bool for_text = can_finish(move.rest, after);
-      bool for_special = state.opening && after == utf8::boundary ? can_open(move.rest) : for_text;
+      bool for_text = can_finish(move.continuation, after);
+      bool for_special = state.opening && after == utf8::boundary
+                             ? can_finish_from_opening(move.continuation)
+                             : for_text;
       if (for_text && for_special)
         set.add_to(mask);
       else if (for_text || for_special)
@@ -129,33 +134,33 @@ void Language::fill(State state, Bitmask mask) {
 
 void Language::fill_with_text(State state, Bitmask mask) {
   Masker& masker = vocabulary_->masker(state.opening);
-  if (may_strand_) {
-    speller().fill(state.term, masker.trie(), mask, vocabulary_->words());
+  if (may_reach_dead_end_) {
+    dead_end_checker().fill(state.term, masker.trie(), mask, vocabulary_->words());
   } else {
     masker.fill(state.term, mask, backoff_);
     // An opening token may be spelled as nothing: a lone space that the decoder strips.
     if (state.opening)
       for (uint32_t token : masker.trie().tokens(0, 1)) allow(mask, token);
   }
-  for (uint32_t token : hidden_) forbid(mask, token);
+  for (uint32_t token : reserved_) forbid(mask, token);
 }
 
 bool Language::can_finish(Term* term, uint8_t utf8_state) {
-  if (utf8_state == utf8::boundary && !may_strand_) return true;
-  if (utf8_state != utf8::boundary && !term->opens_with_token) return false;
-  return speller().can_finish(term, utf8_state);
+  if (utf8_state == utf8::boundary && !may_reach_dead_end_) return true;
+  if (utf8_state != utf8::boundary && !term->starts_with_token) return false;
+  return dead_end_checker().can_finish(term, utf8_state);
 }
 
-Budget& Language::budget() {
-  if (!budget_) budget_ = std::make_unique<Budget>(*this);
+TokenBudget& Language::budget() {
+  if (!budget_) budget_ = std::make_unique<TokenBudget>(*this);
   return *budget_;
 }
 
-Speller& Language::speller() {
-  if (!speller_)
-    speller_ =
-        std::make_unique<Speller>(engine_, vocabulary_->spellings(hidden_, false), references_);
-  return *speller_;
+DeadEndChecker& Language::dead_end_checker() {
+  if (!dead_end_checker_)
+    dead_end_checker_ = std::make_unique<DeadEndChecker>(
+        engine_, vocabulary_->text_tokens(reserved_, false), references_);
+  return *dead_end_checker_;
 }
 
 }  // namespace cfg

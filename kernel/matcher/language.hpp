@@ -4,11 +4,11 @@
 #include <memory>
 
 #include "compile/grammar.hpp"
-#include "matcher/speller.hpp"
+#include "matcher/dead_end_checker.hpp"
 
 namespace cfg {
 
-class Budget;
+class TokenBudget;
 
 struct State {
   Term* term;    // what may still follow
@@ -22,7 +22,7 @@ struct State {
 struct ReferenceMove {
   TokenReference* reference;
   uint8_t utf8_state;  // before it
-  Term* rest;
+  Term* continuation;
 
   const TokenReference::Outcomes& outcomes() const { return reference->outcomes(utf8_state); }
 };
@@ -37,10 +37,10 @@ class Language {
   Masker& masker(State state) const { return vocabulary_->masker(state.opening); }
   Engine& engine() const { return engine_; }
   State start() const { return {start_.get(), vocabulary_->has_opening()}; }
-  Budget& budget();
+  TokenBudget& budget();
 
   // Whether some states have sentences that no tokens spell.
-  bool may_strand() const { return may_strand_; }
+  bool may_reach_dead_end() const { return may_reach_dead_end_; }
 
   // Whether the vocabulary can spell any sentence.
   bool has_sentences();
@@ -57,19 +57,19 @@ class Language {
 
  private:
   void fill_with_text(State state, Bitmask mask);
-  bool can_open(Term* start);
+  bool can_finish_from_opening(Term* start);
   bool can_finish(Term* term, uint8_t utf8_state);
-  Speller& speller();
+  DeadEndChecker& dead_end_checker();
 
   Engine& engine_;
   std::shared_ptr<Vocabulary> vocabulary_;
   std::vector<TokenReference> references_;
-  std::vector<uint32_t> hidden_;  // text tokens that the grammar names, and so are not text to it
+  std::vector<uint32_t> reserved_;  // text tokens that the grammar names, and so are not text to it
   Pin start_;
-  bool may_strand_ = false;
+  bool may_reach_dead_end_ = false;
   Backoff backoff_;
-  std::unique_ptr<Speller> speller_;
-  std::unique_ptr<Budget> budget_;
+  std::unique_ptr<DeadEndChecker> dead_end_checker_;
+  std::unique_ptr<TokenBudget> budget_;
 };
 
 }  // namespace cfg

@@ -65,7 +65,7 @@ std::string Matcher::forced_text(size_t most) const {
   engine.store.begin_step();
   std::string text;
   Term* term = last_->term.get();
-  while (text.size() < most && !term->nullable() && !term->opens_with_token) {
+  while (text.size() < most && !term->nullable() && !term->starts_with_token) {
     int ways = 0;
     uint8_t only = 0;
     term->first.for_each([&](uint8_t byte) {

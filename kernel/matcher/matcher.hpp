@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "matcher/budget.hpp"
+#include "matcher/token_budget.hpp"
 
 namespace cfg {
 

@@ -7,7 +7,7 @@
 #include "masks/logits.hpp"
 #include "matcher/matcher.hpp"
 #include "python/buffer.hpp"
-#include "python/lock.hpp"
+#include "python/engine_lock.hpp"
 #include "terms/string_table.hpp"
 #include "terms/tagged_text.hpp"
 
@@ -25,14 +25,14 @@ uint32_t add(Program& program, Node node) {
   return static_cast<uint32_t>(program.nodes.size() - 1);
 }
 
-uint32_t add_machine(Program& program, std::shared_ptr<const Machine> machine) {
-  return add(program, Node{.op = Op::machine, .machine = std::move(machine)});
+uint32_t add_automaton(Program& program, std::shared_ptr<const LazyAutomaton> automaton) {
+  return add(program, Node{.op = Op::automaton, .automaton = std::move(automaton)});
 }
 
 uint32_t add_strings(Program& program, nb::list values) {
   std::vector<std::string_view> strings;
   for (nb::handle value : values) strings.push_back(view(nb::cast<nb::bytes>(value)));
-  return add_machine(program, StringTable::of_strings(strings));
+  return add_automaton(program, StringTable::of_strings(strings));
 }
 
 uint32_t add_tagged(Program& program, nb::bytes text,
@@ -40,8 +40,8 @@ uint32_t add_tagged(Program& program, nb::bytes text,
   std::vector<TaggedText::Tag> tags;
   for (auto& [opening, closing] : pairs)
     tags.push_back({std::string(view(opening)), std::string(view(closing))});
-  return add_machine(program,
-                     std::make_shared<TaggedText>(std::string(view(text)), std::move(tags)));
+  return add_automaton(program,
+                       std::make_shared<TaggedText>(std::string(view(text)), std::move(tags)));
 }
 
 void bind_program(nb::module_& module) {
@@ -68,7 +68,7 @@ void bind_program(nb::module_& module) {
            [](Program& p, uint32_t a, uint32_t b) { return add(p, {Op::difference, {a, b}}); })
       .def("strings", add_strings)
       .def("span",
-           [](Program& p, nb::bytes t) { return add_machine(p, StringTable::of_spans(view(t))); })
+           [](Program& p, nb::bytes t) { return add_automaton(p, StringTable::of_spans(view(t))); })
       .def("tagged", add_tagged)
       .def("rule", [](Program& p) { return add(p, {Op::rule}); })
       .def("define", [](Program& p, uint32_t rule, uint32_t body) {
@@ -82,7 +82,7 @@ Handle<Grammar> make_grammar(Program& program, uint32_t start) {
   if (start >= program.nodes.size()) throw nb::index_error("no such node");
   program.start = start;
   program.flatten_choices();
-  return Handle<Grammar>::make(Turn::engine(), std::exchange(program, {}));
+  return Handle<Grammar>::make(EngineLock::engine(), std::exchange(program, {}));
 }
 
 void bind_grammar(nb::module_& module) {
@@ -98,23 +98,23 @@ void bind_grammar(nb::module_& module) {
 }
 
 Handle<Vocabulary> make_vocabulary(nb::list token_bytes, nb::list opening_bytes,
-                                   const std::vector<uint32_t>& named,
+                                   const std::vector<uint32_t>& special,
                                    const std::vector<uint32_t>& ends) {
   std::vector<Token> tokens;
   tokens.reserve(token_bytes.size());
   for (nb::handle item : token_bytes) {
     std::string bytes(item.is_none() ? "" : view(nb::cast<nb::bytes>(item)));
-    Role role = item.is_none() ? Role::unnamed : bytes.empty() ? Role::blank : Role::text;
+    Role role = item.is_none() ? Role::unnamed : bytes.empty() ? Role::empty : Role::text;
     tokens.push_back({role, std::move(bytes)});
   }
-  for (uint32_t id : named) tokens.at(id).role = Role::named;
+  for (uint32_t id : special) tokens.at(id).role = Role::special;
   for (uint32_t id : ends) tokens.at(id).role = Role::end;
 
   std::vector<std::string> opening;
   for (nb::handle item : opening_bytes)
     opening.emplace_back(item.is_none() ? "" : view(nb::cast<nb::bytes>(item)));
   if (!opening.empty()) opening.resize(tokens.size());
-  return Handle<Vocabulary>::make(Turn::engine(), std::move(tokens), std::move(opening));
+  return Handle<Vocabulary>::make(EngineLock::engine(), std::move(tokens), std::move(opening));
 }
 
 Handle<Language> make_language(
@@ -122,13 +122,14 @@ Handle<Language> make_language(
     std::vector<std::pair<decltype(TokenReference::Description::ids), bool>> sets) {
   std::vector<TokenReference::Description> references;
   for (auto& [ids, negated] : sets) references.push_back({std::move(ids), negated});
-  return Handle<Language>::make(Turn::engine(), *grammar.object, vocabulary.object, references);
+  return Handle<Language>::make(EngineLock::engine(), *grammar.object, vocabulary.object,
+                                references);
 }
 
 // 0 if `budget` is enough, and otherwise the least that is.
 uint32_t budget_needed(Language& language, uint32_t budget) {
   if (language.budget().fits(language.start(), budget)) return 0;
-  uint32_t least = language.budget().least(language.start());
+  uint32_t least = language.budget().min_budget(language.start());
   return least <= budget ? 0 : least;
 }
 
@@ -208,11 +209,11 @@ std::vector<size_t> mask_logits(nb::handle logits_array, nb::handle masks_array,
       masks.extent(0) != rows || (size != 2 && size != 4 && size != 8) ||
       logits.row(0) == out.row(0))
     throw std::invalid_argument("logits and out must be two arrays of one kind, with a mask a row");
-  std::vector<size_t> starved;
+  std::vector<size_t> fully_masked;
   for (size_t i = 0; i < rows; ++i)
     if (!mask_row(logits.row(i), out.row(i), width, size, masks.words(i, 0), minus_infinity))
-      starved.push_back(i);
-  return starved;
+      fully_masked.push_back(i);
+  return fully_masked;
 }
 
 void translate(const std::exception_ptr& thrown, void*) {
@@ -230,30 +231,32 @@ void translate(const std::exception_ptr& thrown, void*) {
 void bind_engine(nb::module_& module) {
   module.def("set_limits",
              [](size_t cache_bytes, uint64_t step_work, uint64_t step_bytes, uint64_t live_bytes) {
-               Turn::take([&] {
-                 Turn::engine().store.set_limit(cache_bytes);
-                 Turn::engine().store.meter.limits = {step_work, step_bytes, live_bytes};
+               EngineLock::run([&] {
+                 EngineLock::engine().store.set_limit(cache_bytes);
+                 EngineLock::engine().store.meter.limits = {step_work, step_bytes, live_bytes};
                });
              });
   module.def(
       "tune",
       [](uint32_t light_frontier, int wide_term, uint32_t split_work) {
-        Turn::take([&] {
-          Turn::engine().tuning = {light_frontier, wide_term, split_work};
-          Turn::engine().store.collect();
+        EngineLock::run([&] {
+          EngineLock::engine().tuning = {light_frontier, wide_term, split_work};
+          EngineLock::engine().store.collect();
         });
       },
       nb::arg("light_frontier") = Tuning().light_frontier,
       nb::arg("wide_term") = Tuning().wide_term, nb::arg("split_work") = Tuning().split_work);
-  module.def("term_count",
-             [] { return Turn::take([] { return Turn::engine().store.term_count(); }); });
+  module.def("term_count", [] {
+    return EngineLock::run([] { return EngineLock::engine().store.term_count(); });
+  });
 
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function(Turn::keep_gil_from_now_on));
+  nb::module_::import_("atexit").attr("register")(
+      nb::cpp_function(EngineLock::keep_gil_from_now_on));
   if (nb::module_ os = nb::module_::import_("os"); nb::hasattr(os, "register_at_fork"))
     os.attr("register_at_fork")(
-        nb::arg("before") = nb::cpp_function(Turn::before_fork),
-        nb::arg("after_in_parent") = nb::cpp_function([] { Turn::after_fork(false); }),
-        nb::arg("after_in_child") = nb::cpp_function([] { Turn::after_fork(true); }));
+        nb::arg("before") = nb::cpp_function(EngineLock::before_fork),
+        nb::arg("after_in_parent") = nb::cpp_function([] { EngineLock::after_fork(false); }),
+        nb::arg("after_in_child") = nb::cpp_function([] { EngineLock::after_fork(true); }));
 }
 
 }  // namespace

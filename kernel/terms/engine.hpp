@@ -21,7 +21,7 @@ struct Engine {
 
   // After an exception, forgets all that it may have left half made.
   void recover() {
-    terms.take_unsettled();
+    terms.take_unfinalized();
     parser.reset();
     store.collect();
   }

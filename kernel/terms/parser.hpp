@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "terms/filters.hpp"
+#include "terms/boolean_ops.hpp"
 
 namespace cfg {
 
@@ -16,14 +16,14 @@ class Parser {
  public:
   // A part that reads the next symbol, and all that follows that part.
   struct Branch {
-    Term* reader;
-    Term* rest;
+    Term* head;
+    Term* continuation;
   };
 
   Parser(Store& store, Terms& terms)
-      : store_(store), terms_(terms), filters_(store.meter, terms, *this) {}
+      : store_(store), terms_(terms), boolean_ops_(store.meter, terms, *this) {}
 
-  Filters& filters() { return filters_; }
+  BooleanOps& boolean_ops() { return boolean_ops_; }
 
   Term* step(Term* state, uint8_t byte) {
     if (!state->first.contains(byte)) return terms_.nothing();
@@ -36,8 +36,8 @@ class Parser {
     return state;
   }
 
-  // Sets `state->loops`. It is worth the time once one byte has led back to the state.
-  void find_loops(Term* state);
+  // Sets `state->self_loops`. It is worth the time once one byte has led back to the state.
+  void find_self_loops(Term* state);
 
   // The token references that can come next.
   std::vector<Branch> token_branches(Term* state);
@@ -49,32 +49,32 @@ class Parser {
   }
 
  private:
-  struct Waiting {
-    Term* rest;
+  struct Caller {
+    Term* continuation;
     uint32_t next;  // in the list of the same term
   };
 
   Term* derive(Term* state, uint8_t byte);
 
-  // These also narrow `alike` to bytes that have the same derivative.
-  Term* derive_filter(Term* state, uint8_t byte, ByteSet& alike);
-  Term* derive_branches(Term* state, uint8_t byte, ByteSet& alike);
+  // These also narrow `byte_class` to bytes that have the same derivative.
+  Term* derive_boolean_op(Term* state, uint8_t byte, ByteSet& byte_class);
+  Term* derive_branches(Term* state, uint8_t byte, ByteSet& byte_class);
 
   ByteSet firsts_that_lead_to(Term* from, std::span<const ByteSet> sequence, Term* to);
-  ByteSet bytes_like(const Term* state, uint8_t byte) const;
-  Term* merge_waiting(const Term* term);
+  ByteSet equivalent_bytes(const Term* state, uint8_t byte) const;
+  Term* merge_continuations(const Term* term);
 
   template <class Wanted>
-  void expand(Term* state, Wanted wanted, bool keep_lists);
+  void expand(Term* state, Wanted wanted, bool keep_string_lists);
 
   Store& store_;
   Terms& terms_;
-  Filters filters_;
+  BooleanOps boolean_ops_;
   int depth_ = 0;  // of filters within filters, which are derived by recursion
   uint64_t visit_ = 0;
   std::vector<std::pair<uint32_t, Term*>> queue_;  // a heap, highest rank first
-  std::vector<Waiting> waiting_;
-  std::vector<Term*> rests_;
+  std::vector<Caller> callers_;
+  std::vector<Term*> continuations_;
   std::vector<Branch> branches_;  // a stack, since `derive` may call itself
 };
 

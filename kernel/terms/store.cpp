@@ -12,7 +12,7 @@ uint64_t content_hash(const Term& term) {
   uint64_t hash = mix(static_cast<uint64_t>(term.kind), uint64_t{term.min} << 32 | term.max);
   hash = mix(mix(hash, term.left), term.right);
   for (Term* option : term.options) hash = mix(hash, option);
-  if (term.machine) hash = mix(mix(hash, term.machine.get()), term.depth);
+  if (term.automaton) hash = mix(mix(hash, term.automaton.get()), term.depth);
   if (term.kind == Kind::bytes)
     for (uint64_t word : term.first.words()) hash = mix(hash, word);
   return hash;
@@ -48,17 +48,17 @@ Term* Store::allocate() {
   return &blocks_.back().emplace_back();
 }
 
-void Store::add_row(Term* term) {
-  const uint8_t lone_byte = std::exchange(term->row_begin, term->first.lowest());
-  size_t size = term->first.highest() - term->row_begin + 1;
-  if (row_block_used_ + size > row_block_size) {
-    row_blocks_.emplace_back(new Term*[row_block_size]);
-    row_block_used_ = 0;
+void Store::add_transition_table(Term* term) {
+  const uint8_t sole_byte = std::exchange(term->transitions_begin, term->first.lowest());
+  size_t size = term->first.highest() - term->transitions_begin + 1;
+  if (transition_block_used_ + size > transition_block_size) {
+    transition_blocks_.emplace_back(new Term*[transition_block_size]);
+    transition_block_used_ = 0;
   }
-  term->row = row_blocks_.back().get() + row_block_used_;
-  std::fill_n(term->row, size, nullptr);
-  term->row[lone_byte - term->row_begin] = term->lone;
-  row_block_used_ += size;
+  term->transitions = transition_blocks_.back().get() + transition_block_used_;
+  std::fill_n(term->transitions, size, nullptr);
+  term->transitions[sole_byte - term->transitions_begin] = term->sole_transition;
+  transition_block_used_ += size;
   charge(size * sizeof(Term*));
 }
 
@@ -72,8 +72,8 @@ void Store::collect() {
   for (Cache* cache : caches_) cache->drop();
   mark_pinned();
   sweep();
-  row_blocks_.clear();
-  row_block_used_ = row_block_size;
+  transition_blocks_.clear();
+  transition_block_used_ = transition_block_size;
   charged_ = 0;
 }
 
@@ -103,8 +103,8 @@ void Store::sweep() {
   for (auto& block : blocks_) {
     for (Term& term : block) {
       if (std::exchange(term.marked, false)) {
-        term.row = nullptr;
-        term.lone = nullptr;
+        term.transitions = nullptr;
+        term.sole_transition = nullptr;
         ++term_count_;
         live_ += term_size + term.options.capacity() * sizeof(Term*);
         if (term.kind != Kind::call) table_.try_emplace(&term);

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/hash.hpp"
-#include "base/meter.hpp"
+#include "base/work_meter.hpp"
 #include "terms/term.hpp"
 
 namespace cfg {
@@ -34,7 +34,7 @@ class Store {
  public:
   Store() { table_.max_load_factor(0.8f); }
 
-  Meter meter;
+  WorkMeter meter;
 
   // The stored term with the content of `draft`, and whether it is new. A new one takes the
   // draft's place, and the caller fills in its derived fields.
@@ -44,7 +44,7 @@ class Store {
   Term* allocate();
 
   // Gives a term that has a lone derivative its row.
-  void add_row(Term* term);
+  void add_transition_table(Term* term);
 
   // Counts memory that a cache has taken.
   void charge(size_t bytes) {
@@ -67,7 +67,7 @@ class Store {
  private:
   friend class Cache;
   static constexpr size_t block_size = 256;
-  static constexpr size_t row_block_size = 8192;
+  static constexpr size_t transition_block_size = 8192;
 
   void make_room();
   void mark_pinned();
@@ -76,8 +76,8 @@ class Store {
   InternTable<Term> table_;
   std::vector<std::vector<Term>> blocks_;  // each within its first capacity, so terms never move
   std::vector<Term*> free_;
-  std::vector<std::unique_ptr<Term*[]>> row_blocks_;
-  size_t row_block_used_ = row_block_size;
+  std::vector<std::unique_ptr<Term*[]>> transition_blocks_;
+  size_t transition_block_used_ = transition_block_size;
   std::unordered_set<Cache*> caches_;
   size_t term_count_ = 0;
   size_t charged_ = 0;  // since the last collection

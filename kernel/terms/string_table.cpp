@@ -35,7 +35,7 @@ std::vector<std::string_view> suffixes(std::string_view text, const Alphabet& al
   size_t stop = text.size(), next = text.size();
   for (size_t i = text.size(); i-- > 0;) {
     ranks[i] = static_cast<uint8_t>(text[i]) + 2;
-    if (utf8::continues(text[i])) continue;
+    if (utf8::is_continuation(text[i])) continue;
     if (!alphabet.has(text.substr(i, next - i))) stop = i, ranks[i] = 1;
     sizes[i] = stop - i;
     next = i;
@@ -48,7 +48,8 @@ std::vector<std::string_view> suffixes(std::string_view text, const Alphabet& al
 
 }  // namespace
 
-std::shared_ptr<const Machine> StringTable::of_strings(std::span<const std::string_view> strings) {
+std::shared_ptr<const LazyAutomaton> StringTable::of_strings(
+    std::span<const std::string_view> strings) {
   auto storage = std::make_shared<std::string>();
   for (std::string_view string : strings) storage->append(string);
   std::vector<std::string_view> kept;
@@ -62,7 +63,7 @@ std::shared_ptr<const Machine> StringTable::of_strings(std::span<const std::stri
   return std::make_shared<StringTable>(storage, std::move(kept), false);
 }
 
-std::shared_ptr<const Machine> StringTable::of_spans(std::string_view text) {
+std::shared_ptr<const LazyAutomaton> StringTable::of_spans(std::string_view text) {
   auto storage = std::make_shared<std::string>(text);
   return std::make_shared<StringTable>(storage, suffixes(*storage, {}), true);
 }
@@ -77,7 +78,7 @@ StringTable::StringTable(std::shared_ptr<const std::string> storage,
   }
 }
 
-std::shared_ptr<const Machine> StringTable::restricted(const Alphabet& alphabet) const {
+std::shared_ptr<const LazyAutomaton> StringTable::restricted(const Alphabet& alphabet) const {
   std::vector<std::string_view> kept;
   if (prefixes_)
     kept = suffixes(*storage_, alphabet);
@@ -99,15 +100,15 @@ Term* StringTable::step(Terms& terms, const Term& from, uint8_t byte) const {
 Term* StringTable::state(Terms& terms, uint32_t begin, uint32_t end, uint32_t depth) const {
   uint32_t longer = first_above(begin, end, depth, -1);
   bool ends =
-      longer > begin || (prefixes_ && depth > 0 && !utf8::continues(strings_[longer][depth]));
+      longer > begin || (prefixes_ && depth > 0 && !utf8::is_continuation(strings_[longer][depth]));
   ByteSet first;
   while (longer < end) {
     uint8_t byte = static_cast<uint8_t>(strings_[longer][depth]);
     first.add(byte);
     longer = first_above(longer, end, depth, byte);
   }
-  return terms.machine(shared_from_this(),
-                       {begin, end, depth, first, ends ? 0 : shortest(begin, end, depth)});
+  return terms.automaton(shared_from_this(),
+                         {begin, end, depth, first, ends ? 0 : shortest(begin, end, depth)});
 }
 
 // The bytes from `depth` to the nearest end of a sentence, in a run where none ends there.
@@ -116,7 +117,7 @@ uint32_t StringTable::shortest(uint32_t begin, uint32_t end, uint32_t depth) con
   size_t least = SIZE_MAX;
   if (prefixes_) {  // the end of one character, and the lowest character is the shortest
     std::string_view string = strings_[begin];
-    for (least = depth + 1; least < string.size() && utf8::continues(string[least]);) ++least;
+    for (least = depth + 1; least < string.size() && utf8::is_continuation(string[least]);) ++least;
   } else {
     for (size_t i = begin; i < end;) {
       bool whole = i % block == 0 && i + block <= end;

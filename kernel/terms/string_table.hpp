@@ -5,14 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "terms/machine.hpp"
+#include "terms/lazy_automaton.hpp"
 
 namespace cfg {
 
-class StringTable : public Machine {
+class StringTable : public LazyAutomaton {
  public:
-  static std::shared_ptr<const Machine> of_strings(std::span<const std::string_view> strings);
-  static std::shared_ptr<const Machine> of_spans(std::string_view text);
+  static std::shared_ptr<const LazyAutomaton> of_strings(std::span<const std::string_view> strings);
+  static std::shared_ptr<const LazyAutomaton> of_spans(std::string_view text);
 
   // `strings` are sorted, and lie in `storage`. With `prefixes`, a sentence may stop after any
   // character.
@@ -23,7 +23,7 @@ class StringTable : public Machine {
   Term* step(Terms& terms, const Term& state, uint8_t byte) const override;
 
  private:
-  std::shared_ptr<const Machine> restricted(const Alphabet& alphabet) const override;
+  std::shared_ptr<const LazyAutomaton> restricted(const Alphabet& alphabet) const override;
   Term* state(Terms& terms, uint32_t begin, uint32_t end, uint32_t depth) const;
   uint32_t shortest(uint32_t begin, uint32_t end, uint32_t depth) const;
   uint32_t first_above(uint32_t begin, uint32_t end, uint32_t depth, int byte) const;

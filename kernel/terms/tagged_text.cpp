@@ -17,7 +17,7 @@ TaggedText::TaggedText(std::string text, std::vector<Tag> tags, const Alphabet& 
   }
 }
 
-std::shared_ptr<const Machine> TaggedText::restricted(const Alphabet& alphabet) const {
+std::shared_ptr<const LazyAutomaton> TaggedText::restricted(const Alphabet& alphabet) const {
   return std::make_shared<TaggedText>(text_, tags_, alphabet);
 }
 
@@ -27,7 +27,7 @@ void TaggedText::for_each_move(uint32_t position, uint32_t tag, bool just_opened
                                Visit visit) const {
   bool more = position < text_.size();
   if (more) visit(std::string_view(text_).substr(position, 1), position + 1, tag, false);
-  if (just_opened || (more && utf8::continues(text_[position]))) return;
+  if (just_opened || (more && utf8::is_continuation(text_[position]))) return;
   if (tag != no_tag)
     visit(tags_[tag].closing, position, no_tag, false);
   else if (more)
@@ -52,7 +52,7 @@ Term* TaggedText::state(Terms& terms, uint32_t position, uint32_t tag, bool just
   for_each_move(position, tag, just_opened,
                 [&](std::string_view written, auto...) { first.add(written.substr(0, 1)); });
   size_t left = text_.size() - position + (tag == no_tag ? 0 : tags_[tag].closing.size());
-  return terms.machine(shared_from_this(), {position, tag, just_opened, first, capped(left)});
+  return terms.automaton(shared_from_this(), {position, tag, just_opened, first, capped(left)});
 }
 
 }  // namespace cfg

@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "terms/machine.hpp"
+#include "terms/lazy_automaton.hpp"
 
 namespace cfg {
 
 // A state is a position in the text, the open tag if any, and whether that tag has text yet.
-class TaggedText : public Machine {
+class TaggedText : public LazyAutomaton {
  public:
   struct Tag {
     std::string opening, closing;  // neither is empty
@@ -24,7 +24,7 @@ class TaggedText : public Machine {
  private:
   static constexpr uint32_t no_tag = unbounded;
 
-  std::shared_ptr<const Machine> restricted(const Alphabet& alphabet) const override;
+  std::shared_ptr<const LazyAutomaton> restricted(const Alphabet& alphabet) const override;
   Term* state(Terms& terms, uint32_t position, uint32_t tag, bool just_opened) const;
 
   template <class Visit>

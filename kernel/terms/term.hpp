@@ -8,7 +8,7 @@
 #include <memory>
 #include <utility>
 
-#include "base/classes.hpp"
+#include "base/char_classes.hpp"
 #include "base/pool.hpp"
 
 namespace cfg {
@@ -35,64 +35,69 @@ enum class Kind : uint8_t {
   nonempty,       // `left` without the empty string
   intersection,   // what both `left` and `right` have
   difference,     // what `left` has and `right` lacks
-  machine,        // the state (`min`, `max`, `depth`) of `machine`
+  automaton,      // the state (`min`, `max`, `depth`) of `automaton`
   mid_character,  // `left`, after a token reference stopped in UTF-8 state `min`
 };
 
-// Whether an intersection or a difference has a sentence. Only living ones leave `Filters`; until
-// then, `shortest` may be too small.
-enum class Life : uint8_t { unknown, alive, dead };
+// Whether an intersection or a difference has a sentence. Only living ones leave `BooleanOps`;
+// until then, `shortest` may be too small.
+enum class Emptiness : uint8_t { unknown, nonempty, empty };
 
-class Machine;
+class LazyAutomaton;
 
 struct Term {
   // First come the fields that a walk over the vocabulary reads.
-  ByteSet first;          // no sentence begins with another byte
-  Term** row = nullptr;   // known derivatives, by byte from `row_begin` on
-  Term* lone = nullptr;   // the only known one, by `row_begin`, until there is a row
-  Stretch sure;           // text that is known to be the start of a sentence
-  Classes loops = 0;      // characters that lead back to this term, once `loops_known`
-  uint32_t shortest = 0;  // the bytes and references of the shortest sentence
-  uint8_t row_begin = 0;
+  ByteSet first;                 // no sentence begins with another byte
+  Term** transitions = nullptr;  // known derivatives, by byte from `transitions_begin` on
+  Term* sole_transition =
+      nullptr;                 // the only known one, by `transitions_begin`, until there is a row
+  Slice viable_prefixes;       // text that is known to be the start of a sentence
+  CharClasses self_loops = 0;  // characters that lead back to this term, once `self_loops_known`
+  uint32_t shortest = 0;       // the bytes and references of the shortest sentence
+  uint8_t transitions_begin = 0;
   Kind kind = Kind::nothing;
-  bool opens_with_filter = false;  // else each byte of `first` does begin a sentence
-  bool opens_with_token = false;   // a sentence can begin with a token reference
+  bool starts_with_boolean_op = false;  // else each byte of `first` does begin a sentence
+  bool starts_with_token = false;       // a sentence can begin with a token reference
 
-  bool recursive = false;   // contains a call
-  bool enumerated = false;  // a finite list of strings, with no loop and no wide class
-  bool settled = false;     // what depends on the leading parts is known: see `Terms::settle`
-  bool loops_known = false;
+  bool recursive = false;       // contains a call
+  bool is_string_list = false;  // a finite list of strings, with no loop and no wide class
+  bool finalized = false;       // what depends on the leading parts is known: see `Terms::finalize`
+  bool self_loops_known = false;
   bool marked = false;  // for the collector
-  Life life = Life::unknown;
-  uint32_t rank = 0;    // above that of each leading part
-  Classes singles = 0;  // characters that are known to be whole sentences
+  Emptiness emptiness = Emptiness::unknown;
+  uint32_t rank = 0;                 // above that of each leading part
+  CharClasses one_char_matches = 0;  // characters that are known to be whole sentences
 
   Term* left = nullptr;
   Term* right = nullptr;
   uint32_t min = 0;
   uint32_t max = 0;
   List<Term*> options;  // in address order
-  std::shared_ptr<const Machine> machine;
+  std::shared_ptr<const LazyAutomaton> automaton;
   uint32_t depth = 0;
 
   uint64_t hash = 0;
   uint32_t pins = 0;
 
   // Scratch space of `Parser::expand`, valid while `visit` is the number of the current call.
-  uint32_t waiting = 0;
+  uint32_t first_caller = 0;
   uint64_t visit = 0;
 
   // For a byte of `first`; null if it is not known.
   Term* derivative(uint8_t byte) const {
-    return row ? row[byte - row_begin] : byte == row_begin ? lone : nullptr;
+    return transitions                 ? transitions[byte - transitions_begin]
+           : byte == transitions_begin ? sole_transition
+                                       : nullptr;
   }
 
   bool nullable() const { return shortest == 0; }
   bool is_star() const { return kind == Kind::repeat && min == 0 && max == unbounded; }
   bool is_counter() const { return kind == Kind::repeat && !is_star(); }
-  bool repeats_a_class() const { return kind == Kind::repeat && !recursive && left->singles; }
-  bool loops_over(Classes classes) const { return !(classes & ~loops); }
-  bool is_filter() const { return kind == Kind::intersection || kind == Kind::difference; }
+  bool repeats_a_class() const {
+    return kind == Kind::repeat && !recursive && left->one_char_matches;
+  }
+  bool loops_over(CharClasses classes) const { return !(classes & ~self_loops); }
+  bool is_boolean_op() const { return kind == Kind::intersection || kind == Kind::difference; }
 
   // The first part of a concatenation.
   const Term* head() const {
@@ -103,7 +108,7 @@ struct Term {
 
   bool same_content(const Term& other) const {
     return kind == other.kind && left == other.left && right == other.right && min == other.min &&
-           max == other.max && options == other.options && machine == other.machine &&
+           max == other.max && options == other.options && automaton == other.automaton &&
            depth == other.depth && (kind != Kind::bytes || first == other.first);
   }
 

@@ -28,7 +28,7 @@ uint32_t shortest_sentence(const Term& term) {
       return std::max(term.left->shortest, term.right->shortest);
     case Kind::difference:
       return std::max<uint32_t>(term.left->shortest, term.right->nullable());
-    case Kind::machine:
+    case Kind::automaton:
       return term.shortest;
     case Kind::mid_character:
       return unknown_length;
@@ -49,29 +49,30 @@ bool absorbs(const Term* term, const Term* star) {
 // one stands between two characters, so does the other.
 bool covers(const Term* whole, const Term* part) {
   if (whole == part) return true;
-  if (whole->kind == Kind::choice && !whole->enumerated)
+  if (whole->kind == Kind::choice && !whole->is_string_list)
     return std::ranges::any_of(whole->options, [&](Term* option) { return covers(option, part); });
-  return whole->is_star() && (whole->left->singles == any_character ||
+  return whole->is_star() && (whole->left->one_char_matches == any_character ||
                               (part->kind == Kind::repeat && part->left == whole->left));
 }
 
 // Both results may be too small, which only makes a walk slower.
-void find_sure_text(Term& term) {
-  auto offer = [&](Stretch stretch) {
-    if (stretch.worth() > term.sure.worth()) term.sure = stretch;
+void find_viable_prefixes(Term& term) {
+  auto offer = [&](Slice slice) {
+    if (slice.coverage() > term.viable_prefixes.coverage()) term.viable_prefixes = slice;
   };
   term.for_each_leading([&](const Term* part) {
-    offer(part->sure);
+    offer(part->viable_prefixes);
     bool alone = term.kind == Kind::concat ? part != term.left || term.right->nullable()
                                            : term.kind != Kind::repeat || term.min <= 1;
-    if (alone) term.singles |= part->singles;
+    if (alone) term.one_char_matches |= part->one_char_matches;
   });
   if (term.kind == Kind::bytes) {
-    term.singles = classes_within(term.first) & ~non_ascii;
+    term.one_char_matches = classes_within(term.first) & ~non_ascii;
   } else if (term.kind == Kind::repeat) {
-    offer({term.left->singles, Stretch::at_most(term.max)});
+    offer({term.left->one_char_matches, Slice::at_most(term.max)});
   } else if (term.kind == Kind::concat) {
-    offer({term.left->singles & term.right->sure.classes, term.right->sure.length});
+    offer({term.left->one_char_matches & term.right->viable_prefixes.classes,
+           term.right->viable_prefixes.length});
   }
 }
 
@@ -81,7 +82,7 @@ Terms::Terms(Store& store)
     : store_(store),
       nothing_(make(Kind::nothing)),
       empty_(make(Kind::empty)),
-      non_ascii_(spellings({{0x80, 0x10FFFF}}, ByteSet::all())) {}
+      non_ascii_(encodings({{0x80, 0x10FFFF}}, ByteSet::all())) {}
 
 Term* Terms::bytes(const ByteSet& set) {
   if (set.empty()) return nothing();
@@ -100,20 +101,20 @@ Term* Terms::literal(std::string_view text) {
   return term;
 }
 
-Term* Terms::character(Term* spellings) {
-  if (spellings == nothing() || spellings->kind == Kind::bytes) return spellings;
+Term* Terms::character(Term* encodings) {
+  if (encodings == nothing() || encodings->kind == Kind::bytes) return encodings;
   ByteSet complete;  // first bytes that come with every ending
   for (const Term* all : non_ascii_.get()->options)
-    for (const Term* option : spellings->options)
+    for (const Term* option : encodings->options)
       if (option->right == all->right) complete |= option->first & all->first;
-  Term* term = make(Kind::character, spellings);
-  term->singles |= classes_within(complete);
+  Term* term = make(Kind::character, encodings);
+  term->one_char_matches |= classes_within(complete);
   return term;
 }
 
-Term* Terms::spellings(const utf8::Ranges& ranges, const ByteSet& usable) {
+Term* Terms::encodings(const utf8::Ranges& ranges, const ByteSet& usable) {
   std::vector<Term*> options;
-  for (const auto& sequence : utf8::spellings(ranges)) {
+  for (const auto& sequence : utf8::byte_sequences(ranges)) {
     Term* term = empty();
     for (size_t i = sequence.size(); i-- > 0;) term = concat(bytes(sequence[i] & usable), term);
     options.push_back(term);
@@ -164,10 +165,10 @@ Term* Terms::repeat(Term* body, uint32_t min, uint32_t max) {
 
   // One counter does for (x{a,b}){c,d} if it leaves no gaps, and the widest is the first.
   if (body->kind == Kind::repeat) {
-    uint64_t rounds = std::max(min, 1u);
+    uint64_t iterations = std::max(min, 1u);
     bool endless = max == unbounded || body->max == unbounded;
-    uint64_t least = rounds * body->min, most = endless ? unbounded : uint64_t{max} * body->max;
-    bool has_gaps = min != max && least + body->min > rounds * body->max + 1;
+    uint64_t least = iterations * body->min, most = endless ? unbounded : uint64_t{max} * body->max;
+    bool has_gaps = min != max && least + body->min > iterations * body->max + 1;
     if (!has_gaps && least < unbounded && (endless || most < unbounded)) {
       bool from_none = min == 0 && least <= 1;
       Term* merged =
@@ -179,7 +180,7 @@ Term* Terms::repeat(Term* body, uint32_t min, uint32_t max) {
   return make(Kind::repeat, body, nullptr, min, max);
 }
 
-Term* Terms::after_one(const Term* term) {
+Term* Terms::after_one_iteration(const Term* term) {
   return repeat(term->left, term->min ? term->min - 1 : 0,
                 term->max == unbounded ? unbounded : term->max - 1);
 }
@@ -193,29 +194,31 @@ Term* Terms::mid_character(Term* term, uint8_t utf8_state) {
   return make(Kind::mid_character, term, nullptr, utf8_state);
 }
 
-Term* Terms::filter(Kind kind, Term* left, Term* right) {
+Term* Terms::boolean_op(Kind kind, Term* left, Term* right) {
   // A chain of differences is one, and so needs no recursion.
   if (kind == Kind::difference && left->kind == kind)
     right = choice(left->right, right), left = left->left;
-  bool share_empty = left->nullable() && right->nullable();
-  bool share_no_more = !left->first.intersects(right->first);
+  bool both_nullable = left->nullable() && right->nullable();
+  bool disjoint_first = !left->first.intersects(right->first);
   if (kind == Kind::intersection) {
-    if (share_no_more) return share_empty ? empty() : nothing();
+    if (disjoint_first) return both_nullable ? empty() : nothing();
     if (covers(right, left)) return left;
     if (covers(left, right)) return right;
-    if (left->is_counter() && !right->is_counter()) std::swap(left, right);  // as `Guide` expects
+    if (left->is_counter() && !right->is_counter())
+      std::swap(left, right);  // as `BaselineMask` expects
   } else {
     if (covers(right, left)) return nothing();
-    if (share_no_more && !share_empty) return left;
+    if (disjoint_first && !both_nullable) return left;
   }
   return make(kind, left, right);
 }
 
-Term* Terms::machine(std::shared_ptr<const Machine> machine, const MachineState& state) {
+Term* Terms::automaton(std::shared_ptr<const LazyAutomaton> automaton,
+                       const AutomatonState& state) {
   if (state.first.empty()) return state.shortest == 0 ? empty() : nothing();
   Term draft;
-  draft.kind = Kind::machine;
-  draft.machine = std::move(machine);
+  draft.kind = Kind::automaton;
+  draft.automaton = std::move(automaton);
   draft.min = state.min;
   draft.max = state.max;
   draft.depth = state.depth;
@@ -229,22 +232,22 @@ Term* Terms::call(uint32_t shortest) {
   term->kind = Kind::call;
   term->shortest = shortest;
   term->recursive = true;
-  unsettled_.push_back(term);
+  unfinalized_.push_back(term);
   return term;
 }
 
-void Terms::settle(Term* term) {
-  term->opens_with_token = term->kind == Kind::token;
-  term->opens_with_filter = term->is_filter();
+void Terms::finalize(Term* term) {
+  term->starts_with_token = term->kind == Kind::token;
+  term->starts_with_boolean_op = term->is_boolean_op();
   term->for_each_leading([&](const Term* part) {
-    term->opens_with_filter |= part->opens_with_filter;
+    term->starts_with_boolean_op |= part->starts_with_boolean_op;
     if (term->kind != Kind::mid_character) term->first |= part->first;
-    term->opens_with_token |= part->opens_with_token;
+    term->starts_with_token |= part->starts_with_token;
     term->rank = std::max(term->rank, part->rank + 1);
   });
   if (term->kind == Kind::intersection) term->first &= term->right->first;
-  if (!term->is_filter() && term->kind != Kind::mid_character) find_sure_text(*term);
-  term->settled = true;
+  if (!term->is_boolean_op() && term->kind != Kind::mid_character) find_viable_prefixes(*term);
+  term->finalized = true;
 }
 
 Term* Terms::make(Kind kind, Term* left, Term* right, uint32_t min, uint32_t max) {
@@ -262,23 +265,23 @@ Term* Terms::make(Term& draft) {
   if (!is_new) return term;
 
   term->shortest = shortest_sentence(*term);
-  term->enumerated = term->kind == Kind::bytes
-                         ? term->first.size() <= narrow_class
-                         : term->kind != Kind::repeat && term->kind != Kind::machine;
+  term->is_string_list = term->kind == Kind::bytes
+                             ? term->first.size() <= narrow_class
+                             : term->kind != Kind::repeat && term->kind != Kind::automaton;
   auto inherit = [term = term](const Term* part) {
     term->recursive |= part->recursive;
-    term->enumerated &= part->enumerated;
+    term->is_string_list &= part->is_string_list;
   };
   if (term->left) inherit(term->left);
   if (term->right) inherit(term->right);
   for (const Term* option : term->options) inherit(option);
 
   bool ready = true;
-  term->for_each_leading([&](const Term* part) { ready &= part->settled; });
+  term->for_each_leading([&](const Term* part) { ready &= part->finalized; });
   if (ready)
-    settle(term);
+    finalize(term);
   else
-    unsettled_.push_back(term);
+    unfinalized_.push_back(term);
   return term;
 }
 

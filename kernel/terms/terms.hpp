@@ -20,8 +20,8 @@ class Terms {
 
   Term* bytes(const ByteSet& set);
   Term* literal(std::string_view text);
-  Term* spellings(const utf8::Ranges& ranges, const ByteSet& usable);
-  Term* character(Term* spellings);
+  Term* encodings(const utf8::Ranges& ranges, const ByteSet& usable);
+  Term* character(Term* encodings);
   Term* token(uint32_t reference);
   Term* concat(Term* left, Term* right);
   Term* choice(std::span<Term* const> options);
@@ -30,26 +30,26 @@ class Terms {
   Term* nonempty(Term* term);
   Term* mid_character(Term* term, uint8_t utf8_state);
 
-  // An intersection or a difference. It may have no sentence, so only `Filters` calls this.
-  Term* filter(Kind kind, Term* left, Term* right);
+  // An intersection or a difference. It may have no sentence, so only `BooleanOps` calls this.
+  Term* boolean_op(Kind kind, Term* left, Term* right);
 
-  struct MachineState {
+  struct AutomatonState {
     uint32_t min, max, depth;
     ByteSet first;
     uint32_t shortest;
   };
-  Term* machine(std::shared_ptr<const Machine> machine, const MachineState& state);
+  Term* automaton(std::shared_ptr<const LazyAutomaton> automaton, const AutomatonState& state);
 
   // What is left of a repeat after one round.
-  Term* after_one(const Term* repeat);
+  Term* after_one_iteration(const Term* repeat);
 
   // A recursive rule, whose body the caller sets later. Until then it is unsettled, as is every
   // term that it leads.
   Term* call(uint32_t shortest);
 
   // The unsettled terms, oldest first. The caller settles them, leading parts first.
-  std::vector<Term*> take_unsettled() { return std::exchange(unsettled_, {}); }
-  static void settle(Term* term);
+  std::vector<Term*> take_unfinalized() { return std::exchange(unfinalized_, {}); }
+  static void finalize(Term* term);
 
  private:
   Term* make(Kind kind, Term* left = nullptr, Term* right = nullptr, uint32_t min = 0,
@@ -57,7 +57,7 @@ class Terms {
   Term* make(Term& draft);
 
   Store& store_;
-  std::vector<Term*> unsettled_;
+  std::vector<Term*> unfinalized_;
   List<Term*> spare_options_;  // saves an allocation when a choice is already known
   Pin nothing_;
   Pin empty_;

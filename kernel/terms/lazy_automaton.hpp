@@ -8,9 +8,9 @@
 
 namespace cfg {
 
-class Machine : public std::enable_shared_from_this<Machine> {
+class LazyAutomaton : public std::enable_shared_from_this<LazyAutomaton> {
  public:
-  virtual ~Machine() = default;
+  virtual ~LazyAutomaton() = default;
 
   virtual Term* start(Terms& terms) const = 0;
 
@@ -21,12 +21,12 @@ class Machine : public std::enable_shared_from_this<Machine> {
   const ByteSet& bytes() const { return bytes_; }
 
   // The machine of just those sentences that `alphabet` can write.
-  std::shared_ptr<const Machine> within(const Alphabet& alphabet) const {
+  std::shared_ptr<const LazyAutomaton> within(const Alphabet& alphabet) const {
     return alphabet.has_all(bytes_) ? shared_from_this() : restricted(alphabet);
   }
 
  protected:
-  virtual std::shared_ptr<const Machine> restricted(const Alphabet& alphabet) const = 0;
+  virtual std::shared_ptr<const LazyAutomaton> restricted(const Alphabet& alphabet) const = 0;
 
   ByteSet bytes_;
 };

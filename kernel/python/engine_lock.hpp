@@ -17,15 +17,15 @@
 
 namespace cfg {
 
-class Turn {
+class EngineLock {
  public:
   // Never destroyed, since Python objects that hold terms may outlive the module.
   static Engine& engine() { return shared().engine; }
 
   // `work` may run without the GIL, so it must not touch Python objects.
   template <class Work>
-  static auto take(Work work) {
-    Turn turn;
+  static auto run(Work work) {
+    EngineLock lock;
     try {
       return work();
     } catch (...) {
@@ -45,47 +45,47 @@ class Turn {
   // A child process must not inherit an engine that another thread is halfway through. A signal
   // handler that forks has the turn already.
   static void before_fork() {
-    bool takes_turn = shared().owner != std::this_thread::get_id();
-    if (takes_turn) begin(/*interruptible=*/false);
-    shared().forks_in_own_turn = takes_turn;
+    bool acquires = shared().owner != std::this_thread::get_id();
+    if (acquires) begin(/*interruptible=*/false);
+    shared().acquired_for_fork = acquires;
   }
   static void after_fork(bool in_child) {
     Shared& all = shared();
-    if (in_child) all.heir = {}, all.waiting = 0;  // it has none of the other threads
-    if (!all.forks_in_own_turn) return;
+    if (in_child) all.next_waiter = {}, all.waiting = 0;  // it has none of the other threads
+    if (!all.acquired_for_fork) return;
     if (in_child) new (&all.slow_call) std::timed_mutex;
     end();
   }
 
   // While Python shuts down, it kills a thread that asks for the GIL, and C++ would then abort.
   static void keep_gil_from_now_on() {
-    take([] { engine().store.meter.on_slow = nullptr; });
+    run([] { engine().store.meter.on_slow = nullptr; });
     while (shared().waiting > 0) let_others_run();
   }
 
  private:
   using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::milliseconds look_interval{50};  // for Ctrl-C
+  static constexpr std::chrono::milliseconds signal_interval{50};  // for Ctrl-C
 
   // The GIL guards the first group of fields. The second is the owner's.
   struct Shared {
     Shared() { engine.store.meter.on_slow = on_slow; }
 
     std::thread::id owner;
-    std::thread::id heir;  // goes next, or a thread of slow calls could starve the others
+    std::thread::id next_waiter;  // goes next, or a thread of slow calls could starve the others
     int waiting = 0;
     std::vector<std::shared_ptr<void>> discarded;
 
     Engine engine;
-    bool forks_in_own_turn = false;
+    bool acquired_for_fork = false;
     std::timed_mutex slow_call;  // held while the GIL is given up, for the others to wait on
     PyThreadState* without_gil = nullptr;
-    Clock::time_point next_look;
+    Clock::time_point next_signal_check;
   };
 
-  Turn() { begin(/*interruptible=*/true); }
-  Turn(const Turn&) = delete;
-  ~Turn() { end(); }
+  EngineLock() { begin(/*interruptible=*/true); }
+  EngineLock(const EngineLock&) = delete;
+  ~EngineLock() { end(); }
 
   static Shared& shared() {
     static Shared* all = new Shared;
@@ -96,7 +96,7 @@ class Turn {
     nanobind::gil_scoped_release released;
     std::this_thread::yield();
     // By the system clock, since older sanitizers do not know the other kind of wait.
-    std::unique_lock wait(shared().slow_call, std::chrono::system_clock::now() + look_interval);
+    std::unique_lock wait(shared().slow_call, std::chrono::system_clock::now() + signal_interval);
   }
 
   static void begin(bool interruptible) {
@@ -104,17 +104,17 @@ class Turn {
     const std::thread::id me = std::this_thread::get_id(), nobody;
     if (all.owner == me)
       throw std::runtime_error("a signal handler cannot use a grammar while it interrupts one");
-    while (all.owner != nobody || (all.heir != nobody && all.heir != me)) {
-      if (all.heir == nobody) all.heir = me;
+    while (all.owner != nobody || (all.next_waiter != nobody && all.next_waiter != me)) {
+      if (all.next_waiter == nobody) all.next_waiter = me;
       ++all.waiting;
       let_others_run();
       --all.waiting;
-      if (all.heir == me) all.heir = nobody;  // a signal handler may never come back
+      if (all.next_waiter == me) all.next_waiter = nobody;  // a signal handler may never come back
       if (interruptible && all.owner != nobody && PyErr_CheckSignals() != 0)
         throw nanobind::python_error();
     }
     all.owner = me;
-    all.heir = nobody;
+    all.next_waiter = nobody;
     all.engine.store.meter.begin_call();
   }
 
@@ -132,7 +132,7 @@ class Turn {
     Shared& all = shared();
     if (!all.without_gil) {
       all.slow_call.lock();
-    } else if (Clock::now() < all.next_look) {
+    } else if (Clock::now() < all.next_signal_check) {
       return;
     } else {
       PyEval_RestoreThread(all.without_gil);
@@ -142,7 +142,7 @@ class Turn {
         throw nanobind::python_error();
       }
     }
-    all.next_look = Clock::now() + look_interval;
+    all.next_signal_check = Clock::now() + signal_interval;
     all.without_gil = PyEval_SaveThread();
   }
 };
@@ -152,18 +152,18 @@ template <class T>
 struct Handle {
   template <class... Arguments>
   static Handle make(Arguments&&... arguments) {
-    return Handle(Turn::take(
+    return Handle(EngineLock::run(
         [&] { return std::allocate_shared<T>(Pool<T>(), std::forward<Arguments>(arguments)...); }));
   }
 
   explicit Handle(std::shared_ptr<T> object) : object(std::move(object)) {}
   Handle(Handle&&) = default;
-  ~Handle() { Turn::discard(std::move(object)); }
+  ~Handle() { EngineLock::discard(std::move(object)); }
 
   // Calls a member function, or anything else that takes the object, in a turn.
   template <class Work, class... Arguments>
   auto call(Work work, Arguments... arguments) const {
-    return Turn::take([&] { return std::invoke(work, *object, arguments...); });
+    return EngineLock::run([&] { return std::invoke(work, *object, arguments...); });
   }
 
   std::shared_ptr<T> object;

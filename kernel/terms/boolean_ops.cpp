@@ -1,4 +1,4 @@
-#include "terms/filters.hpp"
+#include "terms/boolean_ops.hpp"
 
 #include <queue>
 #include <tuple>
@@ -10,28 +10,30 @@ namespace cfg {
 namespace {
 
 bool is_decided(const Term* term) {
-  return !term->is_filter() || term->nullable() || term->life != Life::unknown;
+  return !term->is_boolean_op() || term->nullable() || term->emptiness != Emptiness::unknown;
 }
 
-bool is_alive(const Term* term) { return term->kind != Kind::nothing && term->life != Life::dead; }
+bool has_sentences(const Term* term) {
+  return term->kind != Kind::nothing && term->emptiness != Emptiness::empty;
+}
 
 std::span<Term* const> alternatives(Term* const& term) {
-  bool splits = term->kind == Kind::choice && !term->enumerated;
+  bool splits = term->kind == Kind::choice && !term->is_string_list;
   return splits ? std::span<Term* const>(term->options) : std::span(&term, 1);
 }
 
 }  // namespace
 
-Term* Filters::make(Kind kind, Term* left, Term* right) {
-  Term* term = terms_.filter(kind, left, right);
+Term* BooleanOps::make(Kind kind, Term* left, Term* right) {
+  Term* term = terms_.boolean_op(kind, left, right);
   if (!is_decided(term)) search(term);
-  return is_alive(term) ? term : terms_.nothing();
+  return has_sentences(term) ? term : terms_.nothing();
 }
 
 // Successors are partial derivatives (Antimirov, 1996): alternatives are paired one by one, which
 // keeps an intersection polynomial. The right side of a difference has to stay whole.
 template <class Visit>
-bool Filters::any_successor(Term* term, Visit visit) {
+bool BooleanOps::any_successor(Term* term, Visit visit) {
   std::pair<Term*, Term*> last{};
   for (unsigned byte = 0; byte < 256; ++byte) {
     if (!term->first.contains(static_cast<uint8_t>(byte))) continue;
@@ -42,13 +44,13 @@ bool Filters::any_successor(Term* term, Visit visit) {
         term->kind == Kind::difference ? std::span<Term* const>(&right, 1) : alternatives(right);
     for (Term* a : alternatives(left))
       for (Term* b : rights)
-        if (visit(terms_.filter(term->kind, a, b))) return true;
+        if (visit(terms_.boolean_op(term->kind, a, b))) return true;
   }
   return false;
 }
 
 // A* (Hart, Nilsson and Raphael, 1968), towards terms whose shortest sentence is known.
-void Filters::search(Term* start) {
+void BooleanOps::search(Term* start) {
   struct Visit {
     Term* parent;
     uint32_t distance;
@@ -70,7 +72,7 @@ void Filters::search(Term* start) {
       meter_.spend(16);
       int64_t length = int64_t{distance} + next->shortest;
       if (is_decided(next)) {
-        if (is_alive(next) && length < best) best = length, last = term;
+        if (has_sentences(next) && length < best) best = length, last = term;
         return best <= estimate;
       }
       if (auto seen = visits.find(next); seen == visits.end() || distance < seen->second.distance) {
@@ -83,11 +85,11 @@ void Filters::search(Term* start) {
 
   for (auto [term, visit] : visits) {
     if (!last)
-      term->life = Life::dead;
+      term->emptiness = Emptiness::empty;
     else if (best > visit.distance)  // what this search has shown guides later ones
       term->shortest = std::max(term->shortest, capped(best - visit.distance));
   }
-  for (; last; last = visits[last].parent) last->life = Life::alive;
+  for (; last; last = visits[last].parent) last->emptiness = Emptiness::nonempty;
 }
 
 }  // namespace cfg

@@ -10,59 +10,59 @@
 
 namespace cfg {
 
-using Classes = uint64_t;
+using CharClasses = uint64_t;
 
-inline constexpr Classes ill_formed = 1;  // in a trie only
+inline constexpr CharClasses ill_formed = 1;  // in a trie only
 
 // The class of the characters that begin with each byte, or 0 if none does. Runs of letters, digits
 // and control codes are classes; each other ASCII character is its own. Beyond ASCII, the first
 // bytes of spaces and line breaks stand alone, since patterns often leave those out.
-inline constexpr std::array<Classes, 256> class_of = [] {
+inline constexpr std::array<CharClasses, 256> class_of = [] {
   auto continues_run = [](int byte) {
     auto in = [byte](int first, int last) { return first < byte && byte <= last; };
     return in('a', 'f') || in('g', 'z') || in('A', 'F') || in('G', 'Z') || in('1', '9') ||
            in(0, 8) || in(14, 31) || in(0xC3, 0xE0) || in(0xE4, 0xEE) || in(0xF0, 0xF4);
   };
-  std::array<Classes, 256> table{};
-  Classes bit = ill_formed;
+  std::array<CharClasses, 256> table{};
+  CharClasses bit = ill_formed;
   for (int byte = 0; byte <= 0xF4; ++byte)
     if (byte < 0x80 || byte >= 0xC2) table[byte] = continues_run(byte) ? bit : bit <<= 1;
   return table;
 }();
 
 // Classes are numbered in the order of their bytes.
-inline constexpr Classes any_character = 2 * class_of[0xF4] - class_of[0];
-inline constexpr Classes non_ascii = 2 * class_of[0xF4] - class_of[0xC2];
+inline constexpr CharClasses any_character = 2 * class_of[0xF4] - class_of[0];
+inline constexpr CharClasses non_ascii = 2 * class_of[0xF4] - class_of[0xC2];
 
 // The classes all of whose first bytes are in `set`.
-inline Classes classes_within(const ByteSet& set) {
-  Classes touched = 0, broken = 0;
+inline CharClasses classes_within(const ByteSet& set) {
+  CharClasses overlapping = 0, partial = 0;
   set.for_each([&](uint8_t byte) {
-    touched |= class_of[byte];
+    overlapping |= class_of[byte];
     for (uint8_t neighbour : {static_cast<uint8_t>(byte - 1), static_cast<uint8_t>(byte + 1)})
       if (!set.contains(neighbour) && class_of[neighbour] == class_of[byte])
-        broken |= class_of[byte];
+        partial |= class_of[byte];
   });
-  return touched & ~broken;
+  return overlapping & ~partial;
 }
 
 // All text of at most `length` bytes whose characters are in `classes`.
-struct Stretch {
-  static constexpr uint8_t endless = 255;
+struct Slice {
+  static constexpr uint8_t unlimited = 255;
 
   static uint8_t at_most(uint32_t count) {
-    return count == UINT32_MAX ? endless : static_cast<uint8_t>(std::min(count, endless - 1u));
+    return count == UINT32_MAX ? unlimited : static_cast<uint8_t>(std::min(count, unlimited - 1u));
   }
 
-  Classes classes = 0;
+  CharClasses classes = 0;
   uint8_t length = 0;
 
-  bool contains(Classes other, uint8_t other_length) const {
+  bool contains(CharClasses other, uint8_t other_length) const {
     return !(other & ~classes) && other_length <= length;
   }
 
   // A rough share of a vocabulary, which is mostly short words in lower case.
-  int worth() const {
+  int coverage() const {
     return (std::popcount(classes) + (classes & class_of['z'] ? 32 : 0)) *
            std::min<int>(length, 16);
   }

@@ -1,4 +1,4 @@
-#include "matcher/finisher.hpp"
+#include "matcher/completion_counter.hpp"
 
 namespace cfg {
 
@@ -11,26 +11,27 @@ constexpr size_t entry_size = 64;
 
 }  // namespace
 
-Finisher::Finisher(Language& language) : Cache(language.engine().store), language_(language) {}
+CompletionCounter::CompletionCounter(Language& language)
+    : Cache(language.engine().store), language_(language) {}
 
-uint32_t Finisher::count(State state) {
+uint32_t CompletionCounter::count(State state) {
   uint32_t direct = count_shortest(state);
   if (direct != unbounded) return direct;
-  if (!detour_counts_.count(state)) {
+  if (!searched_counts_.count(state)) {
     store_.charge(entry_size);
-    detour_counts_.emplace(state, count_detour(state));
+    searched_counts_.emplace(state, count_by_search(state));
   }
-  return detour_counts_[state];
+  return searched_counts_[state];
 }
 
-uint32_t Finisher::least_count(State state) {
+uint32_t CompletionCounter::count_with_lookahead(State state) {
   uint32_t least = count(state);
-  for (State next : all_steps(state)) least = std::min(least, capped(uint64_t{count(next)} + 1));
+  for (State next : successors(state)) least = std::min(least, capped(uint64_t{count(next)} + 1));
   return least;
 }
 
 // Each step shortens what is left, so this search has no cycles.
-uint32_t Finisher::count_shortest(State start) {
+uint32_t CompletionCounter::count_shortest(State start) {
   if (auto known = shortest_counts_.find(start); known != shortest_counts_.end())
     return known->second;
 
@@ -46,7 +47,7 @@ uint32_t Finisher::count_shortest(State start) {
     if (length == 0 || length > longest_counted)
       shortest_counts_[state] = length == unknown_length ? unbounded : length;
     else
-      stack.push_back({state, steps_along_shortest(state), unbounded});
+      stack.push_back({state, successors_on_shortest(state), unbounded});
   };
 
   enter(start);
@@ -66,13 +67,13 @@ uint32_t Finisher::count_shortest(State start) {
 }
 
 // Breadth first, to the nearest states whose shortest sentence the tokens can spell.
-uint32_t Finisher::count_detour(State start) {
+uint32_t CompletionCounter::count_by_search(State start) {
   Set<State> seen{{start, {}}};
   std::vector<State> level{start};
   for (uint32_t depth = 1; !level.empty(); ++depth) {
     uint32_t best = unbounded;
     for (State state : std::exchange(level, {})) {
-      for (State next : all_steps(state)) {
+      for (State next : successors(state)) {
         if (seen.try_emplace(next).second) level.push_back(next);
         best = std::min(best, count_shortest(next));
       }
@@ -82,7 +83,7 @@ uint32_t Finisher::count_detour(State start) {
   return unbounded;
 }
 
-std::vector<State> Finisher::steps_along_shortest(State state) {
+std::vector<State> CompletionCounter::successors_on_shortest(State state) {
   std::vector<State> steps;
   const std::vector<ReferenceMove> moves = language_.reference_moves(state.term);
   auto keep_if_nearer = [&](State next) {
@@ -112,17 +113,17 @@ std::vector<State> Finisher::steps_along_shortest(State state) {
 
   // Any letters do for a count such as [a-z]{20}, and words are longer tokens than "aaaa".
   if (const Term* loop = state.term->head(); loop->kind == Kind::repeat && loop->min > 1)
-    for (uint32_t token : tokens_by_length(trie, loop->left->singles & ~non_ascii))
+    for (uint32_t token : tokens_by_length(trie, loop->left->one_char_matches & ~non_ascii))
       if (language_.vocabulary().bytes(token, state.opening).size() <= loop->min) take(token);
 
   for (const ReferenceMove& move : moves) {
     const TokenSet& whole = move.outcomes()[utf8::boundary];
-    if (!whole.empty() && move.rest->shortest < state.term->shortest) take(whole.front());
+    if (!whole.empty() && move.continuation->shortest < state.term->shortest) take(whole.front());
   }
   return steps;
 }
 
-std::vector<State> Finisher::all_steps(State state) {
+std::vector<State> CompletionCounter::successors(State state) {
   std::vector<uint32_t> mask(language_.vocabulary().words());
   language_.fill(state, mask);
   const std::vector<ReferenceMove> moves = language_.reference_moves(state.term);
@@ -138,7 +139,7 @@ std::vector<State> Finisher::all_steps(State state) {
 
 // The first byte of a shortest sentence, or -1. The order starts at the space, as vocabularies have
 // long runs of it and none of control codes; bytes that are no token by themselves come last.
-int Finisher::next_byte(Term* term) {
+int CompletionCounter::next_byte(Term* term) {
   if (auto known = next_bytes_.find(term); known != next_bytes_.end()) return known->second;
   auto find_in = [&](const ByteSet& bytes) {
     for (int i = 0; i < 256 && !bytes.empty(); ++i) {
@@ -149,15 +150,16 @@ int Finisher::next_byte(Term* term) {
     }
     return -1;
   };
-  const ByteSet& bound = language_.vocabulary().alphabet().bound;
-  int byte = term->nullable() ? -1 : find_in(term->first & ~bound);
-  if (byte < 0) byte = find_in(term->first & bound);
+  const ByteSet& non_standalone = language_.vocabulary().alphabet().non_standalone;
+  int byte = term->nullable() ? -1 : find_in(term->first & ~non_standalone);
+  if (byte < 0) byte = find_in(term->first & non_standalone);
   store_.charge(entry_size);
   return next_bytes_[term] = byte;
 }
 
 // One token of each length that has only these characters.
-const std::vector<uint32_t>& Finisher::tokens_by_length(const Trie& trie, Classes classes) {
+const std::vector<uint32_t>& CompletionCounter::tokens_by_length(const Trie& trie,
+                                                                 CharClasses classes) {
   auto [known, is_new] = tokens_by_length_.try_emplace({&trie, classes});
   std::vector<uint32_t>& found = known.value();
   std::vector<bool> seen(is_new ? trie.height() + 1 : 0);
@@ -175,10 +177,10 @@ const std::vector<uint32_t>& Finisher::tokens_by_length(const Trie& trie, Classe
   return found;
 }
 
-void Finisher::drop() {
+void CompletionCounter::drop() {
   tokens_by_length_ = {};
   shortest_counts_ = {};
-  detour_counts_ = {};
+  searched_counts_ = {};
   next_bytes_ = {};
 }
 

@@ -14,7 +14,7 @@ struct LimitExceeded : std::runtime_error {
   const char* limit;  // the name that users know it by; null if they cannot change it
 };
 
-class Meter {
+class WorkMeter {
  public:
   struct Limits {
     uint64_t work = UINT64_MAX;

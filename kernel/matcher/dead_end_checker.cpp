@@ -1,9 +1,9 @@
-#include "matcher/speller.hpp"
+#include "matcher/dead_end_checker.hpp"
 
 namespace cfg {
 
-Speller::Speller(Engine& engine, std::vector<std::string_view> tokens,
-                 std::vector<TokenReference>& references)
+DeadEndChecker::DeadEndChecker(Engine& engine, std::vector<std::string_view> tokens,
+                               std::vector<TokenReference>& references)
     : Cache(engine.store), engine_(engine), references_(references), edges_(utf8::state_count) {
   // Tokens that shorter ones can spell add nothing, which leaves a small automaton.
   for (std::string_view token : tokens)
@@ -14,60 +14,60 @@ Speller::Speller(Engine& engine, std::vector<std::string_view> tokens,
   });
   std::ranges::sort(tokens, {}, &std::string_view::size);
   for (std::string_view token : tokens)
-    if (!can_write(token)) add_token(token);
+    if (!can_tokenize(token)) add_token(token);
 }
 
-bool Speller::can_write(std::string_view text) const {
-  std::vector<Place> places{utf8::boundary}, next;
+bool DeadEndChecker::can_tokenize(std::string_view text) const {
+  std::vector<NfaState> nfa_states{utf8::boundary}, next;
   for (uint8_t byte : text) {
     next.clear();
-    for (Place place : places)
-      for (Edge edge : edges_[place])
+    for (NfaState nfa_state : nfa_states)
+      for (Edge edge : edges_[nfa_state])
         if (edge.byte == byte && !std::ranges::count(next, edge.target))
           next.push_back(edge.target);
-    places.swap(next);
+    nfa_states.swap(next);
   }
-  return std::ranges::count(places, utf8::boundary);
+  return std::ranges::count(nfa_states, utf8::boundary);
 }
 
-void Speller::add_token(std::string_view token) {
-  Place place = utf8::boundary;
+void DeadEndChecker::add_token(std::string_view token) {
+  NfaState nfa_state = utf8::boundary;
   for (uint8_t byte : token.substr(0, token.size() - 1)) {
-    auto inward = std::ranges::find_if(edges_[place], [&](Edge edge) {
+    auto inward = std::ranges::find_if(edges_[nfa_state], [&](Edge edge) {
       return edge.byte == byte && edge.target != utf8::boundary;
     });
-    if (inward != edges_[place].end()) {
-      place = inward->target;
+    if (inward != edges_[nfa_state].end()) {
+      nfa_state = inward->target;
     } else {
-      edges_[place].push_back({byte, static_cast<Place>(edges_.size())});
-      place = static_cast<Place>(edges_.size());
+      edges_[nfa_state].push_back({byte, static_cast<NfaState>(edges_.size())});
+      nfa_state = static_cast<NfaState>(edges_.size());
       edges_.emplace_back();
     }
   }
-  edges_[place].push_back({static_cast<uint8_t>(token.back()), utf8::boundary});
+  edges_[nfa_state].push_back({static_cast<uint8_t>(token.back()), utf8::boundary});
 }
 
-bool Speller::can_finish(Term* state, uint8_t utf8_state) {
+bool DeadEndChecker::can_finish(Term* state, uint8_t utf8_state) {
   const Goal* wanted = goal(state, utf8_state);
-  while (!unopened_.empty() || !news_.empty()) {
+  while (!unexpanded_.empty() || !agenda_.empty()) {
     store_.meter.spend(16);
-    if (news_.empty()) {
-      Goal* next = unopened_.back();
-      unopened_.pop_back();
-      open(next);
+    if (agenda_.empty()) {
+      Goal* next = unexpanded_.back();
+      unexpanded_.pop_back();
+      expand(next);
       continue;
     }
-    auto [listener, end] = news_.back();
-    news_.pop_back();
-    if (listener.then)
-      listen(listener.then, end, {nullptr, listener.goal});
+    auto [consumer, end] = agenda_.back();
+    agenda_.pop_back();
+    if (consumer.then)
+      add_consumer(consumer.then, end, {nullptr, consumer.goal});
     else
-      reach(listener.goal, end);
+      add_end(consumer.goal, end);
   }
   return std::ranges::count(wanted->ends, utf8::boundary);
 }
 
-void Speller::fill(Term* state, const Trie& trie, Bitmask mask, size_t words) {
+void DeadEndChecker::fill(Term* state, const Trie& trie, Bitmask mask, size_t words) {
   auto known = known_masks_.find({state, &trie});
   if (known == known_masks_.end()) {
     std::vector<uint32_t> allowed;
@@ -87,73 +87,73 @@ void Speller::fill(Term* state, const Trie& trie, Bitmask mask, size_t words) {
   known->second.add_to(mask);
 }
 
-Speller::Goal* Speller::goal(Term* term, Place from) {
+DeadEndChecker::Goal* DeadEndChecker::goal(Term* term, NfaState from) {
   Goal*& known = known_goals_[{term, from}];
   if (!known) {
     known = &goals_.emplace_back(Goal{term, from, {}, {}});
-    unopened_.push_back(known);
+    unexpanded_.push_back(known);
     store_.charge(sizeof(Goal) + 128);
   }
   return known;
 }
 
-void Speller::open(Goal* goal) {
+void DeadEndChecker::expand(Goal* goal) {
   Term* term = goal->term;
-  Place from = goal->from;
-  if (term->nullable()) reach(goal, from);
+  NfaState from = goal->from;
+  if (term->nullable()) add_end(goal, from);
   switch (term->kind) {
     case Kind::token:
       for (uint8_t next = 0; from < utf8::state_count && next < utf8::state_count; ++next)
         if (!references_[term->min].outcomes(static_cast<uint8_t>(from))[next].empty())
-          reach(goal, next);
+          add_end(goal, next);
       break;
     case Kind::concat:
-      listen(term->left, from, {term->right, goal});
+      add_consumer(term->left, from, {term->right, goal});
       break;
     case Kind::repeat: {
       // Optional rounds reach nothing new once they outnumber the places.
-      bool ample = term->max - term->min > edges_.size();
-      if (ample) term = engine_.terms.repeat(term->left, term->min, unbounded);
-      listen(term->left, from, {engine_.terms.after_one(term), goal});
+      bool exceeds_nfa_size = term->max - term->min > edges_.size();
+      if (exceeds_nfa_size) term = engine_.terms.repeat(term->left, term->min, unbounded);
+      add_consumer(term->left, from, {engine_.terms.after_one_iteration(term), goal});
       break;
     }
     case Kind::mid_character:
-      listen(term->left, term->min, {nullptr, goal});
+      add_consumer(term->left, term->min, {nullptr, goal});
       break;
     // `nonempty` stands only where its empty string would not change the rule's language.
     case Kind::nonempty:
     case Kind::character:
     case Kind::choice:
     case Kind::call:
-      term->for_each_leading([&](Term* part) { listen(part, from, {nullptr, goal}); });
+      term->for_each_leading([&](Term* part) { add_consumer(part, from, {nullptr, goal}); });
       break;
     default:
       for (Edge edge : edges_[from])
         if (term->first.contains(edge.byte))
-          listen(engine_.parser.step(term, edge.byte), edge.target, {nullptr, goal});
+          add_consumer(engine_.parser.step(term, edge.byte), edge.target, {nullptr, goal});
   }
 }
 
-void Speller::listen(Term* term, Place from, Listener listener) {
+void DeadEndChecker::add_consumer(Term* term, NfaState from, Consumer consumer) {
   Goal* source = goal(term, from);
-  source->listeners.push_back(listener);
-  store_.charge(2 * sizeof(Listener));
-  for (Place end : source->ends) news_.emplace_back(listener, end);
+  source->consumers.push_back(consumer);
+  store_.charge(2 * sizeof(Consumer));
+  for (NfaState end : source->ends) agenda_.emplace_back(consumer, end);
 }
 
-void Speller::reach(Goal* goal, Place end) {
+void DeadEndChecker::add_end(Goal* goal, NfaState end) {
   store_.meter.spend(goal->ends.size() / 8);
   if (std::ranges::count(goal->ends, end)) return;
   goal->ends.push_back(end);
-  for (Listener listener : goal->listeners) news_.emplace_back(listener, end);
+  for (Consumer consumer : goal->consumers) agenda_.emplace_back(consumer, end);
 }
 
-void Speller::drop() {
+void DeadEndChecker::drop() {
   known_masks_ = {};
   known_goals_ = {};
   goals_.clear();
-  unopened_.clear();
-  news_.clear();
+  unexpanded_.clear();
+  agenda_.clear();
 }
 
 }  // namespace cfg

@@ -13,10 +13,10 @@
 
 namespace cfg {
 
-class Speller : Cache {
+class DeadEndChecker : Cache {
  public:
-  Speller(Engine& engine, std::vector<std::string_view> tokens,
-          std::vector<TokenReference>& references);
+  DeadEndChecker(Engine& engine, std::vector<std::string_view> tokens,
+                 std::vector<TokenReference>& references);
 
   bool can_finish(Term* state, uint8_t utf8_state = utf8::boundary);
 
@@ -26,32 +26,32 @@ class Speller : Cache {
  private:
   // A place is a state of the automaton of what tokens can write. The first are the UTF-8 states
   // between tokens; the others lie inside a token.
-  using Place = uint32_t;
+  using NfaState = uint32_t;
   struct Edge {
     uint8_t byte;
-    Place target;
+    NfaState target;
   };
 
   struct Goal;
-  struct Listener {
+  struct Consumer {
     Term* then;  // is read from each end before `goal` hears of it
     Goal* goal;
   };
   // Where the sentences of `term` can lead from `from`.
   struct Goal {
     Term* term;
-    Place from;
-    List<Place> ends;
-    List<Listener> listeners;
+    NfaState from;
+    List<NfaState> ends;
+    List<Consumer> consumers;
   };
 
-  bool can_write(std::string_view text) const;
+  bool can_tokenize(std::string_view text) const;
   void add_token(std::string_view token);
 
-  Goal* goal(Term* term, Place from);
-  void open(Goal* goal);
-  void listen(Term* term, Place from, Listener listener);
-  void reach(Goal* goal, Place end);
+  Goal* goal(Term* term, NfaState from);
+  void expand(Goal* goal);
+  void add_consumer(Term* term, NfaState from, Consumer consumer);
+  void add_end(Goal* goal, NfaState end);
   void drop() override;
 
   Engine& engine_;
@@ -60,9 +60,9 @@ class Speller : Cache {
   ByteSet single_bytes_;
 
   std::deque<Goal> goals_;
-  Map<std::pair<Term*, Place>, Goal*> known_goals_;
-  std::vector<Goal*> unopened_;
-  std::vector<std::pair<Listener, Place>> news_;
+  Map<std::pair<Term*, NfaState>, Goal*> known_goals_;
+  std::vector<Goal*> unexpanded_;
+  std::vector<std::pair<Consumer, NfaState>> agenda_;
   Map<std::pair<Term*, const Trie*>, TokenSet> known_masks_;
 };
 

@@ -10,9 +10,9 @@ namespace cfg {
 
 class Parser;
 
-class Filters {
+class BooleanOps {
  public:
-  Filters(Meter& meter, Terms& terms, Parser& parser)
+  BooleanOps(WorkMeter& meter, Terms& terms, Parser& parser)
       : meter_(meter), terms_(terms), parser_(parser) {}
 
   // `nothing` if it has no sentence.
@@ -24,7 +24,7 @@ class Filters {
   template <class Visit>
   bool any_successor(Term* term, Visit visit);
 
-  Meter& meter_;
+  WorkMeter& meter_;
   Terms& terms_;
   Parser& parser_;
 };
