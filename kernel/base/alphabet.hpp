@@ -1,5 +1,5 @@
-// What a set of tokens can write. Branches of a grammar that need anything else are cut off when
-// it is compiled.
+// An alphabet is the set of bytes or characters that occur in a vocabulary's tokens. The compiler
+// removes the branches of a grammar that need anything else.
 #pragma once
 
 #include <optional>
@@ -10,20 +10,25 @@
 
 namespace cfg {
 
-// The units of text are characters where all tokens are whole characters, and otherwise bytes.
+// An Alphabet counts text in characters if every token consists of whole characters, and otherwise
+// in bytes. "Unit" below means whichever of the two applies.
 struct Alphabet {
-  ByteSet bytes = ByteSet::all();          // those in any token
-  std::optional<utf8::Ranges> characters;  // those in any token, where the units are characters
-  ByteSet non_standalone;  // the first bytes of the units that occur only inside longer tokens
+  ByteSet bytes = ByteSet::all();  // the bytes that occur in any token
+  // The characters that occur in any token. It is set only if the units are characters.
+  std::optional<utf8::Ranges> characters;
+  // The first bytes of the units that are not tokens themselves and occur only inside longer
+  // tokens. A grammar that uses one of them needs a `DeadEndChecker`.
+  ByteSet non_standalone;
 
-  // `opening_tokens` are spellings that count only at the start of the text.
+  // `opening_tokens` holds the bytes that tokens have when they come first in a text.
   static Alphabet of(std::span<const std::string_view> tokens,
                      std::span<const std::string_view> opening_tokens);
 
-  // True only if all text made of these bytes can be written.
+  // Returns true only if the alphabet covers all text made of these bytes. It may return false
+  // although it does.
   bool has_all(const ByteSet& set) const;
 
-  // False too for ill-formed UTF-8.
+  // Whether `text` is well-formed UTF-8 and uses only units of the alphabet.
   bool has(std::string_view text) const;
 };
 

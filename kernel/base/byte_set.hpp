@@ -1,4 +1,4 @@
-// A set of bytes.
+// A ByteSet is a set of byte values, stored as 256 bits.
 #pragma once
 
 #include <array>
@@ -32,14 +32,14 @@ class ByteSet {
     return count;
   }
 
-  // How many of its bytes are lower than this one.
+  // The number of members that are less than `byte`.
   int rank(uint8_t byte) const {
     int count = std::popcount(words_[byte >> 6] & ((uint64_t{1} << (byte & 63)) - 1));
     for (int i = 0; i < byte >> 6; ++i) count += std::popcount(words_[i]);
     return count;
   }
 
-  // These two need a set that is not empty.
+  // `lowest` and `highest` require a set that is not empty.
   uint8_t lowest() const {
     int i = 0;
     while (!words_[i]) ++i;

@@ -1,5 +1,6 @@
-// Coarse classes of characters, one bit each, so that one comparison can tell that a term accepts
-// a whole subtree of tokens.
+// Character classes are a fixed, coarse partition of Unicode, with one bit for each class. A trie
+// node records the classes that occur below it, and a term records the classes that it accepts, so
+// one comparison can show that a term accepts a whole subtree of tokens.
 #pragma once
 
 #include <algorithm>
@@ -12,11 +13,12 @@ namespace cfg {
 
 using CharClasses = uint64_t;
 
-inline constexpr CharClasses ill_formed = 1;  // in a trie only
+inline constexpr CharClasses ill_formed = 1;  // marks ill-formed UTF-8, in trie nodes only
 
-// The class of the characters that begin with each byte, or 0 if none does. Runs of letters, digits
-// and control codes are classes; each other ASCII character is its own. Beyond ASCII, the first
-// bytes of spaces and line breaks stand alone, since patterns often leave those out.
+// Maps a byte to the class of the characters that begin with it, or to 0 if none does. Ranges of
+// letters, digits and control codes each form a class, and every other ASCII character is a class
+// of its own. Beyond ASCII, the lead bytes of spaces and line breaks get their own classes, because
+// patterns often exclude those characters.
 inline constexpr std::array<CharClasses, 256> class_of = [] {
   auto continues_run = [](int byte) {
     auto in = [byte](int first, int last) { return first < byte && byte <= last; };
@@ -30,11 +32,11 @@ inline constexpr std::array<CharClasses, 256> class_of = [] {
   return table;
 }();
 
-// Classes are numbered in the order of their bytes.
+// Bits are assigned in byte order, so a range of classes is a difference of two powers of two.
 inline constexpr CharClasses any_character = 2 * class_of[0xF4] - class_of[0];
 inline constexpr CharClasses non_ascii = 2 * class_of[0xF4] - class_of[0xC2];
 
-// The classes all of whose first bytes are in `set`.
+// Returns the classes whose lead bytes are all in `set`.
 inline CharClasses classes_within(const ByteSet& set) {
   CharClasses overlapping = 0, partial = 0;
   set.for_each([&](uint8_t byte) {
@@ -46,7 +48,8 @@ inline CharClasses classes_within(const ByteSet& set) {
   return overlapping & ~partial;
 }
 
-// All text of at most `length` bytes whose characters are in `classes`.
+// A Slice is the set of all texts of at most `length` bytes whose characters are in `classes`. It
+// plays the part of a slice in llguidance, but is inferred for each term.
 struct Slice {
   static constexpr uint8_t unlimited = 255;
 
@@ -61,7 +64,8 @@ struct Slice {
     return !(other & ~classes) && other_length <= length;
   }
 
-  // A rough share of a vocabulary, which is mostly short words in lower case.
+  // Estimates how much of a vocabulary the slice covers, to choose between two slices. Most tokens
+  // are short lower-case words.
   int coverage() const {
     return (std::popcount(classes) + (classes & class_of['z'] ? 32 : 0)) *
            std::min<int>(length, 16);

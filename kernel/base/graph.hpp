@@ -1,4 +1,5 @@
-// Strongly connected components (Tarjan, 1972), with an explicit stack.
+// `for_each_component` finds strongly connected components by Tarjan's algorithm (1972), with an
+// explicit stack.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +10,8 @@
 namespace cfg {
 
 // Calls `visit(nodes, cyclic)` for each component, after all the components that it points to.
-// Nodes are the numbers below `count`, and come ascending. `edges(node)` is a range of nodes.
+// Nodes are the numbers below `count`, and each component lists them in ascending order.
+// `edges(node)` returns the successors of a node.
 template <class Edges, class Visit>
 void for_each_component(uint32_t count, Edges edges, Visit visit) {
   constexpr uint32_t unseen = 0, done = UINT32_MAX;

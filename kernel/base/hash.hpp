@@ -1,4 +1,4 @@
-// Hash tables, and the mixing function for their keys.
+// These are the kernel's hash tables, and the mixing function for their keys.
 #pragma once
 
 #include <tsl/robin_map.h>
@@ -9,7 +9,8 @@
 
 namespace cfg {
 
-// The tables index by the low bits, so the well-mixed high half is folded down.
+// Adds a value to a hash. The tables index by the low bits, so the well-mixed high half is folded
+// into the low half.
 inline uint64_t mix(uint64_t hash, uint64_t value) {
   hash = (hash ^ value) * 0x9E3779B97F4A7C15;
   return hash ^ hash >> 32;
@@ -51,7 +52,8 @@ struct SameContent {
   }
 };
 
-// A set of pointers, which are equal when what they point to is.
+// An InternTable is a table for hash-consing: a set of pointers that are hashed and compared by the
+// content that they point to.
 template <class T>
 using InternTable = tsl::robin_map<T*, std::monostate, ContentHash, SameContent,
                                    std::allocator<std::pair<T*, std::monostate>>, true>;

@@ -1,7 +1,9 @@
-// An allocator for small blocks that outlive a step. Like the engine, it takes no lock.
+// Slabs is an allocator for small blocks that outlive a step. Like the engine, it is not
+// thread-safe.
 //
-// Before 2.38, glibc puts such a block in the gap beside an aligned tensor, and then cannot use the
-// tensor's place again. A generation would grow by one tensor of logits at each step.
+// It avoids heap fragmentation. Before version 2.38, glibc places a small block in the padding
+// beside an aligned tensor, and then cannot reuse the tensor's memory for the next one. The process
+// would grow by one tensor of logits at each step of a generation.
 #pragma once
 
 #include <cstddef>
@@ -43,11 +45,13 @@ class Slabs {
 #endif
   static constexpr size_t slab_size = 4096;
 
-  static inline Cell* free_[largest / sizeof(Cell) + 1];  // by size
-  static inline Cell* slab_ = nullptr;                    // its first cell links to the one before
+  static inline Cell* free_[largest / sizeof(Cell) + 1];  // one free list for each size
+  // The current slab. Its first cell points to the previous slab.
+  static inline Cell* slab_ = nullptr;
   static inline size_t slab_used_ = slab_size;
 };
 
+// Pool is the standard-library allocator that uses `Slabs`.
 template <class T>
 struct Pool {
   using value_type = T;

@@ -1,4 +1,5 @@
-// A set of token ids: a list while that is quicker to apply, and otherwise a bitmask.
+// A TokenSet is a set of token ids. It is stored as a list of ids (sparse) or as a bitmask (dense),
+// whichever is faster to add to a mask.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +21,7 @@ inline bool is_allowed(Bitmask mask, uint32_t token) {
   return mask[token >> 5] >> (token & 31) & 1;
 }
 
-// In ascending order.
+// Calls `visit` for each token of the mask, in ascending order.
 template <class Visit>
 void for_each_allowed(std::span<const uint32_t> mask, Visit visit) {
   for (uint32_t i = 0; i < mask.size(); ++i)
@@ -31,7 +32,7 @@ class TokenSet {
  public:
   TokenSet() = default;
 
-  // An empty set, in the form that suits `count` ids.
+  // Creates an empty set, with the representation that suits `count` ids.
   TokenSet(size_t count, size_t words) : dense_(count > dense_cost(words)) {
     dense_ ? data_.resize(words) : data_.reserve(count);
   }
@@ -45,7 +46,7 @@ class TokenSet {
     return set;
   }
 
-  // `ids` may repeat.
+  // `ids` may contain duplicates.
   void add(std::span<const uint32_t> ids) {
     if (dense_)
       for (uint32_t id : ids) allow(data_, id);
@@ -93,7 +94,7 @@ class TokenSet {
       std::ranges::for_each(data_, visit);
   }
 
-  // Of a set that is not empty.
+  // Returns one member. The set must not be empty.
   uint32_t front() const {
     if (!dense_) return data_[0];
     uint32_t i = 0;
@@ -104,7 +105,7 @@ class TokenSet {
   bool empty() const { return data_.empty(); }
   size_t memory() const { return sizeof(TokenSet) + data_.capacity() * sizeof(uint32_t); }
 
-  // The time to apply the set, in units of setting one bit.
+  // The time that `add_to` takes, in units of setting one bit.
   size_t cost() const { return dense_ ? dense_cost(data_.size()) : data_.size(); }
   static size_t dense_cost(size_t words) { return words / 8 + 1; }
 

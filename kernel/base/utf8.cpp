@@ -11,8 +11,9 @@ struct Continuation {
   uint8_t low, high, next;
 };
 
-// States 1 to 3 need so many continuation bytes. The others follow E0, ED, F0 and F4, whose
-// narrower second byte rules out overlong forms, surrogates and values past U+10FFFF.
+// States 1 to 3 expect that many more continuation bytes. States 4 to 7 follow the lead bytes E0,
+// ED, F0 and F4, whose second byte has a narrower range in order to exclude overlong forms,
+// surrogates and values above U+10FFFF.
 constexpr Continuation continuations[state_count] = {{},
                                                      {0x80, 0xBF, 0},
                                                      {0x80, 0xBF, 1},
@@ -34,7 +35,8 @@ constexpr Block blocks[] = {{0, 0x7F, 1, 0},
                             {0xE000, 0xFFFF, 3, 0xE0},
                             {0x10000, 0x10FFFF, 4, 0xF0}};
 
-// Spells the longest run from `low` on in which the bytes vary independently; returns its end.
+// Finds the longest range of code points from `low` whose encodings are a Cartesian product of byte
+// ranges. Appends those byte ranges to `out`, and returns the last code point.
 uint32_t encode_run(const Block& block, uint32_t low, uint32_t high, std::vector<ByteSet>& out) {
   int free = 0;  // trailing bytes that take all 64 values
   while (free + 1 < block.length) {
@@ -101,7 +103,7 @@ std::vector<std::vector<ByteSet>> byte_sequences(const Ranges& ranges) {
       for (uint32_t low = std::max(first, block.low); low <= high;) {
         std::vector<ByteSet> run;
         low = encode_run(block, low, high, run) + 1;
-        // Runs that differ in their last byte alone are one sequence.
+        // Merge two sequences that differ only in their last byte.
         if (!sequences.empty() && sequences.back().size() == run.size() &&
             std::equal(run.begin(), run.end() - 1, sequences.back().begin()))
           sequences.back().back() |= run.back();

@@ -1,4 +1,5 @@
-// Well-formed UTF-8, by table 3-7 of the Unicode standard.
+// This namespace has an automaton for well-formed UTF-8, which follows table 3-7 of the Unicode
+// standard, and encodes ranges of code points as byte sequences.
 #pragma once
 
 #include <cstdint>
@@ -10,12 +11,13 @@
 
 namespace cfg::utf8 {
 
-// A state says what the current character still needs.
+// A state of the automaton says which continuation bytes the current character still needs.
+// `boundary` is the state between two characters.
 inline constexpr uint8_t boundary = 0;
 inline constexpr uint8_t state_count = 8;
 inline constexpr uint8_t invalid = state_count;
 
-// The most bytes that a token which stops inside a character can leave to write.
+// The most continuation bytes that can be missing after a token that ends inside a character.
 inline constexpr uint32_t max_pending_bytes = 3;
 
 uint8_t step(uint8_t state, uint8_t byte);
@@ -31,7 +33,8 @@ using Ranges = std::vector<std::pair<uint32_t, uint32_t>>;
 
 Ranges intersect(const Ranges& a, const Ranges& b);
 
-// Sequences of byte sets that together spell just these characters. Surrogates have no spelling.
+// Returns sequences of byte sets whose union matches exactly the UTF-8 encodings of `ranges`.
+// Surrogates have no encoding and are left out.
 std::vector<std::vector<ByteSet>> byte_sequences(const Ranges& ranges);
 
 }  // namespace cfg::utf8

@@ -1,6 +1,8 @@
-// Measures the work and the memory of one step, and stops a step that takes too much of either.
+// The work meter counts the work and the memory of one step (one mask, token or compilation), and
+// throws when the step exceeds a limit.
 //
-// So any call that spends or allocates can throw. Whoever catches that calls `Engine::recover`.
+// Any function that spends work or allocates memory can therefore throw. The code that catches the
+// exception must call `Engine::recover`.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +13,7 @@ namespace cfg {
 struct LimitExceeded : std::runtime_error {
   LimitExceeded(const char* limit, const char* fault) : std::runtime_error(fault), limit(limit) {}
 
-  const char* limit;  // the name that users know it by; null if they cannot change it
+  const char* limit;  // the limit's name in `set_limits`, or null if it is fixed
 };
 
 class WorkMeter {
@@ -19,12 +21,12 @@ class WorkMeter {
   struct Limits {
     uint64_t work = UINT64_MAX;
     uint64_t bytes = UINT64_MAX;
-    uint64_t live_bytes = UINT64_MAX;  // for all steps together; the store checks it
+    uint64_t live_bytes = UINT64_MAX;  // not for each step; `Store` checks it
   };
 
   Limits limits;
 
-  // Called now and then in a slow step. It may throw.
+  // This callback runs after every `interval` units of work in one call from Python. It may throw.
   void (*on_slow)() = nullptr;
 
   uint64_t work() const { return work_; }
@@ -36,7 +38,7 @@ class WorkMeter {
     since_check_ = 0;
   }
 
-  // A unit is about the time of one trie node.
+  // Counts work. One unit is about the time that it takes to visit one trie node.
   void spend(uint64_t units) {
     work_ += units;
     since_check_ += units;

@@ -1,5 +1,6 @@
-// Rules outside any cycle melt into their callers, so equal parts of different grammars are the
-// same term. Only recursive rules become calls.
+// The compiler builds terms bottom-up, one strongly connected component of the program at a time.
+// Rules that are not recursive are inlined, so equal parts of different grammars become the same
+// term. Only recursive rules become calls.
 #include "compile/compiler.hpp"
 
 #include <queue>
@@ -81,7 +82,8 @@ class Compiler {
     return terms_.character(terms_.encodings(ranges, alphabet_.bytes));
   }
 
-  // Options of one character become one class, so that a mask splits the vocabulary once for all.
+  // Alternatives that match one character are merged into one character class, so that the masker
+  // walks the vocabulary once for all of them.
   Term* choice(const std::vector<uint32_t>& parts) {
     if (parts.size() == 1) return built_[parts[0]];
     std::vector<Term*> options, encodings;
@@ -100,6 +102,7 @@ class Compiler {
     return terms_.choice(options);
   }
 
+  // Builds mutually recursive rules. A rule that derives no sentence becomes `nothing`.
   void build_cycle(std::span<const uint32_t> members) {
     for (uint32_t i : members)
       if (nodes_[i].op == Op::intersection || nodes_[i].op == Op::difference)
@@ -115,8 +118,8 @@ class Compiler {
     finalize_rules(meter_, terms_);
   }
 
-  // The length of the shortest sentence of each member that has one, by Knuth's generalisation of
-  // Dijkstra's algorithm (1977).
+  // Returns the length of the shortest sentence of each member that has one. This is Knuth's
+  // generalization of Dijkstra's algorithm (1977).
   Map<uint32_t, uint32_t> shortest_sentences(std::span<const uint32_t> members) {
     struct Progress {
       size_t parts_known = 0;

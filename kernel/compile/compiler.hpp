@@ -1,4 +1,4 @@
-// Turns a program into a term.
+// The compiler turns a program into a term.
 #pragma once
 
 #include <functional>
@@ -11,10 +11,11 @@ namespace cfg {
 
 struct Compiled {
   Pin start;
-  ByteSet bytes;  // at least those that its sentences hold
+  ByteSet bytes;  // a superset of the bytes that occur in its sentences
 };
 
-// Keeps the sentences that `alphabet` can write, and whose token references `can_match`.
+// Compiles `program`, keeping only the sentences that use `alphabet` and whose token references
+// satisfy `can_match`.
 Compiled compile(Engine& engine, const Program& program, const Alphabet& alphabet,
                  const std::function<bool(uint32_t)>& can_match);
 

@@ -1,4 +1,4 @@
-// A grammar, apart from any vocabulary.
+// A Grammar is a compiled program that is independent of any vocabulary. It can recognize text.
 #pragma once
 
 #include "compile/compiler.hpp"
@@ -22,7 +22,7 @@ class Grammar {
     return length == text.size() && state.get()->nullable();
   }
 
-  // How many bytes of `text` are the start of a sentence.
+  // The length in bytes of the longest prefix of `text` that is also a prefix of a sentence.
   size_t viable_length(std::string_view text) const { return read(text).first; }
 
  private:

@@ -1,6 +1,6 @@
-// Rules that lead each other are a system of linear equations over languages. Gaussian elimination
-// makes it triangular, and Arden's rule solves A = b | A t as A = b t*. Terms are shared, so the
-// result is polynomial in size.
+// Left-recursive rules form a system of linear equations over languages. Gaussian elimination makes
+// the system triangular, and Arden's rule solves each equation A = b | A t as A = b t*. Terms are
+// shared, so the result has polynomial size.
 #include "compile/left_recursion.hpp"
 
 #include <map>
@@ -11,7 +11,8 @@ namespace cfg {
 
 namespace {
 
-// The non-empty sentences of a term: `base`, or a non-empty sentence of a rule and then its tail.
+// An Equation describes the non-empty sentences of a term as `base | R1 t1 | R2 t2 | ...`, where
+// `tails` maps each rule R to its t, and R stands for the rule's non-empty sentences.
 struct Equation {
   Term* base;
   std::map<Term*, Term*> tails;
@@ -21,7 +22,7 @@ class Solver {
  public:
   Solver(WorkMeter& meter, Terms& terms) : meter_(meter), terms_(terms) {}
 
-  // `cycle` holds terms that all lead each other, oldest first.
+  // `cycle` is a strongly connected component of the graph of leading parts, oldest term first.
   void solve(const std::vector<Term*>& cycle) {
     std::vector<Term*> rules;
     for (Term* term : cycle) {
@@ -32,7 +33,7 @@ class Solver {
     for (Term* term : cycle)
       if (term->kind != Kind::call) known_.insert({term, equation_from_parts(term)});
 
-    // Much-used rules go last, which keeps the equations short.
+    // Eliminate the most used rules last, which keeps the equations short.
     Map<Term*, size_t> uses;
     for (Term* rule : rules)
       for (auto& tail : equation(rule->left).tails) ++uses[tail.first];
@@ -71,11 +72,11 @@ class Solver {
     return sum;
   }
 
-  // sum |= part then
+  // Adds the concatenation of `part` and `then` to `sum` as an alternative.
   void add(Equation& sum, const Equation& part, Term* then) {
     meter_.spend(32);
     if (then == terms_.nothing()) return;
-    meter_.allocate(256 * part.tails.size());  // with the copies that are made of each
+    meter_.allocate(256 * part.tails.size());  // includes later copies of each entry
     sum.base = terms_.choice(sum.base, terms_.concat(part.base, then));
     for (auto [rule, tail] : part.tails) {
       Term*& total = sum.tails.try_emplace(rule, terms_.nothing()).first->second;

@@ -1,4 +1,5 @@
-// A grammar as Python hands it over: numbered nodes, which know nothing of a vocabulary.
+// A Program is a grammar in the form that Python passes to the kernel: a list of numbered nodes,
+// independent of any vocabulary.
 #pragma once
 
 #include <string>
@@ -25,7 +26,7 @@ enum class Op : uint8_t {
 struct Node {
   Op op;
   std::vector<uint32_t> parts{};  // earlier nodes; only a rule's body may be a later one
-  uint32_t min = 0;               // of a repeat, or the number of a token reference
+  uint32_t min = 0;               // a repeat's lower bound, or a token reference's number
   uint32_t max = 0;
   std::string text{};
   utf8::Ranges ranges{};
@@ -36,8 +37,8 @@ struct Program {
   std::vector<Node> nodes;
   uint32_t start = 0;
 
-  // Moves the parts of a choice into its only user, if that is a choice too. Built one by one, a
-  // chain of them would take quadratic time.
+  // Inlines each choice whose only user is another choice. Compiling a chain of nested choices one
+  // by one would take quadratic time.
   void flatten_choices() {
     std::vector<uint32_t> users(nodes.size());
     ++users[start];

@@ -6,8 +6,8 @@ namespace cfg {
 
 namespace {
 
-// The counter in `state`, if `baseline_state` is the same but for a star in its place, and if it
-// has room for `iterations` more.
+// Returns the counter in `state` if `baseline_state` is the same term with a star in its place, and
+// if the counter allows at least `iterations` more. Otherwise returns null.
 const Term* counter_with_room(const Term* state, const Term* baseline_state, uint64_t iterations) {
   if (state->kind == Kind::concat && baseline_state->kind == Kind::concat &&
       state->left == baseline_state->left)
@@ -31,8 +31,9 @@ bool BaselineMask::equivalent_up_to(const Term* state, const Term* baseline_stat
   if (state == baseline_state) return true;
   uint64_t iterations = height;
   if (state->kind == Kind::intersection) {
-    iterations += max_completion;  // the pattern must still be able to end
-    // Without its count, "any text" has dropped out of the guide.
+    iterations += max_completion;  // leave room to complete the pattern after the token
+    // A counter over any character relaxes to "any text", which the intersection simplifies away.
+    // The baseline's state is then the pattern alone.
     if (const Term* count = state->right; state->left == baseline_state)
       return count->is_counter() && count->min == 0 && count->max >= iterations &&
              count->left->one_char_matches == any_character;
@@ -45,7 +46,8 @@ bool BaselineMask::equivalent_up_to(const Term* state, const Term* baseline_stat
 
 bool BaselineMask::same_prefixes_up_to(const Term* state, const Term* baseline_state,
                                        uint32_t height) const {
-  // Each state of a loop has endless sentences, and a finite list cannot take them all away.
+  // Every state of a star has infinitely many sentences, so subtracting a finite list of strings
+  // removes no viable prefix.
   if (state->kind == Kind::difference)
     return term->is_star() && state->left == baseline_state && state->right->is_string_list;
   return counter_with_room(state, baseline_state, height) != nullptr;

@@ -1,4 +1,5 @@
-// A frontier is the unread ends of some tokens: trie nodes whose byte is to be read next.
+// A frontier is a set of trie nodes that stands for the unread suffixes of some tokens. The byte of
+// each node is the next one to read, and the tokens are those in its subtree.
 #pragma once
 
 #include <deque>
@@ -11,30 +12,30 @@
 namespace cfg {
 
 struct Frontier {
-  List<uint32_t> nodes;  // by byte, then by number
-  ByteSet first;         // their bytes
-  List<uint32_t> ends;   // of each byte's nodes
-  size_t weight = 0;     // the nodes in their subtrees
+  List<uint32_t> nodes;  // sorted by byte, then by node number
+  ByteSet first;         // the bytes of `nodes`
+  List<uint32_t> ends;   // for each byte of `first`, where its group in `nodes` ends
+  size_t weight = 0;     // the total size of their subtrees
   uint64_t hash = 0;
 
   bool same_content(const Frontier& other) const { return nodes == other.nodes; }
 
-  // For a byte of `first`.
+  // Returns the nodes that have this byte, which must be in `first`.
   std::span<const uint32_t> nodes_with(uint8_t byte) const {
     int rank = first.rank(byte);
     return {nodes.data() + (rank ? ends[rank - 1] : 0), nodes.data() + ends[rank]};
   }
 };
 
-// Interns the frontiers of one trie, so that a pointer can be the key of a memo.
+// Frontiers hash-conses the frontiers of one trie, so that a pointer can serve as a cache key.
 class Frontiers {
  public:
   Frontiers(Store& store, const Trie& trie) : store_(store), trie_(trie) {}
 
-  // Every token, whole.
+  // Returns the frontier of all tokens with no byte read: the children of the root.
   const Frontier* whole();
 
-  // `nodes` may come in any order, and repeat.
+  // `nodes` may be in any order and may contain duplicates.
   const Frontier* of(std::span<const uint32_t> nodes);
 
   void clear();

@@ -18,7 +18,7 @@ template <class T>
 constexpr std::array<T, 16> lane_bits = {1,   2,   4,    8,    16,   32,   64,    128,
                                          256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
 
-// The inner loop has no branch and a fixed length, so compilers make vector code of it.
+// The inner loop has no branch and a fixed length, so that compilers vectorize it.
 template <class T>
 CFG_INLINE bool select(const T* __restrict logits, T* __restrict out, size_t width,
                        std::span<const uint32_t> mask, T banned) {
@@ -36,8 +36,9 @@ CFG_INLINE bool select(const T* __restrict logits, T* __restrict out, size_t wid
     out[token] = (mask[token / 32] >> token % 32 & 1) ? logits[token] : banned;
   std::fill(out + covered, out + width, banned);
 
-  // Nearly always, the first word with a token settles this. One below the bits of minus infinity
-  // is the lowest finite float, with which some processors ban.
+  // Check that some allowed token was not already banned; the first non-zero word nearly always has
+  // one. The bit pattern `banned - 1` is the lowest finite float, which some logits processors use
+  // in place of minus infinity.
   for (size_t begin = 0; begin < covered; begin += 32)
     if (mask[begin / 32] &&
         std::any_of(out + begin, out + std::min(begin + 32, covered),

@@ -6,13 +6,15 @@ namespace cfg {
 
 namespace {
 
-// Splitting by structure recurses. Walking is always right, and takes over at this depth.
+// The limit on the recursion of `split_by_structure`. Deeper terms are walked, which is correct for
+// any term.
 constexpr int max_depth = 100;
 
-// In the time of one trie node.
+// These costs are in trie node visits.
 constexpr size_t lookup_cost = 16, walk_cost = 150, exit_cost = 6;
 
-// Terms that are best walked whole: taking them apart would only multiply frontiers.
+// Whether a term should be walked as a unit, like a lexeme in a parser that has a lexer. Splitting
+// such a term into its parts would only create more frontiers.
 bool is_lexeme(const Term* term, FollowByte follow_byte) {
   switch (term->kind) {
     case Kind::concat:
@@ -104,6 +106,7 @@ Masker::Split Masker::walk(Task task) {
   return split_of_last_walk();
 }
 
+// Starts from the baseline's split, and corrects it where the stricter term differs.
 Masker::Split Masker::walk_against_baseline(Term* baseline_term, Task task) {
   const auto& [baseline, baseline_split] = baseline_for(baseline_term, task.follow_byte);
   Split result = baseline_split;
@@ -128,7 +131,7 @@ const std::pair<BaselineMask, Masker::Split>& Masker::baseline_for(Term* term,
                 baseline.exits.size() * sizeof(uint32_t));
   size_t work = work_;
   Split split = split_of_last_walk();
-  work_ = work;  // later masks repay it
+  work_ = work;  // later masks reuse the baseline, so this mask is not charged
   return baselines_.try_emplace(task, std::move(baseline), std::move(split)).first->second;
 }
 
@@ -146,7 +149,9 @@ List<const Frontier*> Masker::exits_of_last_walk() {
   return {frontiers_.of(walker_.exits())};
 }
 
-// A narrow head has few exits anyway, and without a closer its split serves in more places.
+// Returns the only byte that can follow `head`, if there is one and it is worth using. A head with
+// few first bytes has few exits anyway, and its split is reused in more contexts without a follow
+// byte.
 FollowByte Masker::follow_byte_of(const Term* head, const Term* tail, FollowByte outer) const {
   if (head->is_string_list || head->recursive || head->first.size() < engine_.tuning.wide_term)
     return std::nullopt;
@@ -155,7 +160,11 @@ FollowByte Masker::follow_byte_of(const Term* head, const Term* tail, FollowByte
   return tail->first.lowest();
 }
 
-// Splits by the structure of the term: each part takes the frontiers that the part before it left.
+// Splits a term by decomposing it, with a worklist of (frontier, term) pairs. A choice passes the
+// frontier to each alternative. Any other term is seen as a head followed by a tail. The head's
+// split comes from `split`: its context-independent tokens are accepted, and its context-dependent
+// frontiers are queued with the tail. If the tail is nullable, those frontiers are also
+// context-dependent for the whole term.
 std::optional<Masker::Split> Masker::split_by_structure(Task task, int depth) {
   Terms& terms = engine_.terms;
   Split result;
@@ -198,7 +207,8 @@ std::optional<Masker::Split> Masker::split_by_structure(Task task, int depth) {
   return result;
 }
 
-// No token can tell apart the counts that lie beyond its length.
+// Widens repetition bounds above the longest token, so that states hit the cache. No token is long
+// enough to tell x{0,500} from x*.
 Term* Masker::widen_bounds(Term* term) {
   if (term->kind != Kind::repeat || term->max <= trie_.height()) return term;
   uint32_t min = std::min(term->min, trie_.height());
@@ -216,7 +226,8 @@ Term* Masker::widen_frame(Term* frame) {
   return is_equivalent ? relaxed : frame;
 }
 
-// Keeps a union quick to apply.
+// Removes duplicates from `sets`, and merges them into one if applying them separately would be
+// slow.
 void Masker::compact(List<const TokenSet*>& sets) {
   sort_unique(sets);
   size_t cost = 0;

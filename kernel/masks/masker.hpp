@@ -1,12 +1,19 @@
-// Finds the tokens that a state allows as text.
+// The masker computes the set of text tokens that a parser state allows.
 //
-// A term splits a frontier into the tokens that end inside the term, and the frontiers of those
-// that run past its end. A split knows nothing of what follows the term but its `FollowByte`, so it
-// is memoised once for all contexts and grammars. The mask of a new state is then a chain of
-// lookups down its stack, until no token is left unread.
+// It divides the work by stack frame. Running one frame over a frontier gives a `Split`:
 //
-// In a very ambiguous grammar the frontiers multiply. So splitting may only take about as long as
-// one walk over the whole trie, and then gives way to that walk.
+// - Context-independent tokens end within the frame, so they are allowed whatever follows it.
+// - Context-dependent tokens complete the frame and have bytes left over. Their unread suffixes
+//   form new frontiers, which the rest of the stack must accept.
+//
+// All other tokens are rejected. A split depends on its context only through the `FollowByte`, so
+// it is memoized once for all stacks and all grammars. The mask of a new state is then a chain of
+// lookups down its stack, which stops when no token has unread bytes. docs/architecture.md works
+// through an example.
+//
+// In a highly ambiguous grammar the number of frontiers explodes. Splitting is therefore allowed
+// only about the time of one walk over the whole trie, after which the masker falls back to that
+// walk.
 #pragma once
 
 #include <deque>
@@ -19,7 +26,8 @@
 
 namespace cfg {
 
-// Spaces out the attempts to split, in a grammar where they keep failing.
+// Backoff applies exponential backoff to splitting, for a grammar in which it keeps exceeding its
+// allowance of work.
 class Backoff {
  public:
   bool should_try() {
@@ -33,7 +41,7 @@ class Backoff {
     pause_ = succeeded ? 0 : (1u << failures_) / 8;
   }
 
-  // Where a whole walk is slow, an attempt deserves more time.
+  // The allowance grows with the moving average of the work that a full walk takes.
   void record_walk(uint64_t work) { walk_work_ = (3 * walk_work_ + work) / 4; }
   uint64_t allowance(uint64_t least) const { return least ? std::max(least, 2 * walk_work_) : 0; }
 
@@ -43,24 +51,28 @@ class Backoff {
   uint32_t pause_ = 0;
 };
 
+// A Masker holds the trie of one vocabulary and the masks and splits that are memoized for it.
 class Masker : Cache {
  public:
   Masker(Engine& engine, std::vector<Trie::Entry> tokens, size_t words);
 
   const Trie& trie() const { return trie_; }
 
-  // Overwrites `mask`.
+  // Overwrites `mask` with the text tokens that `state` allows.
   void fill(Term* state, Bitmask mask, Backoff& backoff);
 
-  // `frame` without its upper count, if one token and the shortest way on cannot reach that.
+  // Returns `frame` without its upper repetition bound, if one token followed by the shortest
+  // completion cannot reach that bound. Otherwise returns `frame`.
   Term* widen_frame(Term* frame);
 
  private:
-  // Only sentences that are not empty count: the caller sees to a nullable term.
+  // A Split is the result of running a term over a frontier. It covers only non-empty sentences: if
+  // the term is nullable, the caller must also pass the frontier on to what follows.
   struct Split {
     List<const TokenSet*> context_independent;
     List<const Frontier*> context_dependent;
   };
+  // A Task is the input of a split, and its cache key.
   struct Task {
     const Frontier* frontier;
     Term* term;
@@ -72,7 +84,8 @@ class Masker : Cache {
 
   List<const TokenSet*> allowed_sets(Term* state, Backoff& backoff);
 
-  // These two give nothing once the work for this mask is spent.
+  // `split` is the memoized entry point, and either walks the term or calls `split_by_structure`.
+  // Both return no result once the allowance for the current mask is used up.
   const Split* split(Task task, int depth);
   std::optional<Split> split_by_structure(Task task, int depth);
 
@@ -92,7 +105,7 @@ class Masker : Cache {
   const size_t words_;
   Frontiers frontiers_;
   Walker walker_;
-  uint64_t work_ = 0;  // for the current mask, in the time of one trie node
+  uint64_t work_ = 0;  // the work on the current mask, in trie node visits
   uint64_t allowance_ = 0;
 
   std::deque<TokenSet> sets_;

@@ -53,8 +53,10 @@ void Trie::sort_by_length(const std::vector<Entry>& entries) {
   std::ranges::stable_sort(by_length_, {}, &TokenSummary::characters);
 }
 
+// Computes the `height` and the `classes` of every node, bottom-up.
 void Trie::summarise() {
-  // Bit s is set if all that a subtree spells is well-formed after UTF-8 state s.
+  // Bit s of a node's entry is set if every path through its subtree is well-formed UTF-8 when it
+  // is read from UTF-8 state s.
   std::vector<uint8_t> well_formed(size());
   for (uint32_t i = size(); i-- > 1;) {
     Node& node = nodes_[i];

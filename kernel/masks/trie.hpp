@@ -1,5 +1,5 @@
-// The bytes of all tokens as a trie in preorder, so that a walk reads memory front to back and
-// skips a subtree with one jump.
+// The token trie holds the bytes of all tokens. Its nodes are stored in preorder, so a walk reads
+// memory sequentially and skips a subtree with one jump.
 #pragma once
 
 #include <algorithm>
@@ -18,11 +18,11 @@ class Trie {
 
   struct Node {
     uint32_t end;          // the first node after this subtree
-    uint32_t first_token;  // in `tokens_`
+    uint32_t first_token;  // the index in `tokens_` of the subtree's first token
     uint16_t depth;
     uint8_t byte;
-    uint8_t height;       // in bytes, with this one, up to `Slice::unlimited`
-    CharClasses classes;  // of all that the subtree spells, from this byte on
+    uint8_t height;       // of the subtree, counting this byte; at most `Slice::unlimited`
+    CharClasses classes;  // of all characters in the subtree, including this byte's
   };
 
   struct Entry {
@@ -32,7 +32,7 @@ class Trie {
 
   struct TokenSummary {
     CharClasses classes;
-    uint32_t characters;  // that it begins
+    uint32_t characters;  // the number of characters that start in the token
     uint32_t token;
   };
 
@@ -43,19 +43,19 @@ class Trie {
   uint32_t size() const { return nodes_[0].end; }
   uint32_t height() const { return height_; }
 
-  // 0 if there is none.
+  // Returns the child of `node` for `byte`, or 0 if there is none.
   uint32_t child(uint32_t node, uint8_t byte) const {
     for (uint32_t i = node + 1; i < nodes_[node].end; i = nodes_[i].end)
       if (nodes_[i].byte == byte) return i;
     return 0;
   }
 
-  // The tokens that end at the nodes from `begin` up to `end`. Several may share one node.
+  // Returns the tokens that end at the nodes in [begin, end). Several tokens may share one node.
   std::span<const uint32_t> tokens(uint32_t begin, uint32_t end) const {
     return {tokens_.data() + nodes_[begin].first_token, tokens_.data() + nodes_[end].first_token};
   }
 
-  // The tokens of more than so many characters.
+  // Returns the tokens that have more than `characters` characters.
   std::span<const TokenSummary> longer_than(uint32_t characters) const {
     return {std::ranges::upper_bound(by_length_, characters, {}, &TokenSummary::characters),
             by_length_.end()};
@@ -65,7 +65,7 @@ class Trie {
   void summarise();
   void sort_by_length(const std::vector<Entry>& entries);
 
-  std::vector<Node> nodes_;  // and one past the last, which bounds its tokens
+  std::vector<Node> nodes_;  // ends with a sentinel, which `tokens` needs
   std::vector<uint32_t> tokens_;
   std::vector<TokenSummary> by_length_;
   uint32_t height_ = 0;

@@ -1,4 +1,8 @@
-// The tokens of a model.
+// A Vocabulary holds the tokens of a model, and the masker for them.
+//
+// Some decoders give a token different bytes when it comes first in a text: SentencePiece, for
+// example, strips its leading space. These are the token's opening bytes. A vocabulary that has
+// them keeps a second masker for the first text token.
 #pragma once
 
 #include <optional>
@@ -13,9 +17,9 @@ namespace cfg {
 enum class Role : uint8_t {
   text,
   end,
-  special,  // a special token
-  unnamed,  // no bytes and no name: only a reference to its id matches it
-  empty,    // text of no bytes, which nothing matches
+  special,  // a special token, which has a name
+  unnamed,  // a token with no bytes and no name; only a reference to its id matches it
+  empty,    // a text token with no bytes, which nothing matches
 };
 
 struct Token {
@@ -25,7 +29,7 @@ struct Token {
 
 class Vocabulary {
  public:
-  // Some decoders spell the first token of a text otherwise; then `opening` has those bytes, by id.
+  // `opening` holds the opening bytes of each token by id, or is empty if the decoder has none.
   Vocabulary(Engine& engine, std::vector<Token> tokens, std::vector<std::string> opening);
 
   uint32_t size() const { return static_cast<uint32_t>(tokens_.size()); }
@@ -41,11 +45,11 @@ class Vocabulary {
 
   Masker& masker(bool opening) { return opening ? *opening_masker_ : masker_; }
 
-  // The bytes of the text tokens, but for those in `reserved`, which is ascending.
+  // Returns the bytes of all text tokens except those in `reserved`, which must be sorted.
   std::vector<std::string_view> text_tokens(const std::vector<uint32_t>& reserved,
                                             bool opening) const;
 
-  // The alphabet that is left without some tokens.
+  // Returns the alphabet of all text tokens except those in `reserved`.
   Alphabet alphabet_without(const std::vector<uint32_t>& reserved) const;
 
  private:

@@ -6,7 +6,7 @@ namespace cfg {
 
 namespace {
 
-// Removes from the front of `nodes`, which is ascending, those before `end`, and returns them.
+// Removes the nodes before `end` from the front of the sorted `nodes`, and returns them.
 std::span<const uint32_t> take_before(std::span<const uint32_t>& nodes, uint32_t end) {
   size_t count = 0;
   while (count < nodes.size() && nodes[count] < end) ++count;
@@ -15,7 +15,11 @@ std::span<const uint32_t> take_before(std::span<const uint32_t>& nodes, uint32_t
 
 }  // namespace
 
-// The way from the top of a subtree down to the node that is being read.
+// A Path is the chain of parser states from the top of a subtree down to the current node.
+//
+// It reports exits lazily. A state on the path may be nullable, but that matters only if the term
+// rejects some token below it: a token that the term accepts whole is already allowed. So exits are
+// collected only on a rejection, and `reported_` prevents collecting one twice.
 class Walker::Path {
  public:
   Path(Walker& walker, uint32_t top, Level start)
@@ -23,7 +27,7 @@ class Walker::Path {
     walker.levels_[top_depth_ - 1] = start;
   }
 
-  // The levels above the node and at it.
+  // Moves to `node`, and returns the levels of its parent and of the node itself.
   std::pair<const Level&, Level&> enter(uint32_t node) {
     ++walker_.visited_;
     depth_ = walker_.trie_[node].depth;
@@ -33,7 +37,8 @@ class Walker::Path {
     return {(&here)[-1], here};
   }
 
-  // Tokens at or below this node leave the term, so they need each place where it could have ended.
+  // Records an exit at each point of the path where the term could have ended. It is called when
+  // the term rejects tokens at or below the current node, which the context may still accept.
   void report_exits() {
     for (; reported_ < depth_; ++reported_)
       if (is_exit(reported_)) walker_.exits_.push_back(walker_.levels_[reported_ + 1].node);
@@ -54,7 +59,7 @@ class Walker::Path {
 
   Walker& walker_;
   const uint32_t top_depth_;
-  uint32_t reported_;  // the exits above this depth are known
+  uint32_t reported_;  // the exits above this depth have been reported
   uint32_t depth_ = 0;
 };
 
@@ -96,6 +101,8 @@ void Walker::walk_frontier(const Frontier& frontier, Term* term) {
   });
 }
 
+// Walks one subtree in preorder. The accepted nodes are recorded as the ranges between rejected
+// subtrees, so accepting a node costs nothing.
 template <bool for_baseline>
 void Walker::walk_subtree(uint32_t top, Term* term) {
   Path path(*this, top, {term, nullptr, 0, 0});
@@ -107,7 +114,9 @@ void Walker::walk_subtree(uint32_t top, Term* term) {
     Term* state = above.state;
 
     if (state->first.contains(node.byte)) {
-      // A derivative is costly the first time, and only a survey needs to see every state.
+      // A new derivative is costly, so accept the whole subtree without one where possible: if all
+      // of its characters loop back to this state, if the node is a leaf, or if all of its texts
+      // are known viable prefixes. A baseline must see every state, so it may use only the first.
       bool is_last_byte = node.end == i + 1 && !state->starts_with_boolean_op;
       if (state->loops_over(node.classes) ||
           (!for_baseline &&
@@ -141,7 +150,7 @@ void Walker::walk_against_baseline(const BaselineMask& baseline, const Frontier&
     auto exits = take_before(baseline_exits_, node);
     exits_.insert(exits_.end(), exits.begin(), exits.end());
   };
-  // After a byte that begins no exception, a difference is its guide.
+  // After a byte that starts none of its excluded strings, a difference equals its baseline.
   const ByteSet& may_differ = (term->kind == Kind::difference ? term->right : baseline.term)->first;
   (whole.first & may_differ).for_each([&](uint8_t byte) {
     size_t before = visited_;
@@ -153,7 +162,8 @@ void Walker::walk_against_baseline(const BaselineMask& baseline, const Frontier&
   copy_exits_before(trie_.size());
 }
 
-// The characters that are each one round of a counter, and in front of which it cannot end.
+// Returns the classes of the characters that each take exactly one iteration of the counter `term`,
+// and that cannot be its follow byte. Only length decides about tokens made of these.
 CharClasses Walker::counted_classes(const BaselineMask& baseline, const Term* term) {
   if (!follow_byte_ || !term->is_counter() || term->left != baseline.term->left) return 0;
   parser_.find_self_loops(baseline.term);
@@ -167,6 +177,16 @@ void Walker::forbid_rejected(Bitmask mask) const {
     if (!(summary.classes & ~counted_)) forbid(mask, summary.token);
 }
 
+// Walks `term` and the baseline's term in lockstep over one subtree. Each node has one of four
+// outcomes:
+//
+// - The subtree is left to the check by length, or consists of known viable prefixes. It is
+//   skipped.
+// - The two states are equivalent on the subtree. The baseline's tokens stand, and its exits are
+//   copied.
+// - `term` rejects the node. The subtree is recorded as rejected, and the baseline's exits in it
+//   are dropped.
+// - Otherwise, the walk descends.
 void Walker::compare_subtree(const BaselineMask& baseline, uint32_t top, Term* term) {
   Path path(*this, top, {term, baseline.term, 0, 0});
   for (uint32_t i = top; i < trie_[top].end;) {
@@ -213,7 +233,7 @@ void Walker::add_range(uint32_t begin, uint32_t end) {
     ranges_.emplace_back(begin, end);
 }
 
-// Where most tokens are accepted, it is quicker to strike out the others.
+// If most tokens are accepted, it is faster to start from all tokens and clear the rejected ones.
 TokenSet Walker::accepted_tokens() const {
   size_t count = 0;
   for (auto [begin, end] : ranges_) count += trie_.tokens(begin, end).size();

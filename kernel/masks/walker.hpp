@@ -1,4 +1,9 @@
-// Runs the parser over a part of the trie, to find the tokens that a term allows.
+// The walker runs the parser depth-first over subtrees of the token trie, to find the tokens that a
+// term allows. It skips a subtree as soon as it can reject or accept all of it.
+//
+// A walk has two results. The accepted tokens are those whose unread suffix is a viable prefix of
+// the term. The exits are the trie nodes at which other tokens go on after a complete sentence of
+// the term. The masker uses them as its context-independent and context-dependent tokens.
 #pragma once
 
 #include <optional>
@@ -11,39 +16,44 @@
 
 namespace cfg {
 
-// The only byte that can follow a term, such as the quote after the inside of a string. Where it
-// is known, few of the places at which the term can end need to be kept.
+// A FollowByte is the only byte that can follow a term, such as the closing quote after the
+// contents of a string. If it is known, exits that start with any other byte are dropped.
 using FollowByte = std::optional<uint8_t>;
 
 class Walker {
  public:
   Walker(Engine& engine, const Trie& trie, size_t words);
 
+  // Walks `term` over `frontier`. The results stay valid until the next walk.
   void walk(const Frontier& frontier, Term* term, FollowByte follow_byte);
+  // Walks `term` over the whole trie, and records the walk as a baseline.
   BaselineMask walk_baseline(const Frontier& whole, Term* term, FollowByte follow_byte);
 
-  // After these two: the tokens whose unread end is the start of a sentence of the term.
+  // Returns the accepted tokens, after `walk` or `walk_baseline`.
   TokenSet accepted_tokens() const;
 
-  // `term` has no sentence that the guide's lacks, and the closer is the guide's.
+  // Walks `term` only where it can differ from `baseline`. Its language must be a subset of the
+  // baseline's, and `follow_byte` must be the one that the baseline was recorded with.
   void walk_against_baseline(const BaselineMask& baseline, const Frontier& whole, Term* term,
                              FollowByte follow_byte);
 
-  // After that: whether the guide accepts tokens that the term does not, and taking them out.
+  // After `walk_against_baseline`, `rejects_more` says whether the term may reject tokens that the
+  // baseline accepts, and `forbid_rejected` clears those tokens in `mask`.
   bool rejects_more() const { return !ranges_.empty() || !too_long_.empty(); }
   void forbid_rejected(Bitmask mask) const;
 
-  // The nodes right after a whole sentence, with tokens below that the term does not accept.
+  // Returns the exits: the nodes that directly follow a complete sentence of the term, and whose
+  // subtree has tokens that the term does not accept.
   const std::vector<uint32_t>& exits() const { return exits_; }
 
   size_t visited() const { return visited_; }
 
  private:
   struct Level {
-    Term* state;           // after the byte of `node`
-    Term* baseline_state;  // the guide's
+    Term* state;           // the state after the byte of `node`
+    Term* baseline_state;  // the baseline's state after the same bytes
     uint32_t node;
-    CharClasses classes;  // of the bytes so far
+    CharClasses classes;  // the classes of the bytes on the path
   };
   class Path;
 
@@ -60,17 +70,19 @@ class Walker {
   WorkMeter& meter_;
   Parser& parser_;
   const Trie& trie_;
-  List<uint32_t> all_tokens_;  // a bitmask
-  std::vector<Level> levels_;  // by depth
+  List<uint32_t> all_tokens_;  // a bitmask of all tokens in the trie
+  std::vector<Level> levels_;  // the current path, indexed by depth
 
   FollowByte follow_byte_;
   size_t visited_ = 0;
   uint32_t max_completion_ = 0;
   std::vector<uint32_t> exits_;
+  // The accepted nodes, or after `walk_against_baseline` the rejected ones.
   std::vector<NodeRange> ranges_;
-  std::span<const uint32_t> baseline_exits_;  // that the walk has not passed
+  std::span<const uint32_t> baseline_exits_;  // those that the walk has not passed yet
 
-  // Tokens made of these classes are not walked: those that are too long are struck out.
+  // Tokens that consist only of the `counted_` classes are not walked against a baseline. They are
+  // rejected exactly if they have more characters than the counter allows.
   CharClasses counted_ = 0;
   std::span<const Trie::TokenSummary> too_long_;
 };

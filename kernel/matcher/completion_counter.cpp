@@ -4,7 +4,7 @@ namespace cfg {
 
 namespace {
 
-// For a longer sentence, its bytes stand in for its tokens.
+// For a completion of more bytes than this, the number of bytes is used as the count.
 constexpr uint32_t longest_counted = 1 << 18;
 
 constexpr size_t entry_size = 64;
@@ -30,7 +30,8 @@ uint32_t CompletionCounter::count_with_lookahead(State state) {
   return least;
 }
 
-// Each step shortens what is left, so this search has no cycles.
+// This is a memoized depth-first search with an explicit stack. Every token shortens the remaining
+// completion, so there are no cycles.
 uint32_t CompletionCounter::count_shortest(State start) {
   if (auto known = shortest_counts_.find(start); known != shortest_counts_.end())
     return known->second;
@@ -66,7 +67,8 @@ uint32_t CompletionCounter::count_shortest(State start) {
   return shortest_counts_[start];
 }
 
-// Breadth first, to the nearest states whose shortest sentence the tokens can spell.
+// The fallback when the shortest completion cannot be tokenized: a breadth-first search for the
+// nearest states whose shortest completion can be.
 uint32_t CompletionCounter::count_by_search(State start) {
   Set<State> seen{{start, {}}};
   std::vector<State> level{start};
@@ -83,6 +85,7 @@ uint32_t CompletionCounter::count_by_search(State start) {
   return unbounded;
 }
 
+// Returns the states after those tokens that are prefixes of the chosen shortest completion.
 std::vector<State> CompletionCounter::successors_on_shortest(State state) {
   std::vector<State> steps;
   const std::vector<ReferenceMove> moves = language_.reference_moves(state.term);
@@ -111,7 +114,8 @@ std::vector<State> CompletionCounter::successors_on_shortest(State state) {
     term = language_.engine().parser.step(term, static_cast<uint8_t>(byte));
   }
 
-  // Any letters do for a count such as [a-z]{20}, and words are longer tokens than "aaaa".
+  // A repetition such as [a-z]{20} accepts any letters, and real words are longer tokens than runs
+  // of "a". So also try one token of each length.
   if (const Term* loop = state.term->head(); loop->kind == Kind::repeat && loop->min > 1)
     for (uint32_t token : tokens_by_length(trie, loop->left->one_char_matches & ~non_ascii))
       if (language_.vocabulary().bytes(token, state.opening).size() <= loop->min) take(token);
@@ -137,8 +141,9 @@ std::vector<State> CompletionCounter::successors(State state) {
   return steps;
 }
 
-// The first byte of a shortest sentence, or -1. The order starts at the space, as vocabularies have
-// long runs of it and none of control codes; bytes that are no token by themselves come last.
+// Returns the first byte of the chosen shortest sentence, or -1 if there is none. Bytes are tried
+// in order starting from the space, because vocabularies have tokens for long runs of spaces but
+// not of control codes. Bytes that are not tokens themselves are tried last.
 int CompletionCounter::next_byte(Term* term) {
   if (auto known = next_bytes_.find(term); known != next_bytes_.end()) return known->second;
   auto find_in = [&](const ByteSet& bytes) {
@@ -157,7 +162,7 @@ int CompletionCounter::next_byte(Term* term) {
   return next_bytes_[term] = byte;
 }
 
-// One token of each length that has only these characters.
+// Returns one token of each length among those that consist only of `classes`.
 const std::vector<uint32_t>& CompletionCounter::tokens_by_length(const Trie& trie,
                                                                  CharClasses classes) {
   auto [known, is_new] = tokens_by_length_.try_emplace({&trie, classes});

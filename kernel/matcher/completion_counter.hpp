@@ -1,8 +1,9 @@
-// Counts the tokens that finish a state.
+// The completion counter gives an upper bound on the number of tokens that complete a state.
 //
-// The least count would take a search of the grammar times the vocabulary. This one is the fewest
-// tokens that spell one sentence, the first of the shortest. It depends on the state alone, and
-// some token always lowers it, so a sequence whose count fits its budget never gets stuck.
+// The true minimum would need a search over the product of the grammar and the vocabulary. Instead,
+// it picks one completion, the first of the shortest in bytes, and counts the fewest tokens that
+// write it. The count depends only on the state, and some allowed token always lowers it. A
+// sequence whose count fits its token budget can therefore always be completed.
 #pragma once
 
 #include <vector>
@@ -15,14 +16,15 @@ class CompletionCounter : Cache {
  public:
   explicit CompletionCounter(Language& language);
 
-  // For a state that the vocabulary can finish.
+  // Returns the count. The vocabulary must be able to complete `state`.
   uint32_t count(State state);
 
-  // The best count that looking one token ahead can give.
+  // Returns the lowest count that can be reached by trying every allowed token first.
   uint32_t count_with_lookahead(State state);
 
  private:
-  // `unbounded` if the tokens cannot spell that sentence.
+  // Counts the tokens of the chosen shortest completion, or returns `unbounded` if it cannot be
+  // tokenized.
   uint32_t count_shortest(State start);
   uint32_t count_by_search(State start);
 

@@ -5,7 +5,8 @@ namespace cfg {
 DeadEndChecker::DeadEndChecker(Engine& engine, std::vector<std::string_view> tokens,
                                std::vector<TokenReference>& references)
     : Cache(engine.store), engine_(engine), references_(references), edges_(utf8::state_count) {
-  // Tokens that shorter ones can spell add nothing, which leaves a small automaton.
+  // A token that is a concatenation of shorter tokens adds no text to the language. Leaving such
+  // tokens out keeps the NFA small.
   for (std::string_view token : tokens)
     if (token.size() == 1) single_bytes_.add(static_cast<uint8_t>(token[0]));
   single_bytes_.for_each([&](uint8_t byte) { edges_[0].push_back({byte, utf8::boundary}); });
@@ -97,6 +98,7 @@ DeadEndChecker::Goal* DeadEndChecker::goal(Term* term, NfaState from) {
   return known;
 }
 
+// Subscribes a new goal to the goals of its term's parts.
 void DeadEndChecker::expand(Goal* goal) {
   Term* term = goal->term;
   NfaState from = goal->from;
@@ -111,7 +113,8 @@ void DeadEndChecker::expand(Goal* goal) {
       add_consumer(term->left, from, {term->right, goal});
       break;
     case Kind::repeat: {
-      // Optional rounds reach nothing new once they outnumber the places.
+      // With more optional iterations than NFA states, the upper bound excludes no NFA state, and
+      // can be dropped.
       bool exceeds_nfa_size = term->max - term->min > edges_.size();
       if (exceeds_nfa_size) term = engine_.terms.repeat(term->left, term->min, unbounded);
       add_consumer(term->left, from, {engine_.terms.after_one_iteration(term), goal});
@@ -120,7 +123,8 @@ void DeadEndChecker::expand(Goal* goal) {
     case Kind::mid_character:
       add_consumer(term->left, term->min, {nullptr, goal});
       break;
-    // `nonempty` stands only where its empty string would not change the rule's language.
+    // A `nonempty` term can be treated as its operand, because it only occurs where adding the
+    // empty string would not change the rule's language.
     case Kind::nonempty:
     case Kind::character:
     case Kind::choice:

@@ -19,7 +19,8 @@ Language::Language(Engine& engine, const Grammar& grammar, std::shared_ptr<Vocab
   auto can_match = [&](uint32_t number) {
     TokenReference& reference = references_.at(number);
     if (!reference.outcomes(utf8::boundary)[utf8::boundary].empty()) return true;
-    // It has only parts of characters, if anything, so it depends on its neighbours.
+    // The reference matches at most fragments of characters, so whether it can match depends on the
+    // tokens around it.
     for (uint8_t state = 0; state < utf8::state_count; ++state)
       if (!std::ranges::all_of(reference.outcomes(state), &TokenSet::empty))
         return may_reach_dead_end_ = true;
@@ -41,7 +42,7 @@ bool Language::has_sentences() {
              : state.term->kind != Kind::nothing && can_finish(state.term, utf8::boundary);
 }
 
-// Whether tokens can finish `start`, when the first token of text is spelled as an opening.
+// Whether some tokens complete `start`, when the first text token is read by its opening bytes.
 bool Language::can_finish_from_opening(Term* start) {
   std::vector<uint32_t> mask(vocabulary_->words());
   Set<Term*> seen{{start, {}}};
@@ -138,7 +139,7 @@ void Language::fill_with_text(State state, Bitmask mask) {
     dead_end_checker().fill(state.term, masker.trie(), mask, vocabulary_->words());
   } else {
     masker.fill(state.term, mask, backoff_);
-    // An opening token may be spelled as nothing: a lone space that the decoder strips.
+    // A token may have no opening bytes at all, such as a single space that the decoder strips.
     if (state.opening)
       for (uint32_t token : masker.trie().tokens(0, 1)) allow(mask, token);
   }

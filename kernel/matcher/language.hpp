@@ -1,4 +1,5 @@
-// A grammar over the tokens of one vocabulary: which tokens a state allows, and where they lead.
+// A Language is a grammar bound to one vocabulary. It says which tokens a state allows and which
+// state each token leads to, for text tokens, token references and end tokens.
 #pragma once
 
 #include <memory>
@@ -10,18 +11,19 @@ namespace cfg {
 
 class TokenBudget;
 
+// A State is the position of a sequence in a language.
 struct State {
-  Term* term;    // what may still follow
-  bool opening;  // the next token of text would be the first, which the vocabulary spells otherwise
+  Term* term;    // the language of what may still follow
+  bool opening;  // whether the next text token is read by its opening bytes; see `Vocabulary`
 
   bool operator==(const State&) const = default;
   size_t hash() const { return mix(opening, term); }
 };
 
-// A token reference that can come next.
+// A ReferenceMove is a token reference that can come next, with what follows it.
 struct ReferenceMove {
   TokenReference* reference;
-  uint8_t utf8_state;  // before it
+  uint8_t utf8_state;  // the UTF-8 state before the token
   Term* continuation;
 
   const TokenReference::Outcomes& outcomes() const { return reference->outcomes(utf8_state); }
@@ -39,20 +41,23 @@ class Language {
   State start() const { return {start_.get(), vocabulary_->has_opening()}; }
   TokenBudget& budget();
 
-  // Whether some states have sentences that no tokens spell.
+  // Whether some states may have sentences that no sequence of tokens can write. If so, masks come
+  // from the `DeadEndChecker` and not from the masker.
   bool may_reach_dead_end() const { return may_reach_dead_end_; }
 
-  // Whether the vocabulary can spell any sentence.
+  // Whether the vocabulary can write at least one sentence.
   bool has_sentences();
 
   std::vector<ReferenceMove> reference_moves(Term* term);
 
-  // The term is `nothing` if the token is not allowed. After an end token, only end tokens are.
+  // Returns the state after `token`, whose term is `nothing` if the token is not allowed. `moves`
+  // must be the reference moves of `state`. After an end token, only end tokens are allowed.
   State advance(State state, uint32_t token, std::span<const ReferenceMove> moves);
 
-  // For a token of text whose bytes lead to `next`.
+  // Whether a text token is allowed, given that its bytes lead to the term `next`.
   bool allows_as_text(uint32_t token, Term* next);
 
+  // Overwrites `mask` with all the tokens that `state` allows, regardless of any token budget.
   void fill(State state, Bitmask mask);
 
  private:
@@ -64,7 +69,8 @@ class Language {
   Engine& engine_;
   std::shared_ptr<Vocabulary> vocabulary_;
   std::vector<TokenReference> references_;
-  std::vector<uint32_t> reserved_;  // text tokens that the grammar names, and so are not text to it
+  // The text tokens that a token reference lists. In this grammar they never match as text.
+  std::vector<uint32_t> reserved_;
   Pin start_;
   bool may_reach_dead_end_ = false;
   Backoff backoff_;

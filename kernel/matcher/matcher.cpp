@@ -8,7 +8,8 @@ Matcher::Step::Step(State state, std::shared_ptr<Step> before)
       length(before ? before->length + 1 : 0),
       previous(std::move(before)) {}
 
-// Unlinks in a loop: a long history would overflow the stack.
+// Frees the list iteratively, because recursive destructors would overflow the stack on a long
+// history.
 Matcher::Step::~Step() {
   while (previous.use_count() == 1) previous = std::exchange(previous->previous, nullptr);
 }

@@ -1,4 +1,5 @@
-// The state of one sequence. Its history is a list that forks share, so a copy costs nothing.
+// A Matcher is the state of one generated sequence. Its history is a persistent linked list that
+// copies share, so forking takes constant time.
 #pragma once
 
 #include <memory>
@@ -10,7 +11,8 @@ namespace cfg {
 
 class Matcher {
  public:
-  // `budget` is in tokens, or `unbounded`. It must be at least the language's least.
+  // `budget` is the token budget, or `unbounded` to disable it. It must be at least
+  // `TokenBudget::min_budget` of the start state.
   Matcher(std::shared_ptr<Language> language, uint32_t budget);
 
   size_t words() const { return language_->vocabulary().words(); }
@@ -20,18 +22,21 @@ class Matcher {
   // Whether the text would be a whole sentence if these bytes followed it.
   bool is_complete_with(std::string_view text) const;
 
-  // `mask` has at least `words()` words; any further ones are cleared.
+  // Overwrites `mask` with the allowed tokens. It must have at least `words()` words, and any
+  // further words are cleared.
   void fill(Bitmask mask) const { fill_at(*last_, mask); }
 
+  // Consumes a token. If the token is not allowed, returns false and changes nothing.
   bool advance(int64_t id);
 
-  // False, and no change, if `count` is over `length()`.
+  // Undoes the last `count` tokens. If there are fewer, returns false and changes nothing.
   bool rollback(size_t count);
 
-  // Whether the budget has taken a token out of any mask of this sequence.
+  // Whether the token budget has removed a token from any mask of this sequence.
   bool budget_was_active() const;
 
-  // The bytes that every way on begins with, up to `most` of them.
+  // Returns the text for jump-forward decoding: the bytes that every continuation starts with, up
+  // to `most` of them.
   std::string forced_text(size_t most) const;
 
  private:
@@ -47,7 +52,7 @@ class Matcher {
     std::shared_ptr<Step> previous;
   };
 
-  // Says whether the budget narrowed the mask.
+  // Fills the mask of one step, and returns whether the token budget narrowed it.
   bool fill_at(const Step& step, Bitmask mask) const;
   uint32_t tokens_left(const Step& step) const;
 

@@ -4,7 +4,8 @@ namespace cfg {
 
 namespace {
 
-// A length that finishes `term` after any token below `node`, if a loop at its head reads them all.
+// Returns an upper bound on the bytes that complete `term` after any token below `node`, if a
+// repetition at the head of `term` accepts all of those tokens. Otherwise returns `unbounded`.
 uint32_t length_after_loop(Term* const& term, const Trie::Node& node) {
   if (!term->viable_prefixes.contains(node.classes, node.height)) return unbounded;
   for (const Term* option :
@@ -18,7 +19,8 @@ uint32_t length_after_loop(Term* const& term, const Trie::Node& node) {
   return unbounded;
 }
 
-// Drops the far counts from the top frames of a simple state.
+// Applies `Masker::widen_frame` to the top frames of a state, unless the state is deeply nested or
+// has many alternatives.
 Term* widen_top_frames(Term* state, Masker& masker, Terms& terms, int depth = 0) {
   if (depth > 4 || state->options.size() > 8) return state;
   auto widen = [&](Term* part) { return widen_top_frames(part, masker, terms, depth + 1); };
@@ -31,21 +33,22 @@ Term* widen_top_frames(Term* state, Masker& masker, Terms& terms, int depth = 0)
 
 }  // namespace
 
-// One look at all the tokens of a state.
+// A Pass holds the working data for one check of all the tokens that a state allows.
 struct TokenBudget::Pass {
   State state;
   std::vector<ReferenceMove> moves;
-  uint32_t left;  // after the token
+  uint32_t left;  // the tokens that are left after the one being checked
   Bitmask mask;
   uint32_t max_cost = 0;
-  State last{};  // the last whose length in bytes did not settle it
+  State last{};  // the last state for which `record_cost` computed a cost
   uint32_t last_cost = 0;
 };
 
 TokenBudget::TokenBudget(Language& language)
     : Cache(language.engine().store), language_(language), counter_(language) {}
 
-// With a margin, so that the answer stays good while the budget runs down.
+// Whether a length in bytes may serve as the cost. It must leave a margin of a quarter, so that a
+// memoized cost stays usable while the number of tokens left goes down.
 bool TokenBudget::bytes_suffice(uint32_t length, uint32_t left) const {
   return !language_.may_reach_dead_end() && length <= left - left / 4;
 }
@@ -68,7 +71,9 @@ bool TokenBudget::narrow(State state, uint32_t left, Bitmask mask) {
   auto known = max_costs_.find(state);
   if (known != max_costs_.end() && known->second < left) return false;
   if (known == max_costs_.end()) {
-    // A count makes each step a new state, but a far one changes no length.
+    // Inside a bounded repetition every step is a new state. Widen the bounds that no token can
+    // reach, so that states hit the cache. This does not change the length of any shortest
+    // completion.
     if (!language_.may_reach_dead_end()) {
       Term* widened =
           widen_top_frames(state.term, language_.masker(state), language_.engine().terms);
@@ -96,6 +101,7 @@ uint32_t TokenBudget::max_length_after(State state) {
   return max_lengths_after_[state] = pass.last.term ? unbounded : pass.max_cost;
 }
 
+// Checks the text tokens by walking the trie. It skips each subtree whose tokens all clearly fit.
 void TokenBudget::check_text(Pass& pass) {
   Parser& parser = language_.engine().parser;
   const Trie& trie = language_.masker(pass.state).trie();
@@ -106,7 +112,7 @@ void TokenBudget::check_text(Pass& pass) {
     return true;
   };
 
-  // All the tokens below `node` lead to `term` itself.
+  // If every token below `node` leads back to `term`, one check decides the whole subtree.
   auto fits_by_self_loops = [&](Term* term, const Trie::Node& node) {
     if (!term->loops_over(node.classes) || node.classes & non_ascii || !pass.moves.empty() ||
         language_.may_reach_dead_end())

@@ -1,7 +1,12 @@
-// Keeps only the tokens after which a sentence still fits in the tokens that are left.
+// The token budget narrows a mask to the tokens after which a sentence can still be completed in
+// the number of tokens that are left.
 //
-// Where every byte is a token, the bytes that are left bound the tokens. That is much quicker to
-// know than the count of `CompletionCounter`, and decides most steps.
+// The cost of a state is an upper bound on the tokens that complete it. `CompletionCounter` gives a
+// good bound, but slowly. If every byte that the grammar uses is a token, the length in bytes of
+// the shortest completion is a bound too. It is stored in the term, and it decides most steps.
+//
+// Narrowing walks the trie and checks the cost of the state after each token. The greatest cost is
+// memoized for each state, so a later visit with enough tokens left needs only one lookup.
 #pragma once
 
 #include "matcher/completion_counter.hpp"
@@ -12,34 +17,37 @@ class TokenBudget : Cache {
  public:
   explicit TokenBudget(Language& language);
 
-  // Whether `state` can be finished in `left` tokens. An end token is free.
+  // Whether `state` can be completed in `left` tokens. The end token is not counted.
   bool fits(State state, uint32_t left) { return cost(state, left) <= left; }
 
-  // The least budget with which `state` allows a token.
+  // Returns the smallest budget with which `state` allows some token.
   uint32_t min_budget(State state) { return counter_.count_with_lookahead(state); }
 
-  // Takes the mask of `state`, and says whether it lost a token.
+  // Removes from `mask`, the mask of `state`, the tokens that do not fit in `left` tokens together
+  // with a completion. Returns whether it removed any.
   bool narrow(State state, uint32_t left, Bitmask mask);
 
  private:
   struct Pass;
 
-  // The count of `state`, or its length in bytes where even that fits in `left`.
+  // Returns the length in bytes of the shortest completion if that fits easily in `left`, and
+  // otherwise the count of `CompletionCounter`.
   uint32_t cost(State state, uint32_t left);
   bool bytes_suffice(uint32_t length, uint32_t left) const;
 
-  // The most bytes that are left after one token, or `unbounded` where bytes do not tell.
+  // Returns the most bytes that a shortest completion can have after any one token, or `unbounded`
+  // if lengths in bytes do not bound the cost.
   uint32_t max_length_after(State state);
 
   void check_text(Pass& pass);
   void check_references(Pass& pass);
   void check_token(Pass& pass, uint32_t token, State next);
-  bool record_cost(Pass& pass, State next);  // and say whether it fits
+  bool record_cost(Pass& pass, State next);  // also returns whether the cost fits
   void drop() override;
 
   Language& language_;
   CompletionCounter counter_;
-  Map<State, uint32_t> max_costs_;  // after any one token
+  Map<State, uint32_t> max_costs_;  // the greatest cost after a token
   Map<State, uint32_t> max_lengths_after_;
 };
 

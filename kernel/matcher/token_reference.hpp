@@ -1,4 +1,5 @@
-// The tokens that one reference in a grammar, such as <think> or !<[7]>, matches.
+// A TokenReference is the set of tokens that one token reference in a grammar matches, such as
+// <think> or !<[7]>.
 #pragma once
 
 #include <array>
@@ -13,7 +14,7 @@ class TokenReference {
   using Outcomes = std::array<TokenSet, utf8::state_count>;
 
   struct Description {
-    std::vector<std::pair<uint64_t, uint64_t>> ids;  // from `first` up to `second`
+    std::vector<std::pair<uint64_t, uint64_t>> ids;  // half-open ranges of token ids
     bool negated;
   };
 
@@ -30,7 +31,8 @@ class TokenReference {
 
   const std::vector<uint32_t>& listed_ids() const { return listed_ids_; }
 
-  // The UTF-8 state after the reference has matched `token`, or `utf8::invalid` if it does not.
+  // Returns the UTF-8 state after `token`, or `utf8::invalid` if the reference does not match the
+  // token in `utf8_state`.
   uint8_t match(uint8_t utf8_state, uint32_t token) const {
     if (std::ranges::binary_search(listed_ids_, token) == negated_) return utf8::invalid;
     Role role = vocabulary_->role(token);
@@ -39,7 +41,7 @@ class TokenReference {
     return special && utf8_state == utf8::boundary ? utf8::boundary : utf8::invalid;
   }
 
-  // The tokens that match in a UTF-8 state, by the state that they lead to.
+  // Returns the tokens that match in `utf8_state`, grouped by the UTF-8 state that they lead to.
   const Outcomes& outcomes(uint8_t utf8_state) {
     auto& known = outcomes_[utf8_state];
     if (!known) {

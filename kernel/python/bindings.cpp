@@ -1,4 +1,5 @@
-// The module transformers_cfg._kernel.
+// These are the nanobind bindings of the module transformers_cfg._kernel. Its types are declared in
+// transformers_cfg/_kernel.pyi.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -126,7 +127,7 @@ Handle<Language> make_language(
                                 references);
 }
 
-// 0 if `budget` is enough, and otherwise the least that is.
+// Returns 0 if `budget` is large enough, and otherwise the smallest token budget that is.
 uint32_t budget_needed(Language& language, uint32_t budget) {
   if (language.budget().fits(language.start(), budget)) return 0;
   uint32_t least = language.budget().min_budget(language.start());
@@ -157,7 +158,8 @@ std::vector<uint32_t> allowed_tokens(const Handle<Matcher>& self) {
   return ids;
 }
 
-// Takes any integer, NumPy's and torch's too. One too large is clipped, and so refused later.
+// Converts any integer, including NumPy's and torch's. A value that is too large is clipped, and
+// the caller then rejects it as out of range.
 int64_t clipped(nb::handle integer) {
   Py_ssize_t value = PyNumber_AsSsize_t(integer.ptr(), nullptr);
   if (value == -1 && PyErr_Occurred()) throw nb::python_error();
@@ -197,7 +199,8 @@ void bind_matcher(nb::module_& module) {
       });
 }
 
-// Logits come as integers of their own size. Returns the rows that have no token left.
+// Applies one mask to each row of logits, which are passed as integers of the same width. Returns
+// the rows in which no token is left.
 std::vector<size_t> mask_logits(nb::handle logits_array, nb::handle masks_array,
                                 nb::handle out_array, int64_t minus_infinity) {
   Buffer logits(logits_array, "logits"), masks(masks_array, "masks"), out(out_array, "out");

@@ -1,5 +1,5 @@
-// A caller's NumPy array, checked before the kernel touches it. The buffer protocol is several
-// times quicker than DLPack.
+// A Buffer is a checked view of a caller's NumPy array. It uses the buffer protocol, which is
+// several times faster than DLPack.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -13,7 +13,7 @@ namespace cfg {
 
 class Buffer {
  public:
-  // `name` is for messages.
+  // `name` identifies the array in error messages.
   Buffer(nanobind::handle array, const char* name) : name_(name) {
     if (PyObject_GetBuffer(array.ptr(), &buffer_, PyBUF_RECORDS_RO) != 0) {
       PyErr_Clear();
@@ -26,7 +26,8 @@ class Buffer {
   size_t item_size() const { return static_cast<size_t>(buffer_.itemsize); }
   size_t extent(int axis) const { return static_cast<size_t>(buffer_.shape[axis]); }
 
-  // Rows may lie apart, but each must be contiguous.
+  // Throws unless the array has this many dimensions and each row is contiguous and aligned. There
+  // may be gaps between rows.
   void require(int dimensions, bool writable) const {
     if (buffer_.ndim != dimensions)
       throw std::invalid_argument(message("must be " + std::to_string(dimensions) + "-D"));

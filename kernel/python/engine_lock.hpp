@@ -1,7 +1,9 @@
-// Lets Python threads share the one engine, by taking turns.
+// The engine lock lets Python threads share the one engine of the process.
 //
-// A quick call holds the GIL throughout, and needs no other lock. A slow one gives the GIL up, so
-// that other threads run, and takes it back now and then to look for Ctrl-C.
+// A fast call holds the GIL throughout, so locking only has to record the owner. A slow call
+// releases the GIL, so that other threads can run, and reacquires it periodically to check for
+// signals such as Ctrl-C. A thread that needs the engine meanwhile waits on a mutex, without the
+// GIL.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -19,10 +21,10 @@ namespace cfg {
 
 class EngineLock {
  public:
-  // Never destroyed, since Python objects that hold terms may outlive the module.
+  // The engine is never destroyed, because Python objects that hold terms may outlive the module.
   static Engine& engine() { return shared().engine; }
 
-  // `work` may run without the GIL, so it must not touch Python objects.
+  // Runs `work` under the lock. It may run without the GIL, so it must not touch Python objects.
   template <class Work>
   static auto run(Work work) {
     EngineLock lock;
@@ -34,7 +36,7 @@ class EngineLock {
     }
   }
 
-  // Destroys an object that holds terms: at once, or else when the current turn ends.
+  // Destroys an object that holds terms. If the lock is held, that is deferred until its release.
   static void discard(std::shared_ptr<void> object) {
     if (shared().owner == std::thread::id())
       object.reset();
@@ -42,8 +44,9 @@ class EngineLock {
       shared().discarded.push_back(std::move(object));
   }
 
-  // A child process must not inherit an engine that another thread is halfway through. A signal
-  // handler that forks has the turn already.
+  // Acquires the lock around a fork, so that the child does not inherit an engine that another
+  // thread is modifying. If a signal handler forks during a call, this thread holds the lock
+  // already.
   static void before_fork() {
     bool acquires = shared().owner != std::this_thread::get_id();
     if (acquires) begin(/*interruptible=*/false);
@@ -51,13 +54,15 @@ class EngineLock {
   }
   static void after_fork(bool in_child) {
     Shared& all = shared();
-    if (in_child) all.next_waiter = {}, all.waiting = 0;  // it has none of the other threads
+    // The other threads do not exist in the child.
+    if (in_child) all.next_waiter = {}, all.waiting = 0;
     if (!all.acquired_for_fork) return;
     if (in_child) new (&all.slow_call) std::timed_mutex;
     end();
   }
 
-  // While Python shuts down, it kills a thread that asks for the GIL, and C++ would then abort.
+  // Stops slow calls from releasing the GIL. It runs at exit, because during shutdown Python kills
+  // any thread that asks for the GIL, and unwinding that thread would abort the process.
   static void keep_gil_from_now_on() {
     run([] { engine().store.meter.on_slow = nullptr; });
     while (shared().waiting > 0) let_others_run();
@@ -65,20 +70,23 @@ class EngineLock {
 
  private:
   using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::milliseconds signal_interval{50};  // for Ctrl-C
+  static constexpr std::chrono::milliseconds signal_interval{50};  // between checks for signals
 
-  // The GIL guards the first group of fields. The second is the owner's.
+  // The GIL guards the first group of fields. Only the lock's owner uses the second group.
   struct Shared {
     Shared() { engine.store.meter.on_slow = on_slow; }
 
     std::thread::id owner;
-    std::thread::id next_waiter;  // goes next, or a thread of slow calls could starve the others
+    // This thread gets the lock next. Otherwise a thread that makes slow calls could starve the
+    // rest.
+    std::thread::id next_waiter;
     int waiting = 0;
     std::vector<std::shared_ptr<void>> discarded;
 
     Engine engine;
     bool acquired_for_fork = false;
-    std::timed_mutex slow_call;  // held while the GIL is given up, for the others to wait on
+    // The owner holds this mutex while it runs without the GIL, and other threads wait on it.
+    std::timed_mutex slow_call;
     PyThreadState* without_gil = nullptr;
     Clock::time_point next_signal_check;
   };
@@ -95,7 +103,7 @@ class EngineLock {
   static void let_others_run() {
     nanobind::gil_scoped_release released;
     std::this_thread::yield();
-    // By the system clock, since older sanitizers do not know the other kind of wait.
+    // The wait uses the system clock, because older sanitizers do not support steady-clock waits.
     std::unique_lock wait(shared().slow_call, std::chrono::system_clock::now() + signal_interval);
   }
 
@@ -109,7 +117,8 @@ class EngineLock {
       ++all.waiting;
       let_others_run();
       --all.waiting;
-      if (all.next_waiter == me) all.next_waiter = nobody;  // a signal handler may never come back
+      // Give up the reservation, because a signal handler that runs below may never return.
+      if (all.next_waiter == me) all.next_waiter = nobody;
       if (interruptible && all.owner != nobody && PyErr_CheckSignals() != 0)
         throw nanobind::python_error();
     }
@@ -147,7 +156,8 @@ class EngineLock {
   }
 };
 
-// What a Python object holds. Python may drop it at any time, also during another thread's turn.
+// A Handle is a Python object's reference to a kernel object. Python may destroy it at any time,
+// even while another thread holds the lock.
 template <class T>
 struct Handle {
   template <class... Arguments>
@@ -160,7 +170,7 @@ struct Handle {
   Handle(Handle&&) = default;
   ~Handle() { EngineLock::discard(std::move(object)); }
 
-  // Calls a member function, or anything else that takes the object, in a turn.
+  // Calls a member function, or any function that takes the object first, under the lock.
   template <class Work, class... Arguments>
   auto call(Work work, Arguments... arguments) const {
     return EngineLock::run([&] { return std::invoke(work, *object, arguments...); });

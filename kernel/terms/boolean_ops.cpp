@@ -9,6 +9,7 @@ namespace cfg {
 
 namespace {
 
+// Whether it is known if the term has a sentence.
 bool is_decided(const Term* term) {
   return !term->is_boolean_op() || term->nullable() || term->emptiness != Emptiness::unknown;
 }
@@ -30,8 +31,10 @@ Term* BooleanOps::make(Kind kind, Term* left, Term* right) {
   return has_sentences(term) ? term : terms_.nothing();
 }
 
-// Successors are partial derivatives (Antimirov, 1996): alternatives are paired one by one, which
-// keeps an intersection polynomial. The right side of a difference has to stay whole.
+// Calls `visit` for each successor of `term` until it returns true. The successors are partial
+// derivatives (Antimirov, 1996): the alternatives of the operands are paired one by one, which
+// keeps the number of states of an intersection polynomial. The right operand of a difference
+// cannot be split, because a sentence must avoid all of its alternatives.
 template <class Visit>
 bool BooleanOps::any_successor(Term* term, Visit visit) {
   std::pair<Term*, Term*> last{};
@@ -49,17 +52,22 @@ bool BooleanOps::any_successor(Term* term, Visit visit) {
   return false;
 }
 
-// A* (Hart, Nilsson and Raphael, 1968), towards terms whose shortest sentence is known.
+// Decides the emptiness of `start` and finds the length of its shortest sentence, by A* search
+// (Hart, Nilsson and Raphael, 1968) over its derivatives. The heuristic is `Term::shortest`, which
+// is a lower bound for undecided terms. The goals are the terms that are known to have a sentence.
+//
+// If no goal is reachable, every visited term is marked as empty. Otherwise the terms on the best
+// path are marked as non-empty, and the others keep an improved lower bound.
 void BooleanOps::search(Term* start) {
   struct Visit {
     Term* parent;
     uint32_t distance;
   };
   Map<Term*, Visit> visits{{start, {nullptr, 0}}};
-  // The least estimate first, and among equals the furthest from the start.
+  // The queue yields the lowest estimate first, and breaks ties by the greatest distance.
   std::priority_queue<std::tuple<int64_t, uint32_t, Term*>> queue;
   queue.emplace(-int64_t{start->shortest}, 0, start);
-  Term* last = nullptr;  // of the best path so far
+  Term* last = nullptr;  // the last undecided term on the best path so far
   int64_t best = INT64_MAX;
 
   while (!queue.empty() && -std::get<0>(queue.top()) < best) {
@@ -86,7 +94,7 @@ void BooleanOps::search(Term* start) {
   for (auto [term, visit] : visits) {
     if (!last)
       term->emptiness = Emptiness::empty;
-    else if (best > visit.distance)  // what this search has shown guides later ones
+    else if (best > visit.distance)  // a tighter bound speeds up later searches
       term->shortest = std::max(term->shortest, capped(best - visit.distance));
   }
   for (; last; last = visits[last].parent) last->emptiness = Emptiness::nonempty;

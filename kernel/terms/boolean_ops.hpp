@@ -1,7 +1,9 @@
-// Intersections and differences of regular terms.
+// BooleanOps builds intersections and differences of regular terms, and decides their emptiness.
 //
-// Their derivatives are taken side by side, and nothing is determinised ahead. But such a term can
-// have no sentence though both of its sides do, so each new one is searched for its shortest one.
+// The derivative of such a term is the same operator applied to the derivatives of its operands, so
+// no product automaton is built in advance. However, the result can be the empty language although
+// neither operand is. To keep dead ends out of the parser, each new term is searched for its
+// shortest sentence.
 #pragma once
 
 #include "terms/terms.hpp"
@@ -15,7 +17,7 @@ class BooleanOps {
   BooleanOps(WorkMeter& meter, Terms& terms, Parser& parser)
       : meter_(meter), terms_(terms), parser_(parser) {}
 
-  // `nothing` if it has no sentence.
+  // Returns the intersection or the difference, or `nothing` if its language is empty.
   Term* make(Kind kind, Term* left, Term* right);
 
  private:

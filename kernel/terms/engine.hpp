@@ -1,16 +1,20 @@
-// What all grammars and vocabularies share. It takes no lock: its callers take turns.
+// The engine is the state that all grammars and vocabularies share: the store of terms, their
+// constructors and the parser. It is not thread-safe; `EngineLock` serializes the calls.
 #pragma once
 
 #include "terms/parser.hpp"
 
 namespace cfg {
 
-// Thresholds of the masker. They decide how a mask is computed, never what it is; tests set them
-// to their extremes.
+// Tuning holds the masker's thresholds. They affect how a mask is computed but never the result,
+// which tests check by setting them to extreme values.
 struct Tuning {
-  uint32_t light_frontier = 1000;  // trie nodes; at most so many are walked, not split by structure
-  int wide_term = 24;              // first bytes; a term with fewer is walked without a guide
-  uint32_t split_work = 20000;     // for one mask; past it, the whole trie is walked
+  // A frontier with at most this many trie nodes is walked directly, without splitting the term.
+  uint32_t light_frontier = 1000;
+  // A term with fewer first bytes than this gets neither a baseline mask nor a follow byte.
+  int wide_term = 24;
+  // The work that splitting may take for one mask before the masker walks the whole trie instead.
+  uint32_t split_work = 20000;
 };
 
 struct Engine {
@@ -19,7 +23,8 @@ struct Engine {
   Parser parser{store, terms};
   Tuning tuning;
 
-  // After an exception, forgets all that it may have left half made.
+  // Restores a consistent state after an exception, by dropping all caches and all unpinned terms,
+  // any of which may be half built.
   void recover() {
     terms.take_unfinalized();
     parser.reset();

@@ -1,4 +1,5 @@
-// A regular language that is too large to write out as terms. Its states are made as they are met.
+// A LazyAutomaton is a regular language that would be too large to build as terms in advance. Each
+// of its states becomes a term when the parser first reaches it.
 #pragma once
 
 #include <memory>
@@ -14,13 +15,13 @@ class LazyAutomaton : public std::enable_shared_from_this<LazyAutomaton> {
 
   virtual Term* start(Terms& terms) const = 0;
 
-  // The derivative of one of its states, by a byte of `state.first`.
+  // Returns the derivative of one of its states. `byte` must be in `state.first`.
   virtual Term* step(Terms& terms, const Term& state, uint8_t byte) const = 0;
 
-  // At least the bytes that its sentences hold.
+  // A superset of the bytes that occur in its sentences.
   const ByteSet& bytes() const { return bytes_; }
 
-  // The machine of just those sentences that `alphabet` can write.
+  // Returns an automaton for those sentences that use only `alphabet`.
   std::shared_ptr<const LazyAutomaton> within(const Alphabet& alphabet) const {
     return alphabet.has_all(bytes_) ? shared_from_this() : restricted(alphabet);
   }

@@ -8,8 +8,14 @@ namespace cfg {
 
 constexpr int max_boolean_op_depth = 200;
 
-// Pushes on `branches_` the wanted parts of `state` that can read the next symbol. Grammars have
-// no left recursion by now, so in order of rank a term is opened after all of its callers.
+// Pushes onto `branches_` the subterms of `state` that can read the next symbol, each with its
+// continuation. It descends only into subterms for which `wanted` is true. This corresponds to the
+// prediction step of an Earley parser.
+//
+// A subterm can be reached from several callers, each with its own continuation. The compiler has
+// removed left recursion, so the leading subterms form an acyclic graph, and taking them by
+// descending rank expands each one after all of its callers. Their continuations are then merged
+// into one choice: `x a | x b` becomes `x (a | b)`, as stacks merge in a GLR parser.
 template <class Wanted>
 void Parser::expand(Term* state, Wanted wanted, bool keep_string_lists) {
   ++visit_;
@@ -69,6 +75,7 @@ Term* Parser::merge_continuations(const Term* term) {
   return terms_.choice(continuations_);
 }
 
+// Computes a derivative that is not memoized yet, and records it for all equivalent bytes.
 Term* Parser::derive(Term* state, uint8_t byte) {
   ByteSet byte_class = state->first;
   Term* next;
@@ -79,7 +86,8 @@ Term* Parser::derive(Term* state, uint8_t byte) {
     next = state->is_boolean_op() ? derive_boolean_op(state, byte, byte_class)
                                   : derive_branches(state, byte, byte_class);
   }
-  // Most states are met by one byte only, and a row can be ten times the size of its term.
+  // Most states only ever see one byte, and a transition table can be ten times the size of its
+  // term, so the table is allocated only for a second byte.
   if (!state->transitions && !state->sole_transition) {
     state->transitions_begin = byte;
     return state->sole_transition = next;
@@ -102,13 +110,14 @@ Term* Parser::derive_boolean_op(Term* state, uint8_t byte, ByteSet& byte_class) 
 }
 
 Term* Parser::derive_branches(Term* state, uint8_t byte, ByteSet& byte_class) {
-  // Bytes that pass and fail the same tests have the same derivative.
+  // Two bytes have the same derivative if they are in the same `first` sets among those tested.
   auto wanted = [&](const Term* term) {
     bool reads = term->first.contains(byte);
     byte_class &= reads ? term->first : ~term->first;
     return reads;
   };
-  // A list of strings moves as one frame, so that its steps and masks serve in every context.
+  // A list of strings stays one stack frame, so that its derivatives and masks are reused in every
+  // context.
   size_t begin = branches_.size();
   expand(state, wanted, /*keep_string_lists=*/!state->is_string_list);
 
@@ -126,7 +135,7 @@ Term* Parser::derive_branches(Term* state, uint8_t byte, ByteSet& byte_class) {
   return terms_.choice(continuations_);
 }
 
-// The bytes known to lead where `byte` did.
+// Returns the bytes that are known to have the same derivative as `byte`.
 ByteSet Parser::equivalent_bytes(const Term* state, uint8_t byte) const {
   if (!state->first.contains(byte)) return ~state->first;
   if (!state->transitions) return ByteSet::range(byte, byte);
@@ -148,7 +157,8 @@ void Parser::find_self_loops(Term* state) {
   state->self_loops_known = true;
 }
 
-// The bytes of `sequence[0]` after which each way through the rest of the sequence ends at `to`.
+// Returns the bytes of `sequence[0]` after which every byte string that matches the rest of
+// `sequence` leads to the state `to`.
 ByteSet Parser::firsts_that_lead_to(Term* from, std::span<const ByteSet> sequence, Term* to) {
   const auto tail = sequence.subspan(1);
   ByteSet firsts;

@@ -1,8 +1,10 @@
-// Moves from state to state by derivatives (Brzozowski, 1964): the derivative of a term by a byte
-// is the language of what may follow that byte.
+// The parser moves from state to state by Brzozowski derivatives (1964). The derivative of a term
+// by a byte is the language of what may follow that byte. Derivatives are memoized in the terms,
+// which thus form a lazily built automaton.
 //
-// A step opens each part of the state once, for all of its callers together, and so adds only
-// as many terms as the grammar has. As in Earley's algorithm, that keeps ambiguity polynomial.
+// One step expands each subterm of the state only once, for all of its callers together, so it
+// creates a number of terms that is bounded by the size of the grammar. As in Earley's algorithm,
+// this keeps ambiguous grammars polynomial.
 #pragma once
 
 #include <string_view>
@@ -14,7 +16,8 @@ namespace cfg {
 
 class Parser {
  public:
-  // A part that reads the next symbol, and all that follows that part.
+  // A Branch is one way to go on from a state: `head` reads the next byte or token, and
+  // `continuation` is everything that follows `head`.
   struct Branch {
     Term* head;
     Term* continuation;
@@ -25,6 +28,7 @@ class Parser {
 
   BooleanOps& boolean_ops() { return boolean_ops_; }
 
+  // Returns the derivative of `state` by `byte`, which is `nothing` if the byte is not allowed.
   Term* step(Term* state, uint8_t byte) {
     if (!state->first.contains(byte)) return terms_.nothing();
     Term* known = state->derivative(byte);
@@ -36,27 +40,29 @@ class Parser {
     return state;
   }
 
-  // Sets `state->self_loops`. It is worth the time once one byte has led back to the state.
+  // Computes `state->self_loops`. This is costly, so callers wait until they have seen one byte
+  // lead from the state back to itself.
   void find_self_loops(Term* state);
 
-  // The token references that can come next.
+  // Returns the branches that start with a token reference.
   std::vector<Branch> token_branches(Term* state);
 
-  // After an exception.
+  // Clears the scratch state after an exception.
   void reset() {
     branches_.clear();
     depth_ = 0;
   }
 
  private:
+  // A Caller is an entry in the linked list of continuations that wait for one subterm.
   struct Caller {
     Term* continuation;
-    uint32_t next;  // in the list of the same term
+    uint32_t next;  // the index in `callers_` of the same subterm's next caller
   };
 
   Term* derive(Term* state, uint8_t byte);
 
-  // These also narrow `byte_class` to bytes that have the same derivative.
+  // These two compute a derivative, and also narrow `byte_class` to bytes that have the same one.
   Term* derive_boolean_op(Term* state, uint8_t byte, ByteSet& byte_class);
   Term* derive_branches(Term* state, uint8_t byte, ByteSet& byte_class);
 
@@ -70,7 +76,7 @@ class Parser {
   Store& store_;
   Terms& terms_;
   BooleanOps boolean_ops_;
-  int depth_ = 0;  // of filters within filters, which are derived by recursion
+  int depth_ = 0;  // the nesting of Boolean operators, which are derived recursively
   uint64_t visit_ = 0;
   std::vector<std::pair<uint32_t, Term*>> queue_;  // a heap, highest rank first
   std::vector<Caller> callers_;

@@ -6,7 +6,7 @@ namespace cfg {
 
 namespace {
 
-constexpr size_t term_size = sizeof(Term) + 48;  // with its share of the table
+constexpr size_t term_size = sizeof(Term) + 48;  // includes its entry in the hash table
 
 uint64_t content_hash(const Term& term) {
   uint64_t hash = mix(static_cast<uint64_t>(term.kind), uint64_t{term.min} << 32 | term.max);

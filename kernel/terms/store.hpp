@@ -1,7 +1,8 @@
-// Owns the terms, interns them by content, and keeps memory under a limit.
+// The store owns all terms. It hash-conses them, so that structurally equal terms are the same
+// pointer, and frees them by mark and sweep when the caches exceed their memory limit.
 //
-// Terms are freed only between steps. Within one a bare `Term*` is safe; past its end it needs a
-// `Pin`.
+// Terms are freed only between steps. A raw `Term*` is safe within one step; to keep a term longer,
+// hold a `Pin`.
 #pragma once
 
 #include <memory>
@@ -16,7 +17,8 @@ namespace cfg {
 
 class Store;
 
-// Memoised results that mention terms. Dropping them changes no answer.
+// Cache is the base class of everything that memoizes results about terms. The store calls `drop`
+// before it frees terms. Dropping a cache must not change any result.
 class Cache {
  public:
   explicit Cache(Store& store);
@@ -36,17 +38,17 @@ class Store {
 
   WorkMeter meter;
 
-  // The stored term with the content of `draft`, and whether it is new. A new one takes the
-  // draft's place, and the caller fills in its derived fields.
+  // Returns the stored term that equals `draft`, and whether it is new. A new term is moved out of
+  // `draft`, and the caller fills in its derived fields.
   std::pair<Term*, bool> intern(Term& draft);
 
-  // A term that is equal to no other.
+  // Allocates a term without hash-consing it.
   Term* allocate();
 
-  // Gives a term that has a lone derivative its row.
+  // Replaces the sole transition of a term by a table that contains it.
   void add_transition_table(Term* term);
 
-  // Counts memory that a cache has taken.
+  // Counts memory that a cache has allocated, towards both the cache limit and the step's limit.
   void charge(size_t bytes) {
     charged_ += bytes;
     meter.allocate(bytes);
@@ -60,7 +62,8 @@ class Store {
   // Drops every cache, and frees every term that no `Pin` reaches.
   void collect();
 
-  // A quarter is left for what is not charged: gaps in the heap, and tables as they grow.
+  // Sets the cache limit. A quarter of it is reserved for memory that is not charged, such as heap
+  // fragmentation and growing hash tables.
   void set_limit(size_t bytes) { limit_ = bytes - bytes / 4; }
   size_t term_count() const { return term_count_; }
 
@@ -74,14 +77,15 @@ class Store {
   void sweep();
 
   InternTable<Term> table_;
-  std::vector<std::vector<Term>> blocks_;  // each within its first capacity, so terms never move
+  // A block never grows beyond its reserved capacity, so terms never move.
+  std::vector<std::vector<Term>> blocks_;
   std::vector<Term*> free_;
   std::vector<std::unique_ptr<Term*[]>> transition_blocks_;
   size_t transition_block_used_ = transition_block_size;
   std::unordered_set<Cache*> caches_;
   size_t term_count_ = 0;
-  size_t charged_ = 0;  // since the last collection
-  size_t live_ = 0;     // what that left
+  size_t charged_ = 0;  // the bytes charged since the last collection
+  size_t live_ = 0;     // the bytes that survived the last collection
   size_t limit_ = SIZE_MAX;
 };
 

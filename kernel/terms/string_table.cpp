@@ -9,8 +9,9 @@ namespace {
 
 constexpr size_t block = 128;
 
-// The offsets of the suffixes in order, by prefix doubling (Manber and Myers, 1990), since
-// comparing them would be quadratic on repetitive text. 0 is below each rank.
+// Returns the offsets of the suffixes in sorted order. It uses prefix doubling (Manber and Myers,
+// 1990), because comparing suffixes directly is quadratic on repetitive text. The initial ranks
+// must be positive, since 0 stands for the end of the text.
 std::vector<uint32_t> sort_suffixes(std::vector<uint32_t> ranks) {
   const size_t size = ranks.size();
   std::vector<std::pair<uint64_t, uint32_t>> keyed(size);
@@ -28,7 +29,7 @@ std::vector<uint32_t> sort_suffixes(std::vector<uint32_t> ranks) {
   return ranks;
 }
 
-// The suffixes of `text` in order, each up to the first character that `alphabet` lacks.
+// Returns the sorted suffixes of `text`, each cut off at the first character that `alphabet` lacks.
 std::vector<std::string_view> suffixes(std::string_view text, const Alphabet& alphabet) {
   std::vector<uint32_t> ranks(text.size());
   std::vector<size_t> sizes(text.size());
@@ -111,11 +112,13 @@ Term* StringTable::state(Terms& terms, uint32_t begin, uint32_t end, uint32_t de
                          {begin, end, depth, first, ends ? 0 : shortest(begin, end, depth)});
 }
 
-// The bytes from `depth` to the nearest end of a sentence, in a run where none ends there.
+// Returns the number of bytes from `depth` to the nearest end of a sentence. No sentence of the
+// range may end at `depth` itself.
 uint32_t StringTable::shortest(uint32_t begin, uint32_t end, uint32_t depth) const {
   if (begin == end) return unbounded;
   size_t least = SIZE_MAX;
-  if (prefixes_) {  // the end of one character, and the lowest character is the shortest
+  // One character is enough, and the first in sorted order has the shortest encoding.
+  if (prefixes_) {
     std::string_view string = strings_[begin];
     for (least = depth + 1; least < string.size() && utf8::is_continuation(string[least]);) ++least;
   } else {
@@ -128,7 +131,8 @@ uint32_t StringTable::shortest(uint32_t begin, uint32_t end, uint32_t depth) con
   return capped(least - depth);
 }
 
-// The first string of a run whose byte at `depth` is above `byte`. One that ends there has -1.
+// Returns the index of the first string in the range whose byte at `depth` is greater than `byte`.
+// A string that ends at `depth` counts as having the byte -1.
 uint32_t StringTable::first_above(uint32_t begin, uint32_t end, uint32_t depth, int byte) const {
   auto found = std::partition_point(
       strings_.begin() + begin, strings_.begin() + end, [&](std::string_view string) {

@@ -1,5 +1,8 @@
-// A sorted table of strings, read as a trie: a state is the run of strings that share a prefix.
-// With the suffixes of a text it is a suffix array, and its prefixes are the spans of that text.
+// A StringTable is a lazy automaton for a finite set of strings. It treats a sorted array as a
+// trie: a state is the range of strings that share the prefix read so far.
+//
+// It also matches the substrings (spans) of a text. The array then holds the text's suffixes, which
+// makes it a suffix array, and every non-empty prefix of an entry is a sentence.
 #pragma once
 
 #include <string>
@@ -14,8 +17,8 @@ class StringTable : public LazyAutomaton {
   static std::shared_ptr<const LazyAutomaton> of_strings(std::span<const std::string_view> strings);
   static std::shared_ptr<const LazyAutomaton> of_spans(std::string_view text);
 
-  // `strings` are sorted, and lie in `storage`. With `prefixes`, a sentence may stop after any
-  // character.
+  // `strings` must be sorted and point into `storage`. If `prefixes` is true, a sentence may end
+  // after any character of a string.
   StringTable(std::shared_ptr<const std::string> storage, std::vector<std::string_view> strings,
               bool prefixes);
 
@@ -30,7 +33,7 @@ class StringTable : public LazyAutomaton {
 
   std::shared_ptr<const std::string> storage_;
   std::vector<std::string_view> strings_;
-  std::vector<size_t> least_sizes_;  // of each block of strings
+  std::vector<size_t> least_sizes_;  // the length of the shortest string in each block
   bool prefixes_;
 };
 

@@ -21,7 +21,8 @@ std::shared_ptr<const LazyAutomaton> TaggedText::restricted(const Alphabet& alph
   return std::make_shared<TaggedText>(text_, tags_, alphabet);
 }
 
-// Calls `visit(written, position, tag, just_opened)` for each way on from a state.
+// Calls `visit(written, position, tag, just_opened)` for each transition out of a state, with the
+// text that the transition writes and the state that it leads to.
 template <class Visit>
 void TaggedText::for_each_move(uint32_t position, uint32_t tag, bool just_opened,
                                Visit visit) const {

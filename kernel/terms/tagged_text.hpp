@@ -1,4 +1,5 @@
-// A text, copied exactly, with pairs of tags around some of its parts.
+// TaggedText is a lazy automaton for an exact copy of a text in which pairs of tags may enclose
+// some parts.
 #pragma once
 
 #include <string>
@@ -8,14 +9,15 @@
 
 namespace cfg {
 
-// A state is a position in the text, the open tag if any, and whether that tag has text yet.
+// A state of TaggedText consists of a position in the text, the open tag if there is one, and
+// whether that tag still encloses no text.
 class TaggedText : public LazyAutomaton {
  public:
   struct Tag {
     std::string opening, closing;  // neither is empty
   };
 
-  // Keeps what `alphabet` can write.
+  // Tags that `alphabet` lacks are dropped. If it lacks part of the text, the language is empty.
   TaggedText(std::string text, std::vector<Tag> tags, const Alphabet& alphabet = {});
 
   Term* start(Terms& terms) const override;

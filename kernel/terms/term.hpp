@@ -1,6 +1,10 @@
-// A term is a language. Grammars are terms, and so are parser states: the language of what may
-// still follow. A state has the shape `choice(concat(frame, state below), ...)`, which makes it a
-// graph-structured stack whose nodes are shared by content.
+// A term is an expression that denotes a language: a set of byte strings, called its sentences.
+//
+// Grammars are terms. So are parser states, where the language is what may still follow. A state
+// has the shape `choice(concat(frame, state below), ...)`. Since terms are hash-consed, this is a
+// graph-structured stack in which equal nodes are shared.
+//
+// The leading parts of a term are the direct subterms that can read its first symbol.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +19,8 @@ namespace cfg {
 
 inline constexpr uint32_t unbounded = std::numeric_limits<uint32_t>::max();
 
-// As lengths, `unbounded` means "no sentence", and this is that of a `mid_character`.
+// Two lengths are special: `unbounded` means that there is no sentence, and `unknown_length` is the
+// length of a `mid_character` term.
 inline constexpr uint32_t unknown_length = unbounded - 1;
 
 inline uint32_t capped(uint64_t length) {
@@ -23,56 +28,55 @@ inline uint32_t capped(uint64_t length) {
 }
 
 enum class Kind : uint8_t {
-  nothing,        // no sentence; every other term has at least one
+  nothing,        // the empty language; every other term has a sentence
   empty,          // the empty string
   bytes,          // one byte out of `first`
-  character,      // `left`, which spells one character
-  token,          // one whole token, out of the grammar's token reference number `min`
+  character,      // `left`, which matches the UTF-8 bytes of one character
+  token,          // one token that matches the grammar's token reference number `min`
   concat,         // `left`, then `right`
   choice,         // any of `options`
   repeat,         // `left`, from `min` to `max` times
   call,           // a recursive rule, whose body is `left`
   nonempty,       // `left` without the empty string
-  intersection,   // what both `left` and `right` have
-  difference,     // what `left` has and `right` lacks
+  intersection,   // the sentences of both `left` and `right`
+  difference,     // the sentences of `left` that are not in `right`
   automaton,      // the state (`min`, `max`, `depth`) of `automaton`
   mid_character,  // `left`, after a token reference stopped in UTF-8 state `min`
 };
 
-// Whether an intersection or a difference has a sentence. Only living ones leave `BooleanOps`;
-// until then, `shortest` may be too small.
+// Emptiness records whether an intersection or a difference has a sentence. `BooleanOps` returns
+// only terms that do. While it is unknown, `Term::shortest` is only a lower bound.
 enum class Emptiness : uint8_t { unknown, nonempty, empty };
 
 class LazyAutomaton;
 
 struct Term {
-  // First come the fields that a walk over the vocabulary reads.
-  ByteSet first;                 // no sentence begins with another byte
-  Term** transitions = nullptr;  // known derivatives, by byte from `transitions_begin` on
-  Term* sole_transition =
-      nullptr;                 // the only known one, by `transitions_begin`, until there is a row
-  Slice viable_prefixes;       // text that is known to be the start of a sentence
-  CharClasses self_loops = 0;  // characters that lead back to this term, once `self_loops_known`
-  uint32_t shortest = 0;       // the bytes and references of the shortest sentence
+  // The fields that a trie walk reads come first, for cache locality.
+  ByteSet first;                    // a superset of the bytes that can start a sentence
+  Term** transitions = nullptr;     // memoized derivatives, indexed from `transitions_begin`
+  Term* sole_transition = nullptr;  // the derivative by `transitions_begin`, if there is no table
+  Slice viable_prefixes;            // texts that are known to be prefixes of sentences
+  CharClasses self_loops = 0;       // characters that lead back here; see `Parser::find_self_loops`
+  uint32_t shortest = 0;  // the length of the shortest sentence, in bytes and token references
   uint8_t transitions_begin = 0;
   Kind kind = Kind::nothing;
-  bool starts_with_boolean_op = false;  // else each byte of `first` does begin a sentence
+  bool starts_with_boolean_op = false;  // if false, `first` is exact
   bool starts_with_token = false;       // a sentence can begin with a token reference
 
   bool recursive = false;       // contains a call
-  bool is_string_list = false;  // a finite list of strings, with no loop and no wide class
-  bool finalized = false;       // what depends on the leading parts is known: see `Terms::finalize`
+  bool is_string_list = false;  // finite, with no repetition and no large character class
+  bool finalized = false;       // `Terms::finalize` has set the fields that need the leading parts
   bool self_loops_known = false;
-  bool marked = false;  // for the collector
+  bool marked = false;  // for the garbage collector
   Emptiness emptiness = Emptiness::unknown;
-  uint32_t rank = 0;                 // above that of each leading part
-  CharClasses one_char_matches = 0;  // characters that are known to be whole sentences
+  uint32_t rank = 0;                 // greater than the rank of every leading part
+  CharClasses one_char_matches = 0;  // characters that are known to be sentences by themselves
 
   Term* left = nullptr;
   Term* right = nullptr;
   uint32_t min = 0;
   uint32_t max = 0;
-  List<Term*> options;  // in address order
+  List<Term*> options;  // sorted by address
   std::shared_ptr<const LazyAutomaton> automaton;
   uint32_t depth = 0;
 
@@ -83,7 +87,7 @@ struct Term {
   uint32_t first_caller = 0;
   uint64_t visit = 0;
 
-  // For a byte of `first`; null if it is not known.
+  // Returns the memoized derivative by `byte`, or null. `byte` must be in `first`.
   Term* derivative(uint8_t byte) const {
     return transitions                 ? transitions[byte - transitions_begin]
            : byte == transitions_begin ? sole_transition
@@ -92,6 +96,7 @@ struct Term {
 
   bool nullable() const { return shortest == 0; }
   bool is_star() const { return kind == Kind::repeat && min == 0 && max == unbounded; }
+  // A counter is a repetition with a lower or an upper bound, such as x{2,5}.
   bool is_counter() const { return kind == Kind::repeat && !is_star(); }
   bool repeats_a_class() const {
     return kind == Kind::repeat && !recursive && left->one_char_matches;
@@ -99,7 +104,7 @@ struct Term {
   bool loops_over(CharClasses classes) const { return !(classes & ~self_loops); }
   bool is_boolean_op() const { return kind == Kind::intersection || kind == Kind::difference; }
 
-  // The first part of a concatenation.
+  // Returns the leftmost factor of a concatenation, or any other term unchanged.
   const Term* head() const {
     const Term* part = this;
     while (part->kind == Kind::concat) part = part->left;
@@ -112,7 +117,7 @@ struct Term {
            depth == other.depth && (kind != Kind::bytes || first == other.first);
   }
 
-  // Visits the parts that can read the first symbol of a sentence.
+  // Calls `visit` for each leading part.
   template <class Visit>
   void for_each_leading(Visit visit) const {
     if (left) visit(left);
@@ -121,7 +126,7 @@ struct Term {
   }
 };
 
-// Keeps a term, and all that it refers to, from being collected.
+// A Pin is a root for the garbage collector: it keeps a term and all of its subterms alive.
 class Pin {
  public:
   explicit Pin(Term* term) : term_(term) { ++term_->pins; }

@@ -6,7 +6,7 @@ namespace cfg {
 
 namespace {
 
-// A class of more bytes than this matches too much of a vocabulary to count as a list of strings.
+// A byte set larger than this matches too many tokens to count as part of a list of strings.
 constexpr int narrow_class = 16;
 
 uint32_t shortest_sentence(const Term& term) {
@@ -32,12 +32,13 @@ uint32_t shortest_sentence(const Term& term) {
       return term.shortest;
     case Kind::mid_character:
       return unknown_length;
-    default:  // too small for a `nonempty`, but those are only at the head of a rule's body
+    // This underestimates a `nonempty`, which only occurs at the head of a rule's body.
+    default:
       return std::max(term.left->shortest, 1u);
   }
 }
 
-// Whether `star` adds nothing in front of `term`, as in x* x*.
+// Whether `star` is redundant in front of `term`, as in x* x* = x*.
 bool absorbs(const Term* term, const Term* star) {
   auto leads = [&](const Term* t) {
     return t == star || (t->kind == Kind::concat && t->left == star);
@@ -45,8 +46,9 @@ bool absorbs(const Term* term, const Term* star) {
   return term->kind == Kind::choice ? std::ranges::all_of(term->options, leads) : leads(term);
 }
 
-// True only if each sentence of `part` is one of `whole`. Both have read the same bytes, so where
-// one stands between two characters, so does the other.
+// A conservative subset test: it returns true only if every sentence of `part` is a sentence of
+// `whole`. Both terms have read the same bytes, so if one is at a character boundary, the other is
+// too.
 bool covers(const Term* whole, const Term* part) {
   if (whole == part) return true;
   if (whole->kind == Kind::choice && !whole->is_string_list)
@@ -55,7 +57,8 @@ bool covers(const Term* whole, const Term* part) {
                               (part->kind == Kind::repeat && part->left == whole->left));
 }
 
-// Both results may be too small, which only makes a walk slower.
+// Computes `viable_prefixes` and `one_char_matches`. Both are under-approximations: a result that
+// is too small only makes a trie walk slower.
 void find_viable_prefixes(Term& term) {
   auto offer = [&](Slice slice) {
     if (slice.coverage() > term.viable_prefixes.coverage()) term.viable_prefixes = slice;
@@ -103,7 +106,7 @@ Term* Terms::literal(std::string_view text) {
 
 Term* Terms::character(Term* encodings) {
   if (encodings == nothing() || encodings->kind == Kind::bytes) return encodings;
-  ByteSet complete;  // first bytes that come with every ending
+  ByteSet complete;  // the lead bytes for which every continuation is present
   for (const Term* all : non_ascii_.get()->options)
     for (const Term* option : encodings->options)
       if (option->right == all->right) complete |= option->first & all->first;
@@ -163,7 +166,8 @@ Term* Terms::repeat(Term* body, uint32_t min, uint32_t max) {
   if (body->nullable()) min = 0;
   if (max == 1) return min == 1 || body->nullable() ? body : choice(empty(), body);
 
-  // One counter does for (x{a,b}){c,d} if it leaves no gaps, and the widest is the first.
+  // (x{a,b}){c,d} equals x{ac,bd} if the possible counts have no gaps. The first gap is the widest,
+  // so only that one is checked.
   if (body->kind == Kind::repeat) {
     uint64_t iterations = std::max(min, 1u);
     bool endless = max == unbounded || body->max == unbounded;
@@ -195,7 +199,7 @@ Term* Terms::mid_character(Term* term, uint8_t utf8_state) {
 }
 
 Term* Terms::boolean_op(Kind kind, Term* left, Term* right) {
-  // A chain of differences is one, and so needs no recursion.
+  // (a - b) - c becomes a - (b | c), so that deriving a chain of differences needs no recursion.
   if (kind == Kind::difference && left->kind == kind)
     right = choice(left->right, right), left = left->left;
   bool both_nullable = left->nullable() && right->nullable();
@@ -205,7 +209,7 @@ Term* Terms::boolean_op(Kind kind, Term* left, Term* right) {
     if (covers(right, left)) return left;
     if (covers(left, right)) return right;
     if (left->is_counter() && !right->is_counter())
-      std::swap(left, right);  // as `BaselineMask` expects
+      std::swap(left, right);  // `BaselineMask` expects a counter to be the right operand.
   } else {
     if (covers(right, left)) return nothing();
     if (disjoint_first && !both_nullable) return left;

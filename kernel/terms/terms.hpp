@@ -1,5 +1,6 @@
-// Constructors of terms. They simplify, so that equal states are usually the same pointer, and so
-// that a term with no sentence is always `nothing`: that is why no state is a dead end.
+// Terms provides the smart constructors of terms. They simplify their results, so that equivalent
+// states are usually the same pointer, and so that the empty language is always `nothing`. Any
+// other state can therefore be completed: the parser has no dead ends.
 #pragma once
 
 #include <span>
@@ -20,6 +21,7 @@ class Terms {
 
   Term* bytes(const ByteSet& set);
   Term* literal(std::string_view text);
+  // Matches the UTF-8 encodings of `ranges` that consist only of `usable` bytes.
   Term* encodings(const utf8::Ranges& ranges, const ByteSet& usable);
   Term* character(Term* encodings);
   Term* token(uint32_t reference);
@@ -30,7 +32,8 @@ class Terms {
   Term* nonempty(Term* term);
   Term* mid_character(Term* term, uint8_t utf8_state);
 
-  // An intersection or a difference. It may have no sentence, so only `BooleanOps` calls this.
+  // Builds an intersection or a difference without checking its emptiness. Only `BooleanOps` may
+  // call this.
   Term* boolean_op(Kind kind, Term* left, Term* right);
 
   struct AutomatonState {
@@ -40,15 +43,17 @@ class Terms {
   };
   Term* automaton(std::shared_ptr<const LazyAutomaton> automaton, const AutomatonState& state);
 
-  // What is left of a repeat after one round.
+  // Returns what remains of a repetition after one iteration: x{a,b} becomes x{a-1,b-1}.
   Term* after_one_iteration(const Term* repeat);
 
-  // A recursive rule, whose body the caller sets later. Until then it is unsettled, as is every
-  // term that it leads.
+  // Creates a recursive rule, whose body the caller sets later. Until then neither it nor any term
+  // that has it as a leading part can be finalized.
   Term* call(uint32_t shortest);
 
-  // The unsettled terms, oldest first. The caller settles them, leading parts first.
+  // Returns the terms that are not finalized, oldest first. The caller must finalize each of them
+  // after its leading parts.
   std::vector<Term*> take_unfinalized() { return std::exchange(unfinalized_, {}); }
+  // Computes the fields that depend on a term's leading parts, such as `first` and `rank`.
   static void finalize(Term* term);
 
  private:
@@ -58,7 +63,7 @@ class Terms {
 
   Store& store_;
   std::vector<Term*> unfinalized_;
-  List<Term*> spare_options_;  // saves an allocation when a choice is already known
+  List<Term*> spare_options_;  // a scratch buffer for `choice`
   Pin nothing_;
   Pin empty_;
   Pin non_ascii_;
