@@ -1,14 +1,15 @@
-"""Finds likely mistakes in a grammar: one module a format, and none is imported before its turn."""
+"""The linter, which finds likely mistakes. Each format has a module, imported when it is needed."""
 
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from transformers_cfg._errors import GrammarError, Source
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._readers.files import Format
+from transformers_cfg._readers.gbnf.reader import Reader
 from transformers_cfg._readers.guards import check_size, refusing_deep_nesting
 
 from .rules import Finding
@@ -19,9 +20,11 @@ _CATCHING = threading.Lock()  # warnings are caught for the whole process
 
 @dataclass(frozen=True)
 class Review:
+    """The result of linting: the grammar or its error, and the messages about it."""
+
     grammar: Grammar | GrammarError
     warnings: list[str]  # likely mistakes
-    notes: list[str]  # fine here, but not in llama.cpp; or what was not looked at
+    notes: list[str]  # what llama.cpp would refuse, and what the linter could not check
 
 
 def review(
@@ -44,11 +47,7 @@ def review(
         try:
             check_size(source)
             with refusing_deep_nesting(source.name):
-                mistakes.extend(_mistakes(source, format, path))
-            if format == "gbnf":
-                from .portability import portability_notes
-
-                notes.extend(portability_notes(source))
+                _lint(source, format, path, mistakes, notes)
         except GrammarError as error:
             if isinstance(grammar, Grammar):
                 reason = str(error).partition("\n")[0]
@@ -56,22 +55,30 @@ def review(
     return Review(grammar, from_reader + _describe(source, mistakes), _describe(source, notes))
 
 
-def _mistakes(source: Source, format: Format, path: Path | None) -> Iterator[Finding]:
+def _lint(
+    source: Source, format: Format, path: Path | None, mistakes: list[Finding], notes: list[Finding]
+) -> None:
+    """Adds to the two lists as it goes, so that an error keeps what was found before it."""
     if format == "gbnf":
         from .gbnf import in_gbnf
+        from .portability import portability_notes
 
-        return in_gbnf(source)
-    if format == "lark":
+        reader = Reader(source, keep_lexemes=True)
+        reader.read("root")
+        mistakes += in_gbnf(reader)
+        notes += portability_notes(source, reader.lexemes)
+    elif format == "lark":
         from .lark import in_lark
 
-        return in_lark(source, path)
-    if format == "regex":
+        mistakes += in_lark(source, path)
+    elif format == "regex":
         from .regex import in_regex
 
-        return in_regex(source)
-    from .schema import in_schema
+        mistakes += in_regex(source)
+    else:
+        from .schema import in_schema
 
-    return in_schema(source)
+        mistakes += in_schema(source)
 
 
 def _describe(source: Source, findings: list[Finding]) -> list[str]:

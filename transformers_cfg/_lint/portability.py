@@ -1,4 +1,4 @@
-"""What llama.cpp would refuse, or read otherwise, in GBNF that we accept.
+"""Finds what llama.cpp would refuse, or read differently, in GBNF that we accept.
 
 Its limits count the rules that it makes for groups and repetitions, so we count them as it does.
 """
@@ -13,43 +13,41 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from transformers_cfg._errors import Source
-from transformers_cfg._readers.gbnf.terminals import read_count
+from transformers_cfg._readers.gbnf.terminals import Lexeme
 
-from .lexemes import Lexeme, lexemes_of
 from .rules import Finding
 
-_MOST_ROUNDS = 2000
-_DEEPEST = 256
-_OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_MAX_REPETITIONS = 2000
+_MAX_DEPTH = 256
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 
 
-def portability_notes(source: Source) -> Iterator[Finding]:
-    lexemes = lexemes_of(source.text)
-    for offset, what in [*_extensions(source, lexemes), *_Rules(source, lexemes).faults()]:
+def portability_notes(source: Source, lexemes: list[Lexeme]) -> Iterator[Finding]:
+    for offset, what in [*_extensions(source, lexemes), *_Rules(lexemes).faults()]:
         yield offset, f"llama.cpp would refuse {what}"
     for lexeme in lexemes:
         if lexeme.kind == "repeat":
-            least, most = _counts(source, lexeme)
-            if least <= _MOST_ROUNDS < (most or 0) < 2**64:
-                yield lexeme.offset, f"llama.cpp would ignore a maximum over {_MOST_ROUNDS}"
+            least, most = lexeme.counts
+            if least <= _MAX_REPETITIONS < (most or 0) < 2**64:
+                yield lexeme.offset, f"llama.cpp would ignore a maximum over {_MAX_REPETITIONS}"
 
 
 def _extensions(source: Source, lexemes: list[Lexeme]) -> list[Finding]:
-    """The first use of each."""
+    """Finds the first use of each of our extensions to GBNF."""
     found = (
         {"a byte-order mark; save the file without one": 0} if source.text[0] == "\ufeff" else {}
     )
     depth = 0
     for before, lexeme in pairwise([lexemes[0], *lexemes]):
-        kind, text, offset, opens_line = lexeme
+        kind, text = lexeme.kind, lexeme.text
         depth += (kind == "(") - (kind == ")")
         faults = []
         if kind in ("name", "definition") and "_" in text:
             faults.append("_ in a name; write - for it")
         if kind in ("name", "definition") and not text.isascii():
             faults.append("a name that is not ASCII")
-        if kind == "|" and opens_line and not depth and before.kind not in ("|", "definition"):
+        continues_rule = lexeme.opens_line and before.kind not in ("|", "definition")
+        if kind == "|" and continues_rule and not depth:
             faults.append("a line that starts with |; end the line before with it")
         if text[0] == "'":
             faults.append('single quotes; write "..."')
@@ -63,16 +61,16 @@ def _extensions(source: Source, lexemes: list[Lexeme]) -> list[Finding]:
             faults.append("a count with no minimum; write {0,n}")
         if kind == "repeat" and not depth and re.search(r"[\r\n]", text):
             faults.append("a line end inside a count")
-        if depth > _DEEPEST:
-            faults.append(f"parentheses nested more than {_DEEPEST} deep")
+        if depth > _MAX_DEPTH:
+            faults.append(f"parentheses nested more than {_MAX_DEPTH} deep")
         for fault in faults:
-            found.setdefault(fault, offset)
+            found.setdefault(fault, lexeme.offset)
     return [(offset, fault) for fault, offset in found.items()]
 
 
 @dataclass(eq=False)
 class _Symbol:
-    """A rule as llama.cpp has it. In its alternatives, None stands for a terminal."""
+    """A rule as llama.cpp stores it. In its alternatives, None stands for a terminal."""
 
     offset: int
     name: str = ""
@@ -83,8 +81,8 @@ class _Symbol:
     def has_empty_alternative(self) -> bool:
         return not all(self.alternatives)
 
-    def leading(self) -> Iterator[_Symbol]:
-        """It looks past a rule only if that has an alternative with nothing in it."""
+    def leftmost(self) -> Iterator[_Symbol]:
+        """Yields the leftmost rules. llama.cpp skips one only if it has an empty alternative."""
         for alternative in self.alternatives:
             for item in alternative:
                 if item:
@@ -94,8 +92,9 @@ class _Symbol:
 
 
 class _Rules:
-    def __init__(self, source: Source, lexemes: list[Lexeme]) -> None:
-        self._source = source
+    """The rules that llama.cpp would make of a grammar, and the limits that they would break."""
+
+    def __init__(self, lexemes: list[Lexeme]) -> None:
         self._symbols: list[_Symbol] = []
         self._named: dict[str, _Symbol] = {}
         self._made = 0
@@ -130,23 +129,23 @@ class _Rules:
     def _repeat(
         self, lexeme: Lexeme, items: list[_Symbol | None], size: int, weight: int
     ) -> tuple[int, int]:
-        least, most = _counts(self._source, lexeme)
+        least, most = lexeme.counts
         too_large = (most or 0) >= 2**64
-        most = None if most is not None and most > _MOST_ROUNDS else most
+        most = None if most is not None and most > _MAX_REPETITIONS else most
         weight *= most or least or 1
         if not size:
             self._faults.append((lexeme.offset, "a repetition of nothing; remove it"))
             return 0, 1
-        if least > _MOST_ROUNDS or too_large:
-            self._faults.append((lexeme.offset, f"a count over {_MOST_ROUNDS}"))
+        if least > _MAX_REPETITIONS or too_large:
+            self._faults.append((lexeme.offset, f"a count over {_MAX_REPETITIONS}"))
             weight = 1
-        elif weight > _MOST_ROUNDS:
+        elif weight > _MAX_REPETITIONS:
             hint = "give what is repeated a rule of its own"
             self._faults.append((lexeme.offset, f"a repetition of {weight:,} rules; {hint}"))
             weight = 1
 
         start = len(items) - size
-        body = items[start : start + _DEEPEST]  # one round tells what can come first
+        body = items[start : start + _MAX_DEPTH]  # one iteration shows what can come first
         if not least:
             del items[start:]
         if most != least:
@@ -167,7 +166,11 @@ class _Rules:
         return self._named[lexeme.text]
 
     def _undefined(self) -> Iterator[Finding]:
-        """We let a name pass whose use is erased; llama.cpp only if no later rule has a body."""
+        """Finds the undefined names that llama.cpp refuses.
+
+        We accept one whose only use is erased, as by {0}. llama.cpp accepts it only if no later
+        rule has a body.
+        """
         used = {item for s in self._symbols for items in s.alternatives for item in items}
         later_body = False
         for symbol in reversed(self._symbols):
@@ -176,9 +179,9 @@ class _Rules:
             later_body |= bool(symbol.alternatives)
 
     def _left_recursion(self) -> Iterator[Finding]:
-        leading = {symbol: list(symbol.leading()) for symbol in self._symbols}
+        leftmost = {symbol: list(symbol.leftmost()) for symbol in self._symbols}
         try:
-            order = list(TopologicalSorter(leading).static_order())
+            order = list(TopologicalSorter(leftmost).static_order())
         except CycleError as error:
             symbol = min(error.args[1], key=lambda each: (not each.name, each.offset))
             if symbol.name:
@@ -188,17 +191,13 @@ class _Rules:
             return
         depths: dict[_Symbol, int] = {}
         for symbol in order:
-            depths[symbol] = max((depths[part] + 1 for part in leading[symbol]), default=0)
+            depths[symbol] = max((depths[part] + 1 for part in leftmost[symbol]), default=0)
             if symbol.rules > 1 and all(map(_is_optional, symbol.alternatives[0])):
                 depths[symbol] += symbol.rules - 1
-            if depths[symbol] > _DEEPEST:
-                yield symbol.offset, f"more than {_DEEPEST} rules that each begin with the next"
+            if depths[symbol] > _MAX_DEPTH:
+                yield symbol.offset, f"more than {_MAX_DEPTH} rules that each begin with the next"
                 return
 
 
 def _is_optional(item: _Symbol | None) -> bool:
     return item is not None and item.has_empty_alternative
-
-
-def _counts(source: Source, lexeme: Lexeme) -> tuple[int, int | None]:
-    return _OPERATORS.get(lexeme.text) or read_count(source, lexeme.offset)[:2]

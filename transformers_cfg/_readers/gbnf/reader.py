@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from transformers_cfg._errors import GrammarError, Source, did_you_mean, warn
+from transformers_cfg._errors import GrammarError, Source, did_you_mean, reworded, warn
 from transformers_cfg._expression.nodes import (
     ANY_CHARACTER,
     EMPTY,
@@ -19,18 +19,28 @@ from transformers_cfg._expression.nodes import (
 from transformers_cfg._work_meter import WorkMeter
 
 from ..typos import HINTS
-from .terminals import read_class, read_count, read_literal, read_tokens
+from .terminals import Lexeme, read_class, read_count, read_literal, read_tokens, scan
 
 _BLANKS = re.compile(r"[ \t]*(?:#[^\r\n\0]*)?")
 _BLANKS_AND_LINES = re.compile(r"[ \t\r\n]*(?:#[^\r\n\0]*[ \t\r\n]*)*")
 _WORD = re.compile(r"[-\w]*")
 _HEAD = re.compile(r"[\r\n][ \t]*[-\w]+[ \t]*::=")
+_LINE_END = re.compile(r"[\r\n]")
 _OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
-_STEP = 0.2  # the work of one bracket; all else takes a few such steps
 _MAX_WARNINGS = 10
 _ITEM = 'a "literal", a [class], a rule name, a <token>, . or ('
 
-# What people mean by characters that GBNF has no use for.
+# The work of each kind of lexeme follows the number of nodes that it makes. On top of that, each
+# escape, class member, token id or combining mark in it takes one turn of a loop in Python.
+_LEXEME_WORK = {
+    **dict.fromkeys(["(", ")"], 0.2),
+    "|": 0.4,
+    **dict.fromkeys([".", "name", "literal", "repeat"], 0.5),
+    **dict.fromkeys(["definition", "class", "tokens"], 1.2),
+}
+_TURN_WORK = 0.2
+
+# Hints for characters that are not part of GBNF, but that people often write in it.
 _HINTS = {
     **HINTS,
     ";": "a rule ends with its line, without a semicolon",
@@ -50,19 +60,24 @@ def read_gbnf(source: Source, start: str = "root") -> Expression:
 
 
 class Reader:
-    """After `read`, it has what `transformers-cfg check` needs: all rules, and their places."""
+    """A GBNF parser. After `read`, its fields give the linter every rule and its place.
 
-    def __init__(self, source: Source) -> None:
+    With `keep_lexemes`, `lexemes` also lists every token of the source.
+    """
+
+    def __init__(self, source: Source, *, keep_lexemes: bool = False) -> None:
         self.source = source
         self.text = source.text
-        self.budget = WorkMeter(source.name)
+        self.meter = WorkMeter(source.name)
+        self.keep_lexemes = keep_lexemes
+        self.lexemes: list[Lexeme] = []
         self.offset = 1 if self.text.startswith("\ufeff") else 0
         self.rules: dict[str, Rule] = {}
         self.first_seen: dict[str, int] = {}
         self.defined_at: dict[str, int] = {}
         self.references: list[Tokens] = []
         self.warnings: list[tuple[int, str]] = []
-        self.runaway: int | None = None  # the first literal or class that has a rule's head in it
+        self.runaway: int | None = None  # where a literal or class first runs into the next rule
 
     def read(self, start: str) -> Expression:
         self.read_rules()
@@ -71,11 +86,11 @@ class Reader:
             raise self.source.error(0, f"there is no start rule {start!r}{hint}")
         if not self.references:
             return self.rules[start]
-        # A token named in any rule is special for the whole grammar, so a dead branch keeps all.
+        # A token that any rule names is special in the whole grammar, even if that rule is
+        # unreachable. An alternative that never matches keeps every reference in the expression.
         return choice(self.rules[start], sequence(NOTHING, *self.references))
 
     def read_rules(self) -> None:
-        self.budget.spend(self.text.count("\\") / 6)
         # As in llama.cpp, a NUL ends the file.
         while self.skip(_BLANKS_AND_LINES) not in ("", "\0"):
             try:
@@ -88,17 +103,13 @@ class Reader:
 
     def read_rule(self) -> None:
         offset = self.offset
-        name = self.read_name()
-        if not name:
+        if not (name := self.read_name("definition")):
             raise self.unexpected("a rule name")
         self.skip(_BLANKS)
         if not self.text.startswith("::=", self.offset):
             raise self.unexpected(f"::= after the rule name {name!r}")
         self.offset += len("::=")
-        self.budget.spend(1)
         if name in self.defined_at and len(self.warnings) < _MAX_WARNINGS:
-            # Each place is found by a scan of the lines before it.
-            self.budget.spend(sum(self.text.count(end, 0, offset) for end in "\r\n") / 20)
             line, _ = self.source.position(self.defined_at[name])
             self.warn(offset, f"this definition of {name!r} replaces the one on line {line}")
         self.defined_at[name] = offset
@@ -106,17 +117,15 @@ class Reader:
 
     def read_body(self) -> Expression:
         # All open groups share two stacks, since a list for each makes deep nesting slow.
-        items: list[Expression] = []  # of the options that are being read
+        items: list[Expression] = []  # of the alternatives that are being read
         options: list[Expression] = []
         first_item = first_option = 0  # of the innermost group
-        outer: list[tuple[int, int, int]] = []  # the offset of each (, and those two before it
+        outer: list[tuple[int, int, int]] = []  # each open (: its offset, and the outer two indexes
         next_character = self.skip(_BLANKS_AND_LINES)
         while True:
-            self.budget.spend(_STEP)
             if next_character == "|":
-                self.budget.spend(_STEP)
+                self.consume("|", self.offset + 1)
                 options.append(sequence(*_take(items, first_item)))
-                self.offset += 1
                 next_character = self.skip(_BLANKS_AND_LINES)
                 continue
             if next_character in ("", "\0", "\r", "\n"):
@@ -130,12 +139,12 @@ class Reader:
             if next_character == "(":
                 outer.append((self.offset, first_item, first_option))
                 first_item, first_option = len(items), len(options)
-                self.offset += 1
+                self.consume("(", self.offset + 1)
             elif next_character == ")" and outer:
                 last = sequence(*_take(items, first_item))
                 items.append(choice(*_take(options, first_option), last))
                 _, first_item, first_option = outer.pop()
-                self.offset += 1
+                self.consume(")", self.offset + 1)
             elif next_character in "*+?{" and len(items) > first_item:
                 items[-1] = self.read_repeat(items[-1])
             elif next_character == ":" and self.text.startswith("::=", self.offset):
@@ -145,46 +154,60 @@ class Reader:
             next_character = self.skip(_BLANKS_AND_LINES if outer else _BLANKS)
 
     def read_item(self, first: str) -> Expression:
-        self.budget.spend(1.5 * _STEP)
-        item: Expression
         offset = self.offset
-        if first in "\"'":
-            item, self.offset = read_literal(self.source, offset)
-        elif first == "[":
-            item, self.offset = read_class(self.source, offset, self.budget)
-            if item is EMPTY and len(self.warnings) < _MAX_WARNINGS:
-                written = self.text[offset : self.offset]
-                hint = 'write . for any character, or "" for none'
-                self.warn(offset, f"{written} matches the empty text, not a character; {hint}")
-        elif first in "<!":
-            item, self.offset = read_tokens(self.source, offset, self.budget)
-            self.references.append(item)
-        elif first == ".":
-            item, self.offset = ANY_CHARACTER, offset + 1
-        elif name := self.read_name():
-            item = self.rule(name, offset)
-        else:
+        if first == ".":
+            self.consume(".", offset + 1)
+            return ANY_CHARACTER
+        if first not in "\"'[<!":
+            if name := self.read_name("name"):
+                return self.rule(name, offset)
             raise self.unexpected(_ITEM)
-        if self.runaway is None and _HEAD.search(self.text, offset, self.offset):
+
+        kind, match = scan(self.source, offset)
+        if kind == "literal":
+            lexeme = self.consume(kind, match.end(), turns=match[0].count("\\"))
+            lexeme.node = read_literal(self.source, match)
+        elif kind == "class":  # a member is one character, or a range of three
+            lexeme = self.consume(kind, match.end(), turns=len(match[0]) // 2)
+            lexeme.node = read_class(self.source, match, lexeme)
+            if lexeme.node is EMPTY and len(self.warnings) < _MAX_WARNINGS:
+                hint = 'write . for any character, or "" for none'
+                self.warn(offset, f"{match[0]} matches the empty text, not a character; {hint}")
+        else:
+            lexeme = self.consume(kind, match.end(), turns=match[0].count(","))
+            lexeme.node = read_tokens(self.source, match)
+            self.references.append(lexeme.node)
+        if self.runaway is None and _HEAD.search(lexeme.text):
             self.runaway = offset
-        return item
+        return lexeme.node
 
     def read_repeat(self, body: Expression) -> Expression:
-        self.budget.spend(2 * _STEP)
-        if counts := _OPERATORS.get(self.text[self.offset]):
-            self.offset += 1
-            return Repeat(body, *counts)
-        self.budget.spend(_STEP)
-        least, most, self.offset = read_count(self.source, self.offset)
-        return EMPTY if most == 0 else Repeat(body, least, most)
+        end = self.offset + 1
+        if not (counts := _OPERATORS.get(self.text[self.offset])):
+            _, match = scan(self.source, self.offset)
+            counts, end = read_count(self.source, match), match.end()
+        self.consume("repeat", end).counts = counts
+        return EMPTY if counts[1] == 0 else Repeat(body, *counts)
 
-    def read_name(self) -> str:
+    def read_name(self, kind: str) -> str:
         start = self.offset
         # Many scripts write vowels as combining marks, which \w leaves out.
         while (after := self.skip(_WORD)) > "\x7f" and unicodedata.category(after)[0] == "M":
-            self.budget.spend(_STEP)
+            self.meter.spend(_TURN_WORK)
             self.offset += 1
-        return self.text[start : self.offset]
+        end, self.offset = self.offset, start
+        return self.consume(kind, end).text
+
+    def consume(self, kind: str, end: int, turns: int = 0) -> Lexeme:
+        """Moves past the lexeme that ends at `end`, and charges for it before it is decoded."""
+        self.meter.spend(_LEXEME_WORK[kind] + turns * _TURN_WORK)
+        lexeme = Lexeme(kind, self.text[self.offset : end], self.offset)
+        if self.keep_lexemes:
+            gap = self.lexemes[-1].offset + len(self.lexemes[-1].text) if self.lexemes else 0
+            lexeme.opens_line = bool(_LINE_END.search(self.text, gap, self.offset))
+            self.lexemes.append(lexeme)
+        self.offset = end
+        return lexeme
 
     def skip(self, pattern: re.Pattern[str]) -> str:
         """Moves past a match, and returns the next character, or "" at the end."""
@@ -211,11 +234,11 @@ class Reader:
                 raise self.with_likely_cause(self.source.error(self.first_seen[name], message))
 
     def with_likely_cause(self, error: GrammarError) -> GrammarError:
-        """A literal may span lines, so one that is left open goes wrong only in a later rule."""
+        """Adds the place of an unclosed literal, which only causes an error in a later rule."""
         if self.runaway is None:
             return error
         cause = "this runs on into the next rule; is it closed where you meant it to be?"
-        return GrammarError(f"{self.source.describe(self.runaway, cause)}\n{error}")
+        return reworded(error, f"{self.source.describe(self.runaway, cause)}\n{error}")
 
     def unexpected(self, expected: str) -> GrammarError:
         found = self.text[self.offset : self.offset + 1]

@@ -1,20 +1,32 @@
-"""The lexical parts of GBNF. Each function reads one at an offset, and also returns its end."""
+"""The lexemes of GBNF: where each one ends, and what it means."""
 
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from transformers_cfg._errors import Source
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.lowering import MAX_COUNT
 from transformers_cfg._expression.nodes import EMPTY, NOTHING, Characters, Expression, Text, Tokens
-from transformers_cfg._work_meter import WorkMeter
 
-_LITERALS = {q: re.compile(rf"{q}[^{q}\\]*(?:\\.[^{q}\\]*)*{q}", re.DOTALL) for q in "\"'"}
-_CLASS = re.compile(r"\[(\^?)[^\]\\]*(?:\\.[^\]\\]*)*\]", re.DOTALL)
+_LITERAL = r"{0}[^{0}\\]*(?:\\.[^{0}\\]*)*{0}"
+_CLASS = r"\[(\^?)[^\]\\]*(?:\\.[^\]\\]*)*\]"
 _GAP = r"(?:[ \t\r\n]|#[^\r\n]*[\r\n])*"
-_COUNT = re.compile(rf"\{{{_GAP}(?:([0-9]+){_GAP})?(?:(,){_GAP}(?:([0-9]+){_GAP})?)?\}}")
-_TOKENS = re.compile(r"(!?)(<\[([^>]*)\]>|<(?!\[)[^>]*>)")
+_COUNT = rf"\{{{_GAP}(?:([0-9]+){_GAP})?(?:(,){_GAP}(?:([0-9]+){_GAP})?)?\}}"
+_TOKENS = r"(!?)(<\[([^>]*)\]>|<(?!\[)[^>]*>)"
+_A_COUNT = "a count: {3}, {3,}, {3,5} or {,5}"
+_A_TOKEN = "a token reference: <name> or <[id]>, with ! before it for any other"
+# For each first character: the kind of lexeme, its pattern, and what an error says was expected.
+_DELIMITED = {
+    first: (kind, re.compile(pattern, re.DOTALL), expected)
+    for first, kind, pattern, expected in [
+        *((q, "literal", _LITERAL.format(q), f"a {q} to close this literal") for q in "\"'"),
+        ("[", "class", _CLASS, "a ] to close this class"),
+        ("{", "repeat", _COUNT, _A_COUNT),
+        *((sign, "tokens", _TOKENS, _A_TOKEN) for sign in "<!"),
+    ]
+}
 _ID_RANGE = re.compile(r"([0-9]+)(?:-([0-9]+))?")
 _HEX = re.compile(r"[0-9A-Fa-f]*")
 
@@ -23,12 +35,29 @@ _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
 _SHORTHANDS = {"d": "0-9", "s": r" \t\r\n", "w": "a-zA-Z0-9_"}
 
 
-def read_literal(source: Source, offset: int) -> tuple[Expression, int]:
-    text = source.text
-    match = _LITERALS[text[offset]].match(text, offset)
-    if not match:
-        raise source.error(offset, f"expected a {text[offset]} to close this literal")
-    position, last = offset + 1, match.end() - 1
+@dataclass(slots=True)
+class Lexeme:
+    """One token of the source, with its span and with what the reader made of it."""
+
+    kind: str  # definition, name, literal, class, tokens, repeat, or one of the signs ( ) | .
+    text: str
+    offset: int
+    opens_line: bool = False
+    node: Expression = EMPTY  # of an item
+    counts: tuple[int, int | None] = (1, 1)  # of a repeat; None means that there is no maximum
+    members: Sequence[tuple[int, int, int]] = ()  # of a class: each range's offset and two ends
+
+
+def scan(source: Source, offset: int) -> tuple[str, re.Match[str]]:
+    """Finds the kind and the span of the literal, class, count or token reference at an offset."""
+    kind, pattern, expected = _DELIMITED[source.text[offset]]
+    if not (match := pattern.match(source.text, offset)):
+        raise source.error(offset, f"expected {expected}")
+    return kind, match
+
+
+def read_literal(source: Source, match: re.Match[str]) -> Expression:
+    text, position, last = source.text, match.start() + 1, match.end() - 1
     pieces = []
     writable = True
     while (escape := text.find("\\", position, last)) >= 0:
@@ -39,55 +68,43 @@ def read_literal(source: Source, offset: int) -> tuple[Expression, int]:
         else:
             pieces.append(chr(code))
     pieces.append(text[position:last])
-    return Text("".join(pieces)) if writable else NOTHING, match.end()
+    return Text("".join(pieces)) if writable else NOTHING
 
 
-def read_class(source: Source, offset: int, budget: WorkMeter) -> tuple[Expression, int]:
-    match = _CLASS.match(source.text, offset)
-    if not match:
-        raise source.error(offset, "expected a ] to close this class")
-    budget.spend(0.6 + len(match[0]) / 8)
-    members = [(low, high) for _, low, high in class_members(source, match.end(1), match.end() - 1)]
-    if not members:
-        return EMPTY, match.end()  # as in llama.cpp, for [] and [^] alike
-    ranges = _ranges.union(members)
-    return Characters(_ranges.complement(ranges) if match[1] else ranges), match.end()
-
-
-def class_members(source: Source, position: int, last: int) -> Iterator[tuple[int, int, int]]:
-    """The offset and both ends of each range, as written, up to the ] at `last`."""
+def read_class(source: Source, match: re.Match[str], lexeme: Lexeme) -> Expression:
+    """Reads a character class, and notes its ranges in the lexeme as they were written."""
+    lexeme.members = members = []
+    position, last = match.end(1), match.end() - 1
     while position < last:
         offset = position
         low, position = _read_character(source, position)
         high = low
         if source.text[position] == "-" and position + 1 < last:
             high, position = _read_character(source, position + 1)
-        yield offset, low, high
+        members.append((offset, low, high))
+    if not members:
+        return EMPTY  # as in llama.cpp, for [] and [^] alike
+    ranges = _ranges.union([(low, high) for _, low, high in members])
+    return Characters(_ranges.complement(ranges) if match[1] else ranges)
 
 
-def read_count(source: Source, offset: int) -> tuple[int, int | None, int]:
-    """The least and the most rounds; the most is None for no limit."""
-    match = _COUNT.match(source.text, offset)
-    if not match or not (match[1] or match[3]):
-        raise source.error(offset, "expected a count: {3}, {3,}, {3,5} or {,5}")
+def read_count(source: Source, match: re.Match[str]) -> tuple[int, int | None]:
+    """Reads the minimum and the maximum of a repetition. The maximum is None if there is none."""
+    offset = match.start()
+    if not (match[1] or match[3]):
+        raise source.error(offset, f"expected {_A_COUNT}")
     least = _number(match[1] or "0")
     most = _number(match[3]) if match[3] else None if match[2] else least
     if least > MAX_COUNT:
         raise source.error(offset, f"expected a count of at most {MAX_COUNT}")
     if most is not None and most < least:
         raise source.error(offset, f"expected the smaller count first: {{{most},{least}}}")
-    return least, most, match.end()
+    return least, most
 
 
-def read_tokens(source: Source, offset: int, budget: WorkMeter) -> tuple[Tokens, int]:
-    match = _TOKENS.match(source.text, offset)
-    if not match:
-        raise source.error(
-            offset, "expected a token reference: <name> or <[id]>, with ! before it for any other"
-        )
-    budget.spend(1.5 + match[0].count(",") / 4)
+def read_tokens(source: Source, match: re.Match[str]) -> Tokens:
     if match[3] is None:
-        return Tokens(match[2], bool(match[1]), source, offset), match.end()
+        return Tokens(match[2], bool(match[1]), source, match.start())
 
     ids = []
     position = match.start(3)
@@ -100,7 +117,7 @@ def read_tokens(source: Source, offset: int, budget: WorkMeter) -> tuple[Tokens,
             raise source.error(position, "expected ids below 2^32, and the smaller one first")
         ids.append(range(low, high + 1))
         position += len(item) + 1
-    return Tokens(tuple(ids), bool(match[1]), source, offset), match.end()
+    return Tokens(tuple(ids), bool(match[1]), source, match.start())
 
 
 def _read_character(source: Source, offset: int) -> tuple[int, int]:
@@ -125,5 +142,5 @@ def _read_character(source: Source, offset: int) -> tuple[int, int]:
 
 
 def _number(digits: str) -> int:
-    """Cut to a length past every limit here, since `int` refuses thousands of digits."""
+    """Converts at most 30 digits, which is past every limit here; `int` refuses thousands."""
     return int(digits.lstrip("0")[:30] or "0")
