@@ -1,1 +1,1 @@
-"""The `transformers-cfg` command: one module a subcommand."""
+"""The `transformers-cfg` command, with a module for each subcommand."""

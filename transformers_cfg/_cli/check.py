@@ -81,7 +81,7 @@ def _review(arguments: argparse.Namespace) -> tuple[Grammar, str]:
 
 
 def _text_to_test(arguments: argparse.Namespace, grammar: Grammar) -> tuple[str, str | None]:
-    """Its name, and the text if there is one."""
+    """The name of the text to test, and the text if there is one."""
     if arguments.text is not None:
         return "<text>", arguments.text
     if arguments.file not in (None, "-"):
@@ -103,7 +103,7 @@ def _text_to_test(arguments: argparse.Namespace, grammar: Grammar) -> tuple[str,
 
 
 def _read_input() -> bytes:
-    """A script may leave a pipe open by accident, and that must not look like a hang."""
+    """Reads standard input, with a note if it has to wait: a script may leave a pipe open."""
     note = "note: waiting for a text on standard input; add < /dev/null to check the grammar alone"
     timer = Timer(_PATIENCE, print, [note], {"file": sys.stderr, "flush": True})
     timer.start()

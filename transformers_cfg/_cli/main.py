@@ -58,7 +58,7 @@ class _Version(argparse.Action):
 
 
 def _with_texts_joined(words: Sequence[str]) -> list[str]:
-    """argparse would take the value in `--regex -?[0-9]+` for an option."""
+    """The arguments with `--regex -?[0-9]+` as one word, lest the value be taken for an option."""
     joined: list[str] = []
     for word in words:
         if joined and joined[-1] in _TEXT_OPTIONS and re.match(r"-[^-]|--[^a-z]", word):

@@ -62,7 +62,7 @@ def _name_and_value(text: str) -> tuple[str, Any]:
 
 @contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """Engines log to standard output. Loggers and workers that start here keep the other stream."""
+    """Sends standard output to standard error, also for loggers and workers that start here."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)

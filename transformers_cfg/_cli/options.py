@@ -13,7 +13,7 @@ AddParser = Callable[..., argparse.ArgumentParser]
 
 
 def add_grammar_options(parser: argparse.ArgumentParser, *, positional: bool = False) -> None:
-    """Exactly one of them is needed. `chosen_grammar` reads it."""
+    """Adds the ways to give a grammar, of which `chosen_grammar` needs exactly one."""
     add = parser.add_mutually_exclusive_group(required=not positional).add_argument
     where = "a .gbnf, .lark or .json (schema) file, or a built-in name such as json"
     if positional:  # which an intermixed parse does not allow in a group
@@ -35,7 +35,7 @@ def chosen_grammar(arguments: argparse.Namespace) -> Grammar:
 
 
 def load_grammar(name: str) -> Grammar:
-    """A file, or else a built-in grammar."""
+    """The grammar in the file of this name, or else the built-in one."""
     if os.path.exists(name) and not os.path.isdir(name):
         return Grammar.from_file(name)
     names = builtin_names()

@@ -12,7 +12,7 @@ from transformers_cfg._runtime.outputs import Completion
 def print_generated(
     model: Any, prompt: Any, grammar: Any, stream: Callable[..., Any] = stream, **options: Any
 ) -> Completion:
-    """Takes the arguments of `generate`, for one text."""
+    """Generates one text with the arguments of `generate`, and prints it as it comes."""
     pieces: list[Completion] = []
     try:
         with closing(stream(model, prompt, grammar, **options)) as coming:

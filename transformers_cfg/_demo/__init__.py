@@ -1,1 +1,1 @@
-"""The playground: a Gradio page over the workbench and `stream`."""
+"""The playground: a Gradio page over the linter and `stream`."""

@@ -40,7 +40,7 @@ class Frame(NamedTuple):
 
 
 class Stopped(Exception):
-    """The run was told to stop, and the model has."""
+    """The exception that ends a run which was told to stop."""
 
 
 class Generation:

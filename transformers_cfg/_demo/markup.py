@@ -60,7 +60,7 @@ def box(text: str, kind: str) -> str:
 
 
 def message(text: str, kind: str) -> str:
-    """A caret would lose its place when lines wrap, so its character is marked instead."""
+    """A message as HTML. The character above a caret is marked instead, so that lines may wrap."""
     pieces, end = [], 0
     for found in _EXCERPT.finditer(text):
         line, column = found[1], len(found[2])
@@ -135,5 +135,5 @@ def _pre(markup: str, kind: str) -> str:
 
 
 def _escape(text: str) -> str:
-    """A lone surrogate could not be sent."""
+    """The text as HTML. A lone surrogate, which could not be sent, is replaced."""
     return html.escape(text.encode("utf-8", "replace").decode())

@@ -20,7 +20,7 @@ S = TypeVar("S", bound="State")
 
 class State(Protocol):
     def advance(self, token_id: int, /) -> bool:
-        """False, and no change, for a token that is not allowed."""
+        """Reads a token. If it is not allowed, returns False and changes nothing."""
 
     def fork(self: S) -> S: ...
 
@@ -36,8 +36,9 @@ class _Beam(Generic[S]):
 
 
 class BeamTracker(Generic[S]):
-    """`new_state(prompt)` starts a row. Rows come in `prompts` equal runs, one for each prompt.
+    """The state of each row of a batch, which follows rows that are reordered or rewound.
 
+    `new_state(prompt)` starts a row. Rows come in `prompts` equal runs, one for each prompt.
     Without `prompt_length`, the first ids seen are the prompt, as are any later ids that neither a
     step nor a rewind could have led to.
     """
@@ -63,7 +64,7 @@ class BeamTracker(Generic[S]):
         self.drop_states()
 
     def drop_states(self) -> None:
-        """The next call starts each row afresh, and reads all of its output."""
+        """Forgets all states, so that the next call reads each row's whole output again."""
         self._beams: list[_Beam[S]] = []
 
     def follow(self, ids: Ids) -> list[S | None]:
@@ -81,7 +82,7 @@ class BeamTracker(Generic[S]):
         return [beam.state if beam.read == length else None for beam in self._beams]
 
     def _step(self, ids: Ids) -> bool:
-        """The usual call, in which each row has stayed in its place and gained one token."""
+        """Follows the usual call, in which each row has stayed in its place and gained a token."""
         width, length = self._width, self.length
         if (
             ids.shape != (len(self._beams), width + length + 1)
@@ -157,7 +158,7 @@ class BeamTracker(Generic[S]):
         return min(shared) < length and all(beam.read < length for beam in self._beams)
 
     def _find_origins(self, ids: Ids) -> list[int] | None:
-        """None unless each row has the prompt of some previous row."""
+        """For each row, the first earlier row with its prompt; or None if some prompt is new."""
         if not self._origins or ids.shape[1] < self._width or len(ids) % self._prompt_count:
             return None
         if len(ids) == len(self._origins) and ids[:, : self._width].tobytes() == self._prompts:
@@ -186,7 +187,11 @@ class BeamTracker(Generic[S]):
         return parents, shared
 
     def _rewind(self, beam: _Beam[S], kept: Ids, prompt: int) -> None:
-        """States only go forward. Drafts rewind to ever later places, so the replay stays short."""
+        """Takes a beam back to the `kept` tokens, by replaying them from its last saved state.
+
+        A user's constraint cannot roll back. Drafts rewind to ever later places, so the replay is
+        short.
+        """
         if beam.saved and beam.saved[1] <= len(kept):
             beam.state, beam.read = beam.saved[0].fork(), beam.saved[1]
         else:

@@ -67,7 +67,7 @@ def all_of(*parts: TokenConstraint) -> Combination:
 
 
 class ConstraintState:
-    """Gives any `TokenConstraint` the `advance` and `fork` of a `Matcher`.
+    """A wrapper that gives any `TokenConstraint` the `advance` and `fork` of a `Matcher`.
 
     The constraint is asked once at each position, and never sees a token that it did not allow.
     """
@@ -88,7 +88,7 @@ class ConstraintState:
         self._mask: Bitmask | None = None
 
     def mask(self) -> Bitmask | None:
-        """None stands for every token. Forks share the array, so it must not be changed."""
+        """The next mask, or None for every token. Forks share it, so it must not be changed."""
         if not self._asked:
             self._mask, self._asked = _ask(self.constraint), True
         return self._mask
@@ -105,7 +105,7 @@ class ConstraintState:
         return tuple({end for matcher in matchers for end in vocabulary_of(matcher).eos_token_ids})
 
     def advance(self, token_id: int) -> bool:
-        """False, and no change, for a token that is not allowed."""
+        """Reads a token. If it is not allowed, returns False and changes nothing."""
         if not self.allows(token_id):
             return False
         self.constraint.advance(token_id)

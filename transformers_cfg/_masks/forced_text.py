@@ -47,9 +47,10 @@ def _tokenize(
     vocabulary: Vocabulary,
     encode: Callable[[str], list[int]],
 ) -> tuple[list[int], int]:
-    """The tokens of the text without its ragged end, and their length in bytes.
+    """The tokens of the forced text, and their length in bytes.
 
-    There are none if the tokenizer would merge the text with the last token, or rewrite it.
+    A last space or half a character is left out. There are no tokens if the tokenizer would merge
+    the text with the token before it, or rewrite it.
     """
     recent = takewhile(bool, (spelling_of(vocabulary, t) for t in reversed(written[-_CONTEXT:])))
     context = b"".join(reversed([spelling or b"" for spelling in recent]))

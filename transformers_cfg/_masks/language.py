@@ -28,7 +28,7 @@ def bind(grammar: Definition, vocabulary: Vocabulary) -> _kernel.Language:
 
 
 def _ids_by_name(references: list[Tokens], vocabulary: Vocabulary) -> dict[str, list[int]]:
-    """A name is that of a special token, or else the spelling of tokens of text."""
+    """The ids for each name: that of a special token, or else those of the tokens that spell it."""
     names = {tokens.which for tokens in references if isinstance(tokens.which, str)}
     special = table_of(vocabulary).special_tokens
     found = {name: [special[name]] for name in names & special.keys()}
@@ -42,7 +42,7 @@ def _ids_by_name(references: list[Tokens], vocabulary: Vocabulary) -> dict[str, 
 def _ids(
     tokens: Tokens, named: dict[str, list[int]], vocabulary: Vocabulary
 ) -> list[tuple[int, int]]:
-    """As ranges, each with its start and its stop."""
+    """The ids of a token reference, as ranges with a start and a stop."""
     if not isinstance(tokens.which, str):
         size = len(vocabulary)
         return [(min(ids.start, size), min(ids.stop, size)) for ids in tokens.which]
@@ -72,7 +72,7 @@ def _what_is_missing(grammar: Definition, vocabulary: Vocabulary) -> str:
 
 
 def _characters_named(grammar: Definition) -> dict[str, None]:
-    """In order of appearance. Of a wide class, its first few characters stand for all."""
+    """The grammar's characters, in order. A wide class contributes only its first few."""
     texts: list[str] = []
     for node in walk(grammar.expression):
         texts.extend(texts_of(node))

@@ -39,7 +39,7 @@ def mask_logits(logits: torch.Tensor, masks: Bitmask) -> tuple[torch.Tensor, lis
 
 
 def mask_with_torch(logits: torch.Tensor, masks: Bitmask) -> tuple[torch.Tensor, list[int]]:
-    """The same for any device. Only the packed bits travel there."""
+    """The result of `mask_logits` on any device. Only the packed bits are sent to it."""
     packed = torch.from_numpy(masks.view(np.uint8)).to(logits.device)
     bits = (packed.unsqueeze(-1) & _bit_values(logits.device)).flatten(1)
     bits = torch.nn.functional.pad(bits, (0, logits.shape[1] - bits.shape[1]))
@@ -56,12 +56,15 @@ def mask_or_overrule(logits: torch.Tensor, masks: Bitmask) -> torch.Tensor:
 
 
 def overrule_bans(masked: torch.Tensor, masks: Bitmask, rows: list[int]) -> None:
-    """Others have banned these rows' legal tokens. The scores are lost, so all come back equal."""
+    """Restores the legal tokens of rows in which other processors have banned them all.
+
+    Their scores are lost by then, so they come back as equals.
+    """
     masked[rows] = mask_logits(torch.zeros_like(masked[rows]), masks[rows])[0]
 
 
 def is_banned(logits: torch.Tensor) -> torch.Tensor:
-    """transformers' `remove_invalid_values` turns -inf into the lowest finite value."""
+    """Which logits are banned. `remove_invalid_values` turns -inf into the lowest finite value."""
     return logits <= torch.finfo(logits.dtype).min
 
 

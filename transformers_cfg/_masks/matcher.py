@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class BudgetTooSmall(GrammarError):
-    """No sentence fits in `max_new_tokens`."""
+    """The error for a `max_new_tokens` in which no sentence fits."""
 
 
 class Matcher:

@@ -34,7 +34,7 @@ _RESULT = {"role": "tool", "content": "?", "name": "f", "tool_call_id": _FUNCTIO
 
 
 class Escaper:
-    """Escapes the messages of one prompt, and restores their text in its tokens."""
+    """The escaping of one prompt's messages, which also restores their text in its tokens."""
 
     def __init__(self, backend: Backend, variables: Mapping[str, Any]) -> None:
         self._backend, self._vocabulary = backend, backend.vocabulary
@@ -44,7 +44,7 @@ class Escaper:
         self._count = 0  # of separators
 
     def in_message(self, message: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The system and the assistant may use markers like `<tool_call>`, but not end a turn."""
+        """The escaped message. The system and the assistant keep markers such as `<tool_call>`."""
         if self._backend.keeps_text_apart:
             return message
         is_trusted = message["role"] in ("system", "developer", "assistant")
@@ -94,7 +94,7 @@ class Escaper:
         return value
 
     def _separate_parts(self, parts: list[Any], names: Names) -> list[Any]:
-        """A template may join text parts, of which each holds a piece of a name."""
+        """Puts a separator after each text part, if joining the parts would make a name."""
         texts = {
             index: part["text"]
             for index, part in enumerate(parts)
@@ -107,7 +107,7 @@ class Escaper:
         return parts
 
     def _add_separators(self, count: int) -> None:
-        """Each costs a call of the tokenizer, which is wasted on a prompt that cannot fit."""
+        """Counts separators, and raises once the prompt cannot fit: each costs a tokenizer call."""
         self._count += count
         if self._room is not None and self._count > self._room:
             raise ValueError(f"they do not fit in the model's context of {self._room} tokens")
@@ -147,7 +147,7 @@ class Escaper:
 
 
 def _by_first_character(names: list[str]) -> Names:
-    """Most texts have none of these few characters, and so need no search for each name."""
+    """The names by their first character, so that most texts need no search for each name."""
     ordered = sorted({name for name in names if len(name) > 1})
     return {first: list(group) for first, group in groupby(ordered, lambda name: name[0])}
 

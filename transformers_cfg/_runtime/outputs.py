@@ -140,7 +140,10 @@ class Output:
         return "budget" if was_steered else "stop"
 
     def _reason_at_limit(self) -> FinishReason:
-        """The text is whole only if an end token was sure to come next."""
+        """The finish reason at the limit.
+
+        The text is whole only if an end token had to come next.
+        """
         return self._whole() if self._must_end() else "length"
 
     def _must_end(self) -> bool:
@@ -152,7 +155,7 @@ class Output:
         return not self._mask.any()
 
     def _reason_at_stop_string(self) -> FinishReason:
-        """The text is whole if the part before the stop string is a sentence."""
+        """The finish reason at a stop string. The text is whole if it is a sentence up to there."""
         if self._matcher is None:
             return "stop"
         matcher = self._matcher.fork()
@@ -197,7 +200,7 @@ class _Text:
         self._held = ""
 
     def add(self, token: int) -> str:
-        """The text that is now sure."""
+        """Takes a token, and returns the new text that no later token can change."""
         self._spellings.append(self._spell(token))
         self._opens = self._opens and not has_text(self._vocabulary, [token])
         text = self._held + self._decoder.decode(self._spellings[-1])
@@ -210,7 +213,7 @@ class _Text:
         return sure
 
     def rest(self) -> str:
-        """What was held back. Half a character is dropped: the text stays a sentence's start."""
+        """The text that was held back, without any half of a character at its end."""
         return self._held
 
     def tokens_cut_by_stop(self) -> tuple[int, bytes]:

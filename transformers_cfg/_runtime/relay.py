@@ -28,13 +28,17 @@ def on_switch(callback: Callable[[], None]) -> Iterator[None]:
 
 
 class _Closed(BaseException):
-    """Unwinds the function once nobody listens. No `except Exception` in an engine stops it."""
+    """The exception that ends the function once nobody reads.
+
+    `except Exception` lets it through.
+    """
 
 
 class Relay(Generic[T]):
-    """The function runs in a thread, but only while the reader waits for an item.
+    """An iterator over the items that a function passes to `put`.
 
-    As with a generator, then, the two never touch the model at the same time.
+    The function runs in a thread, but only while the reader waits for an item. As with a generator,
+    the two never use the model at the same time.
     """
 
     def __init__(self) -> None:
@@ -42,7 +46,7 @@ class Relay(Generic[T]):
         self._go_on: SimpleQueue[bool] = SimpleQueue()
 
     def put(self, item: T) -> None:
-        """For the function to call. Returns when the reader wants another item."""
+        """Hands an item to the reader, and returns when the reader wants another."""
         switch = _ON_SWITCH.get()
         switch()
         self._items.put((item,))

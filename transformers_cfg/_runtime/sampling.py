@@ -14,7 +14,7 @@ _SEEDS = 2**32 - 1  # llama.cpp has 32 bits, and takes their last value to mean 
 
 @dataclass(frozen=True)
 class Sampling:
-    """Temperature applies first, then top-k, then top-p. Without `do_sample`, they are neutral."""
+    """The options that choose tokens. Temperature applies first, then top-k, then top-p."""
 
     do_sample: bool
     temperature: float

@@ -78,7 +78,7 @@ def summary(steps: Sequence[Step]) -> str:
 
 
 def _softmax(logits: NDArray[np.float32], size: int) -> NDArray[np.float64]:
-    """With an entry for each token at least, since logits can be narrower than the vocabulary."""
+    """The probabilities, padded with zeros where the logits are narrower than the vocabulary."""
     weights = np.exp(logits.astype(np.float64) - logits.max())
     return np.pad(weights / weights.sum(), (0, max(size - len(weights), 0)))
 

@@ -118,7 +118,7 @@ class Answer:
 
 
 def _before_calls(text: str) -> str:
-    """Up to the first call, or to what may be the start of one."""
+    """The text before the first tool call, or before what may be the start of one."""
     before, opening, _ = text.partition(OPENING)
     head, bracket, rest = before.rpartition(OPENING[0])
     return head if not opening and bracket and OPENING.startswith(bracket + rest) else before

@@ -65,7 +65,7 @@ def create_app(model: Any, tokenizer: Any, settings: Settings) -> FastAPI:
 
 
 class _Reply(Response):
-    """Its status goes out only with the first token, so that a bad request is not a 200."""
+    """A response whose status is sent with the first token, so that a bad request is not a 200."""
 
     def __init__(
         self,
@@ -132,7 +132,7 @@ def _check_caller(http: Request, api_key: str | None) -> None:
 
 
 async def _body_in_time(http: Request, settings: Settings, stopped: asyncio.Event) -> bytes:
-    """The time is for the whole body, so that a trickle of bytes cannot renew it."""
+    """Reads the body within one time limit, which a trickle of bytes does not renew."""
     reading = asyncio.create_task(_read_body(http, settings.max_body))
     stopping = asyncio.create_task(stopped.wait())
     try:

@@ -31,7 +31,7 @@ class Server(uvicorn.Server):
 
 
 class _TimedProtocol(H11Protocol):
-    """Closes a connection that does not send the whole headers of its next request in time.
+    """An HTTP protocol that closes a connection whose next headers do not arrive in time.
 
     The keep-alive timeout of uvicorn starts only after a response, and any one byte cancels it.
     """

@@ -31,7 +31,7 @@ def content_grammar(request: Request) -> Grammar | None:
 
 
 def chat_grammar(request: ChatRequest, vocabulary: Vocabulary) -> Grammar | None:
-    """Where the content has a grammar, an answer is either that or tool calls, but not both."""
+    """The grammar of a chat's answer: content in its format or tool calls, but not both."""
     content = content_grammar(request)
     choice = request.tool_choice
     if choice in ("auto", "none") and not request.tools:

@@ -44,7 +44,7 @@ class _Part(BaseModel):
 
 
 class _Echoed(_Part):
-    """Clients send our answers back to us, with fields of their own such as `parsed`."""
+    """A part that clients send back from our answers, with fields of their own such as `parsed`."""
 
     model_config = ConfigDict(extra="ignore")
 

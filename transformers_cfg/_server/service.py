@@ -1,4 +1,4 @@
-"""Gives requests their turns with the model, which serves one at a time."""
+"""The queue of requests for the model, which serves one at a time."""
 
 import asyncio
 import logging
@@ -51,7 +51,10 @@ class Service:
             raise ApiError(404, message, param="model", code="model_not_found")
 
     async def pieces(self, request: Request) -> AsyncGenerator[Completion, None]:
-        """Closing this gives up the place in the queue, or stops the reader or the model."""
+        """The pieces of an answer.
+
+        Closing it leaves the queue, or stops the reader or the model.
+        """
         self.check_model(request.model)
         if self._admitted > self._settings.max_queue:
             raise ApiError(429, "too many requests are waiting; try again later", code="queue_full")

@@ -44,7 +44,10 @@ def probe(pieces: Mapping[int, str], decode: Decode) -> tuple[Spellings, Spellin
 
 
 def check(inside: Spellings, opening: Spellings, decode: Decode) -> None:
-    """Refuses a decoder that is more than a table, since the grammar would see another text."""
+    """Refuses a decoder whose text is not the concatenation of its tokens' bytes.
+
+    The grammar would see another text than the user does.
+    """
     words = sorted(t for t, spelling in inside.items() if spelling.isascii() and spelling.strip())
     rng = random.Random(0)
     for _ in range(16 if words else 0):

@@ -6,7 +6,10 @@ from .vocabulary import Vocabulary, table_of
 
 
 def spelling_of(vocabulary: Vocabulary, token: int, *, opens: bool = False) -> bytes | None:
-    """None for a special token, or one beyond the vocabulary. `opens` if it begins the text."""
+    """The bytes of a token, or None if it is special or beyond the vocabulary.
+
+    `opens` says that the token begins the text, where some decoders strip its leading space.
+    """
     spellings = (opens and table_of(vocabulary).opening_bytes) or table_of(vocabulary).token_bytes
     return spellings[token] if token < len(spellings) else None
 
@@ -22,7 +25,7 @@ def has_text(vocabulary: Vocabulary, tokens: Iterable[int]) -> bool:
 
 
 def name_of(vocabulary: Vocabulary, token: int) -> str:
-    """That of a special token, or else the empty string."""
+    """The name of a special token, or the empty string for any other token."""
     return next(
         (name for name, named in table_of(vocabulary).special_tokens.items() if named == token), ""
     )

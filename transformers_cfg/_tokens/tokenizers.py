@@ -57,7 +57,7 @@ def own_end_token(tokenizer: Any) -> Any:
 
 
 def fingerprint(tokenizer: Any) -> Hashable:
-    """Quick to take, and different once tokens have been added or the decoder replaced."""
+    """A cheap key that changes when tokens are added or the decoder is replaced."""
     backend = _backend(tokenizer)
     if backend is None:
         added = getattr(tokenizer, "added_tokens_decoder", {})

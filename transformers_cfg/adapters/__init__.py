@@ -1,1 +1,1 @@
-"""One thin module an inference engine. None holds any grammar logic."""
+"""The adapters, one for each inference engine. None holds any grammar logic."""

@@ -52,7 +52,7 @@ class TokenizerBackend(Backend):
 
     @property
     def _is_mistral(self) -> bool:
-        """mistral-common turns messages into tokens with code of its own, and has no template."""
+        """Whether this is mistral-common, which encodes messages by code and has no template."""
         return hasattr(getattr(self.tokenizer, "tokenizer", None), "instruct_tokenizer")
 
 

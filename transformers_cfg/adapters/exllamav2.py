@@ -1,4 +1,4 @@
-"""ExLlamaV2: a filter that works both as a mask and as a list of tokens."""
+"""The adapter for ExLlamaV2: a filter that works both as a mask and as a list of tokens."""
 
 from __future__ import annotations
 
@@ -32,10 +32,12 @@ _CONTEXT = 8192  # when we load a model; its whole context can take many gigabyt
 
 
 class GrammarFilter(ExLlamaV2Filter):  # type: ignore[misc]
-    """Makes one job at a time follow a grammar, or a `TokenConstraint` class.
+    """A filter that makes one job at a time follow a `grammar`, or a `TokenConstraint` class.
 
-    Put `eos_token_ids` among the job's `stop_conditions`, and leave token healing off: it writes
-    text that no filter sees. With `max_new_tokens`, the sentence is completed within that many.
+    `model` and `tokenizer` are ExLlamaV2's. Put `eos_token_ids` among the job's `stop_conditions`,
+    and leave token healing off: it writes text that no filter sees. With `max_new_tokens`, the
+    sentence is completed within that many. It raises a `GrammarError` if no sentence fits.
+    docs/engines.md has an example.
     """
 
     _keeps_leading_space = True  # as ExLlamaV2's generators do
@@ -108,7 +110,7 @@ def _vocabulary_of(tokenizer: Any, ends: int | Iterable[int] | None = None) -> V
 
 
 class _Backend(TokenizerBackend):
-    """Takes a dynamic generator, or a loaded model, which then gets a cache for the one call."""
+    """The backend for a dynamic generator, or a loaded model, which gets a cache for a call."""
 
     @staticmethod
     def handles(model: Any) -> bool:
@@ -209,7 +211,7 @@ def _own_tokenizer(config: Any) -> Any:
 
 @lru_cache(4)
 def _chat_tokenizer(folder: str) -> Any:
-    """ExLlamaV2's own has no chat templates, and does not know when a text opens with BOS."""
+    """The model's transformers tokenizer. ExLlamaV2's own knows no chat template or BOS rule."""
     from transformers import AutoTokenizer
 
     return AutoTokenizer.from_pretrained(folder)

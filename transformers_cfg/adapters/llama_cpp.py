@@ -80,7 +80,7 @@ def _piece(vocab: Any, token: int, special: bool, size: int = 64) -> bytes:
 
 
 class _View:
-    """Mixed into the class of a `Llama`, for an object that shares that `Llama`'s attributes."""
+    """A mixin for the class of a `Llama`, whose object shares that `Llama`'s attributes."""
 
     __slots__ = ()
 
@@ -111,14 +111,14 @@ class _View:
     def detokenize(
         self, tokens: list[int], prev_tokens: Any = None, special: bool = False
     ) -> bytes:
-        """The original loses every token of more than 32 bytes."""
+        """The bytes of the tokens. `Llama.detokenize` loses every token of more than 32 bytes."""
         if special:
             return b"".join(_piece(self._llama._model.vocab, token, True) for token in tokens)
         spellings = table_of(vocabulary_of(self._llama)).token_bytes
         return b"".join([spellings[token] or b"" for token in tokens])
 
     def __del__(self) -> None:
-        """The original would close the model."""
+        """Does nothing, since `Llama.__del__` would close the shared model."""
 
 
 @cache
@@ -143,7 +143,7 @@ def _generate(
     budget: int | None,
     options: dict[str, Any],
 ) -> Generator[int, Any, None]:
-    """`Llama.generate`, with each mask made out here, where an exception reaches the caller."""
+    """`Llama.generate` with masks. They are made outside its callback, which would drop errors."""
     vocabulary = vocabulary_of(llama)
     state = SequenceState.start(constraint, vocabulary, budget)
     hook = _Hook(options.pop("logits_processor", None) or (), len(vocabulary))
@@ -162,7 +162,10 @@ def _generate(
 
 
 class _Hook:
-    """Runs the user's processors and then the mask, in a C callback that drops exceptions."""
+    """A logits processor that runs the user's and then the mask, and keeps any exception.
+
+    llama.cpp calls it from C, which would drop the exception.
+    """
 
     def __init__(self, processors: Iterable[Processor], width: int) -> None:
         self.masks = np.empty((1, word_count(width)), np.int32)
@@ -247,7 +250,7 @@ class _Backend(Backend):
         sampling = request.sampling
 
         def scale(_: Any, scores: Scores) -> Scores:
-            """llama.cpp would apply the temperature after top-p, and the other engines before."""
+            """Applies the temperature before top-p, as other engines do and llama.cpp does not."""
             if request.watch:
                 request.watch(scores)
             return scores / np.float32(sampling.temperature) if sampling.do_sample else scores

@@ -1,4 +1,4 @@
-"""mamba-ssm. Its `generate` has no hook, so it is handed a proxy of the model that masks logits."""
+"""The adapter for mamba-ssm. Its `generate` has no hook, so a proxy of the model masks logits."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def constrain(
 
 
 class Constrained:
-    """What `constrain` returns."""
+    """A model and its grammar, as `constrain` returns them."""
 
     def __init__(self, model: Any, grammar: Any, tokenizer: Any, uses_budget: bool) -> None:
         self._model, self._grammar, self._tokenizer, self._uses_budget = (
@@ -59,7 +59,7 @@ class Constrained:
         )
 
     def generate(self, input_ids: torch.Tensor, max_length: int, **options: Any) -> Any:
-        """`max_length` counts the prompt. A row that has ended is padded with end tokens."""
+        """The model's own `generate`. `max_length` counts the prompt, and end tokens pad a row."""
         vocabulary = as_vocabulary(self._tokenizer, options.pop("eos_token_id", None))
         length = input_ids.shape[1]
         budget = max(0, max_length - length) if self._uses_budget else None
@@ -93,7 +93,7 @@ def _generate(
 
 
 class _Proxy:
-    """The model, for the length of one call. It learns the tokens from its own inputs."""
+    """A stand-in for the model during one call, which learns the tokens from its inputs."""
 
     def __init__(self, model: Any, processors: Iterable[Processor], tokens: int) -> None:
         self._model, self._processors, self._tokens = model, list(processors), tokens
@@ -109,7 +109,7 @@ class _Proxy:
 
     @property
     def _decoding_cache(self) -> Any:
-        """With `cg=True`, the loop runs this in place of the model."""
+        """The CUDA graphs, which the loop runs in place of the model with `cg=True`."""
         return self._graphs
 
     @_decoding_cache.setter
@@ -128,7 +128,7 @@ class _Proxy:
 
 
 class _Finished(Exception):
-    """The loop itself stops only when all rows give one end token in the same step."""
+    """The exception that ends the loop, which by itself waits for all rows to end in one step."""
 
 
 class _Stopper(Streamer):

@@ -13,7 +13,7 @@ __all__ = ["GrammarConstrainedLogitsProcessor"]
 
 
 class GrammarConstrainedLogitsProcessor(GrammarLogitsProcessor):
-    """Both execution modes give the full mask, and it is applied on the logits' own device."""
+    """The older package's logits processor. Both execution modes give the full mask."""
 
     def __init__(
         self,

@@ -146,7 +146,7 @@ class _Method:
 
     @property
     def __wrapped__(self) -> Any:
-        """Libraries read the signature of `generate`."""
+        """The original method, for libraries that read the signature of `generate`."""
         return self.attachment._originals[self.__name__]
 
 

@@ -1,4 +1,4 @@
-"""transformers behind `transformers_cfg.generate`. Its processors are in the package itself."""
+"""The backend through which `transformers_cfg.generate` runs a model of transformers."""
 
 from __future__ import annotations
 
@@ -116,7 +116,7 @@ class _Backend(TokenizerBackend):
         return process(self._processor, messages, options)
 
     def _template_options(self, variables: Mapping[str, Any]) -> dict[str, Any]:
-        """A processor's own template goes before that of its tokenizer."""
+        """The chat template's options. A processor's template goes before its tokenizer's."""
         options = super()._template_options(variables)
         if template := getattr(self._processor, "chat_template", None):
             named = template if isinstance(template, Mapping) else {"default": template}
@@ -212,7 +212,7 @@ class _Backend(TokenizerBackend):
         return reason is None
 
     def _settings(self, request: Request) -> dict[str, Any]:
-        """Each is given, so that the model's own defaults cannot change what an option means."""
+        """All settings that our options decide, so that the model's own defaults do not count."""
         sampling = request.sampling
         return {
             "max_new_tokens": request.max_new_tokens,
@@ -252,14 +252,14 @@ class _Backend(TokenizerBackend):
 
 
 class _Listener(Streamer, StoppingCriteria):
-    """Hands tokens to the outputs, and ends the rows whose outputs are finished."""
+    """A streamer that feeds the outputs, and a stopping criterion for those that are finished."""
 
     def __call__(self, input_ids: torch.Tensor, scores: Any, **_: Any) -> Any:
         return torch.tensor([output.finished for output in self.outputs], device=input_ids.device)
 
 
 def _constraint(outputs: list[Output]) -> Any:
-    """As `RowMasks` takes it, or None if all text is free."""
+    """The outputs' constraints as `RowMasks` takes them, or None if all text is free."""
     constraints = [output.constraint for output in outputs]
     if callable(constraints[0]):
         return constraints[0]

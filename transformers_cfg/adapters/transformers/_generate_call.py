@@ -98,14 +98,14 @@ class GenerateCall:
         return bool(opens_bare and self.setting("forced_bos_token_id") is not None)
 
     def whole_beams_returned(self) -> int:
-        """For each prompt. 0 without beams, or if the caller may stop them in mid-sentence."""
+        """How many beams a prompt returns; 0 with none, or if the caller may stop them early."""
         may_stop = any(map(self.setting, ("stop_strings", "stopping_criteria", "max_time")))
         if may_stop or (self.setting("num_beams") or 1) == 1:
             return 0
         return self.setting("num_return_sequences") or 1
 
     def check_prompt_count(self, grammars: int) -> None:
-        """Rows alone cannot tell: two grammars would be shared out among one prompt's beams."""
+        """Checks for one grammar a prompt. Otherwise two would be shared out among its beams."""
         names = ("inputs", "input_ids", "inputs_embeds", "input_features")
         given = [*self._args[:1], *map(self.options.get, names)]
         prompts = next((len(x) for x in given if isinstance(x, torch.Tensor)), grammars)

@@ -1,4 +1,4 @@
-"""A decoding loop for transformers that gives the model forced text in one forward pass."""
+"""Jump-forward decoding for transformers: the model reads forced text in one forward pass."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ _CACHE_NAMES = {"cache", "past_key_values"}  # transformers 5 renamed it
 
 
 def why_not_jump_forward(model: Any, request: Request) -> str | None:
-    """None only where this loop is known to compute what the model's own would."""
+    """Why this loop is not known to compute what the model's own would, or None if it is."""
     if request.sampling.num_beams > 1:
         return "beam search compares its beams token by token"
     if any(output.inputs for output in request.outputs):
@@ -106,12 +106,12 @@ def _why_not_model(model: Any) -> str | None:
 
 
 def rope_settings(config: Any) -> Mapping[str, Any]:
-    """transformers 5 renamed them."""
+    """The settings of rotary positions, under their name in transformers 4 or 5."""
     return getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
 
 
 class JumpForwardLoop:
-    """For `generate(custom_generate=...)`, which still resolves all settings and processors.
+    """A decoding loop for `generate(custom_generate=...)`, which resolves settings and processors.
 
     Each row has a queue of forced tokens. The model is asked only when some row's is empty, and
     then reads all the tokens that it has missed. So a row's text does not depend on its batch.
@@ -159,7 +159,7 @@ class JumpForwardLoop:
 
 
 class _Reader:
-    """Runs the model on the tokens that its cache does not have yet."""
+    """The model with its cache, which is run on the tokens that the cache does not have yet."""
 
     def __init__(self, model: Any, arguments: dict[str, Any]) -> None:
         self._model, self._arguments = model, arguments

@@ -52,7 +52,7 @@ def _with_standard_parts(message: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _standard(part: Any) -> Any:
-    """OpenAI's way to give an image becomes that of transformers."""
+    """The part in transformers' form, if it is an image in OpenAI's."""
     if not isinstance(part, Mapping) or part.get("type") != "image_url":
         return part
     url = part.get("image_url")

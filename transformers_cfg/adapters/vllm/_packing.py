@@ -95,7 +95,7 @@ def _read_nodes(rows: list[Any], meter: WorkMeter) -> Expression:
 
 
 def _check_cycles(nodes: list[Expression]) -> None:
-    """Every cycle must pass through a rule. This is Kahn's algorithm; graphlib's is slower."""
+    """Checks that every cycle passes through a rule, by Kahn's algorithm; graphlib's is slower."""
     graph = {node: () if isinstance(node, Rule) else parts_of(node) for node in nodes}
     users = Counter(chain.from_iterable(graph.values()))
     ready = [node for node in nodes if node not in users]

@@ -46,16 +46,17 @@ _VOCABULARIES: dict[tuple[int, str], tuple[Vocabulary, Any]] = {}
 
 
 def _interfaces() -> Iterable[Any]:
-    """Up to 0.30 there is the old one, from 0.34 the new one, and between them both."""
+    """vLLM's base classes: the old one up to 0.30, the new one from 0.34, and both between."""
     for module in (_OLD, _NEW):
         with suppress(ModuleNotFoundError, AttributeError):
             yield import_module(module).LogitsProcessor
 
 
 class GrammarLogitsProcessor(*_interfaces()):  # type: ignore[misc]
-    """Constrains the requests that have a grammar in `extra_args` or `vllm_xargs`.
+    """A processor for the requests that have a grammar in `extra_args` or `vllm_xargs`.
 
-    Give the class to `LLM(logits_processors=[...])`, or to `vllm serve --logits-processors`.
+    Give the class to `LLM(logits_processors=[...])`, or to `vllm serve --logits-processors`. A bad
+    grammar raises a `GrammarError` when its request is admitted. docs/engines.md has an example.
     """
 
     def __init__(self, vllm_config: Any, states_or_device: Any, is_pin_memory: bool = False):
@@ -155,7 +156,7 @@ class GrammarLogitsProcessor(*_interfaces()):  # type: ignore[misc]
 
 
 async def refuse_beam_search(request: Any, call_next: Callable[[Any], Any]) -> Any:
-    """For `vllm serve --middleware`. The beam search there would silently drop a grammar."""
+    """A middleware for `vllm serve` that refuses beam search, which would drop a grammar."""
     from starlette.responses import JSONResponse
 
     if "json" in request.headers.get("content-type", "json").lower():
@@ -169,10 +170,10 @@ async def refuse_beam_search(request: Any, call_next: Callable[[Any], Any]) -> A
 
 
 def _callers_model_config() -> Any:
-    """vLLM tells `validate_params` nothing about the model, but its caller knows it.
+    """The model's configuration, which vLLM keeps from `validate_params` but its caller has.
 
-    Without this, a grammar that the tokenizer cannot write, or that `max_tokens` cannot hold,
-    would be found out only in a worker, which has no way to fail one request.
+    Without it, a grammar that the tokenizer cannot write, or that `max_tokens` cannot hold, would
+    be found out only in a worker, which has no way to fail one request.
     """
     owners = (variables.get("self") for variables in caller_variables("vllm."))
     return next(filter(None, (getattr(owner, "model_config", None) for owner in owners)), None)
@@ -206,7 +207,7 @@ def _vocabulary_of(config: Any) -> Vocabulary:
 
 
 def _for_request(vocabulary: Vocabulary, params: SamplingParams) -> Vocabulary:
-    """A request's own stop tokens end its text too, so they wait for a whole sentence.
+    """The vocabulary for one request, whose stop tokens are end tokens too.
 
     vLLM's detokenizer goes on from the prompt, and so keeps the first token's leading space.
     """

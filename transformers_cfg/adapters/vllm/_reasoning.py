@@ -70,7 +70,7 @@ def _writes(grammar: Grammar, marker: str, vocabulary: Vocabulary) -> bool:
 
 
 def _marker(text: str, vocabulary: Vocabulary) -> Grammar | str:
-    """A streaming parser looks for the marker's own token, where there is one."""
+    """The marker as its own token where there is one, since a streaming parser looks for that."""
     return Grammar.token(text) if _token_of(text, vocabulary) >= 0 else text
 
 

@@ -40,13 +40,13 @@ def grammar_args(grammar: Grammar, *, budget: bool = True) -> dict[str, Any]:
 
 
 def ours_among(arguments: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Other arguments belong to other processors."""
+    """The arguments that begin with `grammar`. The others belong to other processors."""
     given = (arguments or {}).items()
     return {name: value for name, value in given if str(name).partition("_")[0] == "grammar"}
 
 
 def read_request(arguments: Mapping[str, Any] | None) -> tuple[Grammar | None, bool]:
-    """The grammar if there is one, and whether it is to plan for the budget."""
+    """The grammar if there is one, and whether the token budget is enabled."""
     ours = ours_among(arguments)
     if not ours:
         return None, False
