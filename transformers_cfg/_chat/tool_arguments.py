@@ -15,7 +15,7 @@ from transformers_cfg._readers.json_schema.document.references import (
     Site,
     Unresolved,
 )
-from transformers_cfg._readers.json_schema.report import Report
+from transformers_cfg._readers.json_schema.report import LOOP, SCAN, Report
 
 _MAX_CASES = 32  # combinations of branches that each get their own set of keys
 _MAX_LISTED = 100  # keys of branches; a list that all branches share takes quadratic work
@@ -102,10 +102,10 @@ class _Keys:
         seen = set()
         waiting = [(self._documents.root, _Role.ALWAYS)]
         for site, role in waiting:  # which grows meanwhile
-            self._report.spend(0.25)
-            if isinstance(site.schema, dict) and (id(site.schema), role) not in seen:
+            is_new = isinstance(site.schema, dict) and (id(site.schema), role) not in seen
+            self._report.spend(LOOP + (len(site.schema) * SCAN if is_new else 0))
+            if is_new:
                 seen.add((id(site.schema), role))
-                self._report.spend(len(site.schema) / 32)
                 keywords = _keywords_in_force(site)
                 self._read(keywords, role)
                 waiting += self._subschemas(site, keywords, role)

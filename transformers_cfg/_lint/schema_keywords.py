@@ -36,6 +36,7 @@ _SYNONYMS = {
     "unique": "uniqueItems",
     "divisibleby": "multipleOf",
 }
+_SUGGESTION_WORK = 10  # difflib compares an unknown key with every keyword
 _FOLDED = {name.lower(): name for name in _CONSTRAINING | _ANNOTATIONS}
 
 
@@ -84,7 +85,7 @@ def _why_unknown(fields: Fields, key: str) -> str | None:
         return f'{fault}; add "null" to the type'
     if isinstance(value, dict) and value.get("type") in list(TYPES) and "object" in _types(fields):
         return f"{fault}; if it is a property, move it into 'properties'"
-    fields.report.spend(10)
+    fields.report.spend(_SUGGESTION_WORK)
     meant = _keyword_like(key[:100])
     return f"{fault}; did you mean {meant!r}?" if meant and meant not in fields.schema else None
 

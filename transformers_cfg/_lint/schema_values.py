@@ -14,7 +14,9 @@ from transformers_cfg._readers.json_schema.logic.algebra import Algebra
 from transformers_cfg._readers.json_schema.logic.constants import NotJson, any_of_values
 from transformers_cfg._readers.json_schema.logic.formulas import FALSE, Formula
 from transformers_cfg._readers.json_schema.logic.shapes import Object
-from transformers_cfg._readers.json_schema.report import Place, Report
+from transformers_cfg._readers.json_schema.report import LOOP, Place, Report
+
+_COMPARISON_WORK = 20  # for difflib to compare two names of up to 100 characters
 
 _NO_VALUE = "no value satisfies this schema; look for keywords that conflict"
 _NEGATED_FORMAT = (
@@ -60,7 +62,7 @@ class _Judge:
         self._negates_formats = builder.negated_format is not None
         for node in walk(*grammars.values()):
             if isinstance(node, Intersection | Difference):  # each is compiled by itself
-                report.spend(sum(1 for _ in walk(node)) // 2)
+                report.spend(2 * sum(1 for _ in walk(node)) * LOOP)
         costs = least_costs(*grammars.values())
         self._empty = {key for key, grammar in grammars.items() if grammar not in costs}
 
@@ -113,7 +115,9 @@ class _Judge:
                     hint = "make it optional, or mend that schema"
                     yield place, f"{fault}, but no finite value satisfies its schema; {hint}"
                 continue
-            self._report.spend(len(fields.schema) + len(declared) + 20 * len(optional))
+            self._report.spend(
+                len(fields.schema) + len(declared) + _COMPARISON_WORK * len(optional)
+            )
             hint = did_you_mean(name, optional)
             if self._is_forbidden(fields, name):
                 hint = hint or "; declare it there"

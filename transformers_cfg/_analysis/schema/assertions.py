@@ -12,6 +12,7 @@ from transformers_cfg._readers.json_schema.document.fields import Fields
 from transformers_cfg._readers.json_schema.logic.constants import TYPES, NotJson, any_of_values
 from transformers_cfg._readers.json_schema.logic.costs import matching_cost
 from transformers_cfg._readers.json_schema.logic.shapes import String, as_written
+from transformers_cfg._readers.json_schema.report import SCAN
 from transformers_cfg._readers.json_schema.text.formats import format_pattern
 from transformers_cfg._readers.json_schema.text.patterns import Pattern
 
@@ -61,7 +62,6 @@ class Assertions:
         names = [given] if isinstance(given, str) else given
         if names is None or value.kind in names:
             return
-        self._fields.report.spend(len(names) / 16)
         if not all(isinstance(name, str) and name in TYPES for name in names):
             yield UNDECIDED
             return
@@ -84,7 +84,7 @@ class Assertions:
 
     def _among(self, keyword: str, constants: list[Any]) -> Iterator[Verdict]:
         try:
-            any_of_values(constants, self._fields.report)  # this also counts the work
+            any_of_values(constants, self._fields.report)
         except NotJson:
             yield UNDECIDED
             return
@@ -136,7 +136,7 @@ class Assertions:
         fields, value = self._fields, self._value
         if not fields.get("uniqueItems", bool, "a boolean"):
             return
-        fields.report.spend((value.end - value.start) / 16)
+        fields.report.spend(2 * (value.end - value.start) * SCAN)
         seen = set()
         for item in value.items:
             if item.is_whole and (identity := _identity(item)) in seen:

@@ -7,7 +7,7 @@ from transformers_cfg._readers.json_schema.document.fields import Fields
 from transformers_cfg._readers.json_schema.document.keywords import Reader
 from transformers_cfg._readers.json_schema.document.references import Site, Unresolved
 from transformers_cfg._readers.json_schema.recipe import Recipe
-from transformers_cfg._readers.json_schema.report import Place, Report
+from transformers_cfg._readers.json_schema.report import LOOP, Place, Report
 
 from .assertions import Assertions
 from .children import Children
@@ -31,7 +31,7 @@ class Validator:
         return self._judge(self._documents.root, self._instance.root).fault
 
     def _judge(self, site: Site, value: Value) -> Verdict:
-        self._report.spend(1 + len(value.items) / 8)
+        self._report.spend(1 + len(value.items) * LOOP / 2)
         if site.schema is False:
             fault = Fault(site.place, "no value is allowed here", value.lead, value.start)
             return Verdict(fault, fails=True)
@@ -40,7 +40,6 @@ class Validator:
         key = (id(site.schema), site.resource.uri, value)
         if key not in self._verdicts:
             self._verdicts[key] = UNDECIDED  # for a schema that refers to itself
-            self._report.spend(1 + len(site.schema) / 64)
             self._verdicts[key] = self._keywords(
                 Fields(site, self._report, self._formula_at), value
             )

@@ -13,6 +13,11 @@ from transformers_cfg._work_meter import WorkMeter, separate_allowance
 _Key = TypeVar("_Key")
 _T = TypeVar("_T")
 
+# Charges are written in three weights. A plain number counts whole units of the work meter: one
+# unit makes a node, a formula or a shape. The other two are for work on each element of a value.
+LOOP = 1 / 4  # one round of a loop in Python that makes no node
+SCAN = 1 / 32  # one element or character that a built-in function copies, hashes or compares
+
 
 @dataclass(slots=True, eq=False)
 class Place:
@@ -77,7 +82,7 @@ class Report(WorkMeter):
         self._note(self._remarks, f"{self.place}: {message}")
 
     def _note(self, notes: dict[str, None], message: str) -> None:
-        self.spend(4 + len(message) / 50)
+        self.spend(4 + len(message) * SCAN)
         notes[message] = None
 
     def _error(self, fault: str, others: str) -> GrammarError:

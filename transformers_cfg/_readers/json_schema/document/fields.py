@@ -8,7 +8,7 @@ from typing import Any
 from ..logic.constants import TYPES, is_number
 from ..logic.formulas import TRUE, Formula
 from ..logic.shapes import Local
-from ..report import Place, Report
+from ..report import LOOP, SCAN, Place, Report
 from ..text.patterns import Pattern, read_pattern
 from .drafts import KEYWORDS
 from .references import Site
@@ -31,6 +31,7 @@ class Fields:
     """A keyword that is absent, or that had to be left out, reads as None or as empty."""
 
     def __init__(self, site: Site, report: Report, formula_at: Callable[[Site], Formula]) -> None:
+        report.spend(4 + len(site.schema) * SCAN)
         self.site = site
         self.schema: dict[str, Any] = site.schema
         self.draft = site.resource.draft
@@ -52,6 +53,8 @@ class Fields:
         if keyword not in self.keywords:
             return None
         if isinstance(value := self.schema[keyword], kind):
+            if isinstance(value, (dict, list, tuple)):
+                self.report.spend(len(value) * (LOOP if isinstance(value, dict) else SCAN))
             return value
         self.refuse(f"this must be {described}", keyword)
         return None
@@ -74,7 +77,7 @@ class Fields:
 
     def names(self, value: Any, *keys: str) -> tuple[str, ...]:
         if isinstance(value, (list, tuple)):
-            self.report.spend(len(value) / 32)
+            self.report.spend(len(value) * SCAN)
             if _are_strings(value):
                 return tuple(dict.fromkeys(value))
         self.refuse("this must be a list of property names", *keys)
@@ -89,13 +92,13 @@ class Fields:
 
     def mapping(self, keyword: str) -> dict[str, Any]:
         found: dict[str, Any] = self.get(keyword, dict, "an object") or {}
-        self.report.spend(len(found))
         if _are_strings(found):
             return found
         self.refuse("its keys must be strings", keyword)
         return {}
 
     def subschema(self, schema: Any, *keys: str | int) -> Formula:
+        self.report.spend(1)
         has_our_draft = type(schema) is dict and "$schema" not in schema
         if has_our_draft and (plain := plain_formula(schema, self.draft)) is not None:
             return plain
@@ -108,7 +111,6 @@ class Fields:
         schemas = self.get(keyword, (list, tuple), "a list of schemas")
         if schemas is None:
             return None
-        self.report.spend(len(schemas))
         return [self.subschema(schema, keyword, index) for index, schema in enumerate(schemas)]
 
 

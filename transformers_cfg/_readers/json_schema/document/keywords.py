@@ -54,7 +54,6 @@ class Reader:
             return UNKNOWN
         if (plain := plain_formula(schema, site.resource.draft)) is not None:
             return plain
-        self._report.spend(1)
         key = (id(schema), site.resource.uri)
         if key not in self._subschemas:
             if site.place.depth > self._nesting:
@@ -66,7 +65,6 @@ class Reader:
         return self._subschemas[key]
 
     def _read(self, site: Site) -> Formula:
-        self._report.spend(3 + len(site.schema) // 64)
         fields = Fields(site, self._report, self.formula_at)
         if fields.keywords <= LOCAL_KEYWORDS:
             parts: list[Formula] = [read_local(fields)]
@@ -119,7 +117,6 @@ class Reader:
             if not isinstance(schema, dict) or id(schema) in seen or id(schema) in self._formatless:
                 continue
             seen.add(id(schema))
-            self._report.spend(1 + len(schema) / 32)
             if isinstance(name := schema.get("format"), str) and name in FORMATS:
                 return True
             sites += (child for _, child in children(site))
@@ -161,6 +158,6 @@ def _dependencies(fields: Fields, keyword: str) -> Iterator[Formula]:
         if keyword != "dependentRequired" and not isinstance(needed, (list, tuple)):
             yield Conditional(present, fields.subschema(needed, keyword, name), TRUE)
             continue
-        for other in fields.names(needed, keyword, name):
-            fields.report.spend(1)
-            yield AnyOf(~present, requiring(other))
+        names = fields.names(needed, keyword, name)
+        fields.report.spend(1 + len(names))
+        yield from (AnyOf(~present, requiring(other)) for other in names)

@@ -45,7 +45,6 @@ def _types(fields: Fields) -> dict[type, Shape]:
         return WHOLE
     if isinstance(names, str) and names in TYPES:
         return {type(TYPES[names]): TYPES[names]}
-    fields.report.spend(len(names) / 16)
     for name in [names] if isinstance(names, str) else names:
         if not isinstance(name, str) or name not in TYPES:
             name = name if isinstance(name, str) else type(name).__name__

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urljoin
 
 from transformers_cfg._errors import did_you_mean
 
-from ..report import ROOT, Place, Report
+from ..report import LOOP, ROOT, SCAN, Place, Report
 from .drafts import KEYWORDS, UNSTATED, draft_of
 from .source import parse_document
 
@@ -41,10 +41,6 @@ class Resource:
     draft: int
     report: Report
 
-    def uri_of(self, reference: str) -> str:
-        self.report.spend(2 + (len(self.uri) + len(reference)) / 50)
-        return _join(self.uri, reference)
-
 
 class Site(NamedTuple):
     schema: Any
@@ -56,9 +52,9 @@ class Site(NamedTuple):
         if isinstance(schema, dict) and ("$id" in schema or "id" in schema):
             draft = draft_of(schema, place, resource.draft)
             identifier = _identifier(schema, draft)
-            resource.report.spend(len(identifier) / 1000)
+            resource.report.spend(2 + (len(identifier) + len(resource.uri)) * SCAN)
             if uri := identifier.partition("#")[0]:
-                resource = Resource(schema, place, resource.uri_of(uri), draft, resource.report)
+                resource = Resource(schema, place, _join(resource.uri, uri), draft, resource.report)
         return Site(schema, place, resource)
 
 
@@ -73,11 +69,12 @@ class Documents:
         self._hints_left = 3  # they are slow, and without `strict` there can be many errors
 
     def resolve(self, reference: str, base: Resource) -> Site:
-        self._report.spend(len(reference) / 20)
+        characters = len(base.uri) + 2 * len(reference)  # a reference is also unquoted
+        self._report.spend(1 + reference.count("/") + characters * SCAN)
         uri, _, fragment = reference.partition("#")
         fragment = unquote(fragment)
         site = Site(base.schema, base.place, base)
-        if uri and (uri := base.uri_of(uri)) != base.uri:
+        if uri and (uri := _join(base.uri, uri)) != base.uri:
             if uri not in self._index():
                 raise Unresolved(
                     f"{uri!r} is not in this document, and nothing is ever fetched. Give its "
@@ -101,7 +98,7 @@ class Documents:
         site = self.resolve(reference, base)
         self._index()
         rivals = self._dynamic.get(reference.partition("#")[2], [])
-        self._report.spend(len(rivals) / 64)
+        self._report.spend(len(rivals) * SCAN)
         if len(rivals) < 2 or not any(rival.schema is site.schema for rival in rivals):
             return site
         for rival in rivals:
@@ -115,7 +112,6 @@ class Documents:
 
     def _follow(self, site: Site, pointer: str) -> Site:
         for step in pointer.split("/")[1:]:
-            self._report.spend(1)
             key, parent = step.replace("~1", "/").replace("~0", "~"), site.schema
             if isinstance(parent, dict) and key in parent:
                 site = site.child(parent[key], key)
@@ -157,7 +153,6 @@ class Documents:
             if not isinstance(schema, dict) or id(schema) in seen:
                 continue
             seen.add(id(schema))
-            self._report.spend(1 + len(schema) / 32 + len(resource.uri) // 100)
             if resource.schema is schema:
                 self._sites.setdefault(resource.uri, site)
             dynamic = "" if schema.get("$recursiveAnchor") is True else schema.get("$dynamicAnchor")
@@ -192,13 +187,20 @@ def _join(base: str, uri: str) -> str:
 
 
 def children(site: Site) -> Iterator[tuple[str, Site]]:
-    for keyword, value in site.schema.items():
-        if keyword in _DATA or not isinstance(value, (list, tuple, dict)):
-            continue
+    """Yields each object that may be a subschema, with its keyword, and charges for the visit."""
+    containers = {
+        keyword: value
+        for keyword, value in site.schema.items()
+        if keyword not in _DATA and isinstance(value, (list, tuple, dict))
+    }
+    entries = sum(map(len, containers.values()))
+    site.resource.report.spend(
+        1 + entries * LOOP + (len(site.schema) + len(site.resource.uri)) * SCAN
+    )
+    for keyword, value in containers.items():
         if isinstance(value, dict) and keyword not in _NAMED:
             yield keyword, site.child(value, keyword)
             continue
-        site.resource.report.spend(len(value) / 4)
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(item, dict):
                 yield keyword, site.child(item, keyword, key)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..logic.formulas import TRUE, AllOf, AnyOf, Conditional, Formula, OneOf, Schema
 from ..logic.shapes import Array, Local, Object, Others, only_constraining
-from ..report import Report
+from ..report import SCAN, Report
 from .fields import Fields
 from .local import items_of, key_patterns
 
@@ -109,7 +109,7 @@ class Evaluation:
             if len(cases) * len(factor) > _MAX_CASES:
                 raise _TooManyCases
             cases = [a.joined(b) for a in cases for b in factor]
-            self._report.spend(sum(1 + len(c.names) // 16 + len(c.matching) for c in cases))
+            self._report.spend(sum(1 + len(c.names) * SCAN + len(c.matching) for c in cases))
         return cases
 
 

@@ -4,11 +4,13 @@ from collections.abc import Callable, Hashable, Iterator
 from math import comb, inf
 from typing import Any, NamedTuple
 
+from transformers_cfg._expression.automata import rules_of
 from transformers_cfg._expression.nodes import NOTHING, Expression, Sequence, choice
 
 from ..logic.constants import WORDS, any_of_values
 from ..logic.formulas import Formula, Schema, both
 from ..logic.shapes import ARRAY, Array, Number, Shape, String, Word
+from ..report import LOOP
 from .context import Context
 from .numbers import listed
 
@@ -87,7 +89,7 @@ class _Machine:
             )
             keyword = None
         start = _State(0, (0,) * len(shape.counts), frozenset() if keyword else None)
-        return self._context.machine(start, self._moves)
+        return rules_of(start, self._moves, self._context.report)
 
     def _list_values(self) -> bool:
         shape = self._shape
@@ -126,7 +128,7 @@ class _Machine:
                 for value in self._values[schema]
                 if shape.repeats or value not in seen
             ]
-        self._context.report.spend(len(choices) / 2)
+        self._context.report.spend(2 * len(choices) * LOOP)
         for item, now_seen in choices:
             for grammar, now in self._count(item, min(index, self._alike), tallies):
                 following = _State(int(min(index + 1, self._last)), now, now_seen)
@@ -151,7 +153,6 @@ class _Machine:
                     ways = [((~count.item,), tally)]
                 if index >= count.start and tally < (count.max if count.max < inf else count.min):
                     ways.append(((count.item,), tally + 1))
-                self._context.report.spend(len(kinds) * len(ways))
                 kinds = [
                     (narrowed, (*after, n))
                     for schema, after in kinds

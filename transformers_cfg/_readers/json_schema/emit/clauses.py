@@ -38,8 +38,9 @@ class Clauses:
     def _keys_of(self, way: Member | Others) -> list[Key]:
         if isinstance(way, Member):
             return [way.name] if way.name in self._by_value else []
-        self._context.report.spend(len(self._names) // 4)
-        names = (name for name in self._names if self._context.algebra.surely_covers(way, name))
+        names = (
+            name for name in self._names if self._context.algebra.covers(way, name, surely=True)
+        )
         return [*names, *(n for n, extra in enumerate(self._extras) if way.key in extra.satisfies)]
 
     def split(self, key: Key, schema: Schema, open: int) -> list[tuple[Schema, int]]:
@@ -53,7 +54,6 @@ class Clauses:
         for value, clauses in self._by_value[key].items():
             if not clauses & open:
                 continue
-            self._context.report.spend(2 * len(cells))
             halves = []
             for holds, fails, settled in cells:
                 known = both(schema, holds)

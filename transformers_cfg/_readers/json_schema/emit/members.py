@@ -8,6 +8,7 @@ from transformers_cfg._expression.nodes import NOTHING, Expression
 
 from ..logic.formulas import FALSE, TRUE, Formula, Schema, both
 from ..logic.shapes import STRING, Local, Member, Object, Others, String
+from ..report import LOOP
 from .context import Context
 from .strings import string_grammar
 
@@ -24,7 +25,7 @@ def named_members(
     shape: Object, names: list[str], context: Context, closed: bool
 ) -> dict[str, Schema]:
     """The named keys that can have a value, in order."""
-    context.report.spend(len(names) + sum(map(len, names)) // 8)
+    context.report.spend(len(names) + sum(map(len, names)) * LOOP / 2)
     if closed:
         asked_for = {w.name for w in _ways(shape) if type(w) is Member and w.value is TRUE}
         wanted = {*(shape.declared or ()), *shape.required, *asked_for}
@@ -56,7 +57,6 @@ def extra_members(shape: Object, names: list[str], context: Context, closed: boo
     # The keys of a class, their value, and the conditions on keys that hold.
     classes: list[tuple[Schema, Schema, Schema]] = [((_A_STRING,), values.pop(TRUE), (TRUE,))]
     for key, value in values.items():
-        context.report.spend(2 * len(classes))
         halves = []
         for keys, schema, held in classes:
             inside = both(keys, (key,))

@@ -3,9 +3,11 @@
 Reading digit by digit, it is enough to keep the remainder so far. The grammar has a rule for each.
 """
 
+from collections.abc import Callable
 from fractions import Fraction
 from functools import lru_cache
 
+from transformers_cfg._expression.automata import rules_of
 from transformers_cfg._expression.nodes import (
     EMPTY,
     NOTHING,
@@ -13,7 +15,6 @@ from transformers_cfg._expression.nodes import (
     Choice,
     Expression,
     Repeat,
-    Rule,
     Sequence,
     Text,
     choice,
@@ -36,37 +37,36 @@ def multiples(size: Fraction) -> Expression:
     modulus, exponent = _factored(size)
     places = max(-exponent, 0)
 
-    def step(remainder: int, following: list[Expression]) -> list[Expression]:
+    def step(remainder: int, following: Callable[[int], Expression]) -> list[Expression]:
         digits: dict[int, str] = {}
         for digit in range(10):
             target = (remainder * 10 + digit) % modulus
-            if following[target] is not NOTHING:
-                digits[target] = digits.get(target, "") + str(digit)
-        return [Sequence((_class(found), following[target])) for target, found in digits.items()]
+            digits[target] = digits.get(target, "") + str(digit)
+        moves = zip(digits.values(), map(following, digits), strict=True)
+        return [Sequence((_class(found), rest)) for found, rest in moves if rest is not NOTHING]
 
     # What may follow the point, for each remainder, from the last place that counts to the first.
     remainders = range(modulus)
     fractions: list[Expression] = [NOTHING if remainder else _ZEROS for remainder in remainders]
     for missing in range(1, places + 1):
-        options = [step(remainder, fractions) for remainder in remainders]
+        options = [step(remainder, fractions.__getitem__) for remainder in remainders]
         for remainder in remainders:
             if remainder * 10**missing % modulus == 0:
                 options[remainder].append(EMPTY)
         fractions = [choice(*found) if found else NOTHING for found in options]
 
     zeros = Text("0" * max(exponent, 0))
-    rules = [Rule("", NOTHING) for _ in remainders]
-    following: list[Expression] = list(rules)
-    for remainder, rule in enumerate(rules):
+
+    def alternatives(remainder: int, rule_of: Callable[[int], Expression]) -> list[Expression]:
         ends: list[Expression] = [Sequence((zeros, POINT, fractions[remainder]))]
         if remainder * 10**places % modulus == 0:
             ends.append(zeros)
-        if modulus == 1:
-            rule.body = Sequence((DIGITS, choice(*ends)))
-        else:
-            rule.body = choice(*step(remainder, following), *ends)
+        return (
+            [Sequence((DIGITS, choice(*ends)))] if modulus == 1 else step(remainder, rule_of) + ends
+        )
+
     zero = Sequence((ZERO, Repeat(Sequence((POINT, _ZEROS)), 0, 1)))
-    return Sequence((Repeat(Text("-"), 0, 1), Choice((zero, rules[0]))))
+    return Sequence((Repeat(Text("-"), 0, 1), Choice((zero, rules_of(0, alternatives)))))
 
 
 def _factored(size: Fraction) -> tuple[int, int]:

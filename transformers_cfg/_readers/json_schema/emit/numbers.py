@@ -28,7 +28,7 @@ from transformers_cfg._expression.nodes import (
 from transformers_cfg._expression.ranges import of_characters
 
 from ..logic.shapes import NUMBER, Number, Step, as_written
-from ..report import Report
+from ..report import LOOP, SCAN, Report
 from .digits import (
     DIGIT,
     DIGITS,
@@ -56,21 +56,23 @@ _MAX_EXPONENT = 308
 _MAX_LISTED = 1000
 _MAX_STATES = 10_000
 
+_LONG_NUMERAL_WORK = 6  # Python prints such a value with an exponent, so we also write it out
+_DECIMAL_RANGE_WORK = 40  # the nodes for the fractions and exponents of any range
+_REMAINDER_WORK = 8  # a state of `multiples` has up to ten transitions
+
 
 def number_grammar(shape: Number, report: Report) -> Expression:
     if shape is NUMBER:
         return ANY_NUMBER
+    report.spend(_cost(shape))
     if shape.values is not None:
-        report.spend(sum(0.5 if 1e-4 <= abs(value) < 1e16 else 6 for value in shape.values))
         allowed = filter(shape.admits, shape.values) if shape.off_steps else shape.values
         return one_of([text for value in allowed for text in _spellings(value, shape.integer)])
-    digits = sum(len(numeral(as_written(b))) for b in (shape.low, shape.high) if abs(b) < inf)
-    report.spend(4 + digits if shape.integer else 40 + 2 * digits)
     if not shape.steps and not shape.off_steps:
         return _in_range(shape)
 
     if (values := listed(shape, _MAX_LISTED)) is not None:
-        report.spend(len(values) * (2 + len(shape.off_steps) + digits // 16))
+        report.spend(len(values) * (2 + len(shape.off_steps) + 2 * _digits(shape) * SCAN))
         return _exactly(values, shape.integer)
 
     pointed = NOTHING if shape.integer else Intersection(_pointed(shape), _SHORT)
@@ -86,11 +88,22 @@ def number_grammar(shape: Number, report: Report) -> Expression:
     return grammar
 
 
+def _cost(shape: Number) -> float:
+    """The work of listed values and of bounds, which is a node or two for each digit."""
+    if shape.values is not None:
+        return sum(2 * LOOP if 1e-4 <= abs(v) < 1e16 else _LONG_NUMERAL_WORK for v in shape.values)
+    bounds = 4 + _digits(shape) if shape.integer else _DECIMAL_RANGE_WORK + 2 * _digits(shape)
+    return bounds + len(shape.steps) + len(shape.off_steps)
+
+
+def _digits(shape: Number) -> int:
+    return sum(len(numeral(as_written(b))) for b in (shape.low, shape.high) if abs(b) < inf)
+
+
 def _multiples(steps: Iterable[Step], shape: Number, report: Report) -> Iterator[Expression]:
     """For each step that is not refused."""
     for step in sorted(steps, key=attrgetter("size")):
         size = Fraction(step.size.numerator) if shape.integer else step.size
-        report.spend(1)
         if states_needed(size) <= _MAX_STATES:
             grammar, work = report.once(_counted_multiples, size)
             report.spend(work)
@@ -104,7 +117,7 @@ def _multiples(steps: Iterable[Step], shape: Number, report: Report) -> Iterator
 
 
 def _counted_multiples(size: Fraction) -> tuple[Expression, float]:
-    return multiples(size), 8 * states_needed(size)
+    return multiples(size), _REMAINDER_WORK * states_needed(size)
 
 
 def _common_multiple(shape: Number) -> Fraction:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from math import inf
 from typing import NamedTuple
 
+from transformers_cfg._expression.automata import rules_of
 from transformers_cfg._expression.nodes import NOTHING, Choice, Expression, Sequence, Text, choice
 
 from ..logic.formulas import Schema, both
@@ -86,7 +87,7 @@ class ObjectMachine:
         start = _State(
             0, unused, self._clauses.open, room, owed, owed > 0, ((),) * len(self._extras)
         )
-        members = self._context.machine(start, self._moves)
+        members = rules_of(start, self._moves, self._context.report)
         body = Choice((syntax.close_object, members)) if self._may_end(start) else members
         return Sequence((syntax.open_object, body))
 

@@ -1,12 +1,12 @@
 """The grammar of a string."""
 
+from collections.abc import Callable, Iterator
 from functools import cache, reduce
-from itertools import starmap
 from json.encoder import encode_basestring
 from math import inf
 
-from transformers_cfg import _kernel
 from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.automata import rules_of
 from transformers_cfg._expression.lowering import lower
 from transformers_cfg._expression.nodes import (
     ANY_CHARACTER,
@@ -17,7 +17,6 @@ from transformers_cfg._expression.nodes import (
     Expression,
     Intersection,
     Repeat,
-    Rule,
     Sequence,
     Strings,
     Text,
@@ -26,11 +25,11 @@ from transformers_cfg._expression.nodes import (
 
 from ..logic.costs import matching_cost
 from ..logic.shapes import STRING, String
-from ..report import Report
+from ..report import LOOP, SCAN, Report
 from ..text.escapes import spell, spell_class, spell_text
 from ..text.lengths import fitted, uncounted
 from ..text.patterns import Pattern
-from ..text.product import automaton_for
+from ..text.product import automaton_for, has_match
 
 _QUOTE = Text('"')
 _SEVERAL = 3  # from this many patterns on, one automaton is quicker than intersections
@@ -48,22 +47,30 @@ def string_grammar(shape: String, report: Report) -> Expression:
     """A negated format is read as a validator that asserts formats would read it."""
     if shape is STRING:
         return ANY_STRING
+    report.spend(_cost(shape))
     if shape.values is not None:
         values = shape.values
-        report.spend(sum(map(len, values)) / 32)
         if shape.patterns or shape.off_patterns:
-            report.spend(matching_cost(shape, values))
             values = tuple(filter(shape._replace(values=None).admits, values))
         return one_of(list(map(quoted, values)))
-    if shape.min or shape.max < inf:
-        report.spend(sum(pattern.size for pattern in shape.patterns) / 32)
     text = _as_automaton(shape, report) or _text(shape, spelled=True)
     if shape.excluded:
-        letters = "".join(shape.excluded)
-        rare = len(letters) - len(letters.encode("ascii", "ignore"))  # their spellings are new
-        report.spend(len(shape.excluded) / 2 + len(letters) / 8 + 1.5 * rare)
         text = Difference(text, Choice(tuple(map(spell_text, sorted(shape.excluded)))))
     return Sequence((_QUOTE, text, _QUOTE))
+
+
+def _cost(shape: String) -> float:
+    """The work of a string's grammar, apart from the automaton for several patterns."""
+    if shape.values is not None:
+        return sum(map(len, shape.values)) * SCAN + matching_cost(shape, shape.values)
+    patterns = shape.patterns + shape.off_patterns
+    # Fitting a pattern to lengths is one pass over it, and finding its minterms is two.
+    passes = bool(shape.min or shape.max < inf) + 2 * (len(patterns) >= _SEVERAL)
+    cost = passes and passes * sum(pattern.size for pattern in patterns) * SCAN
+    # Excluded strings are spelled with every escape. Only ASCII characters share their spellings.
+    characters = "".join(shape.excluded)
+    rare = len(characters) - len(characters.encode("ascii", "ignore"))
+    return cost + (2 * len(shape.excluded) + len(characters) / 2 + 6 * rare) * LOOP
 
 
 def one_of(texts: list[str]) -> Expression:
@@ -75,20 +82,20 @@ def one_of(texts: list[str]) -> Expression:
 def has_text(shape: String, report: Report) -> bool:
     """False only if no text meets its patterns and lengths, for any validator."""
     patterns = shape.patterns + shape.off_patterns
-    if (depth := shape.min + sum(pattern.width for pattern in patterns)) > _MAX_DEPTH:
+    if shape.min + sum(pattern.width for pattern in patterns) > _MAX_DEPTH:
         return True
-    report.spend(depth / 8 + sum(20 + pattern.size / 16 for pattern in patterns))
-    # The kernel limits each search, but not their sum. The states that one made stand for its work.
-    before = _kernel.term_count()
-    compiled, _ = lower(_text(shape, spelled=False))
-    report.spend(max(_kernel.term_count() - before, 0) / 4)
-    return compiled.has_sentences
+    report.spend(sum(4 + 2 * pattern.size * SCAN for pattern in patterns))
+    wanted = [pattern.reading(strict=False).expression for pattern in shape.patterns]
+    avoided = [pattern.expression for pattern in shape.off_patterns]
+    # The kernel is quicker, but the work of its search depends on what it has cached, and so cannot
+    # be charged. It gets only the few searches that have paid the maximum for ours.
+    found = has_match(wanted, avoided, (shape.min, shape.max), report)
+    return lower(_text(shape, spelled=False))[0].has_sentences if found is None else found
 
 
 def _as_automaton(shape: String, report: Report) -> Expression | None:
     if len(shape.patterns) + len(shape.off_patterns) < _SEVERAL:
         return None
-    report.spend(sum(pattern.size for pattern in shape.patterns + shape.off_patterns) / 16)
     wanted, least, most = [], shape.min, shape.max
     for pattern in shape.patterns:
         expression, (shortest, longest) = uncounted(pattern.expression)
@@ -97,21 +104,21 @@ def _as_automaton(shape: String, report: Report) -> Expression | None:
     if least > most:
         return NOTHING
     avoided = [pattern.expression for pattern in shape.off_patterns]
-    if (automaton := automaton_for(wanted, avoided, report.spend)) is None:
+    if (automaton := automaton_for(wanted, avoided, report)) is None:
         return None
-    rules = [Rule("", NOTHING) for _ in automaton.edges]
 
     @cache
-    def move(target: int, on: _ranges.Ranges | Expression) -> Expression:
-        return Sequence((spell_class(on), rules[target]))
+    def move(on: _ranges.Ranges, target: Expression) -> Expression:
+        return Sequence((spell_class(on), target))
 
-    for state, edges in enumerate(automaton.edges):
-        report.spend(len(edges))
-        options = starmap(move, edges.items())
-        rules[state].body = choice(*options, EMPTY if state in automaton.finals else NOTHING)
+    def alternatives(state: int, rule_of: Callable[[int], Expression]) -> Iterator[Expression]:
+        yield from (move(on, rule_of(target)) for target, on in automaton.edges[state].items())
+        yield EMPTY if state in automaton.finals else NOTHING
+
+    text = rules_of(0, alternatives, report)
     if not least and most == inf:
-        return rules[0]
-    return Intersection(rules[0], _text(String(least, most), spelled=True))
+        return text
+    return Intersection(text, _text(String(least, most), spelled=True))
 
 
 def _text(shape: String, *, spelled: bool) -> Expression:

@@ -10,14 +10,15 @@ while "no value" means none for any of them.
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._limits import limits
 
 from ..emit.strings import has_text
-from ..report import Report
+from ..report import LOOP, SCAN, Report
 from .complement import complement
-from .costs import complement_cost, intersection_cost, matching_cost, merge_cost, weight
+from .costs import complement_cost, intersection_cost, matching_cost, propagation_cost, union_cost
 from .formulas import (
     TRUE,
     UNKNOWN,
@@ -71,10 +72,11 @@ class Algebra:
 
     def is_empty(self, schema: Schema) -> bool:
         """True only if no value satisfies it. False may also mean that it is hard to tell."""
+        # This is the charge for every loop that splits cases, since each asks about each case.
+        self._report.spend(LOOP if schema in self._empty else 1)
         if schema not in self._empty:
             if self._probes == _PROBE_DEPTH:
                 return False
-            self._report.spend(1)
             self._empty[schema] = False
             self._probes += 1
             try:
@@ -89,27 +91,21 @@ class Algebra:
         """True only if every value of the schema satisfies the formula."""
         return formula is TRUE or self.is_empty(both(schema, (~formula,)))
 
-    def covers(self, others: Others, name: str) -> bool:
-        if name in others.exempt:
-            return False
-        return others.key is TRUE or not self._admits(~others.key, name)
-
-    def surely_covers(self, others: Others, name: str) -> bool:
-        """Less than `covers` only where validators differ over a format."""
-        return name not in others.exempt and self._admits(others.key, name)
-
-    def _admits(self, formula: Formula, text: str) -> bool:
-        form = self._form(formula)
+    def covers(self, others: Others, name: str, *, surely: bool = False) -> bool:
+        """Tells whether the rule applies to this key for some validator, or `surely` for all."""
+        if name in others.exempt or others.key is TRUE:
+            self._report.spend(LOOP / 2)
+            return name not in others.exempt
+        form = self._form(others.key if surely else ~others.key)
         strings = [shape for shape in form if type(shape) is String]
-        costs = (len(s.values or ()) / 256 + matching_cost(s, [text]) for s in strings)
-        self._report.spend(len(form) / 16 + sum(costs))
-        return any(shape.admits(text) for shape in strings)
+        # A lookup among listed values is far quicker than a copy of them.
+        costs = (len(s.values or ()) * SCAN / 8 + matching_cost(s, [name]) for s in strings)
+        self._report.spend(LOOP + len(form) * SCAN + sum(costs))
+        return any(shape.admits(name) for shape in strings) == surely
 
     def value_of(self, shape: Object, name: str) -> Schema:
         """What the value of this key has to satisfy."""
         schema = shape.properties.get(name, ())
-        if len(shape.others) > 1:
-            self._report.spend(len(shape.others) // 4)
         for others in shape.others:
             if self.covers(others, name):
                 schema = both(schema, (others.value,))
@@ -150,7 +146,7 @@ class Algebra:
             return self._conditional(negated, ~then, ~otherwise)
         assert type(negated) is OneOf
         parts = negated.parts
-        self._report.spend(len(parts) ** 2 // 8)
+        self._report.spend(len(parts) ** 2 * LOOP / 2)
         twice = (AllOf(part, AnyOf(*parts[:index])) for index, part in enumerate(parts))
         return self._form(AnyOf(~AnyOf(*parts), *twice))
 
@@ -192,13 +188,12 @@ class Algebra:
     def _product(self, left: Form, right: Form) -> Form:
         if left is EVERYTHING or right is EVERYTHING:
             return right if left is EVERYTHING else left
-        self._report.spend(len(left) * len(right) // 64)
         shapes: list[Shape] = []
         for a in left:
             partners = [b for b in right if type(b) is type(a)]
-            if not partners:
-                continue
-            self._report.spend(sum(intersection_cost(a, b) for b in partners))
+            self._report.spend(
+                len(right) * SCAN / 2 + sum(intersection_cost(a, b) for b in partners)
+            )
             common = [shape for b in partners if (shape := intersect(a, b))]
             if len(common) > 1 and a in common:
                 common = [a]
@@ -210,10 +205,9 @@ class Algebra:
     def _union(self, forms: Iterable[Form]) -> Form:
         kinds: dict[type, list[Shape]] = defaultdict(list)
         for form in forms:
-            self._report.spend(1 + len(form) // 8)
+            self._report.spend(union_cost(form))
             for shape in form:
                 kinds[type(shape)].append(shape)
-        self._report.spend(sum(merge_cost(shapes) for shapes in kinds.values() if len(shapes) > 1))
         return [shape for shapes in kinds.values() for shape in merge(shapes)]
 
     def _exactly_one(self, parts: Sequence[Formula]) -> Form:
@@ -234,10 +228,12 @@ class Algebra:
         for index, shape, labels in labelled:
             sought = [(type(shape), None), *labels] if labels else [type(shape)]
             piece: Form = [shape]
-            rivals = [owners[label] for label in sought]
-            self._report.spend(sum(map(len, rivals)) / 256)
-            for rival in sorted(set().union(*rivals) - {index}):
-                self._report.spend(len(forms[rival]))
+            overlaps = [owners[label] for label in sought]
+            rivals = sorted(set().union(*overlaps) - {index})
+            self._report.spend(
+                sum(map(len, overlaps)) * SCAN / 8 + sum(len(forms[r]) for r in rivals)
+            )
+            for rival in rivals:
                 if not all(self._are_apart(shape, other) for other in forms[rival]):
                     piece = self._product(piece, self._form(~parts[rival]))
             pieces.append(piece)
@@ -254,7 +250,7 @@ class Algebra:
     def _labels(self, shape: Shape, tag: str | None) -> list[object]:
         """Its values, or those of its tag, if they are listed. Shapes that share none are apart."""
         if not isinstance(shape, (Array, Object)):
-            self._report.spend((1 + len(shape.values or ())) / 4)
+            self._report.spend((1 + len(shape.values or ())) * LOOP)
             return [(type(shape), value) for value in shape.values or ()]
         if isinstance(shape, Array) or tag is None:
             return []
@@ -268,10 +264,9 @@ class Algebra:
         """A quick test for the usual case, objects that differ in a key that one requires."""
         if type(a) is not Object or type(b) is not Object:
             return type(a) is not type(b)
-        self._report.spend((len(a.required) + len(b.required)) // 4)
         return any(
             self.is_empty(both(self.value_of(a, name), self.value_of(b, name)))
-            for name in a.required + b.required
+            for name in chain(a.required, b.required)
         )
 
     def simplify(self, shape: Shape) -> Shape | None:
@@ -294,13 +289,12 @@ class Algebra:
     def simplify_object(self, shape: Object) -> Object | None:
         """Decides what it can of the clauses, by unit propagation."""
         while True:
-            self._report.spend(1 + weight(shape) // 4)
+            self._report.spend(propagation_cost(shape))
             if any(self.is_empty(self.value_of(shape, name)) for name in shape.required):
                 return None
             clauses: list[Clause] = []
             units: list[Member] = []
             for clause in dict.fromkeys(shape.clauses):
-                self._report.spend(1 + len(clause) * (16 + len(shape.required)) // 64)
                 if any(self._must_hold(shape, way) for way in clause):
                     continue
                 ways = tuple(way for way in clause if self._may_hold(shape, way))
@@ -322,7 +316,7 @@ class Algebra:
 
     def _must_hold(self, shape: Object, way: Member | Others) -> bool:
         if isinstance(way, Others):
-            names = [name for name in shape.required if self.surely_covers(way, name)]
+            names = [name for name in shape.required if self.covers(way, name, surely=True)]
         elif way.value is None:
             return self.is_empty(self.value_of(shape, way.name))
         else:

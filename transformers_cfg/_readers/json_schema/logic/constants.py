@@ -52,7 +52,6 @@ def is_number(value: object) -> bool:
 
 
 def any_of_values(values: Sequence[Any], report: Report) -> Formula:
-    report.spend(len(values) / 24)
     words, numbers, strings = [], [], []
     containers: list[Formula] = []
     for value in values:
@@ -70,13 +69,13 @@ def any_of_values(values: Sequence[Any], report: Report) -> Formula:
 
 
 def _container(value: Any, report: Report) -> Shape:
-    if isinstance(value, (list, tuple)):
-        report.spend(1 + 2 * len(value))
+    is_object = isinstance(value, dict) and all(isinstance(key, str) for key in value)
+    if not is_object and not isinstance(value, (list, tuple)):
+        raise NotJson
+    report.spend(1 + 2 * len(value))  # each element becomes a formula and a shape
+    if not is_object:
         prefix = tuple((any_of_values([item], report),) for item in value)
         return Array(prefix, min=len(value), max=len(value), constant=value)
-    if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
-        raise NotJson
-    report.spend(1 + 2 * len(value))
     properties = {key: (any_of_values([item], report),) for key, item in value.items()}
     closed = Others(frozenset(value), TRUE, FALSE)
     return Object(properties, None, tuple(value), (closed,), constant=value)

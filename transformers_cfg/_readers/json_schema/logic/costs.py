@@ -1,53 +1,74 @@
-"""Estimates of the work on shapes, for the limit `expansion`."""
+"""The work of each operation on shapes, in the weights that `report` defines."""
 
 from collections.abc import Sequence
 
+from ..report import LOOP, SCAN
 from .shapes import Array, Number, Object, Shape, String
 
+_DIVISION = 1  # a remainder of two fractions, which Python computes without machine arithmetic
+_KERNEL_CALL = 0.1  # one call of a compiled pattern
+_KERNEL_STEP = 1 / 150  # one character, for each partial match that is under way
 
-def complement_cost(shape: Shape) -> int:
-    if isinstance(shape, Array):
-        return len(shape.prefix) ** 2 // 16
+
+def complement_cost(shape: Shape) -> float:
+    if isinstance(shape, Array):  # each position becomes an array with a prefix of that length
+        return 2 * len(shape.prefix) ** 2 * SCAN
     if isinstance(shape, Object):
-        return (len(shape.properties) + len(shape.required)) // 4
-    return len(shape.values or ()) // (1 if isinstance(shape, Number) else 64)
+        return (len(shape.properties) + len(shape.required)) * LOOP
+    # Each gap between two listed numbers becomes a shape, while strings become one set.
+    return len(shape.values or ()) * (1 if isinstance(shape, Number) else SCAN)
 
 
-def merge_cost(shapes: list[Shape]) -> float:
-    lists = (
+def union_cost(form: Sequence[Shape]) -> float:
+    """The cost of merging these shapes into a union, which copies their values and clauses."""
+    copied = (
         sum(map(len, shape.clauses)) if isinstance(shape, Object) else len(shape.values or ())
-        for shape in shapes
+        for shape in form
         if not isinstance(shape, Array)
     )
-    return sum(lists) / 32
+    return 1 + len(form) * LOOP / 2 + sum(copied) * SCAN
 
 
 def intersection_cost(a: Shape, b: Shape) -> float:
-    cost: float = 8 + weight(a) + weight(b)
+    elements: float = _size(a) + _size(b)
     if isinstance(a, (Number, String)) and isinstance(b, (Number, String)):
         is_filter = (a.values is None) != (b.values is None)
-        cost += is_filter * weight(a) * weight(b)  # each value is tried against each condition
+        elements += is_filter * _size(a) * _size(b)  # each value is tried against each condition
+    cost = 1 + elements // 2 * LOOP
     if isinstance(a, Number) and isinstance(b, Number):
-        cost += 8 * (len(a.steps) + len(b.steps)) * (len(a.off_steps) + len(b.off_steps))
+        pairs = (len(a.steps) + len(b.steps)) * (len(a.off_steps) + len(b.off_steps))
+        cost += pairs * _DIVISION
     if isinstance(a, String) and isinstance(b, String):
         if a.values is b.values is None:
-            cost += (len(a.excluded) + len(b.excluded)) // 4
-        elif a.patterns or a.off_patterns or b.patterns or b.off_patterns:
-            cost += 8 * (matching_cost(a, b.values or ()) + matching_cost(b, a.values or ()))
-    return cost // 8
+            cost += (len(a.excluded) + len(b.excluded)) * SCAN
+        else:
+            cost += matching_cost(a, b.values or ()) + matching_cost(b, a.values or ())
+    return cost
+
+
+def propagation_cost(shape: Object) -> float:
+    """The cost of a round of unit propagation, which seeks each literal among the required keys."""
+    literals = sum(map(len, shape.clauses))
+    return (
+        1
+        + len(shape.clauses)
+        + (_size(shape) + literals) * LOOP
+        + literals * len(shape.required) * SCAN / 2
+    )
 
 
 def matching_cost(shape: String, texts: Sequence[str]) -> float:
-    """Of trying its patterns on these texts."""
+    """The cost of trying the shape's patterns on these texts."""
     patterns = shape.patterns + shape.off_patterns
     if not patterns or not texts:
         return 0
     width = max(pattern.width for pattern in patterns)
-    return len(patterns) * sum(15 + n * min(n, width) for n in map(len, texts)) / 150
+    steps = sum(length * min(length, width) for length in map(len, texts))
+    return len(patterns) * (len(texts) * _KERNEL_CALL + steps * _KERNEL_STEP)
 
 
-def weight(shape: Shape) -> int:
-    """About how many steps it takes to copy."""
+def _size(shape: Shape) -> int:
+    """The number of elements in a shape. A part that takes longer to process counts as several."""
     if isinstance(shape, Object):
         return len(shape.properties) + len(shape.required) + len(shape.others) + len(shape.clauses)
     if isinstance(shape, Array):

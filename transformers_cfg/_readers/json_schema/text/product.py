@@ -1,178 +1,233 @@
-"""One small automaton for many patterns that a string must match or avoid.
+"""The product automaton of the patterns that a string must match or must avoid.
 
-Nested intersections of searches have far more states than they need, and the kernel must search on
-from each. Here patterns are determinized by partial derivatives (Antimirov, 1996), multiplied, and
-minimized (Moore, 1956). That pays only for several patterns, and only while the result is small.
+Patterns are determinized by partial derivatives (Antimirov, 1996), over minterms: the classes of
+characters that no pattern tells apart. `automaton_for` builds the whole product and minimizes it
+(Moore, 1956), because nested intersections have far more states than they need, and the kernel must
+search onward from each. `has_match` only searches the product for an accepted text.
 """
 
-from collections.abc import Callable, Hashable, Iterator
-from functools import cache
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import count
 from operator import itemgetter
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from transformers_cfg._expression import ranges as _ranges
-from transformers_cfg._expression.automata import Automaton
+from transformers_cfg._expression.automata import Automaton, build_automaton, explore
 from transformers_cfg._expression.nodes import (
     Characters,
     Choice,
+    Difference,
     Expression,
+    Intersection,
     Repeat,
     Sequence,
     Text,
     walk,
 )
 
-_MAX_STATES = 5000
-_MAX_LETTERS = 40
-_MAX_WORK = 50_000
+from ..report import LOOP, SCAN, Report
+from .lengths import Lengths
 
-_State = TypeVar("_State", bound=Hashable)
-# What is still to match: a node, how far into it we are, and what comes after it.
-_Rest = tuple[Expression, int, "_Rest"] | None
-_LettersIn = dict[_ranges.Ranges, frozenset[int]]
+_MAX_STATES = 5000
+_MAX_MINTERMS = 40
+_MAX_WORK = 20_000  # for the automaton of one pattern
+_MAX_SEARCH_WORK = 10_000
+_SCALARS = _ranges.complement(((0xD800, 0xDFFF),))
+
+# A partial derivative: a node, our progress in it, and what follows it. None is the end of the
+# pattern. The progress is a count, or in an intersection or a difference, a state for each side.
+_Derivative = tuple[Expression, Any, "_Derivative"] | None
+_State = frozenset[_Derivative]
 
 
 class _TooLarge(Exception):
     pass
 
 
-class _Table(NamedTuple):
-    """A deterministic automaton that starts in state 0."""
+class _Row(NamedTuple):
+    """One state of a deterministic automaton."""
 
-    rows: list[list[int]]  # by state and letter
-    finals: list[bool]
+    targets: list[Any]  # by minterm
+    is_final: bool
+
+
+class _Determinizer:
+    """A subset construction that makes each state when it is first needed."""
+
+    def __init__(self, patterns: list[Expression], report: Report, limit: float) -> None:
+        self.work_left = limit
+        self._report = report
+        self._rows: dict[_State, _Row] = {}
+        classes = _classes(patterns)
+        self.charge(len(classes) * sum(map(len, classes)) * SCAN / 4)
+        self.minterms, self._minterms_in = _ranges.letters(classes)
+
+    def charge(self, work: float) -> None:
+        """Counts work against the schema's meter, and gives up once `work_left` is spent."""
+        self._report.spend(min(work, self.work_left))
+        self.work_left -= work
+        if self.work_left < 0:
+            raise _TooLarge
+
+    def row(self, state: _State) -> _Row:
+        if state in self._rows:
+            return self._rows[state]
+        targets: list[list[_Derivative]] = [[] for _ in self.minterms]
+        stack, seen = list(state), set()
+        while stack and len(seen) * LOOP <= self.work_left:
+            if (top := stack.pop()) not in seen:
+                seen.add(top)
+                if top:
+                    stack += self._step(top, targets)
+        self.charge(len(seen) * LOOP + len(targets) * SCAN)
+        self._rows[state] = _Row(list(map(frozenset, targets)), None in seen)
+        return self._rows[state]
+
+    def _step(
+        self, derivative: tuple[Expression, Any, _Derivative], targets: list[list[_Derivative]]
+    ) -> Iterable[_Derivative]:
+        """Adds a derivative's moves to `targets`, and returns what it reaches without input."""
+        node, done, rest = derivative
+        if type(node) is Characters:
+            for minterm in self._minterms_in[node.ranges]:
+                targets[minterm].append(rest)
+        elif type(node) is Text and done < len(node.value):
+            code = ord(node.value[done])
+            (minterm,) = self._minterms_in[((code, code),)]
+            targets[minterm].append((node, done + 1, rest))
+        elif type(node) is Sequence and done < len(node.parts):
+            return [(node.parts[done], 0, (node, done + 1, rest))]
+        elif type(node) is Choice:
+            return [(part, 0, rest) for part in node.parts]
+        elif type(node) is Repeat:
+            ends = [rest] * (done >= node.min)
+            if done == node.max:
+                return ends
+            rounds = min(done + 1, node.min) if node.max is None else done + 1
+            return [*ends, (node.body, 0, (node, rounds, rest))]
+        elif isinstance(node, (Intersection, Difference)):
+            left, right = map(self.row, done or (_start(node.left), _start(node.right)))
+            needs_right = type(node) is Intersection
+            for found, a, b in zip(targets, left.targets, right.targets, strict=True):
+                if a and (b or not needs_right):
+                    found.append((node, (a, b), rest))
+            return [rest] * (left.is_final and right.is_final == needs_right)
+        else:
+            return [rest]
+        return ()
+
+
+def has_match(
+    wanted: list[Expression], avoided: list[Expression], lengths: Lengths, report: Report
+) -> bool | None:
+    """Tells whether a text of these lengths matches every wanted pattern and no avoided one.
+
+    The result is None if the search gives up, which costs `_MAX_SEARCH_WORK`. The search is breadth
+    first and is charged level by level, so its cost does not depend on the order of any set.
+    """
+    (least, most), split = lengths, len(wanted)
+    patterns = wanted + avoided
+    with suppress(_TooLarge):
+        automaton = _Determinizer(patterns, report, _MAX_SEARCH_WORK)
+        minterms = enumerate(automaton.minterms)
+        surrogates = {n for n, ranges in minterms if not _ranges.intersection(ranges, _SCALARS)}
+        level, seen = {tuple(map(_start, patterns))}, set[tuple[_State, ...]]()
+        for length in count():
+            if not level or length > most:
+                return False
+            width = len(automaton.minterms)
+            automaton.charge(len(level) * len(patterns) * (LOOP + width * SCAN / 4))
+            if length >= least:  # a state that comes back later can accept nothing new
+                seen |= level
+            rows_by_state = [list(map(automaton.row, states)) for states in level]
+            level = set()
+            for rows in rows_by_state:
+                targets, finals = zip(*rows, strict=True)
+                if length >= least and all(finals[:split]) and not any(finals[split:]):
+                    return True
+                for minterm, states in enumerate(zip(*targets, strict=True)):
+                    if all(states[:split]) and minterm not in surrogates:
+                        level.add(states)
+            level -= seen
+    return None
 
 
 def automaton_for(
-    wanted: list[Expression], avoided: list[Expression], spend: Callable[[int], None]
+    wanted: list[Expression], avoided: list[Expression], report: Report
 ) -> Automaton | None:
-    """None if it would be large, or if a pattern has lookarounds."""
+    """Returns the minimal automaton, or None if it is large or a pattern has lookarounds."""
+    patterns = wanted + avoided
+    if any(isinstance(node, (Intersection, Difference)) for node in walk(*patterns)):
+        return None
+    classes = _classes(patterns)
+    if len(classes) + max(map(len, classes), default=0) > 4 * _MAX_MINTERMS:
+        return None
+    automaton = _Determinizer(patterns, report, _MAX_WORK)
+    if len(automaton.minterms) > _MAX_MINTERMS:
+        return None
+    table = [_Row([0] * len(automaton.minterms), True)]
     try:
-        letters, letters_in = _letters([*wanted, *avoided])
-        table = _Table([[0] * len(letters)], [True])
-        for index, pattern in enumerate([*wanted, *avoided]):
-            other = _Determinizer(letters_in, spend).table(pattern)
-            table = _both(table, other, index < len(wanted), spend)
+        for index, pattern in enumerate(patterns):
+            automaton.work_left = _MAX_WORK
+            other = _minimized(_start(pattern), automaton.row, report)
+            table = _minimized(
+                (0, 0), partial(_product_row, table, other, index < len(wanted)), report
+            )
     except _TooLarge:
         return None
-    edges = []
-    union = cache(_ranges.union)
-    for row in table.rows:
-        found: dict[int, list[tuple[int, int]]] = {}
-        for letter, target in zip(letters, row, strict=True):
-            found.setdefault(target, []).extend(letter)
-        edges.append({target: union(tuple(ranges)) for target, ranges in found.items()})
-    return Automaton(edges, {state for state, final in enumerate(table.finals) if final})
+    return build_automaton(
+        0,
+        lambda state: enumerate(table[state].targets),
+        lambda state: table[state].is_final,
+        automaton.minterms.__getitem__,
+    )
 
 
-def _letters(patterns: list[Expression]) -> tuple[list[_ranges.Ranges], _LettersIn]:
-    """Classes of characters that no pattern tells apart."""
+def _product_row(
+    left: list[_Row], right: list[_Row], is_wanted: bool, pair: tuple[int, int]
+) -> _Row:
+    a, b = left[pair[0]], right[pair[1]]
+    targets = list(zip(a.targets, b.targets, strict=True))
+    return _Row(targets, a.is_final and b.is_final == is_wanted)
+
+
+def _start(pattern: Expression) -> _State:
+    return frozenset([(pattern, 0, None)])
+
+
+def _classes(patterns: list[Expression]) -> set[_ranges.Ranges]:
     classes: set[_ranges.Ranges] = set()
     for node in walk(*patterns):
         if type(node) is Characters:
             classes.add(node.ranges)
         elif type(node) is Text:
-            classes.update(map(_ranges.of_characters, set(node.value)))
-        elif not isinstance(node, (Sequence, Choice, Repeat)):
+            classes.update(((code, code),) for code in map(ord, node.value))
+    return classes
+
+
+def _minimized(start: Hashable, row_of: Callable[[Any], _Row], report: Report) -> list[_Row]:
+    """Returns the rows of the minimal automaton for what `start` accepts. It starts in state 0."""
+
+    def numbered(state: Hashable, number_of: Callable[[Hashable], int]) -> _Row:
+        targets, is_final = row_of(state)
+        row = _Row(list(map(number_of, targets)), is_final)
+        if max(row.targets) >= _MAX_STATES:
+            report.spend(_MAX_STATES)
             raise _TooLarge
-    if len(classes) + max(map(len, classes), default=0) > 4 * _MAX_LETTERS:
-        raise _TooLarge
-    letters, letters_in = _ranges.letters(classes)
-    if len(letters) > _MAX_LETTERS:
-        raise _TooLarge
-    return letters, letters_in
+        return row
 
-
-class _Determinizer:
-    def __init__(self, letters_in: _LettersIn, spend: Callable[[int], None]) -> None:
-        self._letters_in = letters_in
-        self._width = len(letters_in[_ranges.EVERYTHING])
-        self._spend = spend
-        self._work = 0
-
-    def table(self, pattern: Expression) -> _Table:
-        start: frozenset[_Rest] = frozenset([(pattern, 0, None)])
-        return _explore(start, self._successors, self._spend)
-
-    def _successors(self, state: frozenset[_Rest]) -> tuple[list[frozenset[_Rest]], bool]:
-        fronts = list(self._fronts(state))
-        self._spend(len(fronts))
-        row: list[list[_Rest]] = [[] for _ in range(self._width)]
-        for ranges, rest in fronts:
-            for letter in self._letters_in[ranges] if ranges else ():
-                row[letter].append(rest)
-        return list(map(frozenset, row)), any(ranges is None for ranges, _ in fronts)
-
-    def _fronts(self, state: frozenset[_Rest]) -> Iterator[tuple[_ranges.Ranges | None, _Rest]]:
-        """The classes that can be read next, each with what follows it. None is for the end."""
-        stack, seen = list(state), set()
-        while stack:
-            if (top := stack.pop()) in seen:
-                continue
-            seen.add(top)
-            self._work += 1
-            if self._work > _MAX_WORK:
-                raise _TooLarge
-            if top is None:
-                yield None, None
-                continue
-            node, done, rest = top
-            if type(node) is Characters:
-                yield node.ranges, rest
-            elif type(node) is Text and done < len(node.value):
-                code = ord(node.value[done])
-                yield ((code, code),), (node, done + 1, rest)
-            elif type(node) is Sequence and done < len(node.parts):
-                stack.append((node.parts[done], 0, (node, done + 1, rest)))
-            elif type(node) is Choice:
-                stack += ((part, 0, rest) for part in node.parts)
-            elif type(node) is Repeat:
-                if done >= node.min:
-                    stack.append(rest)
-                if node.max is None or done < node.max:
-                    count = min(done + 1, node.min) if node.max is None else done + 1
-                    stack.append((node.body, 0, (node, count, rest)))
-            else:
-                stack.append(rest)
-
-
-def _both(a: _Table, b: _Table, is_wanted: bool, spend: Callable[[int], None]) -> _Table:
-    def successors(pair: tuple[int, int]) -> tuple[list[tuple[int, int]], bool]:
-        row = list(zip(a.rows[pair[0]], b.rows[pair[1]], strict=True))
-        return row, a.finals[pair[0]] and b.finals[pair[1]] == is_wanted
-
-    return _explore((0, 0), successors, spend)
-
-
-def _explore(
-    start: _State,
-    successors: Callable[[_State], tuple[list[_State], bool]],
-    spend: Callable[[int], None],
-) -> _Table:
-    """The minimal table of what `start` accepts."""
-    states, numbers, table = [start], {start: 0}, _Table([], [])
-    for state in states:
-        row, is_final = successors(state)
-        for target in dict.fromkeys(row):
-            if target not in numbers:
-                numbers[target] = len(states)
-                states.append(target)
-        if len(states) > _MAX_STATES:
-            spend(_MAX_STATES)
-            raise _TooLarge
-        table.rows.append([numbers[target] for target in row])
-        table.finals.append(is_final)
-
-    groups, count = list(map(int, table.finals)), 0
-    # A state is told from others by its own group and by those of its successors.
-    keys_of = [itemgetter(state, *row) for state, row in enumerate(table.rows)]
+    table = list(explore(start, numbered))
+    blocks, size = [int(row.is_final) for row in table], 0
+    # Each round of partition refinement separates states by their block and their targets' blocks.
+    signatures = [itemgetter(state, *row.targets) for state, row in enumerate(table)]
     while True:
-        spend(1 + len(states) // 8)
-        kinds: dict[tuple[int, ...], int] = {}
-        groups = [kinds.setdefault(key_of(groups), len(kinds)) for key_of in keys_of]
-        if len(kinds) == count:
+        report.spend(1 + len(table) * LOOP / 2)
+        numbers: dict[tuple[int, ...], int] = {}
+        blocks = [numbers.setdefault(signature(blocks), len(numbers)) for signature in signatures]
+        if len(numbers) == size:
             break
-        count = len(kinds)
-    members = {group: state for state, group in enumerate(groups)}.values()
-    rows = [[groups[target] for target in table.rows[state]] for state in members]
-    return _Table(rows, [table.finals[state] for state in members])
+        size = len(numbers)
+    rows = dict(zip(blocks, table, strict=True)).values()
+    return [_Row([blocks[target] for target in row.targets], row.is_final) for row in rows]
