@@ -7,7 +7,10 @@ from threading import Event
 import pytest
 
 from transformers_cfg import Grammar, GrammarError, set_limits
-from transformers_cfg._work_meter import shared_allowance
+from transformers_cfg._readers.lark import modules
+from transformers_cfg._readers.regex import read_ecma_search
+from transformers_cfg._readers.regex.unicode import with_property
+from transformers_cfg._work_meter import WorkMeter, shared_allowance
 
 DEEP = 200_000
 
@@ -107,6 +110,23 @@ def test_readers_can_share_one_allowance(name, small_limits):
     with pytest.raises(GrammarError, match="together with what was read"), shared_allowance():
         read_many()
     read_many()
+
+
+def test_a_unicode_property_costs_the_same_when_it_is_cached():
+    def cost(pattern):
+        meter = WorkMeter("the pattern")
+        read_ecma_search(pattern, meter)
+        return meter.spent
+
+    with_property.cache_clear()
+    assert cost(r"\p{Greek}\p{Lu}") == cost(r"\p{Greek}\p{Lu}")
+
+
+def test_a_standard_lark_grammar_costs_the_same_when_it_is_cached(limits):
+    modules._standard.cache_clear()
+    limits(expansion=200)  # less than it takes to parse common.lark
+    with shared_allowance():
+        assert Grammar.from_lark("start: DIGIT\n%import common.DIGIT").accepts("1")
 
 
 @pytest.mark.parametrize("name", READERS)

@@ -11,7 +11,7 @@ EVERYTHING: Ranges = ((0, LAST_CODE_POINT),)
 
 
 def union(ranges: Iterable[tuple[int, int]]) -> Ranges:
-    """Takes ranges in any order. A reversed one is empty."""
+    """Merges ranges that come in any order. A reversed range is empty."""
     merged: list[tuple[int, int]] = []
     for low, high in sorted(ranges):
         high = min(high, LAST_CODE_POINT)
@@ -38,8 +38,11 @@ def of_characters(characters: Iterable[str]) -> Ranges:
     return union((code, code) for code in map(ord, characters))
 
 
-def letters(classes: set[Ranges]) -> tuple[list[Ranges], dict[Ranges, frozenset[int]]]:
-    """Groups all characters into letters that no class splits. Also the letters of each class."""
+def minterms(classes: set[Ranges]) -> tuple[list[Ranges], dict[Ranges, frozenset[int]]]:
+    """Partitions all characters into minterms: the largest sets that no class splits.
+
+    Returns the minterms, and for each class the indexes of the minterms in it.
+    """
     ordered = sorted(classes | {EVERYTHING})
     changes: dict[int, int] = defaultdict(int)
     for index, ranges in enumerate(ordered):
@@ -52,6 +55,9 @@ def letters(classes: set[Ranges]) -> tuple[list[Ranges], dict[Ranges, frozenset[
         members ^= changes[low]
         found[members].append((low, end - 1))
     return list(map(tuple, found.values())), {
-        ranges: frozenset(letter for letter, members in enumerate(found) if members >> index & 1)
+        ranges: frozenset(number for number, members in enumerate(found) if members >> index & 1)
         for index, ranges in enumerate(ordered)
     }
+
+
+letters = minterms

@@ -1,9 +1,10 @@
-"""Character classes and literals that are legal, but seldom what their author meant."""
+"""Finds character classes and literals that are legal, but seldom what their author meant."""
 
 import re
 from collections.abc import Iterator
 
 from transformers_cfg._analysis.notation import show_text
+from transformers_cfg._readers.regex.spans import classes
 
 from .rules import Finding
 
@@ -11,12 +12,6 @@ SURROGATE = (
     "this literal is not Unicode text, and never matches; "
     r"write a character past U+FFFF as \UHHHHHHHH, not as a surrogate pair"
 )
-# A class as `re` reads it, where a ] that comes first is a member.
-CLASS = r"\[\^?\]?(?:[^\]\\]|\\.)*\]"
-
-_ESCAPE = r"\\(?:x..|u\{\w{,9}\}|u....|U.{8}|[pPN]\{[^}]{,99}\}|.)"
-_CLASSES = re.compile(rf"\\.|(?P<class>{CLASS})|\[.*", re.DOTALL)
-_MEMBER = re.compile(rf"({_ESCAPE}|.)(?:-({_ESCAPE}|.))?", re.DOTALL)
 _ALTERNATIVES = re.compile(r"\[\^?[^\W_]+(?:\|[^\W_]+)+\]")
 _POSIX = re.compile(r"\[:[a-z]{4,6}:\]")
 
@@ -41,12 +36,10 @@ def in_range(low: str, high: str, offset: int, *, may_be_a_dash: bool) -> Iterat
 
 
 def in_classes_of(pattern: str, offset: int) -> Iterator[Finding]:
-    """For a regular expression at this offset. Whoever escapes an end of a range means it."""
-    for found in _CLASSES.finditer(pattern):
-        if written := found["class"]:
-            yield from in_class(written, offset + found.start())
-            start = found.start() + 1 + written.startswith("[^")
-            for member in _MEMBER.finditer(pattern, start, found.end() - 1):
-                low, high = member.groups("")
-                if len(low) == len(high) == 1:
-                    yield from in_range(low, high, offset + member.start(), may_be_a_dash=True)
+    """Checks the classes of a regex at this offset. A range with an escaped end is deliberate."""
+    for found, members in classes(pattern):
+        yield from in_class(found[0], offset + found.start())
+        for member in members:
+            low, high = member.groups("")
+            if len(low) == len(high) == 1:
+                yield from in_range(low, high, offset + member.start(), may_be_a_dash=True)

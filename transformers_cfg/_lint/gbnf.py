@@ -9,15 +9,15 @@ from transformers_cfg._expression.nodes import Text, walk
 from transformers_cfg._readers.gbnf.reader import Reader
 
 from .classes import SURROGATE, in_class, in_range
-from .rules import Finding, never_finishing, unbounded, unreachable, with_endless_whitespace
+from .rules import Finding, unbounded, unproductive, unreachable, with_unbounded_whitespace
 
 
 def in_gbnf(reader: Reader) -> Iterator[Finding]:
     places = {reader.rules[name]: offset for name, offset in reader.defined_at.items()}
     reached = set(walk(reader.rules["root"]))
     yield from (unreachable(r.name, places[r], "root") for r in places if r not in reached)
-    yield from never_finishing(places)
-    for rule in with_endless_whitespace([rule for rule in places if rule in reached]):
+    yield from unproductive(places)
+    for rule in with_unbounded_whitespace([rule for rule in places if rule in reached]):
         yield unbounded(f"the rule {rule.name!r}", places[rule])
     yield from _in_lexemes(reader)
 

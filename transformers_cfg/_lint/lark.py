@@ -1,9 +1,9 @@
-"""Likely mistakes in a Lark grammar. The files that it imports are not looked at."""
+"""Finds likely mistakes in a Lark grammar, but not in the files that it imports."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from lark import Token
@@ -13,34 +13,33 @@ from transformers_cfg._analysis.terminals import is_writable
 from transformers_cfg._errors import Source
 from transformers_cfg._expression.lowering import lower
 from transformers_cfg._expression.nodes import Rule, walk
-from transformers_cfg._readers.lark import read_lark
 from transformers_cfg._readers.lark.modules import Module, load
+from transformers_cfg._readers.lark.rules import build_rules
 from transformers_cfg._readers.lark.syntax import Tree, load_grammar, parse
 from transformers_cfg._readers.lark.terminals import Terminals
 from transformers_cfg._readers.regex.builder import build
 from transformers_cfg._work_meter import WorkMeter
 
 from .classes import SURROGATE, in_classes_of, in_range
-from .rules import UNBOUNDED, Finding, never_finishing, unreachable, with_endless_whitespace
-
-_IGNORE = re.compile(r"^[ \t]*%ignore.*(?:\s*\|.*)*", re.MULTILINE)
+from .rules import UNBOUNDED, Finding, unproductive, unreachable, with_unbounded_whitespace
 
 
 def in_lark(source: Source, path: Path | None) -> Iterator[Finding]:
-    statements = parse(source)
+    meter = WorkMeter(source.name)
+    statements = parse(source, meter)
     for statement in statements:
-        yield from _slips(statement)
-    module, names = load(source, path), _Names(statements)
+        yield from _in_literals(statement)
+    module, names = load(source, statements, path, meter), _Names(statements)
     if "start" not in names.places:
         return
     yield from names.unused()
     yield from _ignored_whitespace(module)
 
-    # What is ignored becomes a part of every rule, and would get each of them blamed.
-    root = read_lark(Source(_IGNORE.sub("", source.text), source.name), "start", path)
+    # Ignored text becomes a part of every rule, so with it every rule would be reported.
+    root = build_rules(replace(module, ignored=[]), "start", meter)
     rules = [node for node in walk(root) if isinstance(node, Rule) and node.name]
-    yield from never_finishing({r: names.places[r.name] for r in rules if r.name in names.places})
-    for rule in with_endless_whitespace(rules):
+    yield from unproductive({r: names.places[r.name] for r in rules if r.name in names.places})
+    for rule in with_unbounded_whitespace(rules):
         hint = "give it a bound, such as ~0..20"
         if rule.name in names.imported or rule.name not in names.places:
             hint = "in place of the import, define blanks with a bound, such as / {1,20}/"
@@ -48,7 +47,7 @@ def in_lark(source: Source, path: Path | None) -> Iterator[Finding]:
 
 
 class _Names:
-    """Where a file defines or imports each name, and which others that name uses."""
+    """An index of where a file defines or imports each name, and of the names that each uses."""
 
     def __init__(self, statements: list[Tree]) -> None:
         self.places: dict[str, int] = {}
@@ -103,15 +102,15 @@ def _names_in(body: Tree) -> set[str]:
 
 
 def _ignored_whitespace(module: Module) -> Iterator[Finding]:
-    terminals, budget = Terminals(module.source), WorkMeter(module.source.name)
-    for part, line in zip(module.ignored, _IGNORE.finditer(module.source.text), strict=False):
-        ignored, _ = lower(build(terminals.read(part, module), budget))
+    meter = WorkMeter(module.source.name)
+    terminals = Terminals(meter)
+    for offset, part in module.ignored:
+        ignored, _ = lower(build(terminals.read(part, module), meter))
         if any(map(ignored.accepts, (b" ", b"\t", b"\n", b"\r\n"))):
-            offset = line.start() + line[0].index("%")
             yield offset, f"%ignore {UNBOUNDED}; write the blanks in the rules"
 
 
-def _slips(statement: Tree) -> Iterator[Finding]:
+def _in_literals(statement: Tree) -> Iterator[Finding]:
     for part in statement.iter_subtrees():
         if part.data == "range":
             low, high = map(_value, part.children)

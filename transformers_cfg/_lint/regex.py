@@ -1,53 +1,39 @@
-"""Likely mistakes in a pattern of Python's `re`."""
+"""Finds likely mistakes in a pattern of Python's `re`."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
 from transformers_cfg._errors import GrammarError, Source
-from transformers_cfg._expression.nodes import Rule
-from transformers_cfg._readers.regex import read_regex
+from transformers_cfg._expression.nodes import Expression, Rule
+from transformers_cfg._readers.regex.builder import build
+from transformers_cfg._readers.regex.python import PatternReader
+from transformers_cfg._work_meter import WorkMeter
 
-from .classes import CLASS, in_classes_of
-from .rules import Finding, unbounded, with_endless_whitespace
+from .classes import in_classes_of
+from .rules import Finding, unbounded, with_unbounded_whitespace
 
-_PIECE = re.compile(
-    rf"(?P<loop>[*+]|\{{\d*,\}})|\\(?:x..|u....|U.{{8}}|N\{{[^}}]*\}}|.)|{CLASS}|\[.*|.", re.DOTALL
-)
-_TRIED = 200  # loops that are read again, each alone, to find the place
-_LONGEST = 500  # characters of one
+_MAX_TRIED = 200  # repetitions that are built, each on its own, to find the place
+_MAX_LENGTH = 500  # characters of one
 
 
 def in_regex(source: Source) -> Iterator[Finding]:
     yield from in_classes_of(source.text, 0)
-    if _has_endless_whitespace(source.text):
-        yield from [
-            unbounded("this repetition", offset) for offset in _endless_whitespace(source.text)
-        ] or [unbounded("the pattern", 0)]
+    reader = PatternReader(WorkMeter(source.name))
+    if _has_unbounded_whitespace(reader.expression(source)):
+        found = [unbounded("this repetition", offset) for offset in _unbounded_whitespace(reader)]
+        yield from found or [unbounded("the pattern", 0)]
 
 
-def _has_endless_whitespace(pattern: str) -> bool:
-    return any(with_endless_whitespace([Rule("", read_regex(Source(pattern)))]))
+def _has_unbounded_whitespace(expression: Expression) -> bool:
+    return any(with_unbounded_whitespace([Rule("", expression)]))
 
 
-def _endless_whitespace(pattern: str) -> Iterator[int]:
-    """The offset of each innermost loop that is to blame."""
-    blamed = -1
-    for start, end in islice(_loops(pattern), _TRIED):
-        with suppress(GrammarError):  # a piece may not stand alone
-            if start > max(blamed, end - _LONGEST) and _has_endless_whitespace(pattern[start:end]):
-                yield (blamed := start)
-
-
-def _loops(pattern: str) -> Iterator[tuple[int, int]]:
-    """The start and the end of each repetition without a maximum, inner ones first."""
-    groups: list[int] = []
-    start = 0
-    for piece in _PIECE.finditer(pattern):
-        if piece["loop"]:
-            yield start, piece.end()
-        elif piece[0] == "(":
-            groups.append(piece.start())
-        else:
-            start = groups.pop() if piece[0] == ")" and groups else piece.start()
+def _unbounded_whitespace(reader: PatternReader) -> Iterator[int]:
+    """Yields the offset of each innermost repetition that allows unbounded whitespace."""
+    reported = -1
+    for span, node in islice(reader.unbounded_repetitions(), _MAX_TRIED):
+        with suppress(GrammarError):  # a part can be over a limit that the whole is within
+            is_candidate = span.start > reported and len(span) < _MAX_LENGTH
+            if is_candidate and _has_unbounded_whitespace(build(node, WorkMeter("the pattern"))):
+                yield (reported := span.start)

@@ -1,4 +1,4 @@
-"""Mistakes in rules, whatever the format that they were read from."""
+"""Finds mistakes in rules, whatever the format that they were read from."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -20,7 +20,8 @@ def unreachable(name: str, offset: int, start: str) -> Finding:
     return offset, f"the rule {name!r} is unreachable: {start!r} never uses it"
 
 
-def never_finishing(places: Mapping[Rule, int]) -> Iterator[Finding]:
+def unproductive(places: Mapping[Rule, int]) -> Iterator[Finding]:
+    """Reports the rules that derive no sentence."""
     costs = least_costs(*places)
     for rule, offset in places.items():
         if rule not in costs:
@@ -34,8 +35,8 @@ def never_finishing(places: Mapping[Rule, int]) -> Iterator[Finding]:
             yield offset, f"the rule {rule.name!r} can never finish: {reason}"
 
 
-def with_endless_whitespace(rules: list[Rule]) -> Iterator[Rule]:
-    """The rules with a loop, by repetition or by recursion, that has nothing but blanks in it."""
+def with_unbounded_whitespace(rules: list[Rule]) -> Iterator[Rule]:
+    """Yields the rules with a loop, by repetition or by recursion, of nothing but whitespace."""
     blank = blank_nodes(*rules)
     loops: set[Expression] = {
         node for node in blank if isinstance(node, Repeat) and node.max is None

@@ -11,10 +11,12 @@ from pathlib import Path
 from lark import Token
 
 from transformers_cfg._errors import GrammarError, Source, did_you_mean
-from transformers_cfg._work_meter import WorkMeter
+from transformers_cfg._work_meter import WorkMeter, unlimited_meter
 
 from ..files import read_file
-from .syntax import Tree, error_at, parse
+from .syntax import CHARACTER_WORK, Tree, error_at, first_token, parse
+
+_IMPORT_WORK = 10  # to look for the file; each of its statements then costs one more unit
 
 
 @dataclass(slots=True, eq=False)
@@ -38,7 +40,7 @@ class Module:
     definitions: dict[str, Definition] = field(default_factory=dict)
     # In lark, an importer's `%override` does not reach into terminals, though its `%extend` does.
     for_terminals: dict[str, Definition] = field(default_factory=dict)
-    ignored: list[Tree] = field(default_factory=list)
+    ignored: list[tuple[int, Tree]] = field(default_factory=list)  # each %ignore's offset and body
 
     def find(self, name: Token) -> Definition:
         if name not in self.definitions:
@@ -50,19 +52,18 @@ class Module:
         return error_at(self.source, token, message)
 
 
-def load(source: Source, path: Path | None, budget: WorkMeter | None = None) -> Module:
-    """Only a grammar that has a path can import files, and only those in or below its folder."""
-    budget = budget or WorkMeter(source.name)
-    return _Loader(budget).load(source, parse(source, budget), [path] if path else [])
+def load(source: Source, statements: list[Tree], path: Path | None, meter: WorkMeter) -> Module:
+    """Resolves the names of a parsed grammar. With a path, it can import files beside or below."""
+    return _Loader(meter).load(source, statements, [path] if path else [])
 
 
 class _Loader:
-    def __init__(self, budget: WorkMeter) -> None:
+    def __init__(self, meter: WorkMeter) -> None:
         self.files: dict[Path, tuple[Source, list[Tree]]] = {}
-        self.budget = budget
+        self.meter = meter
 
     def load(self, source: Source, statements: list[Tree], chain: list[Path]) -> Module:
-        """`chain` has the files that are being imported, and ends with this one."""
+        """Makes a file's module. `chain` lists the files being imported, and ends with this one."""
         module = Module(source)
         imported: dict[tuple[str, ...], Module] = {}
         for statement in statements:
@@ -74,7 +75,9 @@ class _Loader:
             elif statement.data in ("override", "extend"):
                 _change(module, statement.data, *_definition(module, statement.children[0]))
             elif statement.data == "ignore":
-                module.ignored.append(statement.children[0])
+                # lark drops the keyword from the tree. It is the last one before the body.
+                offset = source.text.rfind("%ignore", 0, first_token(statement).start_pos or 0)
+                module.ignored.append((max(offset, 0), statement.children[0]))
             elif statement.data == "declare":
                 for name in (symbol.children[0] for symbol in statement.children):
                     _define(module, name, Definition(name.value, [], []))
@@ -116,14 +119,15 @@ class _Loader:
                 raise module.error(words[0], f"{file_name} imports itself; merge the files")
             if path not in self.files:
                 source = read_file(path)
-                self.files[path] = source, parse(source, self.budget)
+                self.files[path] = source, parse(source, self.meter)
             (source, statements), chain = self.files[path], [*chain, path]
         elif is_standard:
             (source, statements), chain = _standard(file_name), []
         else:
             hint = "put it beside this file" if path else "only Grammar.from_file imports files"
             raise module.error(words[0], f"lark has no grammar {file_name}; {hint}")
-        self.budget.spend(10 + len(statements) + len(source.text) / 64, "imports too much")
+        work = _IMPORT_WORK + len(statements) + len(source.text) * CHARACTER_WORK
+        self.meter.spend(work, "imports too much")
         return self.load(source, statements, chain)
 
 
@@ -170,4 +174,4 @@ def _standard_names() -> set[str]:
 def _standard(file_name: str) -> tuple[Source, list[Tree]]:
     text = (resources.files("lark.grammars") / file_name).read_text(encoding="utf-8")
     source = Source(text, file_name)
-    return source, parse(source)
+    return source, parse(source, unlimited_meter())

@@ -12,28 +12,33 @@ from transformers_cfg._work_meter import WorkMeter
 from ..guards import refusing_deep_nesting
 from .gaps import Gaps
 from .modules import Definition, Module, load
-from .syntax import Tree
+from .syntax import Tree, parse
 from .terminals import Terminals, check_has_body, read_counts
 
 _Argument = Expression | Definition  # a template can be the argument of another
 _Scope = tuple[Module, dict[str, _Argument]]
 
+_NODE_WORK = 0.25  # for each node of a body, which is built once for each use of a template
 _EXPANDS = "has templates that expand too far"
 
 
 def read_lark(source: Source, start: str = "start", path: Path | None = None) -> Expression:
     with refusing_deep_nesting(source.name):
-        budget = WorkMeter(source.name)
-        return _Builder(load(source, path, budget), budget).build(start)
+        meter = WorkMeter(source.name)
+        return build_rules(load(source, parse(source, meter), path, meter), start, meter)
+
+
+def build_rules(main: Module, start: str, meter: WorkMeter) -> Expression:
+    return _Builder(main, meter).build(start)
 
 
 class _Builder:
-    def __init__(self, main: Module, budget: WorkMeter) -> None:
+    def __init__(self, main: Module, meter: WorkMeter) -> None:
         self.main = main
-        self.budget = budget
-        self.terminals = Terminals(main.source, budget)
-        ignored = [self.terminals.read(part, main) for part in main.ignored]
-        self.gaps = Gaps(ignored, budget)
+        self.meter = meter
+        self.terminals = Terminals(meter)
+        ignored = [self.terminals.read(part, main) for _, part in main.ignored]
+        self.gaps = Gaps(ignored, meter)
         self.leaves: dict[Definition | tuple[str, ...], Expression] = {}
         self.rules: dict[tuple[Definition, tuple[_Argument, ...]], Rule] = {}
         self.unbuilt: list[tuple[Definition, tuple[_Argument, ...]]] = []
@@ -49,10 +54,10 @@ class _Builder:
             given = dict(zip(definition.parameters, arguments, strict=True))
             options = (self.read(body, (module, given)) for body, module in definition.bodies)
             self.rules[key].body = choice(*options)
-        return sequence(root, self.gaps.last()) if self.main.ignored else root
+        return sequence(root, self.gaps.trailing()) if self.main.ignored else root
 
     def read(self, part: Tree, scope: _Scope) -> Expression:
-        self.budget.spend(0.25, _EXPANDS if scope[1] else "is too large")
+        self.meter.spend(_NODE_WORK, _EXPANDS if scope[1] else "is too large")
         if part.data == "expansions":
             return choice(*map(self.read, part.children, repeat(scope)))
         if part.data == "expansion":
@@ -79,7 +84,7 @@ class _Builder:
                 raise module.error(
                     name, f"{name.value!r} is not a template, so it takes no {{...}}"
                 )
-            self.budget.spend(len(part.children), _EXPANDS)
+            self.meter.spend(len(part.children), _EXPANDS)  # a unit for each argument
             arguments = tuple(map(self.value, part.children[1:], repeat(scope)))
             return self.rule(template, arguments, name, module)
         return self.terminal(part, module)

@@ -17,8 +17,15 @@ from ..typos import unexpected
 
 Tree = Any  # a `lark.Tree`, whose children are trees and tokens
 
-# The stage of lark that reads grammars. It has no public interface short of a whole parser.
+# The stage of lark that reads grammars has no public interface short of a whole parser.
+# tests/readers/test_private_names.py checks what is used of it.
 load_grammar = import_module("lark.load_grammar")
+
+# lark's parser takes most of its time per token, and little per character. Its lexer backtracks
+# over a run of blanks once for each line end in the run.
+_TOKEN_WORK = 2.5
+CHARACTER_WORK = 1 / 64
+_BACKTRACK_WORK = 1 / 200
 
 _BUILDING = Lock()
 _PIECES = re.compile(
@@ -26,7 +33,7 @@ _PIECES = re.compile(
     r'|(?P<unclosed>["/])|(?P<open>[(\[{])|(?P<close>[)\]}])|(?P<blanks>\s{20,})'
     r"|[a-z][_a-z0-9]*|[A-Z][_A-Z0-9]*|\d+|\S"
 )
-# By the first of these kinds of token that lark could have taken.
+# A syntax error gets the hint of the first of these kinds of token that lark expected.
 _WANTED = {
     "_IMPORT": "; expected a definition, such as `name: ...`",
     "_COLON": "; expected a colon after the name",
@@ -43,10 +50,10 @@ _HINTS = {
 }
 
 
-def parse(source: Source, budget: WorkMeter | None = None) -> list[Tree]:
-    """The statements of a file."""
+def parse(source: Source, meter: WorkMeter) -> list[Tree]:
+    """Returns the statements of a file. Each token in them has its offset in the source."""
     check_size(source)
-    unclosed = _check_shape(source, budget or WorkMeter(source.name))
+    unclosed = _check_shape(source, meter)
     # A byte-order mark becomes a blank, so that offsets stay as they are.
     text = re.sub(r"\A\ufeff", " ", source.text) + "\n"
     try:
@@ -61,13 +68,17 @@ def parse(source: Source, budget: WorkMeter | None = None) -> list[Tree]:
         raise _syntax_error(source, error.token.start_pos, f"unexpected {found}{wanted}") from None
 
 
+def first_token(part: Tree) -> Token:
+    return next(part.scan_values(lambda value: isinstance(value, Token)), Token("", ""))
+
+
 def error_at(source: Source, token: Token, message: str) -> GrammarError:
     return source.error(token.start_pos or 0, message)
 
 
 @cache
 def _parser() -> Any:
-    """lark would take half of our start-up to check its own syntax with interegular."""
+    """Builds lark's parser without its interegular check, which would double our start-up time."""
     with _BUILDING:
         checks, lexer.has_interegular = lexer.has_interegular, False
         try:
@@ -84,15 +95,19 @@ def _syntax_error(source: Source, offset: int | None, message: str) -> GrammarEr
     return unexpected(source, offset, message)
 
 
-def _check_shape(source: Source, budget: WorkMeter) -> list[int]:
-    """Pays for parsing, and returns the offsets of the brackets that stay open.
+def _check_shape(source: Source, meter: WorkMeter) -> list[int]:
+    """Charges for parsing, and returns the offsets of the brackets that stay open.
 
     lark's lexer is exponential on an unclosed literal, and quadratic on blank lines.
     """
     brackets: list[int] = []
-    budget.spend(len(source.text) / 64)
     for piece in _PIECES.finditer(source.text):
-        budget.spend(2.5)
+        size, fault = len(piece[0]), "is too large"
+        work = _TOKEN_WORK + size * CHARACTER_WORK
+        if piece.lastgroup == "blanks":
+            work += piece[0].count("\n") * size * _BACKTRACK_WORK
+            fault = "has too many blank lines in a row"
+        meter.spend(work, fault)
         if piece.lastgroup == "unclosed":
             raise unexpected(source, piece.start(), f"expected a {piece[0]} to close this literal")
         if piece.lastgroup == "open":
@@ -101,7 +116,4 @@ def _check_shape(source: Source, budget: WorkMeter) -> list[int]:
                 raise too_deep(source.name)
         elif piece.lastgroup == "close":
             del brackets[-1:]
-        elif piece.lastgroup == "blanks":
-            work = piece[0].count("\n") * len(piece[0]) // 200
-            budget.spend(work, "has too many blank lines in a row")
     return brackets

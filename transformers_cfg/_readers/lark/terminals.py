@@ -1,7 +1,5 @@
 """Reads terminals. lark joins their parts into one pattern, so they mean what they mean to lark."""
 
-import re
-
 from lark import Token
 from lark.exceptions import LarkError
 from lark.lexer import Pattern, PatternRE, PatternStr
@@ -10,26 +8,31 @@ from transformers_cfg._errors import GrammarError, Source
 from transformers_cfg._expression.lowering import MAX_COUNT
 from transformers_cfg._work_meter import WorkMeter
 
+from ..regex.costs import charge_pattern
 from ..regex.edges import looks_outside
-from ..regex.python import PatternReader
+from ..regex.python import PatternError, PatternReader
 from ..regex.tree import Node, concat, literal
 from .modules import Definition, Module
-from .syntax import Tree, load_grammar
+from .syntax import Tree, first_token, load_grammar
+
+_PATTERN_WORK = 2  # for each call into lark or `re` that makes or measures a pattern
+_COPY_WORK = 1 / 32  # for each character that lark copies into a pattern
+_LITERAL_WORK = 1 / 4  # for each character of a string, which becomes a node of the tree
 
 _LITERALS = load_grammar.PrepareLiterals()
 _JOINER = load_grammar.TerminalTreeToPattern()
 
 
 class Terminals:
-    def __init__(self, source: Source, budget: WorkMeter | None = None) -> None:
-        self.budget = budget or WorkMeter(source.name)
-        self.reader = PatternReader(self.budget)
+    def __init__(self, meter: WorkMeter) -> None:
+        self.meter = meter
+        self.reader = PatternReader(self.meter)
         self.patterns: dict[Definition, Pattern | None] = {}  # None while it is being read
         self.nodes: dict[Pattern, Node] = {}
         self.checked: set[Node] = set()
 
     def read(self, part: Tree, module: Module) -> Node:
-        """The texts that a terminal or a literal can match, laziness aside."""
+        """Makes the regex tree of a terminal or a literal."""
         if part.data == "terminal":
             pattern = self.named(module.find(part.children[0]), part.children[0], module)
         else:
@@ -37,7 +40,7 @@ class Terminals:
         node = self.node(pattern, part, module)
         if node not in self.checked and looks_outside(node):
             raise module.error(
-                _first_token(part),
+                first_token(part),
                 "this terminal has an anchor, a \\b or a lookaround at its edge, where it would "
                 "depend on its neighbours. Remove that, and let the rules say what is next to it",
             )
@@ -53,7 +56,7 @@ class Terminals:
         if part.data in ("literal", "range"):
             return self.literal(part, module)
         if part.data in ("nonterminal", "template_usage", "alias"):
-            token = _first_token(part.children[-1] if part.data == "alias" else part)
+            token = first_token(part.children[-1] if part.data == "alias" else part)
             raise module.error(token, "a terminal cannot use rules or aliases; make it a rule")
         if part.data == "expr":
             read_counts(part, module)
@@ -81,8 +84,8 @@ class Terminals:
 
     def literal(self, part: Tree, module: Module) -> Pattern:
         first = part.children[0]
-        self.budget.spend(2 + sum(map(len, part.children)) / 32)
-        if part.data == "literal" and first in ('""', '""i'):  # lark refuses it; others write it
+        self.meter.spend(_PATTERN_WORK + sum(map(len, part.children)) * _COPY_WORK)
+        if part.data == "literal" and first in ('""', '""i'):  # lark refuses it; we allow it
             return PatternStr("")
         try:
             pattern: Pattern = getattr(_LITERALS, part.data)(*part.children).children[0]
@@ -92,34 +95,35 @@ class Terminals:
             fault = error.args[0] if len(error.args) == 1 else "this literal has a bad escape"
             raise module.error(first, f"{fault[0].lower()}{fault[1:100]}") from None
         if isinstance(pattern, PatternRE):
-            self.node(pattern, part, module)  # here, a fault has its exact place
+            self.node(pattern, part, module)  # so that an error points at this very literal
         return pattern
 
     def join(self, kind: str, parts: list[Pattern], whole: Tree, module: Module) -> Pattern:
-        size = sum(len(part.value) + 16 for part in parts)
-        self.budget.spend(size / 32, "has terminals that expand too far")
-        if kind == "expansions":
-            # lark sorts by width, and gives what `re` refuses to an engine with no limits.
-            for part in parts:
-                if isinstance(part, PatternRE):
-                    self.node(part, whole, module)
-                    self.budget.spend(2)
-                    self.reader.pay_for(part.to_regexp())  # for its width, lark parses it again
+        # lark sorts alternatives by width, for which it parses each regex again. It gives one that
+        # `re` refuses to an engine with no limits, so each must pass our reader first.
+        measured = [p for p in parts if kind == "expansions" and isinstance(p, PatternRE)]
+        size = sum(len(part.value) + 16 for part in parts)  # with brackets and flags
+        work = size * _COPY_WORK + len(measured) * _PATTERN_WORK
+        self.meter.spend(work, "has terminals that expand too far")
+        for part in measured:
+            self.node(part, whole, module)
+            charge_pattern(self.meter, part.to_regexp(), 0)
         joined: Pattern = getattr(_JOINER, kind)(parts)
         return joined
 
     def node(self, pattern: Pattern, part: Tree, module: Module) -> Node:
-        if pattern not in self.nodes and isinstance(pattern, PatternStr) and not pattern.flags:
-            self.budget.spend(1 + len(pattern.value) / 4)
+        if pattern in self.nodes:
+            return self.nodes[pattern]
+        is_text = isinstance(pattern, PatternStr) and not pattern.flags
+        self.meter.spend(1 + (len(pattern.value) * _LITERAL_WORK if is_text else _PATTERN_WORK))
+        if is_text:
             self.nodes[pattern] = concat(map(literal, map(ord, pattern.value)))
-        elif pattern not in self.nodes:
-            self.budget.spend(3)
+        else:
             try:
-                self.nodes[pattern] = self.reader.read(Source(pattern.to_regexp(), "<pattern>"))
-            except GrammarError as error:
+                self.nodes[pattern] = self.reader.read(Source(pattern.to_regexp(), "it"))
+            except (PatternError, GrammarError) as error:
                 # The caret goes under the terminal, since lark has rewritten the pattern.
-                fault = re.sub(r"^<pattern>[:\d]* ", "", str(error).partition("\n")[0])
-                raise module.error(_first_token(part), f"in this pattern: {fault}") from None
+                raise module.error(first_token(part), f"in this pattern: {error}") from None
         return self.nodes[pattern]
 
 
@@ -142,8 +146,3 @@ def read_counts(expr: Tree, module: Module) -> tuple[int, int | None]:
     if most < least:
         raise module.error(operator, f"expected the smaller count first: ~{most}..{least}")
     return least, most
-
-
-def _first_token(part: Tree) -> Token:
-    tokens = part.scan_values(lambda value: isinstance(value, Token))
-    return next(tokens, Token("", ""))

@@ -1,4 +1,4 @@
-"""Reads regular expressions. Each dialect makes a `tree`, which `builder` makes an expression."""
+"""Reads regular expressions. Each dialect makes a `tree`, which `builder` then converts."""
 
 from .ecma import read_ecma_search
 from .python import read_regex

@@ -1,8 +1,8 @@
 """Makes the expression for the texts that a tree matches as a whole.
 
-Lookarounds go by the cheapest means that is exact. Those that look out past an end of the text are
-decided here. Those that look in from an end become an intersection or a difference, which leaves
-counts as they are. Only the rest need an automaton.
+Each lookaround is removed in the cheapest way that is exact. One that looks past an end of the text
+has a constant answer. One that looks inward from an end becomes an intersection or a difference,
+which does not unroll counts. Only the others need an automaton.
 """
 
 from typing import TypeVar
@@ -28,58 +28,65 @@ from .tree import (
     BEHIND,
     EMPTY,
     NOTHING,
+    Alternation,
+    CharClass,
     Concat,
-    Either,
     Look,
-    Loop,
     Node,
-    OneOf,
+    Repetition,
+    alternation,
     concat,
-    either,
-    loop,
-    may_be_empty,
+    is_nullable,
+    repetition,
     width_of,
 )
 
 _T = TypeVar("_T")
 _UNROLLED = 16  # up to this count, an automaton alone is small
+# A pattern is charged for when it is read, but a subtree that is shared is built at each use. Each
+# part of a concatenation costs less than a node, since most of them only join a literal.
+_NODE_WORK = 1 / 4
+_PART_WORK = 1 / 16
 
 
-def build(node: Node, budget: WorkMeter, *, search: bool = False, rules: bool = True) -> Expression:
-    """With `search`, any text may come before and after. `rules` allows `Rule`s in the result."""
+def build(node: Node, meter: WorkMeter, *, search: bool = False, rules: bool = True) -> Expression:
+    """Converts a tree to an expression, which has `Rule`s only if `rules` is true.
+
+    With `search`, any text may come before and after the match.
+    """
     if search:
         node = _at_edge(_at_edge(node, BEHIND, padded=True), AHEAD, padded=True)
     elif node.looks:
         node = _at_edge(_at_edge(node, BEHIND), AHEAD)
     if not node.looks:
-        return _plain(node, budget)
-    if isinstance(node, Either):
-        return Choice(tuple(build(part, budget, rules=rules) for part in node.parts))
+        return _plain(node, meter)
+    if isinstance(node, Alternation):
+        return Choice(tuple(build(part, meter, rules=rules) for part in node.parts))
 
     parts: list[Node] = list(node.parts) if isinstance(node, Concat) else [node]
-    budget.spend(1 + len(parts) / 4, "has too many lookarounds")
+    meter.spend(1 + len(parts) * _NODE_WORK, "has too many lookarounds")
     peeled = _peel(parts, AHEAD) + _peel(parts, BEHIND)
     rest = concat(parts)
     if peeled:
-        built = build(rest, budget, rules=rules)
+        built = build(rest, meter, rules=rules)
     elif lengths := _lift_count(parts):
-        built = Intersection(build(concat(parts), budget, rules=rules), lengths)
+        built = Intersection(build(concat(parts), meter, rules=rules), lengths)
     else:
-        built = expression_of(automaton_of(rest, budget), None if rules else budget)
+        built = expression_of(automaton_of(rest, meter), None if rules else meter)
     for side, part in reversed(peeled):
         if isinstance(part, Look):
             body = _at_edge(part.body, side, padded=True)
-            condition = build(body, budget, rules=rules)
+            condition = build(body, meter, rules=rules)
             built = (Difference if part.negated else Intersection)(built, condition)
         else:
-            built = sequence(*_outward([built, _plain(part, budget)], AHEAD + BEHIND - side))
+            built = sequence(*_outward([built, _plain(part, meter)], AHEAD + BEHIND - side))
     return built
 
 
 def _peel(parts: list[Node], side: int) -> list[tuple[int, Node]]:
     """Removes the parts that can be built apart, from the end that is opposite to `side`."""
     ordered = _outward(parts, side)
-    # Text can be taken away only if nothing that remains looks back at it.
+    # Text can be split off only if no lookaround in the remaining parts can see it.
     unseen = not any(part.looks & ~side for part in parts)
     count = 0
     for part in ordered:
@@ -91,38 +98,39 @@ def _peel(parts: list[Node], side: int) -> list[tuple[int, Node]]:
 
 
 def _lift_count(parts: list[Node]) -> Expression | None:
-    """Takes a large count off the one part whose width varies, and returns the lengths it allowed.
+    """Replaces a large count by `*`, and returns a constraint on the length that restores it.
 
-    So an automaton need not unroll `(?:(?!end).){1,5000}`.
+    The counted part must be the only one whose width varies. With this, an
+    automaton need not unroll `(?:(?!end).){1,5000}`.
     """
     widths = list(map(width_of, parts))
     for index, part in enumerate(parts):
-        if isinstance(part, Loop) and (part.max or part.min) > _UNROLLED:
+        if isinstance(part, Repetition) and (part.max or part.min) > _UNROLLED:
             others = widths[:index] + widths[index + 1 :]
             each = width_of(part.body)
             if not each or None in others:
                 return None
             fixed = sum(filter(None, others))
-            parts[index] = loop(part.body, 0, None)
+            parts[index] = repetition(part.body, 0, None)
             most = part.max and fixed + each * part.max
             return Repeat(ANY_CHARACTER, fixed + each * part.min, most)
     return None
 
 
 def _outward(parts: list[_T], side: int) -> list[_T]:
-    """In the order that ends at this side."""
+    """Orders the parts so that the last one is at this side."""
     return parts[::-1] if side == BEHIND else parts[:]
 
 
 def _at_edge(node: Node, side: int, padded: bool = False) -> Node:
-    """The node where the text ends on that side of it: at once, or if `padded`, after any text."""
+    """Simplifies a node that is at one end of the text, or if `padded`, any distance from it."""
     padding = ANYTHING if padded else EMPTY
     if not node.looks & side:
         return concat(_outward([node, padding], side))
-    if isinstance(node, Either):
-        return either([_at_edge(part, side, padded) for part in node.parts])
-    if isinstance(node, Loop) and node.max == 1:
-        return either([_at_edge(node.body, side, padded), NOTHING if node.min else padding])
+    if isinstance(node, Alternation):
+        return alternation([_at_edge(part, side, padded) for part in node.parts])
+    if isinstance(node, Repetition) and node.max == 1:
+        return alternation([_at_edge(node.body, side, padded), NOTHING if node.min else padding])
     if isinstance(node, Concat):
         parts = _outward(list(node.parts), side)
         while parts:
@@ -134,31 +142,33 @@ def _at_edge(node: Node, side: int, padded: bool = False) -> Node:
     if isinstance(node, Look) and node.side == side:
         if padded and not node.negated:
             return _at_edge(node.body, side, padded)
-        if padded and isinstance(node.body, OneOf):
+        if padded and isinstance(node.body, CharClass):
             others = _ranges.complement(node.body.ranges)
-            return either([EMPTY, _at_edge(OneOf(others), side, padded) if others else NOTHING])
+            return alternation(
+                [EMPTY, _at_edge(CharClass(others), side, padded) if others else NOTHING]
+            )
         if not padded and not (body := _at_edge(node.body, side)).looks:
-            return EMPTY if may_be_empty(body) != node.negated else NOTHING
+            return EMPTY if is_nullable(body) != node.negated else NOTHING
     return concat(_outward([node, padding], side))
 
 
-def _plain(node: Node, budget: WorkMeter) -> Expression:
-    # Reading has paid for most of this, but a part that is shared is built at each use.
-    budget.spend(len(node.parts) / 16 if isinstance(node, Concat) else 0.25)
-    if isinstance(node, Either):
-        return Choice(tuple(_plain(part, budget) for part in node.parts))
-    if isinstance(node, Loop):
-        return Repeat(_plain(node.body, budget), node.min, node.max)
+def _plain(node: Node, meter: WorkMeter) -> Expression:
+    """Converts a tree that has no lookaround."""
+    meter.spend(len(node.parts) * _PART_WORK if isinstance(node, Concat) else _NODE_WORK)
+    if isinstance(node, Alternation):
+        return Choice(tuple(_plain(part, meter) for part in node.parts))
+    if isinstance(node, Repetition):
+        return Repeat(_plain(node.body, meter), node.min, node.max)
     built: list[Expression] = []
-    letters: list[str] = []
+    literal: list[str] = []
     for part in node.parts if isinstance(node, Concat) else [node]:
-        if type(part) is OneOf and part.ranges and part.ranges[0][0] == part.ranges[-1][1]:
-            letters.append(chr(part.ranges[0][0]))
+        if type(part) is CharClass and part.ranges and part.ranges[0][0] == part.ranges[-1][1]:
+            literal.append(chr(part.ranges[0][0]))
             continue
-        if letters:
-            built.append(Text("".join(letters)))
-            letters = []
-        built.append(part.characters() if type(part) is OneOf else _plain(part, budget))
-    if letters:
-        built.append(Text("".join(letters)))
+        if literal:
+            built.append(Text("".join(literal)))
+            literal = []
+        built.append(part.characters() if type(part) is CharClass else _plain(part, meter))
+    if literal:
+        built.append(Text("".join(literal)))
     return sequence(*built)

@@ -1,41 +1,63 @@
-"""What it will cost to read a pattern. `re`'s parser cannot be stopped, so that is paid first."""
+"""What the reading of a pattern costs, in units of the work meter.
+
+The parser of `re` cannot be interrupted, so its work is estimated and charged before it starts.
+"""
 
 import re
+
+from transformers_cfg._work_meter import WorkMeter
+
+from .spans import lexemes
+
+# These two cover a pattern from its text to its compiled form. An operator makes a node at every
+# stage, while a plain character only joins a literal.
+_CHARACTER_WORK = 1 / 3
+_OPERATOR_WORK = 1.5
+_RANGE_WORK = 1 / 8  # to sort and merge one range of a class, or to fold the case of one character
+_FOLDING_WORK = 20  # to intersect a class with all the characters that have a case
+_SCAN_WORK = 1500  # to try a Unicode property on every character
 
 _OPERATORS = "(|*+?{[^$"
 _SHORT = 2000  # up to this length, nothing that `re` copies takes long
 _DEEPEST = 500  # `re` recurses twice for a group, and Python stops it at 1,000
 _VERBOSE = re.compile(r"\(\?[a-zA-Z]*x")
-_PIECES = re.compile(
-    r"\\.|\[\^?\]?[^\]\\]*(?:\\.[^\]\\]*)*|\(\?#[^)\\]*(?:\\.[^)\\]*)*\)?|[(|)]", re.DOTALL
-)
 
 
-def reading_cost(pattern: str) -> float:
-    """In any dialect, up to its compiled form."""
-    return len(pattern) / 3 + 1.5 * sum(map(pattern.count, _OPERATORS))
+def charge_pattern(meter: WorkMeter, pattern: str, re_flags: int | None = None) -> None:
+    """Charges for reading a pattern. `re_flags` is given if the parser of `re` will read it."""
+    operators = sum(map(pattern.count, _OPERATORS))
+    fault = "is too long" if re_flags is None else "has too much in its patterns"
+    meter.spend(len(pattern) * _CHARACTER_WORK + operators * _OPERATOR_WORK, fault)
+    if re_flags is not None and len(pattern) > _SHORT:
+        meter.spend(_copying_cost(pattern, re_flags), fault)
 
 
-def copying_cost(pattern: str, flags: int) -> float:
-    """`re` copies each group into the next, and shifts alternatives once for each common item."""
+def charge_class(meter: WorkMeter, size: int, *, folds: bool = False, scans: bool = False) -> None:
+    """Charges for making a character class, whose size counts ranges and case-folded characters."""
+    work = 1 + size * _RANGE_WORK + folds * _FOLDING_WORK + scans * _SCAN_WORK
+    meter.spend(work, "has too many large classes")
+
+
+def _copying_cost(pattern: str, flags: int) -> float:
+    """Estimates the work of `re` that is quadratic in the length of a pattern."""
     size = len(pattern)
-    if size <= _SHORT:
-        return 0
     if "#" in pattern and (flags & re.VERBOSE or _VERBOSE.search(pattern)):
         # A comment can hide any bracket, so this assumes the worst.
         return min(pattern.count("("), _DEEPEST) * _group_cost(size, 0) + _group_cost(size, size)
     cost = 0.0
     groups = [[0, 0]]  # where each open one starts, and the length of its first alternative
-    for piece in _PIECES.finditer(pattern):
-        if piece[0] == "(":
-            groups.append([piece.start(), 0])
-        elif piece[0] == "|":
-            groups[-1][1] = groups[-1][1] or piece.end() - groups[-1][0]
-        elif piece[0] == ")" and len(groups) > 1:
+    for lexeme in lexemes(pattern):
+        if lexeme.lastgroup == "open":
+            groups.append([lexeme.start(), 0])
+        elif lexeme.lastgroup == "bar":
+            groups[-1][1] = groups[-1][1] or lexeme.end() - groups[-1][0]
+        elif lexeme.lastgroup == "close" and len(groups) > 1:
             start, first = groups.pop()
-            cost += _group_cost(piece.start() - start, first)
+            cost += _group_cost(lexeme.start() - start, first)
     return cost + sum(_group_cost(size - start, first) for start, first in groups[-_DEEPEST:])
 
 
 def _group_cost(size: int, first_alternative: int) -> float:
+    # `re` copies a group's items into the group around it, and it shifts every alternative once
+    # for each item of their common prefix, which is at most as long as the first of them.
     return size / 24 + size * first_alternative / 100_000

@@ -18,11 +18,10 @@ from transformers_cfg._work_meter import WorkMeter
 from ..guards import check_size, refusing_deep_nesting, too_deep
 from . import tree, unicode
 from .builder import build
-from .costs import reading_cost
-from .tree import AHEAD, BEHIND, Node, OneOf
+from .costs import charge_class, charge_pattern
+from .tree import AHEAD, BEHIND, CharClass, Node
 
 _NAME = "the pattern"
-_LARGE_CLASSES = "has too many large classes"
 
 _WORD = _ranges.union([(48, 57), (65, 90), (95, 95), (97, 122)])
 _LINE_ENDS = _ranges.of_characters("\n\r\u2028\u2029")
@@ -33,7 +32,7 @@ _CLASSES = {
     "s": _ranges.union([*_SPACES, *_LINE_ENDS, (0x2000, 0x200A)]),
 }
 _CLASSES |= {name.upper(): _ranges.complement(ranges) for name, ranges in _CLASSES.items()}
-_DOT = OneOf(_ranges.complement(_LINE_ENDS))
+_DOT = CharClass(_ranges.complement(_LINE_ENDS))
 _CONTROLS = {"b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13}
 _OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 
@@ -59,14 +58,15 @@ _ESCAPE = re.compile(
     r"|.",
     re.DOTALL,
 )
+_GENERAL_CATEGORY = re.compile(r"[CLMNPSZ][a-z]?")
 _BACK_REFERENCE = re.compile(r"[1-9]|k<")
 
 
-def read_ecma_search(pattern: str, budget: WorkMeter) -> Expression:
-    """The texts in which the pattern finds a match. The expression has no `Rule`."""
+def read_ecma_search(pattern: str, meter: WorkMeter) -> Expression:
+    """Makes the expression for the texts that contain a match. The expression has no `Rule`."""
     check_size(Source(pattern, _NAME))
     with refusing_deep_nesting(_NAME):
-        return build(_Parser(pattern, budget).parse(), budget, search=True, rules=False)
+        return build(_Parser(pattern, meter).parse(), meter, search=True, rules=False)
 
 
 @dataclass(slots=True)
@@ -75,20 +75,21 @@ class _Group:
     flags: str
     wrap: Callable[[Node], Node] | None = None
     options: list[Node] = field(default_factory=list)
-    items: list[Node] = field(default_factory=list)  # of the option being read
+    items: list[Node] = field(default_factory=list)  # of the alternative that is being read
 
     def close(self) -> Node:
-        body = tree.either([*self.options, tree.concat(self.items)])
+        body = tree.alternation([*self.options, tree.concat(self.items)])
         return self.wrap(body) if self.wrap else body
 
 
 class _Parser:
-    def __init__(self, text: str, budget: WorkMeter) -> None:
+    def __init__(self, text: str, meter: WorkMeter) -> None:
         self.text = text
         self.offset = 0
-        self.budget = budget
+        self.meter = meter
         self.folded: dict[_ranges.Ranges, _ranges.Ranges] = {}
-        budget.spend(reading_cost(text), "is too long")
+        self.properties: set[str] = set()
+        charge_pattern(meter, text)
 
     def parse(self) -> Node:
         text, group = self.text, _Group(0, "")
@@ -100,7 +101,7 @@ class _Parser:
             if first in "*+?{" and (counts := self.read_counts(start)):
                 if not repeatable:
                     raise self.error(start, f"there is nothing for {first} to repeat")
-                group.items[-1] = tree.loop(group.items[-1], *counts)
+                group.items[-1] = tree.repetition(group.items[-1], *counts)
                 self.skip("?")  # lazy or not, the same texts have a match
                 repeatable = False
                 continue
@@ -140,7 +141,7 @@ class _Parser:
         return least, most
 
     def open_group(self, outer: _Group) -> _Group | None:
-        """None for flags, such as `(?i)`, that hold for the rest of the outer group."""
+        """Reads the start of a group. Flags such as `(?i)` change `outer`, and give None."""
         group = _Group(self.offset - 1, outer.flags)
         if not self.text.startswith("?", self.offset):
             return group
@@ -173,8 +174,8 @@ class _Parser:
                 raise self.error(self.offset - 1, message)
             found = self.read_escape()
         if "i" in flags:
-            return OneOf(self.in_any_case(_as_ranges(found)))
-        return tree.literal(found) if isinstance(found, int) else OneOf(found)
+            return CharClass(self.in_any_case(_as_ranges(found)))
+        return tree.literal(found) if isinstance(found, int) else CharClass(found)
 
     def read_class(self, flags: str) -> Node:
         start, text = self.offset - 1, self.text
@@ -193,16 +194,15 @@ class _Parser:
                     members.append((low, high))
             else:
                 members += _as_ranges(low)
-        self.budget.spend(len(members) / 16, _LARGE_CLASSES)
         ranges = _ranges.union(members)
         if "i" in flags:
             ranges = self.in_any_case(ranges)
-        return OneOf(_ranges.complement(ranges) if negated else ranges)
+        return CharClass(_ranges.complement(ranges) if negated else ranges)
 
     def in_any_case(self, ranges: _ranges.Ranges) -> _ranges.Ranges:
         if ranges not in self.folded:
             width = min(sum(high - low for low, high in ranges), len(unicode.cased_characters()))
-            self.budget.spend(20 + len(ranges) / 4 + width / 8, _LARGE_CLASSES)
+            charge_class(self.meter, 2 * len(ranges) + width, folds=True)
             self.folded[ranges] = unicode.in_any_case(ranges)
         return self.folded[ranges]
 
@@ -230,9 +230,18 @@ class _Parser:
             if (code := int(match["hex"].strip("xu{}"), 16)) > _ranges.LAST_CODE_POINT:
                 raise self.error(start, "there is no such code point")
             return code
-        if (ranges := unicode.with_property(match["property"], self.budget)) is None:
-            raise self.error(start, f"there is no Unicode property {match['property']!r}")
+        ranges = self.read_property(match["property"], start)
         return _ranges.complement(ranges) if match[0][0] == "P" else ranges
+
+    def read_property(self, name: str, start: int) -> _ranges.Ranges:
+        if (ranges := unicode.with_property(name)) is None:
+            raise self.error(start, f"there is no Unicode property {name!r}")
+        # Each pattern pays for the scan of a property, whether or not that was cached. General
+        # categories, such as L and Lu, are exempt: they are common, and there are few of them.
+        is_exempt = name in self.properties or _GENERAL_CATEGORY.fullmatch(name)
+        charge_class(self.meter, len(ranges), scans=not is_exempt)
+        self.properties.add(name)
+        return ranges
 
     def skip(self, character: str) -> bool:
         found = self.text.startswith(character, self.offset)

@@ -1,4 +1,4 @@
-"""How the matches of a tree begin and end, for readers that put patterns side by side."""
+"""Finds how the matches of a tree begin and end, for readers that put patterns side by side."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,7 +9,10 @@ from transformers_cfg._expression.ranges import Ranges
 from transformers_cfg._work_meter import WorkMeter
 
 from . import tree
-from .tree import AHEAD, BEHIND, Concat, Either, Look, Loop, Node, OneOf, may_be_empty
+from .costs import charge_class
+from .tree import AHEAD, BEHIND, Alternation, CharClass, Concat, Look, Node, Repetition, is_nullable
+
+_COPY_WORK = 1 / 16  # to copy one part or one range into a new node
 
 
 def looks_outside(node: Node) -> bool:
@@ -26,73 +29,76 @@ def _looks_past(node: Node, side: int) -> bool:
 
 
 def first_characters(node: Node) -> Ranges:
-    """Exact where there is no lookaround, and never too few."""
-    if isinstance(node, OneOf):
+    """The FIRST set of a node. It is exact without lookarounds, and otherwise a superset."""
+    if isinstance(node, CharClass):
         return node.ranges
     parts = () if isinstance(node, Look) else _outermost(node, BEHIND)
     return _union(map(first_characters, parts))
 
 
-def starting_with(node: Node, allowed: Ranges, budget: WorkMeter) -> Node:
-    """The matches that begin with one of these characters."""
+def starting_with(node: Node, allowed: Ranges, meter: WorkMeter) -> Node:
+    """Restricts a node to the matches that begin with one of these characters."""
     if node.looks:
         possible = _ranges.intersection(first_characters(node), allowed)
-        return tree.concat([tree.look(AHEAD, OneOf(allowed)), node]) if possible else tree.NOTHING
-    if isinstance(node, OneOf):
-        budget.spend((len(node.ranges) + len(allowed)) // 4, "has too many large classes")
+        return (
+            tree.concat([tree.look(AHEAD, CharClass(allowed)), node]) if possible else tree.NOTHING
+        )
+    if isinstance(node, CharClass):
+        charge_class(meter, len(node.ranges) + len(allowed))
         ranges = _ranges.intersection(node.ranges, allowed)
-        return OneOf(ranges) if ranges else tree.NOTHING
-    if isinstance(node, Loop):
+        return CharClass(ranges) if ranges else tree.NOTHING
+    if isinstance(node, Repetition):
         most = None if node.max is None else node.max - 1
-        rest = tree.loop(node.body, max(node.min - 1, 0), most)
-        return tree.concat([starting_with(node.body, allowed, budget), rest])
-    options = [starting_with(part, allowed, budget) for part in _outermost(node, BEHIND)]
-    if isinstance(node, Either):
-        return tree.either(options)
+        rest = tree.repetition(node.body, max(node.min - 1, 0), most)
+        return tree.concat([starting_with(node.body, allowed, meter), rest])
+    options = [starting_with(part, allowed, meter) for part in _outermost(node, BEHIND)]
+    if isinstance(node, Alternation):
+        return tree.alternation(options)
     started: Node = tree.NOTHING
     for part, starts_here in zip(tree.parts_of(node), options, strict=False):
         went_on = started if started is tree.NOTHING else Concat((started, part))
-        started = tree.either([went_on, starts_here])
+        started = tree.alternation([went_on, starts_here])
     return tree.concat([started, *tree.parts_of(node)[len(options) :]])
 
 
-def endings(node: Node, budget: WorkMeter) -> dict[Ranges, Node]:
+def endings(node: Node, meter: WorkMeter) -> dict[Ranges, Node]:
     """Splits the matches by the characters that a greedy engine would still take after them.
 
     Those are the characters that a last, open-ended repeat or option matches one at a time.
     """
     found: dict[Ranges, list[Node]] = defaultdict(list)
-    copied = 0  # parts, for each way to end
-    if isinstance(node, Either):
+    copied = 0  # the parts that each variant repeats
+    if isinstance(node, Alternation):
         for part in node.parts:
-            for more, variant in endings(part, budget).items():
+            for more, variant in endings(part, meter).items():
                 found[more].append(variant)
     elif isinstance(node, Concat) and node.parts:
         *before, last = node.parts
         copied = len(before)
-        if isinstance(last, Loop) and (last.min, last.max, last.lazy) == (0, 1, False):
-            for more, variant in endings(tree.concat(before), budget).items():
-                found[_ranges.union(more + _singles(last.body))].append(variant)
+        if isinstance(last, Repetition) and (last.min, last.max, last.lazy) == (0, 1, False):
+            for more, variant in endings(tree.concat(before), meter).items():
+                found[_ranges.union(more + _one_character_matches(last.body))].append(variant)
             last = last.body
-        for more, variant in endings(last, budget).items():
+        for more, variant in endings(last, meter).items():
             found[more].append(tree.concat([*before, variant]))
     else:
-        is_open = isinstance(node, Loop) and node.max is None and not node.lazy
-        found[_singles(node) if is_open else ()].append(node)
-    budget.spend(sum(1 + (len(more) + copied) / 16 for more in found), "ends in too many ways")
-    return {more: tree.either(variants) for more, variants in found.items()}
+        is_open = isinstance(node, Repetition) and node.max is None and not node.lazy
+        found[_one_character_matches(node) if is_open else ()].append(node)
+    work = sum(1 + (len(more) + copied) * _COPY_WORK for more in found)
+    meter.spend(work, "ends in too many ways")
+    return {more: tree.alternation(variants) for more, variants in found.items()}
 
 
-def _singles(node: Node) -> Ranges:
-    """The characters that are whole matches."""
-    if isinstance(node, OneOf):
+def _one_character_matches(node: Node) -> Ranges:
+    """The characters that match the node on their own."""
+    if isinstance(node, CharClass):
         return node.ranges
-    if node.looks or (isinstance(node, Loop) and node.min > 1):
+    if node.looks or (isinstance(node, Repetition) and node.min > 1):
         return ()
     parts = tree.parts_of(node)
-    if isinstance(node, Concat) and (needed := [part for part in parts if not may_be_empty(part)]):
-        return _singles(needed[0]) if len(needed) == 1 else ()
-    return _union(map(_singles, parts))
+    if isinstance(node, Concat) and (needed := [part for part in parts if not is_nullable(part)]):
+        return _one_character_matches(needed[0]) if len(needed) == 1 else ()
+    return _union(map(_one_character_matches, parts))
 
 
 def _union(classes: Iterable[Ranges]) -> Ranges:
@@ -107,6 +113,6 @@ def _outermost(node: Node, side: int) -> list[Node]:
     parts = []
     for part in reversed(node.parts) if side == AHEAD else node.parts:
         parts.append(part)
-        if not may_be_empty(part):
+        if not is_nullable(part):
             break
     return parts

@@ -2,232 +2,233 @@
 
 A state is a thread of the pattern, with the lookaheads that it has begun and not yet settled, as in
 Miyazaki and Minamide's derivatives of regular expressions with lookahead (2019). Every lookbehind
-runs alongside from the start of the text, so that its answer is ready wherever it is asked for.
+runs in parallel from the start of the text, so that its answer is known at every position. The
+alphabet is the minterms of the pattern's character classes.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._expression import ranges as _ranges
-from transformers_cfg._expression.automata import Automaton
+from transformers_cfg._expression.automata import Automaton, build_automaton
 from transformers_cfg._work_meter import WorkMeter
 
 from .tree import (
     ANYTHING,
     BEHIND,
     EMPTY,
+    Alternation,
     Atomic,
+    CharClass,
     Concat,
-    Either,
     Look,
-    Loop,
     Node,
-    OneOf,
-    inside_out,
-    may_be_empty,
+    Repetition,
+    bottom_up,
+    is_nullable,
 )
+
+# One operation on a thread costs a unit of work. Each element of a set or a list that it also
+# copies or filters costs this much.
+_ELEMENT_WORK = 1 / 16
 
 
 @dataclass(slots=True, eq=False)
-class _Rest:
-    """What is left to match: a node, less the parts or rounds that are done, and then `next`."""
+class _Continuation:
+    """What is left to match: a node after its first `done` parts or iterations, then `next`."""
 
     node: Node
     done: int
-    next: _Rest | None
-    in_group: _Rest | None  # in an atomic group: the same up to the group's end, then anything
+    next: _Continuation | None
+    in_group: _Continuation | None  # the same up to the end of an atomic group, then any text
 
 
 class _Thread(NamedTuple):
-    rest: _Rest | None
-    needs: frozenset[_Threads] = frozenset()  # one thread of each must match the rest of the text
-    bans: _Threads = frozenset()  # none may
+    """A position in the pattern, with the lookaheads that are still undecided."""
+
+    rest: _Continuation | None
+    required: frozenset[_Threads] = frozenset()  # a thread of each must match what follows
+    forbidden: _Threads = frozenset()  # no thread of these may match it
 
 
 _Threads = frozenset[_Thread]
 
 
 @dataclass(slots=True, eq=False)
-class _Past:
-    """The threads of each lookbehind. Equal ones are one object, which is quick to hash."""
+class _Lookbehinds:
+    """The threads of each lookbehind. Instances are hash-consed, so they are quick to compare."""
 
     threads: tuple[_Threads, ...]
 
 
-def automaton_of(root: Node, budget: WorkMeter) -> Automaton:
-    return _Explorer(root, budget).explore()
+_State = tuple[_Thread, _Lookbehinds]
 
 
-class _Explorer:
-    def __init__(self, root: Node, budget: WorkMeter) -> None:
-        nodes = inside_out(root)
+def automaton_of(root: Node, meter: WorkMeter) -> Automaton:
+    return _Simulation(root, meter).automaton()
+
+
+class _Simulation:
+    """The transition function of the automaton, with its memo tables."""
+
+    def __init__(self, root: Node, meter: WorkMeter) -> None:
+        nodes = bottom_up(root)
         self.root = root
-        self.budget = budget
-        self.rests: dict[tuple[Node, int, _Rest | None], _Rest] = {}
-        self.pasts: dict[tuple[_Threads, ...], _Past] = {}
-        self.known_fronts: dict[tuple[_Thread, _Past], list[_Thread]] = {}
-        self.known_steps: dict[tuple[_Threads, _Past, int], _Threads] = {}
+        self.meter = meter
+        self.rests: dict[tuple[Node, int, _Continuation | None], _Continuation] = {}
+        self.known_behinds: dict[tuple[_Threads, ...], _Lookbehinds] = {}
+        self.closures: dict[tuple[_Thread, _Lookbehinds], list[_Thread]] = {}
+        self.known_steps: dict[tuple[_Threads, _Lookbehinds, int], _Threads] = {}
         self.anything = self.rest(ANYTHING, None)
         self.certain = _Thread(self.anything)
         behind = [node for node in nodes if isinstance(node, Look) and node.side == BEHIND]
         self.lookbehinds = {node: index for index, node in enumerate(behind)}
-        classes = {node.ranges for node in nodes if isinstance(node, OneOf)}
-        self.spend(len(nodes) // 8 + sum(map(len, classes)) // 8 + len(classes) ** 2 // 32)
-        self.letters, self.letters_in = _ranges.letters(classes)
-        self.letters_of: dict[Node, frozenset[int]] = {}
-        self.known_ranges: dict[frozenset[int], _ranges.Ranges] = {}
+        classes = {node.ranges for node in nodes if isinstance(node, CharClass)}
+        self.charge(0, 2 * (len(nodes) + sum(map(len, classes))) + len(classes) ** 2 // 2)
+        self.minterms, self.minterms_in = _ranges.minterms(classes)
+        self.minterms_of: dict[Node, frozenset[int]] = {}
 
-    def explore(self) -> Automaton:
-        past = self.past(
+    def automaton(self) -> Automaton:
+        behind = self.behind(
             frozenset([_Thread(self.rest(ANYTHING, self.rest(node.body, None)))])
             for node in self.lookbehinds
         )
-        states = [(_Thread(self.rest(self.root, None)), past)]
-        numbers = {states[0]: 0}
-        all_edges, finals = [], set()
-        for number, (thread, past) in enumerate(states):
-            if self.accepts(thread, past):
-                finals.add(number)
-            edges: dict[int, list[int]] = defaultdict(list)
-            for front in self.fronts(thread, past):
-                for letter in self.expected(front):
-                    if after := self.step(front, past, letter):
-                        state = (
-                            after,
-                            self.past(self.step_all(t, past, letter) for t in past.threads),
-                        )
-                        if state not in numbers:
-                            numbers[state] = len(states)
-                            states.append(state)
-                        edges[numbers[state]].append(letter)
-            all_edges.append({to: self.ranges(frozenset(on)) for to, on in edges.items()})
-        return Automaton(all_edges, finals)
+        start = _Thread(self.rest(self.root, None)), behind
+        return build_automaton(start, self.moves, lambda state: self.accepts(*state), self.ranges)
 
-    def fronts(self, thread: _Thread, past: _Past) -> list[_Thread]:
-        """Where a thread gets without reading: to a character, or to its end."""
-        if (thread, past) not in self.known_fronts:
-            fronts, stack, seen = [], [thread], {thread}
+    def moves(self, state: _State) -> Iterator[tuple[int, _State]]:
+        behind = state[1]
+        for thread in self.closure(*state):
+            for minterm in self.expected(thread):
+                if after := self.step(thread, behind, minterm):
+                    stepped = (self.step_all(each, behind, minterm) for each in behind.threads)
+                    yield minterm, (after, self.behind(stepped))
+
+    def closure(self, thread: _Thread, behind: _Lookbehinds) -> list[_Thread]:
+        """The epsilon closure of a thread, keeping those at a character or at their end."""
+        if (thread, behind) not in self.closures:
+            closure, stack, seen = [], [thread], {thread}
             while stack:
-                self.spend(1 + len(stack[-1].bans) // 16)
                 top = stack.pop()
-                if top.rest is None or isinstance(top.rest.node, OneOf):
-                    fronts.append(top)
+                if top.rest is None or isinstance(top.rest.node, CharClass):
+                    closure.append(top)
                     continue
-                for after in self.unfold(top, top.rest, past):
+                for after in self.unfold(top, top.rest, behind):
+                    self.charge(after not in seen, len(after.forbidden))
                     if after not in seen:
                         seen.add(after)
                         stack.append(after)
-            self.known_fronts[thread, past] = fronts
-        return self.known_fronts[thread, past]
+            self.closures[thread, behind] = closure
+        return self.closures[thread, behind]
 
-    def unfold(self, thread: _Thread, rest: _Rest, past: _Past) -> Iterator[_Thread]:
-        _, needs, bans = thread
+    def unfold(
+        self, thread: _Thread, rest: _Continuation, behind: _Lookbehinds
+    ) -> Iterator[_Thread]:
+        _, required, forbidden = thread
         if isinstance(rest.node, Look):
-            threads = self.condition(rest.node, past)
+            threads = self.condition(rest.node, behind)
             if rest.node.negated and self.certain not in threads:
-                yield _Thread(rest.next, needs, bans | threads)
+                yield _Thread(rest.next, required, forbidden | threads)
             elif not rest.node.negated and threads:
-                yield _Thread(rest.next, needs | {threads}, bans)
+                yield _Thread(rest.next, required | {threads}, forbidden)
             return
         for option in self.options(rest):
-            yield _Thread(option, needs, bans)
+            yield _Thread(option, required, forbidden)
             if rest.in_group and option and option.in_group:
                 # A later option is tried only if this one cannot finish the group.
-                bans |= {_Thread(option.in_group)}
-                self.spend(len(bans) // 16)
+                forbidden |= {_Thread(option.in_group)}
 
-    def options(self, rest: _Rest) -> list[_Rest | None]:
-        """In the order that a backtracking engine tries them."""
+    def options(self, rest: _Continuation) -> list[_Continuation | None]:
+        """Lists what may come next, in the order that a backtracking engine tries it."""
         node, done, after = rest.node, rest.done, rest.next
         if isinstance(node, Concat) and node.parts:
             more = self.rest(node, after, done + 1) if done + 1 < len(node.parts) else after
             return [self.rest(node.parts[done], more)]
-        if isinstance(node, Either):
+        if isinstance(node, Alternation):
             return [self.rest(part, after) for part in node.parts]
         if isinstance(node, Atomic):
             key = (node, 1, after)
-            end = self.rests.setdefault(key, _Rest(EMPTY, 0, after, self.anything))
+            end = self.rests.setdefault(key, _Continuation(EMPTY, 0, after, self.anything))
             return [self.rest(node.body, end)]
-        if not isinstance(node, Loop) or done == node.max:
+        if not isinstance(node, Repetition) or done == node.max:
             return [after]
-        if rest.in_group and node.max not in (1, node.min) and may_be_empty(node.body):
+        if rest.in_group and node.max not in (1, node.min) and is_nullable(node.body):
             raise GrammarError(
-                f"{self.budget.name}: where only the first match counts (an atomic group, a "
+                f"{self.meter.name}: where only the first match counts (an atomic group, a "
                 "possessive repeat or a lazy terminal), what is repeated must not be empty"
             )
-        rounds = min(done + 1, node.min) if node.max is None else done + 1
-        again = self.rest(node.body, self.rest(node, after, rounds))
+        iterations = min(done + 1, node.min) if node.max is None else done + 1
+        again = self.rest(node.body, self.rest(node, after, iterations))
         return [again] if done < node.min else [after, again] if node.lazy else [again, after]
 
-    def condition(self, node: Look, past: _Past) -> _Threads:
-        """The body matches here if one of these matches the rest of the text."""
+    def condition(self, node: Look, behind: _Lookbehinds) -> _Threads:
+        """The threads of a lookaround. Its body matches if one of them matches what follows."""
         if node.side != BEHIND:
             return frozenset([_Thread(self.rest(node.body, self.anything))])
         return frozenset(
-            front._replace(rest=self.anything)
-            for thread in past.threads[self.lookbehinds[node]]
-            for front in self.fronts(thread, past)
-            if front.rest is None
+            thread._replace(rest=self.anything)
+            for start in behind.threads[self.lookbehinds[node]]
+            for thread in self.closure(start, behind)
+            if thread.rest is None
         )
 
-    def step(self, front: _Thread, past: _Past, letter: int) -> _Thread | None:
-        """Reads a letter that the front expects. None if that breaks a condition."""
-        self.spend(1 + len(self.lookbehinds) // 4 + len(front.needs) // 4)
-        bans = self.step_all(front.bans, past, letter)
-        needs = [self.step_all(threads, past, letter) for threads in front.needs]
-        if self.certain in bans or not all(needs) or front.rest is None:
+    def step(self, thread: _Thread, behind: _Lookbehinds, minterm: int) -> _Thread | None:
+        """Advances a thread by a minterm that it expects. Returns None if a lookahead fails."""
+        self.charge(1 + (len(self.lookbehinds) + len(thread.required)) // 4)  # 4 memo hits a unit
+        forbidden = self.step_all(thread.forbidden, behind, minterm)
+        required = [self.step_all(threads, behind, minterm) for threads in thread.required]
+        if self.certain in forbidden or not all(required) or thread.rest is None:
             return None
-        unsettled = frozenset(threads for threads in needs if self.certain not in threads)
-        return _Thread(front.rest.next, unsettled, bans)
+        unsettled = frozenset(threads for threads in required if self.certain not in threads)
+        return _Thread(thread.rest.next, unsettled, forbidden)
 
-    def step_all(self, threads: _Threads, past: _Past, letter: int) -> _Threads:
-        key = (threads, past, letter)
+    def step_all(self, threads: _Threads, behind: _Lookbehinds, minterm: int) -> _Threads:
+        key = (threads, behind, minterm)
         if key not in self.known_steps:
-            fronts = [front for thread in threads for front in self.fronts(thread, past)]
-            self.spend(len(fronts) // 8)
-            stepped = (self.step(f, past, letter) for f in fronts if letter in self.expected(f))
+            closure = [thread for start in threads for thread in self.closure(start, behind)]
+            self.charge(0, 2 * len(closure))
+            stepped = (
+                self.step(t, behind, minterm) for t in closure if minterm in self.expected(t)
+            )
             self.known_steps[key] = frozenset(filter(None, stepped))
         return self.known_steps[key]
 
-    def accepts(self, thread: _Thread, past: _Past) -> bool:
+    def accepts(self, start: _Thread, behind: _Lookbehinds) -> bool:
         """Whether the text may end here."""
-        self.spend(1)
+        self.charge(1)
         return any(
-            all(any(self.accepts(need, past) for need in threads) for threads in front.needs)
-            and not any(self.accepts(ban, past) for ban in front.bans)
-            for front in self.fronts(thread, past)
-            if front.rest is None
+            all(any(self.accepts(each, behind) for each in threads) for threads in thread.required)
+            and not any(self.accepts(each, behind) for each in thread.forbidden)
+            for thread in self.closure(start, behind)
+            if thread.rest is None
         )
 
-    def expected(self, front: _Thread) -> frozenset[int]:
-        if front.rest is None or not isinstance(node := front.rest.node, OneOf):
+    def expected(self, thread: _Thread) -> frozenset[int]:
+        if thread.rest is None or not isinstance(node := thread.rest.node, CharClass):
             return frozenset()
-        if node not in self.letters_of:  # a wide class is slow to hash
-            self.letters_of[node] = self.letters_in[node.ranges]
-        return self.letters_of[node]
+        if node not in self.minterms_of:  # a wide class is slow to hash
+            self.minterms_of[node] = self.minterms_in[node.ranges]
+        return self.minterms_of[node]
 
-    def ranges(self, letters: frozenset[int]) -> _ranges.Ranges:
-        if letters not in self.known_ranges:
-            ranges = [pair for letter in letters for pair in self.letters[letter]]
-            self.spend(len(ranges) // 16)
-            self.known_ranges[letters] = _ranges.union(ranges)
-        return self.known_ranges[letters]
+    def ranges(self, minterm: int) -> _ranges.Ranges:
+        self.charge(0, len(self.minterms[minterm]))
+        return self.minterms[minterm]
 
-    def rest(self, node: Node, after: _Rest | None, done: int = 0) -> _Rest:
+    def rest(self, node: Node, after: _Continuation | None, done: int = 0) -> _Continuation:
         key = (node, done, after)
         if key not in self.rests:
             in_group = self.rest(node, after.in_group, done) if after and after.in_group else None
-            self.rests[key] = _Rest(node, done, after, in_group)
+            self.rests[key] = _Continuation(node, done, after, in_group)
         return self.rests[key]
 
-    def past(self, each: Iterable[_Threads]) -> _Past:
+    def behind(self, each: Iterable[_Threads]) -> _Lookbehinds:
         threads = tuple(each)
-        return self.pasts.setdefault(threads, _Past(threads))
+        return self.known_behinds.setdefault(threads, _Lookbehinds(threads))
 
-    def spend(self, work: int) -> None:
-        self.budget.spend(work, "needs too many states for its lookarounds or lazy repeats")
+    def charge(self, operations: int, elements: int = 0) -> None:
+        fault = "needs too many states for its lookarounds or lazy repeats"
+        self.meter.spend(operations + elements * _ELEMENT_WORK, fault)

@@ -1,4 +1,4 @@
-"""Reads the patterns of Python's `re`, with its own parser and its own idea of each character."""
+"""Reads the patterns of Python's `re`, using the parser and the character classes of `re`."""
 
 import re
 import sys
@@ -13,62 +13,88 @@ from transformers_cfg._limits import limits
 from transformers_cfg._work_meter import WorkMeter
 
 from ..guards import check_size, refusing_deep_nesting, too_deep
-from . import tree, unicode
+from . import spans, tree, unicode
 from .builder import build
-from .costs import copying_cost, reading_cost
-from .tree import AHEAD, BEHIND, Node, OneOf
+from .costs import charge_class, charge_pattern
+from .tree import AHEAD, BEHIND, CharClass, Node
 
+# `re` has no public parser. tests/readers/test_private_names.py checks what is used of this one.
 _parser = import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
 
-_DOT = OneOf(_ranges.complement(_ranges.of_characters("\n")))
-_LAST_LINE_END = tree.look(AHEAD, tree.concat([tree.loop(tree.literal(10), 0, 1), tree.END]))
+_DOT = CharClass(_ranges.complement(_ranges.of_characters("\n")))
+_LAST_LINE_END = tree.look(AHEAD, tree.concat([tree.repetition(tree.literal(10), 0, 1), tree.END]))
 _ALPHABETS = (re.ASCII | re.UNICODE).value
 _CATEGORIES = {"DIGIT": "d", "SPACE": "s", "WORD": "w"}
-_LARGE_PATTERNS = "has too much in its patterns"
-_LARGE_CLASSES = "has too many large classes"
 _REFERENCE = re.compile(r"(?<!\\)(?:\\\\)*(\\[1-9]|\(\?P=|\(\?\()")
+_HUGE_COUNT = re.compile(r"[{,][0-9]{11}")
 
-# What to write for the syntax of other dialects, by how `re` complains of it.
-_CURES = {
-    r"bad escape \p": r"; Python has no \p{...}, so write a class such as [^\W\d_] for letters",
-    r"bad escape \z": r"; write \Z",
-    "unknown extension ?<": "; a named group is (?P<name>...)",
-    "unknown extension ?R": "; for recursion, write a GBNF or Lark grammar",
+# Hints for the syntax of other dialects, by the text at the place of the error.
+_HINTS = {
+    r"\p": r"; Python has no \p{...}, so write a class such as [^\W\d_] for letters",
+    r"\z": r"; write \Z",
+    "(?<": "; a named group is (?P<name>...)",
+    "(?R": "; for recursion, write a GBNF or Lark grammar",
 }
 
 
+class PatternError(Exception):
+    """A fault in a pattern. The caller gives it a place, since the pattern may be in a grammar."""
+
+    def __init__(self, message: str, offset: int | None = None) -> None:
+        super().__init__(message)
+        self.offset = offset
+
+
 def read_regex(source: Source, flags: int = 0) -> Expression:
-    """The texts that `re.fullmatch` accepts."""
-    with refusing_deep_nesting(source.name):
-        budget = WorkMeter(source.name)
-        return build(PatternReader(budget).read(source, flags), budget)
+    """Makes the expression for the texts that `re.fullmatch` accepts."""
+    return PatternReader(WorkMeter(source.name)).expression(source, flags)
 
 
 class PatternReader:
-    """The patterns that one reader reads share their classes, and one budget."""
+    """A reader of one or more patterns, which share their character classes and a work meter."""
 
-    def __init__(self, budget: WorkMeter) -> None:
-        self.budget = budget
-        self.classes: dict[tuple[Any, ...], OneOf] = {}
+    def __init__(self, meter: WorkMeter) -> None:
+        self.meter = meter
+        self.classes: dict[tuple[Any, ...], CharClass] = {}
+
+    def expression(self, source: Source, flags: int = 0) -> Expression:
+        """Reads a source that is one whole pattern."""
+        try:
+            with refusing_deep_nesting(source.name):
+                return build(self.read(source, flags), self.meter)
+        except PatternError as error:
+            if error.offset is None:
+                raise GrammarError(f"{source.name}: {error}") from None
+            raise source.error(error.offset, str(error)) from None
 
     def read(self, source: Source, flags: int = 0) -> Node:
+        """Makes the syntax tree of a pattern, or raises `PatternError`."""
         check_size(source)
-        self.pay_for(source.text, flags)
-        self.source = source
+        charge_pattern(self.meter, source.text, flags)
         try:
             parsed = _parser.parse(source.text, flags)
         except re.error as error:
-            hint = next((_CURES[key] for key in _CURES if error.msg.startswith(key)), "")
-            raise source.error(error.pos or 0, error.msg + hint) from None
-        except (OverflowError, ValueError) as error:
-            is_count = isinstance(error, OverflowError) or "digits" in str(error)
-            fault = f"a count is over the limit of {_parser.MAXREPEAT - 1:,}" if is_count else error
-            raise GrammarError(f"{source.name}: {fault}") from None
+            at = error.pos or 0
+            found = source.text[at : at + 2]
+            # `re` points past the bracket of a group. In (?(...), that bracket opens a condition.
+            if source.text.endswith("(?", 0, at + 1) and not source.text.endswith("(?(", 0, at):
+                found = "(" + found
+            raise PatternError(error.msg + _HINTS.get(found, ""), at) from None
+        except (OverflowError, ValueError) as error:  # `int` refuses thousands of digits
+            if isinstance(error, OverflowError) or _HUGE_COUNT.search(source.text):
+                most = _parser.MAXREPEAT - 1
+                raise PatternError(f"a count is over the limit of {most:,}") from None
+            raise PatternError(str(error)) from None
+        self.source, self.verbose = source, bool(parsed.state.flags & re.VERBOSE)
+        self.repetitions: list[Node | None] = []  # None for one that has a maximum
         return self.read_items(parsed, parsed.state.flags, 0)
 
-    def pay_for(self, pattern: str, flags: int = 0) -> None:
-        self.budget.spend(reading_cost(pattern), _LARGE_PATTERNS)
-        self.budget.spend(copying_cost(pattern, flags), _LARGE_PATTERNS)
+    def unbounded_repetitions(self) -> list[tuple[range, Node]]:
+        """Lists the last pattern's repetitions that have no maximum, with spans, inner first."""
+        found = list(spans.repetitions(self.source.text, self.verbose))
+        if len(found) != len(self.repetitions):  # the scanner does not follow (?x:...)
+            return []
+        return [(span, node) for span, node in zip(found, self.repetitions, strict=True) if node]
 
     def read_items(self, items: Any, flags: int, depth: int) -> Node:
         if depth > limits().nesting:
@@ -84,9 +110,10 @@ class PatternReader:
                 kept = flags & ~_ALPHABETS if on & _ALPHABETS else flags
                 parts.append(self.read_items(body, (kept | on) & ~off, depth + 1))
             elif kind == "BRANCH":
-                parts.append(tree.either([self.read_items(o, flags, depth) for o in value[1]]))
+                parts.append(tree.alternation([self.read_items(o, flags, depth) for o in value[1]]))
             elif kind.endswith("_REPEAT"):
                 parts.append(_repeat(kind, self.read_items(value[2], flags, depth), *value[:2]))
+                self.repetitions.append(parts[-1] if value[1] == _parser.MAXREPEAT else None)
             elif kind in ("ASSERT", "ASSERT_NOT"):
                 body = self.read_items(value[1], flags, depth + 1)
                 parts.append(tree.look(AHEAD if value[0] > 0 else BEHIND, body, kind != "ASSERT"))
@@ -103,7 +130,7 @@ class PatternReader:
                 members.append((_parser.NEGATE, None))
             key = (tuple((operation.name, value) for operation, value in members), flags)
             if key not in self.classes:
-                self.classes[key] = OneOf(self.read_class(*key))
+                self.classes[key] = CharClass(self.read_class(*key))
             return self.classes[key]
         if kind == "ANY":
             return tree.ANY if flags & re.DOTALL.value else _DOT
@@ -112,10 +139,10 @@ class PatternReader:
         if kind == "FAILURE":
             return tree.NOTHING
         place = _REFERENCE.search(self.source.text)
-        raise self.source.error(
-            place.start(1) if place else 0,
+        raise PatternError(
             "a back-reference, or a condition on a group, is not regular; "
             "write out the alternatives, or use a GBNF or Lark grammar",
+            place.start(1) if place else 0,
         )
 
     def read_class(self, members: tuple[tuple[str, Any], ...], flags: int) -> _ranges.Ranges:
@@ -133,22 +160,21 @@ class PatternReader:
             elif kind == "LITERAL":
                 listed.append((value, value))
                 written += rf"\U{value:08x}"
-        self.budget.spend(1 + len(listed) / 8, _LARGE_CLASSES)
+        size, folds = len(listed), bool(flags & re.IGNORECASE)
+        if folds:  # `re` visits each character of a range up to U+FFFF
+            size += sum(max(min(v[1], 0xFFFF) - v[0], 0) for kind, v in members if kind == "RANGE")
+        charge_class(self.meter, size, folds=folds)
         ranges = _ranges.union(listed)
-        if flags & re.IGNORECASE:
-            # `re` visits each character of a range when it ignores case.
-            spans = (min(value[1], 0xFFFF) - value[0] for kind, value in members if kind == "RANGE")
-            visits = sum(max(span, 0) for span in spans)
-            self.budget.spend(30 + len(members) + visits / 6, _LARGE_CLASSES)
+        if folds:
             ranges = _ignoring_case(ranges, f"[{written}]", flags & re.ASCII)
         return _ranges.complement(ranges) if ("NEGATE", None) in members else ranges
 
 
 def _repeat(kind: str, body: Node, least: int, most: int) -> Node:
     limit = None if most == _parser.MAXREPEAT else most
-    if kind == "POSSESSIVE_REPEAT":  # `re` never goes back into an earlier round either
-        return tree.atomic(tree.loop(tree.atomic(body) if least > 1 else body, least, limit))
-    return tree.loop(body, least, limit, lazy=kind == "MIN_REPEAT")
+    if kind == "POSSESSIVE_REPEAT":  # `re` does not backtrack into earlier iterations
+        return tree.atomic(tree.repetition(tree.atomic(body) if least > 1 else body, least, limit))
+    return tree.repetition(body, least, limit, lazy=kind == "MIN_REPEAT")
 
 
 @cache
@@ -156,7 +182,7 @@ def _anchor(name: str, flags: int) -> Node:
     if name.endswith("BOUNDARY"):
         boundary = tree.word_boundary(_category(r"\w", flags & re.ASCII), negated="NON" in name)
         if "NON" in name and not re.match(r"\B", ""):  # true before Python 3.14
-            some_text = tree.either(tree.look(side, tree.ANY) for side in (AHEAD, BEHIND))
+            some_text = tree.alternation(tree.look(side, tree.ANY) for side in (AHEAD, BEHIND))
             return tree.concat([boundary, some_text])
         return boundary
     if flags & re.MULTILINE and not name.endswith("STRING"):

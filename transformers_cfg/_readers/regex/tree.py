@@ -9,18 +9,18 @@ from functools import lru_cache
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.nodes import Characters
 
-# Which sides of itself a node depends on: the bits of `looks`.
+# The bits of `looks`, which says on which sides of its match a node has lookarounds.
 AHEAD, BEHIND = 1, 2
 
 
 @dataclass(slots=True, eq=False)
-class OneOf:
+class CharClass:
     ranges: _ranges.Ranges
     looks: int = 0
     built: Characters | None = None
 
     def characters(self) -> Characters:
-        """One node for all uses, since a wide class is slow to compile."""
+        """Returns one expression for all uses, since a wide class is slow to compile."""
         self.built = self.built or Characters(self.ranges)
         return self.built
 
@@ -32,13 +32,13 @@ class Concat:
 
 
 @dataclass(slots=True, eq=False)
-class Either:
+class Alternation:
     parts: tuple[Node, ...]
     looks: int = 0
 
 
 @dataclass(slots=True, eq=False)
-class Loop:
+class Repetition:
     body: Node
     min: int
     max: int | None
@@ -56,16 +56,16 @@ class Look:
 
 @dataclass(slots=True, eq=False)
 class Atomic:
-    """Only the match of its body that a backtracking engine finds first."""
+    """An atomic group, which keeps only the first match that a backtracking engine finds."""
 
     body: Node
     looks: int
 
 
-Node = OneOf | Concat | Either | Loop | Look | Atomic
+Node = CharClass | Concat | Alternation | Repetition | Look | Atomic
 
 EMPTY = Concat(())
-NOTHING = Either(())
+NOTHING = Alternation(())
 
 
 def concat(nodes: Iterable[Node]) -> Node:
@@ -82,16 +82,16 @@ def concat(nodes: Iterable[Node]) -> Node:
     return parts[0] if len(parts) == 1 else Concat(tuple(parts), looks) if parts else EMPTY
 
 
-def either(nodes: Iterable[Node]) -> Node:
+def alternation(nodes: Iterable[Node]) -> Node:
     parts = [node for node in nodes if node is not NOTHING]
     looks = 0
     for part in parts:
         looks |= part.looks
-    return parts[0] if len(parts) == 1 else Either(tuple(parts), looks) if parts else NOTHING
+    return parts[0] if len(parts) == 1 else Alternation(tuple(parts), looks) if parts else NOTHING
 
 
-def loop(body: Node, least: int, most: int | None, lazy: bool = False) -> Node:
-    return EMPTY if most == 0 else Loop(body, least, most, lazy, body.looks)
+def repetition(body: Node, least: int, most: int | None, lazy: bool = False) -> Node:
+    return EMPTY if most == 0 else Repetition(body, least, most, lazy, body.looks)
 
 
 def look(side: int, body: Node, negated: bool = False) -> Look:
@@ -103,56 +103,56 @@ def atomic(body: Node) -> Atomic:
 
 
 @lru_cache(maxsize=1024)
-def literal(code: int) -> OneOf:
-    return OneOf(((code, code),))
+def literal(code: int) -> CharClass:
+    return CharClass(((code, code),))
 
 
 def word_boundary(word: _ranges.Ranges, negated: bool) -> Node:
-    letter = OneOf(word)
-    return either(
-        concat([look(BEHIND, letter, outside), look(AHEAD, letter, outside == negated)])
+    inside = CharClass(word)
+    return alternation(
+        concat([look(BEHIND, inside, outside), look(AHEAD, inside, outside == negated)])
         for outside in (False, True)
     )
 
 
 def parts_of(node: Node) -> tuple[Node, ...]:
-    if isinstance(node, (Concat, Either)):
+    if isinstance(node, (Concat, Alternation)):
         return node.parts
-    return () if isinstance(node, OneOf) else (node.body,)
+    return () if isinstance(node, CharClass) else (node.body,)
 
 
-def inside_out(root: Node) -> list[Node]:
-    """Every node, after its parts."""
+def bottom_up(root: Node) -> list[Node]:
+    """Lists every node after its parts."""
     nodes = [root]
     for node in nodes:
         nodes += parts_of(node)
     return list(dict.fromkeys(reversed(nodes)))
 
 
-def may_be_empty(node: Node) -> bool:
-    """Exact where there is no lookaround."""
+def is_nullable(node: Node) -> bool:
+    """Whether the node matches the empty text. Every lookaround is assumed to succeed."""
     if isinstance(node, Concat):
-        return all(map(may_be_empty, node.parts))
-    if isinstance(node, Look) or (isinstance(node, Loop) and node.min == 0):
+        return all(map(is_nullable, node.parts))
+    if isinstance(node, Look) or (isinstance(node, Repetition) and node.min == 0):
         return True
-    return any(map(may_be_empty, parts_of(node)))
+    return any(map(is_nullable, parts_of(node)))
 
 
 def width_of(node: Node) -> int | None:
     """The length of all its matches, or None if that may vary."""
-    if isinstance(node, (OneOf, Look)):
-        return int(isinstance(node, OneOf))
+    if isinstance(node, (CharClass, Look)):
+        return int(isinstance(node, CharClass))
     widths = [width for width in map(width_of, parts_of(node)) if width is not None]
     if len(widths) < len(parts_of(node)):
         return None
-    if isinstance(node, Loop):
+    if isinstance(node, Repetition):
         return node.min * widths[0] if node.min == node.max else None
     if isinstance(node, Concat):
         return sum(widths)
     return widths[0] if len(set(widths)) == 1 else None
 
 
-ANY = OneOf(_ranges.EVERYTHING)
-ANYTHING = loop(ANY, 0, None)
+ANY = CharClass(_ranges.EVERYTHING)
+ANYTHING = repetition(ANY, 0, None)
 START = look(BEHIND, ANY, negated=True)
 END = look(AHEAD, ANY, negated=True)

@@ -8,9 +8,6 @@ from typing import Any
 import numpy as np
 
 from transformers_cfg._expression import ranges as _ranges
-from transformers_cfg._work_meter import WorkMeter
-
-_SCAN = 1500  # the work of trying a class on every character
 
 
 def matched_by(run: Any) -> _ranges.Ranges:
@@ -18,19 +15,10 @@ def matched_by(run: Any) -> _ranges.Ranges:
     return tuple((match.start(), match.end() - 1) for match in run.finditer(_every_character()))
 
 
-def with_property(name: str, budget: WorkMeter) -> _ranges.Ranges | None:
-    """The characters of `\\p{name}`, or None if there is no such property."""
-    before = _with_property.cache_info().misses
-    ranges = _with_property(name)
-    scans = _with_property.cache_info().misses - before
-    budget.spend(scans * _SCAN + len(ranges or ()) / 10, "has too many Unicode classes")
-    return ranges
-
-
 @lru_cache(maxsize=256)
-def _with_property(name: str) -> _ranges.Ranges | None:
+def with_property(name: str) -> _ranges.Ranges | None:
+    """The characters of `\\p{name}`, or None if there is no such property."""
     regex = import_module("regex")
-
     try:
         return matched_by(regex.compile(rf"\p{{{name}}}+"))
     except regex.error:
