@@ -1,4 +1,4 @@
-"""Finds grammar files, and reads them as people save them."""
+"""Finds grammar files, and reads them in any Unicode encoding and with any line ends."""
 
 import json
 import os
@@ -32,6 +32,7 @@ KINDS: dict[Format, _Kind] = {
         re.compile(r"^[ \t]*(?:[?!]*[\w.]+[ \t]*:(?![:=])|%import|%ignore)", re.MULTILINE),
     ),
 }
+_TRAILING_COMMA = re.compile(r",\s*[\]}]")
 _FENCE = re.compile(r"^[ \t]*(```|~~~)", re.MULTILINE)
 
 
@@ -63,17 +64,14 @@ def read_file(path: str | os.PathLike[str]) -> Source:
 
 @contextmanager
 def naming_the_cause(source: Source, format: Format) -> Iterator[None]:
-    """Replaces a reader's error where the fault is in the file as a whole."""
+    """Adds the file's name to an error, or replaces the error if the whole file is at fault."""
     try:
         yield
     except GrammarError as error:
         cause = _cause(source, format) or error
-        message = str(cause)
-        if not message.startswith(source.name):
-            message = f"{source.name}: {message}"
-        if "curly" not in message:
-            message += note_on_quotes(source)
-        raise reworded(cause, message) from None
+        message = str(cause) + note_on_quotes(source, cause)
+        named = message if message.startswith(source.name) else f"{source.name}: {message}"
+        raise reworded(cause, named) from None
 
 
 def _cause(source: Source, format: Format) -> GrammarError | None:
@@ -96,10 +94,11 @@ def _json_fault(source: Source) -> GrammarError | None:
     try:
         json.loads(source.text)
     except json.JSONDecodeError as error:
-        before, rest = source.text[: error.pos].rstrip(), source.text[error.pos :]
-        if rest.startswith(("//", "/*", "#")):
+        # Python 3.13 points at a trailing comma, and earlier versions at the bracket after it.
+        last = max(len(source.text[: error.pos].rstrip()) - 1, 0)
+        if source.text.startswith(("//", "/*", "#"), error.pos):
             fault = 'JSON has no comments; remove this one, or make it a "$comment"'
-        elif (before.endswith(",") and rest.startswith(("]", "}"))) or "trailing" in error.msg:
+        elif any(_TRAILING_COMMA.match(source.text, at) for at in (last, error.pos)):
             fault = "JSON has no comma after the last item; remove it"
         else:
             fault = f"this is not JSON ({error.msg.removesuffix(' at').removesuffix(' starting')})"
