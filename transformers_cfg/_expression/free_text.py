@@ -1,15 +1,16 @@
-"""Any text, up to a marker or without one.
+"""Expressions for free text: any text up to a marker, or any text without the marker.
 
 Markers that are a few strings become the automaton of Aho and Corasick (1975), which gives plain
 loops and so the fastest masks. Other regular markers become a difference.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from transformers_cfg._errors import GrammarError
 
 from . import ranges as _ranges
-from .automata import Automaton, expression_of
+from .automata import Automaton, explore, expression_of
 from .lowering import lower
 from .nodes import (
     ANY_CHARACTER,
@@ -29,8 +30,9 @@ from .operators import as_count
 from .regularity import why_not_regular
 
 _ANY_TEXT = Repeat(ANY_CHARACTER, 0, None)
-_FEW = 8  # strings
-_SHORT = 64  # characters
+# Markers become an automaton only up to this number of strings, and this length of each.
+_MAX_STRINGS = 8
+_MAX_LENGTH = 64
 
 
 def without(marker: Expression | None) -> Expression:
@@ -38,7 +40,7 @@ def without(marker: Expression | None) -> Expression:
         return _ANY_TEXT
     texts, tokens = _split(marker)
     text = _avoiding(texts + _spellings(tokens))
-    # The dead branch names the tokens, which makes them special.
+    # An alternative that never matches still names the tokens, which makes them special.
     return choice(text, sequence(NOTHING, *tokens)) if tokens else text
 
 
@@ -63,7 +65,7 @@ def until(marker: Expression, max_length: int | None, max_tokens: int | None) ->
 
 
 def _split(marker: Expression) -> tuple[list[Expression], list[Tokens]]:
-    """The options of a marker that are text, and those that are tokens."""
+    """Splits the alternatives of a marker into those that are text and those that are tokens."""
     options = marker.parts if isinstance(marker, Choice) else (marker,)
     texts: list[Expression] = [option for option in options if not isinstance(option, Tokens)]
     if reason := why_not_regular(choice(*texts)):
@@ -76,7 +78,7 @@ def _split(marker: Expression) -> tuple[list[Expression], list[Tokens]]:
 
 
 def _spellings(tokens: list[Tokens]) -> list[Expression]:
-    """Free text must not spell a marker's name: once decoded, that would pass for the marker."""
+    """The names of the tokens. Free text must avoid them, or it would decode like a marker."""
     return [Text(t.which) for t in tokens if isinstance(t.which, str) and not t.negated]
 
 
@@ -89,7 +91,7 @@ def _avoiding(banned: list[Expression]) -> Expression:
 def _ending_at_first(
     markers: list[Expression], banned: list[Expression], max_length: int | None
 ) -> Expression:
-    """Text and then a marker, where nothing that is banned ends any sooner."""
+    """Matches text and then a marker, provided that nothing banned ends any sooner."""
     ends, strings = _few_strings(markers), _few_strings(banned)
     if ends is None or strings is None:
         too_late = sequence(_ANY_TEXT, choice(*banned), Repeat(ANY_CHARACTER, 1, None))
@@ -101,14 +103,27 @@ def _ending_at_first(
 
 
 def _before(ending: str, banned: tuple[str, ...]) -> Expression:
-    """The texts that have no banned string, even with `ending` after them."""
-    prefixes, edges = _searcher(banned)
-    finals = {
-        state
-        for state, prefix in enumerate(prefixes)
-        if not any(string in prefix + ending for string in banned)
-    }
-    return expression_of(Automaton(edges, finals))
+    """Matches the texts that contain no banned string, even with `ending` after them.
+
+    A state is the longest suffix of the text that is a prefix of a banned string.
+    """
+    finals: set[int] = set()
+
+    def row_of(prefix: str, number_of: Callable[[str], int]) -> dict[int, _ranges.Ranges]:
+        if not any(string in prefix + ending for string in banned):
+            finals.add(number_of(prefix))
+        if prefix.endswith(banned):
+            return {}
+        targets: dict[str, str] = {}  # by the next character
+        for start in range(len(prefix) + 1):
+            for string in banned:
+                if string.startswith(prefix[start:]):
+                    longer = string[: len(prefix) - start + 1]
+                    targets.setdefault(longer[-1], longer)
+        row = {number_of(target): _ranges.of_characters(on) for on, target in targets.items()}
+        return row | {0: _ranges.complement(_ranges.of_characters(targets))}
+
+    return expression_of(Automaton(list(explore("", row_of)), finals))
 
 
 def _limited(text: Expression, max_length: int | None) -> Expression:
@@ -123,26 +138,7 @@ def _few_strings(markers: list[Expression]) -> tuple[str, ...] | None:
         if not isinstance(marker, (Text, Strings)):
             return None
         strings += [marker.value] if isinstance(marker, Text) else marker.values
-    is_small = len(strings) <= _FEW and all(len(string) <= _SHORT for string in strings)
+    is_small = len(strings) <= _MAX_STRINGS and all(
+        len(string) <= _MAX_LENGTH for string in strings
+    )
     return tuple(strings) if is_small else None
-
-
-def _searcher(strings: tuple[str, ...]) -> tuple[list[str], list[dict[int, _ranges.Ranges]]]:
-    """A state is the longest start of a string that the text ends with. A whole one stops it."""
-    starts = {string[:end] for string in strings for end in range(len(string) + 1)}
-    prefixes = sorted(starts | {""}, key=lambda prefix: (len(prefix), prefix))
-    states = {prefix: state for state, prefix in enumerate(prefixes)}
-    edges: list[dict[int, _ranges.Ranges]] = []
-    for prefix in prefixes:
-        if prefix.endswith(strings):
-            edges.append({})
-            continue
-        targets: dict[str, int] = {}
-        for start in range(len(prefix) + 1):
-            for string in strings:
-                if string.startswith(prefix[start:]):
-                    longer = string[: len(prefix) - start + 1]
-                    targets.setdefault(longer[-1], states[longer])
-        edges.append({target: _ranges.of_characters(on) for on, target in targets.items()})
-        edges[-1][0] = _ranges.complement(_ranges.of_characters(targets))
-    return prefixes, edges

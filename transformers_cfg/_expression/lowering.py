@@ -1,4 +1,4 @@
-"""Hands an expression to the kernel, as a program of numbered nodes."""
+"""Lowers an expression to a program of numbered nodes, which the kernel compiles."""
 
 from transformers_cfg import _kernel
 from transformers_cfg._errors import GrammarError
@@ -24,10 +24,10 @@ MAX_COUNT = _kernel.UNBOUNDED - 1
 
 
 def lower(root: Expression) -> tuple[_kernel.Grammar, list[Tokens]]:
-    """The compiled grammar, and its token references in the order that the kernel numbers them."""
+    """Returns the compiled grammar, and its token references in the kernel's order."""
     program = _kernel.Program()
     references: list[Tokens] = []
-    known_references: dict[object, int] = {}  # equal ones are one: each costs a scan of the tokens
+    known_references: dict[object, int] = {}  # deduplicated, since each costs a vocabulary scan
     numbers: dict[Expression, int] = {}
     number = numbers.__getitem__
     rules: list[Rule] = []
@@ -84,7 +84,7 @@ def lower(root: Expression) -> tuple[_kernel.Grammar, list[Tokens]]:
 
 
 def utf8(text: str) -> bytes:
-    """A lone surrogate becomes ill-formed UTF-8, which the kernel never matches."""
+    """Encodes a text. A lone surrogate becomes ill-formed UTF-8, which never matches."""
     return text.encode("utf-8", "surrogatepass")
 
 

@@ -16,21 +16,21 @@ from . import ranges as _ranges
 
 @dataclass(slots=True, eq=False, repr=False)
 class Text:
-    """Exactly this text. With a lone surrogate in it, which UTF-8 cannot write, it is nothing."""
+    """A literal. It never matches if it has a lone surrogate, which UTF-8 cannot encode."""
 
     value: str
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Characters:
-    """Any one of these code points, surrogates aside."""
+    """A character class, which matches any one of these code points except a surrogate."""
 
     ranges: _ranges.Ranges
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Tokens:
-    """One whole token: the one with this name, or any in these ranges of ids, or any other."""
+    """A token reference, by name or by ranges of ids. If negated, it matches any other token."""
 
     which: str | tuple[range, ...]
     negated: bool
@@ -50,7 +50,7 @@ class Choice:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Repeat:
-    """Counts are never unrolled, so large ones cost nothing. `max` is None for no limit."""
+    """A repetition, whose `max` is None for no limit. Counts are never unrolled."""
 
     body: Expression
     min: int
@@ -83,21 +83,21 @@ class Difference:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Strings:
-    """Any one of these strings. Unlike a `Choice` of `Text`s, it scales to millions."""
+    """A set of literals. Unlike a `Choice` of `Text`s, it scales to millions."""
 
     values: tuple[str, ...]
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Span:
-    """Any part of this text that is not empty."""
+    """A node that matches any non-empty substring of this text."""
 
     text: str
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Tagged:
-    """This text, with pairs of opening and closing tags around any of its parts.
+    """A node that matches this text, with opening and closing tags around any of its parts.
 
     Tagged parts are not empty, and do not nest or overlap. No tag is empty.
     """
@@ -145,7 +145,7 @@ def parts_of(node: Expression) -> tuple[Expression, ...]:
 
 
 def walk(*roots: Expression) -> Iterator[Expression]:
-    """Every node that the roots reach, once."""
+    """Yields each node that the roots reach, once."""
     seen = set(roots)
     stack = list(dict.fromkeys(reversed(roots)))
     while stack:

@@ -1,4 +1,4 @@
-"""What the operators of `Grammar` build."""
+"""Builds the expressions for the operators of `Grammar`."""
 
 from typing import SupportsIndex
 
@@ -8,7 +8,7 @@ from .lowering import MAX_COUNT
 from .nodes import Choice, Difference, Expression, Intersection, Repeat, Sequence
 from .regularity import why_not_regular
 
-_FLAT = 10_000  # more options than this are not copied, since `a | a` doubles them
+_MAX_FLATTENED = 10_000  # a larger choice is nested and not copied, since `a | a` doubles it
 
 
 def combine(left: Expression, operator: str, right: Expression) -> Expression:
@@ -44,4 +44,4 @@ def as_count(name: str, count: int) -> int:
 
 
 def _options(node: Expression) -> tuple[Expression, ...]:
-    return node.parts if isinstance(node, Choice) and len(node.parts) < _FLAT else (node,)
+    return node.parts if isinstance(node, Choice) and len(node.parts) < _MAX_FLATTENED else (node,)

@@ -11,7 +11,7 @@ Flat = list[tuple[type[Expression], dict[str, Any]]]
 
 
 def flatten(root: Expression) -> Flat:
-    """Each node's class and fields, with numbers for its parts. The root is first."""
+    """Lists each node's class and fields, with numbers for its parts. The root is first."""
     numbers = {node: number for number, node in enumerate(walk(root))}
     flat: Flat = []
     for node in numbers:

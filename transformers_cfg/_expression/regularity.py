@@ -30,7 +30,7 @@ def _recurses_only_at(end: int, node: Expression, members: set[Expression]) -> b
 
 
 def groups(root: Expression) -> Iterator[list[Expression]]:
-    """The strongly connected components, by Gabow's path-based algorithm (2000)."""
+    """Yields the strongly connected components, by Gabow's path-based algorithm (2000)."""
     positions = {root: 0}  # in `unplaced`, or -1 once in a group
     unplaced, starts = [root], [0]
     path = [(root, iter(parts_of(root)))]

@@ -1,1 +1,1 @@
-"""One reader a grammar format. Each builds an expression; none prints another's syntax."""
+"""The readers, one for each grammar format. Each builds an expression from its own syntax."""

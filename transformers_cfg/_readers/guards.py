@@ -1,4 +1,4 @@
-"""Applies the limits to a reader: on its source, and on parsers that recurse."""
+"""Checks the limits on the size of a source and on the depth of a recursive parser."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

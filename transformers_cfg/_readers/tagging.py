@@ -1,4 +1,4 @@
-"""Entity tags around parts of a given text, and the way back from them to offsets."""
+"""Entity tagging: the tags of each label, and the recovery of spans from a tagged output."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -82,7 +82,7 @@ def tagged_spans(output: str, text: str, labels: Labels) -> list[TaggedSpan]:
 def _moves(
     state: _State, output: str, text: str, tags: dict[str, tuple[str, str]]
 ) -> Iterator[_State]:
-    """Copying comes last, so that it is tried first."""
+    """Yields the next states. Copying a character comes last, so the stack tries it first."""
     read, copied, label = state
     character = text[copied : copied + 1]
     if label is not None and output.startswith(tags[label][1], read):
