@@ -60,4 +60,4 @@ def minterms(classes: set[Ranges]) -> tuple[list[Ranges], dict[Ranges, frozenset
     }
 
 
-letters = minterms
+letters = minterms  # the name that the schema reader uses
