@@ -1,1 +1,1 @@
-"""Questions about an expression: why it refuses a text, and what its sentences look like."""
+"""Analyses of an expression: why it rejects a text, and what its sentences look like."""

@@ -10,7 +10,7 @@ from .terminals import texts_of
 
 
 def blank_nodes(*roots: Expression) -> set[Expression]:
-    """The nodes that have whitespace in them, and nothing else."""
+    """Returns the nodes that match whitespace and nothing else."""
     nodes = list(walk(*roots))
     terminals = {node for node in nodes if not derived_from(node) and _matches_something(node)}
     spaces = set(filter(_is_blank, terminals))
@@ -19,14 +19,14 @@ def blank_nodes(*roots: Expression) -> set[Expression]:
 
 
 def layout_nodes(root: Expression, costs: Mapping[Expression, int]) -> set[Expression]:
-    """The blank nodes, and the gaps between terminals, which may also hold comments.
+    """Returns the blank nodes, and the separators between terminals, which may hold comments.
 
-    A gap is used in several places, and can be empty or whitespace alone.
+    A separator is a node that is used in several places, and can be empty or only whitespace.
     """
     blank = blank_nodes(root)
     nodes = list(walk(root))
     users = _users(nodes)
-    sole_users = defaultdict(list)  # those whose whole text can come from this part
+    sole_users = defaultdict(list)  # the parents whose whole text can come from this part
     for node in nodes:
         parts = derived_from(node)
         needed = [part for part in parts if isinstance(node, Sequence) and costs.get(part) != 0]

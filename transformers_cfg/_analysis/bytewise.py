@@ -11,13 +11,13 @@ END = 256  # tokens below it are the bytes, and those above it are special
 
 
 def viable_prefix(compiled: _kernel.Grammar, text: str) -> str:
-    """The longest start of the text that is also the start of a sentence."""
+    """Returns the longest prefix of the text that is also a prefix of a sentence."""
     data = utf8(text)
     return data[: compiled.viable_length(data)].decode("utf-8", "ignore")
 
 
 def byte_language(root: Expression, specials: int = 0) -> _kernel.Language:
-    """The expression may refer to so many special tokens, each by its id."""
+    """Compiles an expression over bytes and `specials` special tokens, which it names by id."""
     compiled, references = lower(root)
     ranges = (cast(range, tokens.which[0]) for tokens in references)
     ids = [([(span.start, span.stop)], False) for span in ranges]
@@ -25,7 +25,7 @@ def byte_language(root: Expression, specials: int = 0) -> _kernel.Language:
 
 
 def matcher_after(language: _kernel.Language, prefix: bytes) -> _kernel.Matcher:
-    """`prefix` must be the start of a sentence."""
+    """Returns a matcher that has read `prefix`, which must be a prefix of a sentence."""
     matcher = _kernel.Matcher(language, _kernel.UNBOUNDED)
     for byte in prefix:
         matcher.advance(byte)

@@ -1,9 +1,9 @@
-"""Finds what a grammar expects after a prefix, and in which rules.
+"""Finds the terminals that a grammar expects after a prefix, and the rules that they are in.
 
-The kernel's states have no names, so we ask it in the grammar's own terms. In a copy of the
-grammar, a special token may come before each terminal: its probe. The mask at a position then
-lists the terminals that can begin there, and those that the rest of the prefix has begun but not
-finished are what is expected.
+The kernel's states do not name rules. So we make a copy of the grammar in which each terminal may
+be preceded by a special token of its own, its probe. The mask at a position then lists the
+terminals that can begin there. A terminal is expected if it can begin at some position, and the
+rest of the prefix does not finish it.
 """
 
 from bisect import bisect_right
@@ -41,7 +41,7 @@ from .terminals import is_writable, texts_of, writable
 Rules = tuple[str, ...]  # innermost first
 Item = _ranges.Ranges | str  # any one of these characters, or something longer as it is shown
 
-_RULES_NAMED = 2  # a rule is copied for each place that is told apart
+_RULES_NAMED = 2  # enclosing rules to name; a rule is copied for each chain of that length
 _COPIES = 50_000  # nodes, past which fewer rules are named
 _LOOKBACK = 20_000  # bytes in which a terminal of unknown length may have begun
 _TRIES = 500_000  # pairs of a terminal and a place where it may have begun
@@ -50,7 +50,7 @@ _LISTED = 100  # items for one rule
 
 
 def expectations(root: Expression, prefix: str) -> dict[Rules, list[str]]:
-    """What may follow the start of a sentence, as GBNF writes it, by the rules that expect it."""
+    """Returns what may follow a prefix, in GBNF notation, grouped by the rules that expect it."""
     found: defaultdict[Rules, list[Item]] = defaultdict(list)
     for terminal, rules, begun in _open_terminals(root, utf8(prefix), ()):
         if isinstance(terminal, Intersection | Difference):
@@ -64,7 +64,7 @@ def expectations(root: Expression, prefix: str) -> dict[Rules, list[str]]:
 
 
 def _show(items: list[Item]) -> list[str]:
-    """A class that is a part of another one says nothing more."""
+    """Formats the items, without any character class that is a subset of another."""
     distinct = [item for item in dict.fromkeys(items) if item][:_LISTED]
     classes = [item for item in distinct if isinstance(item, tuple)]
     return [
@@ -93,7 +93,10 @@ def _rest_of(terminal: Expression, begun: bytes) -> list[Item]:
 def _inside_conditions(
     node: Expression, rules: Rules, begun: bytes
 ) -> list[tuple[_ranges.Ranges, Rules]]:
-    """The characters are those that all conditions allow. The first one lends its rules' names."""
+    """Returns the characters that an intersection or a difference allows next, with their rules.
+
+    The names of the rules come from the leftmost operand.
+    """
     allowed = _next_characters(node, begun)
     while isinstance(node, Intersection | Difference):
         node = node.left
@@ -106,7 +109,7 @@ def _inside_conditions(
 
 
 def _next_characters(node: Expression, begun: bytes) -> _ranges.Ranges:
-    """Characters that no terminal tells apart behave alike, so one of each kind is tried."""
+    """Returns the characters that may follow `begun`, by trying one from each equivalence class."""
     cuts = {0, 0xD800, 0xE000, _ranges.LAST_CODE_POINT + 1}
     characters: set[str] = set()
     for part in walk(node):
@@ -126,7 +129,7 @@ def _next_characters(node: Expression, begun: bytes) -> _ranges.Ranges:
 def _open_terminals(
     root: Expression, prefix: bytes, rules: Rules
 ) -> list[tuple[Expression, Rules, bytes]]:
-    """Each terminal that may go on after the prefix, its rules, and its part of the prefix."""
+    """Returns each terminal that may continue the prefix, its rules, and its text so far."""
     for depth in range(_RULES_NAMED, 0, -1):
         with suppress(GrammarError):
             return list(_Probed(root, rules, depth).open_after(prefix))
@@ -134,6 +137,8 @@ def _open_terminals(
 
 
 class _Probed:
+    """A copy of a grammar with an optional probe token before each terminal."""
+
     def __init__(self, root: Expression, rules: Rules, depth: int) -> None:
         self._terminals: list[tuple[Expression, Rules]] = []  # by probe
         self._compiled: dict[Expression, _kernel.Grammar] = {}
@@ -167,7 +172,7 @@ class _Probed:
         return self._compiled[terminal].viable_length(begun) == len(begun)
 
     def _copy(self, root: Expression, rules: Rules, depth: int) -> Expression:
-        """Each copy is a `Rule` at first, so that the order of copying does not matter."""
+        """Copies an expression with probes. Every copy is a `Rule`, so that cycles need no care."""
         copies: dict[tuple[Expression, Rules], Rule] = {}
         pending: list[tuple[Expression, Rules]] = []
 
@@ -180,7 +185,7 @@ class _Probed:
             return copies[node, rules]
 
         result = copy(root, rules)
-        for node, rules in pending:  # which grows meanwhile
+        for node, rules in pending:  # the loop appends to this list
             if depth and len(pending) > _COPIES:
                 raise GrammarError("too many copies")
             body: Expression
@@ -205,7 +210,7 @@ class _Probed:
 
 
 def _with_list_joined(node: Sequence | Choice) -> tuple[Expression, ...]:
-    """A long list of literals becomes one terminal: a mask with thousands of probes is slow."""
+    """Returns a node's parts, with many literals joined into one, since many probes are slow."""
     texts = [part.value for part in node.parts if isinstance(part, Text)]
     if isinstance(node, Sequence) or len(texts) <= _LISTED:
         return node.parts

@@ -1,4 +1,4 @@
-"""How much work the shortest sentence of each node is, by Knuth's algorithm (1977)."""
+"""The cost of the shortest sentence of each node, by Knuth's algorithm (1977)."""
 
 import heapq
 from collections import defaultdict
@@ -27,10 +27,10 @@ _HUGE = 2**62  # keeps the numbers of a doubling grammar small
 
 
 def least_costs(*roots: Expression, with_tokens: bool = True) -> dict[Expression, int]:
-    """The characters and steps that each node takes at least. Those with no sentence are left out.
+    """Returns the least characters plus derivation steps of each node that has a sentence.
 
     The cost is 0 exactly for nodes that match the empty text. Any other node costs more than the
-    parts that it needs, so following the cheapest parts comes to an end.
+    parts that it needs, so following the cheapest parts terminates.
     """
     users: defaultdict[Expression, list[Expression]] = defaultdict(list)
     waiting: dict[Expression, int] = {}  # how many more of its parts must be settled
@@ -72,7 +72,7 @@ def least_costs(*roots: Expression, with_tokens: bool = True) -> dict[Expression
 
 
 def derived_from(node: Expression) -> tuple[Expression, ...]:
-    """Intersections and differences count as terminals: only the kernel knows their sentences."""
+    """Returns a node's parts. An intersection or a difference counts as a terminal here."""
     if isinstance(node, Sequence | Choice):
         return node.parts
     return (node.body,) if isinstance(node, Repeat | Rule) else ()

@@ -1,4 +1,4 @@
-"""Writes terminals as GBNF does, in a form that is safe for a terminal."""
+"""Formats a grammar's terminals in GBNF notation, with unprintable characters escaped."""
 
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.nodes import Tokens

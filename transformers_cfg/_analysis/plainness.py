@@ -1,4 +1,4 @@
-"""The odds that keep a random sentence readable: letters are common, and escapes are rare."""
+"""The probabilities that keep a random sentence readable: letters are common, and escapes rare."""
 
 import re
 import string
@@ -36,7 +36,7 @@ _UNICODE_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{4}")
 def weighted_options(
     node: Choice, costs: Mapping[Expression, int], follows_backslash: bool
 ) -> tuple[list[Expression], list[float]]:
-    """The alternatives that have a sentence, the cheapest first, and their cumulative weights.
+    """Returns the alternatives that have a sentence, cheapest first, and their cumulative weights.
 
     Alternatives are equally likely, except in a choice between one character and an escape.
     """
@@ -56,7 +56,7 @@ def weighted_options(
 
 
 def plain_character(ranges: _ranges.Ranges, rng: Random) -> str:
-    """Mostly what people can read: few of the code points in a wide class are."""
+    """Draws a character from a class, with a preference for readable ones."""
     ranges = writable(ranges)
     if _size(ranges) > _WIDE:
         for favoured, chance in _FAVOURED:
@@ -77,7 +77,7 @@ def plain_character(ranges: _ranges.Ranges, rng: Random) -> str:
 
 
 def plain_byte(allowed: list[int], follows_backslash: bool, rng: Random) -> int:
-    """One of the bytes. It opens an escape, or makes it a Unicode escape, only if it has to."""
+    """Draws one of the allowed bytes, and avoids any that starts an escape if it can."""
     avoided = ord("u" if follows_backslash else "\\")
     allowed = [byte for byte in allowed if byte != avoided] or allowed
     printable = [byte for byte in allowed if 0x20 <= byte < 0x7F]
@@ -93,7 +93,7 @@ def _size(ranges: _ranges.Ranges) -> int:
 
 
 def _width(node: Expression) -> int:
-    """How many characters the node stands for, or 0 if it is not a single character."""
+    """Counts the characters that a node matches. Returns 0 if it is not a single character."""
     while isinstance(node, Rule):
         node = node.body
     if isinstance(node, Characters):
@@ -102,7 +102,7 @@ def _width(node: Expression) -> int:
 
 
 def _shortest(root: Expression, costs: Mapping[Expression, int]) -> str:
-    """A cheapest sentence, up to the first terminal that is neither a literal nor a class."""
+    """Returns a cheapest sentence, up to the first terminal that is not a literal or a class."""
     text, stack = "", [root]
     while stack:
         node = stack.pop()

@@ -1,7 +1,8 @@
 """Random sentences of a grammar, short and plain enough to read.
 
-A derivation makes free choices while it has fuel, and then takes the shortest way to its end. It
-expands its open nodes in random order, so that a sentence's start does not use up all the fuel.
+A derivation makes random choices until it has used up a size allowance, its fuel, and then takes
+the cheapest alternatives. It expands its open nodes in random order, so that the start of a
+sentence does not use up all the fuel.
 """
 
 from __future__ import annotations
@@ -40,7 +41,7 @@ _LARGEST_CHOICE = 3000  # the most that a single free choice may add
 _NULLABLE_STEPS = 3000  # a grammar can take exponentially many steps to derive the empty text
 _ONE_MORE = 0.6  # the chance of another round of a loop
 _ONE_MORE_CHARACTER = 0.75  # the same, where a round is a single character
-_ODD_LAYOUT = 0.05  # the chance of a free choice in layout, which would drown the rest
+_ODD_LAYOUT = 0.05  # the chance of a random choice in whitespace, which would otherwise dominate
 
 
 @dataclass(slots=True)
@@ -54,6 +55,8 @@ class _Derivation:
 
 
 class Sampler:
+    """A generator of random sentences of one expression."""
+
     def __init__(self, root: Expression, name: str) -> None:
         self._root = root
         self._name = name
@@ -107,7 +110,7 @@ class Sampler:
     def _choose(
         self, node: Choice, follows_backslash: bool, is_free: bool, rng: Random
     ) -> tuple[Expression, int]:
-        """An alternative, and what it costs beyond the cheapest."""
+        """Draws an alternative, and returns it with its cost beyond the cheapest."""
         key = node, follows_backslash
         if key not in self._options:
             self._options[key] = weighted_options(node, self._costs, follows_backslash)
@@ -120,7 +123,7 @@ class Sampler:
         return part, cost(part) - least
 
     def _count(self, node: Repeat, fuel: float, rng: Random) -> tuple[int, int]:
-        """A number of rounds, and what they cost beyond the fewest."""
+        """Draws a number of repetitions, and returns it with its cost beyond the minimum."""
         if node.body not in self._costs:
             return 0, 0
         each = self._costs[node.body]
@@ -147,7 +150,7 @@ class Sampler:
         return drawn if drawn is not None and is_writable(drawn) else self._walk(node, rng)
 
     def _walk(self, node: Expression, rng: Random) -> str:
-        """Random bytes that the kernel allows. Its token budget is what brings them to an end."""
+        """Draws a sentence byte by byte from the kernel's masks. The token budget makes it end."""
         if node not in self._walks:
             language = byte_language(node)
             self._walks[node] = language, language.budget_needed(0)

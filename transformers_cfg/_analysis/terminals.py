@@ -1,4 +1,4 @@
-"""The text that a terminal holds, and the part of it that UTF-8 can write."""
+"""The text that a terminal holds, and the part of it that UTF-8 can encode."""
 
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.nodes import Expression, Span, Strings, Tagged, Text
@@ -7,7 +7,7 @@ _SCALARS = _ranges.complement(((0xD800, 0xDFFF),))
 
 
 def texts_of(node: Expression) -> tuple[str, ...]:
-    """The text that the node itself has in it."""
+    """Returns the strings that are stored in the node itself."""
     if isinstance(node, Tagged):
         return (node.text, *map("".join, node.tags))
     if isinstance(node, Strings):
@@ -22,5 +22,5 @@ def is_writable(text: str) -> bool:
 
 
 def writable(ranges: _ranges.Ranges) -> _ranges.Ranges:
-    """Without the surrogates, which UTF-8 cannot write."""
+    """Removes the surrogates, which UTF-8 cannot encode."""
     return _ranges.intersection(ranges, _SCALARS)

@@ -18,7 +18,7 @@ from transformers_cfg._readers.json_schema.document.references import (
 from transformers_cfg._readers.json_schema.report import LOOP, SCAN, Report
 
 _MAX_CASES = 32  # combinations of branches that each get their own set of keys
-_MAX_LISTED = 100  # keys of branches; a list that all branches share takes quadratic work
+_MAX_LISTED = 100  # keys from branches; listing them for all branches takes quadratic work
 
 _REFERENCES = {"$ref", "$dynamicRef", "$recursiveRef"}
 _DEPENDENCIES = {"dependencies", "dependentRequired", "dependentSchemas"}
@@ -27,7 +27,7 @@ _OTHER_KEYS = {"additionalProperties", "unevaluatedProperties"}
 
 
 def arguments_grammar(name: str, schema: Any, options: dict[str, Any]) -> Grammar:
-    """`schema` is a dict or a function, and `options` are those of `Grammar.from_json_schema`."""
+    """Returns the grammar for a schema or a function, given options of `from_json_schema`."""
     try:
         if isinstance(schema, dict):
             with refusing_deep_nesting("the schema"):
@@ -38,7 +38,7 @@ def arguments_grammar(name: str, schema: Any, options: dict[str, Any]) -> Gramma
 
 
 def _restricted(schema: dict[str, Any], options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Allows only an object, and forbids unlisted keys: a function fails on such an argument."""
+    """Restricts a schema to objects with only listed keys, since a function rejects any other."""
     references = options.get("references") or {}
     closure: dict[str, Any] = {}
     if options.get("additional_properties") is None:
@@ -59,7 +59,7 @@ def _restricted(schema: dict[str, Any], options: dict[str, Any]) -> tuple[Any, d
 
 
 def _may_refer_to_root(schema: dict[str, Any]) -> bool:
-    """Whether any reference is not a pointer into the document. A false alarm does no harm."""
+    """Tells whether a reference may lead to the root. A false positive does no harm."""
     waiting: list[Any] = [schema]
     seen = set()
     while waiting:
@@ -75,7 +75,7 @@ def _may_refer_to_root(schema: dict[str, Any]) -> bool:
 
 
 class _Role(Enum):
-    """When a subschema applies to the arguments."""
+    """The condition under which a subschema applies to the arguments."""
 
     ALWAYS = auto()
     BRANCH = auto()
@@ -83,9 +83,9 @@ class _Role(Enum):
 
 
 class _Keys:
-    """What a schema, and all subschemas that apply to the same object, say about its keys.
+    """The keys that a schema mentions, together with all subschemas for the same object.
 
-    Whatever is malformed is passed over here, because the reader reports it.
+    Anything malformed is skipped here, because the reader reports it.
     """
 
     def __init__(self, schema: dict[str, Any], references: Mapping[str, Any]) -> None:
@@ -101,7 +101,7 @@ class _Keys:
 
         seen = set()
         waiting = [(self._documents.root, _Role.ALWAYS)]
-        for site, role in waiting:  # which grows meanwhile
+        for site, role in waiting:  # the loop appends to this list
             is_new = isinstance(site.schema, dict) and (id(site.schema), role) not in seen
             self._report.spend(LOOP + (len(site.schema) * SCAN if is_new else 0))
             if is_new:
@@ -111,7 +111,7 @@ class _Keys:
                 waiting += self._subschemas(site, keywords, role)
 
     def closure(self) -> dict[str, Any] | None:
-        """The keywords that forbid all other keys, or None if there are too many branches."""
+        """Returns the keywords that forbid all other keys, or None for too many branches."""
         if _Role.ALWAYS in self._sets_other_keys or not self._is_described:
             return {}
         names, patterns = self._names, self._patterns
@@ -195,5 +195,5 @@ def _listing(names: list[str], patterns: list[str]) -> dict[str, Any]:
 
 
 def _of_type(kind: type[dict[str, Any] | list[Any]], value: Any) -> Any:
-    """The value, or an empty one if it is of another type. A tuple passes for a list."""
+    """Returns the value, or an empty one if it has another type. A tuple counts as a list."""
     return value if isinstance(value, (list, tuple) if kind is list else kind) else kind()

@@ -21,7 +21,7 @@ _METADATA = {
 
 
 def schemas_by_name(tools: Iterable[Tool]) -> dict[str, Any]:
-    """What describes each tool's arguments: a schema, or the function itself."""
+    """Returns what describes each tool's arguments: a schema, or the function itself."""
     if isinstance(tools, (Mapping, str)) or not isinstance(tools, Iterable):
         raise GrammarError("expected a list of tools; put a single tool in a list")
     schemas = {}
@@ -64,7 +64,7 @@ def _of_definition(tool: Any, index: int) -> tuple[str, Any]:
 
 
 def _check_nothing_unread(name: str, part: Mapping[str, Any], read: Container[str]) -> None:
-    """A tool whose schema we overlooked would be called with no arguments."""
+    """Refuses a schema under an unknown key, since the tool would be called with no arguments."""
     for key, value in part.items():
         if key not in read and key not in _METADATA and _may_be_schema(value):
             raise GrammarError(

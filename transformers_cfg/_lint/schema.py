@@ -12,10 +12,10 @@ from transformers_cfg._readers.json_schema.report import Place, Report
 
 from .outline import Outline
 from .rules import Finding
-from .schema_keywords import idle_keywords, missing_type
+from .schema_keywords import ineffective_keywords, missing_type
 from .schema_values import impossible_parts
 
-_REPEATS = 100  # keys; each takes a pass over the text
+_REPEATS = 100  # the most repeated keys to report, since each takes a pass over the text
 
 _REFERENCES = {"$ref", "$dynamicRef", "$recursiveRef"}
 _FOR_THE_SAME_VALUE = {
@@ -48,12 +48,12 @@ class _Schema:
 
     def mistakes(self) -> Iterator[tuple[Place, str]]:
         reached: dict[int, Fields] = {}
-        # With each schema, whether it is all that describes its value.
+        # Each schema comes with whether it is the only one that describes its value.
         waiting = [(self._documents.root, True)]
-        for site, is_alone in waiting:  # which grows meanwhile
+        for site, is_alone in waiting:  # the loop appends to this list
             if isinstance(site.schema, dict) and id(site.schema) not in reached:
                 reached[id(site.schema)] = fields = Fields(site, self._report, self._formula_at)
-                yield from idle_keywords(fields)
+                yield from ineffective_keywords(fields)
                 is_alone = is_alone and fields.keywords.isdisjoint(_FOR_THE_SAME_VALUE)
                 if fields.keywords & _REFERENCES:
                     is_alone_there = is_alone and len(fields.keywords) == 1
@@ -77,14 +77,14 @@ class _Schema:
                     yield target
 
     def _unused_definitions(self, reached: list[Fields]) -> Iterator[tuple[Place, str]]:
-        way_to = self._outline.way_to
-        used = {spot for target in self._targets for spot in way_to(target)}
+        path_to = self._outline.path_to
+        used = {node for target in self._targets for node in path_to(target)}
         for fields in reached:
             for keyword in ("$defs", "definitions"):
                 definitions = fields.schema.get(keyword)
                 for name in definitions if isinstance(definitions, dict) else ():
                     place = fields.site.place.child(keyword, name)
-                    if way_to(place)[-1] not in used:
+                    if path_to(place)[-1] not in used:
                         yield place, f"the definition {name!r} is unreachable: no $ref leads to it"
 
 

@@ -1,4 +1,4 @@
-"""Keywords that constrain less than they seem to. The specification lets each pass in silence."""
+"""Checks for keywords that constrain less than they seem to, which validators do not report."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -40,9 +40,9 @@ _SUGGESTION_WORK = 10  # difflib compares an unknown key with every keyword
 _FOLDED = {name.lower(): name for name in _CONSTRAINING | _ANNOTATIONS}
 
 
-def idle_keywords(fields: Fields) -> Iterator[tuple[Place, str]]:
+def ineffective_keywords(fields: Fields) -> Iterator[tuple[Place, str]]:
     for key in fields.schema:
-        if fault := _why_idle(fields, key):
+        if fault := _why_ineffective(fields, key):
             yield fields.place(key), fault
     if pattern := fields.get("pattern", str, "a string"):
         place = fields.place("pattern")
@@ -60,7 +60,7 @@ def missing_type(fields: Fields) -> Iterator[tuple[Place, str]]:
                 return
 
 
-def _why_idle(fields: Fields, key: str) -> str | None:
+def _why_ineffective(fields: Fields, key: str) -> str | None:
     if key in _ANNOTATIONS:
         return None
     if key not in _CONSTRAINING:
@@ -78,7 +78,7 @@ def _why_idle(fields: Fields, key: str) -> str | None:
 
 
 def _why_unknown(fields: Fields, key: str) -> str | None:
-    """Any key may be an annotation, so this takes a sign that it was meant as more."""
+    """Explains an unknown key, but only if it looks like more than an annotation."""
     value = fields.schema[key]
     fault = f"{key!r:.100} is not a keyword, and constrains nothing"
     if key == "nullable" and value is True:
@@ -114,7 +114,7 @@ def _why_not_for_this_type(fields: Fields, key: str) -> str | None:
 
 
 def _types(fields: Fields) -> set[str]:
-    """Those that `type` names, where an integer is a number. Empty if one is misspelt."""
+    """Returns the types that `type` names, with integer as number, or none if one is misspelt."""
     given = fields.schema.get("type", [])
     names = given if isinstance(given, list) else [given]
     if not all(name in list(TYPES) for name in names):

@@ -33,24 +33,26 @@ _DEAD_BRANCH = {
 def impossible_parts(
     schemas: list[Fields], formula_at: Callable[[Site], Formula], report: Report
 ) -> Iterator[tuple[Place, str]]:
-    """Of several, one inside the other, only the innermost is named."""
-    judge = _Judge(schemas, formula_at, report)
+    """Yields the unsatisfiable parts of a schema. Of nested ones, only the innermost is named."""
+    satisfiability = _Satisfiability(schemas, formula_at, report)
     explained: set[Place] = set()
     for fields in sorted(schemas, key=lambda each: -each.site.place.depth):
         place: Place | None = fields.site.place
-        if place in explained or not judge.is_empty(fields.site):
+        if place in explained or not satisfiability.is_empty(fields.site):
             continue
-        if found := list(judge.why_empty(fields)):
+        if found := list(satisfiability.why_empty(fields)):
             yield from found
             while place:
                 explained.add(place)
                 place = place.parent
     for fields in schemas:
-        if not judge.is_empty(fields.site):
-            yield from judge.dead_options(fields)
+        if not satisfiability.is_empty(fields.site):
+            yield from satisfiability.dead_options(fields)
 
 
-class _Judge:
+class _Satisfiability:
+    """A test of which subschemas are unsatisfiable, and why."""
+
     def __init__(
         self, schemas: list[Fields], formula_at: Callable[[Site], Formula], report: Report
     ) -> None:
@@ -70,7 +72,7 @@ class _Judge:
         return site.schema is False or id(site.schema) in self._empty
 
     def why_empty(self, fields: Fields) -> Iterator[tuple[Place, str]]:
-        """Nothing for a mere reference, or for a schema that forbids a value on purpose."""
+        """Yields why a schema is empty, unless it is only a reference or a deliberate `not`."""
         if fields.keywords in ({"$ref"}, {"not"}):
             return
         found = [*self._bad_requirements(fields), *self._excluded_values(fields)]
@@ -95,10 +97,10 @@ class _Judge:
         return Builder(syntax_for("compact"), ObjectOptions(False, True), self._report)
 
     def _negated_format(self, site: Site) -> Place | None:
-        """The format that has emptied this schema, if one has."""
+        """Returns the place of the negated format that makes this schema empty, if there is one."""
         if not self._negates_formats:
             return None
-        builder = self._new_builder()  # since each remembers only the first that it meets
+        builder = self._new_builder()  # a builder records only the first negated format
         builder.build(self._formula_at(site))
         return builder.negated_format
 

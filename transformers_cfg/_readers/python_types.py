@@ -1,4 +1,4 @@
-"""Has pydantic describe a Python type as a JSON Schema."""
+"""Converts a Python type to a JSON Schema, by way of pydantic."""
 
 import operator
 import typing
@@ -14,7 +14,7 @@ from transformers_cfg._errors import GrammarError
 
 
 class _Generator(GenerateJsonSchema):
-    """Adds what pydantic checks but leaves out of its schemas."""
+    """A schema generator that adds the conditions which pydantic checks but does not describe."""
 
     def generate_inner(self, schema: Any) -> dict[str, Any]:
         described = super().generate_inner(schema)
@@ -70,7 +70,7 @@ def _adapter(given: Any) -> pydantic.TypeAdapter[Any]:
 
 
 def _backported(hint: Any, enclosing: tuple[type, ...]) -> Any:
-    """Before Python 3.12, pydantic takes only the `TypedDict` of typing_extensions."""
+    """Swaps in the `TypedDict` of typing_extensions, which pydantic needs before Python 3.12."""
     if typing.is_typeddict(hint) and hint not in enclosing:
         fields = {}
         for name, field in typing_extensions.get_type_hints(hint, include_extras=True).items():

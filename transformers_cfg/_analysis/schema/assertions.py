@@ -31,6 +31,8 @@ _BOUNDS = [
 
 
 class Assertions:
+    """The checks of one value against one schema object's keywords that have no subschemas."""
+
     def __init__(self, fields: Fields, value: Value, instance: Instance) -> None:
         self._fields, self._value, self._instance = fields, value, instance
 
@@ -46,7 +48,7 @@ class Assertions:
             yield from self._string()
         elif value.kind == "array":
             yield from self._unique_items()
-        elif value.kind == "object" and value.is_whole:
+        elif value.kind == "object" and value.is_complete:
             yield from self._required()
 
     def _refuse(
@@ -100,7 +102,7 @@ class Assertions:
         size = len(value.scalar if value.kind == "string" else value.items)
         if most is not None and size > most:
             yield self._refuse(upper, f"has more than {counted(most, unit)}")
-        if least is not None and size < least and value.is_whole:
+        if least is not None and size < least and value.is_complete:
             yield self._refuse(lower, f"has fewer than {counted(least, unit)}")
 
     def _number(self) -> Iterator[Verdict]:
@@ -109,7 +111,7 @@ class Assertions:
             yield UNDECIDED
             return
         for inclusive, exclusive, is_past, outside, inside in _BOUNDS:
-            flag = fields.schema.get(exclusive)  # which is what it was in draft 4
+            flag = fields.schema.get(exclusive)  # in draft 4 this is a boolean
             bound = fields.number(inclusive)
             if bound is not None and is_past(number, bound):
                 yield self._refuse(inclusive, f"is {outside} the {inclusive} of {quote(bound)}")
@@ -139,13 +141,13 @@ class Assertions:
         fields.report.spend(2 * (value.end - value.start) * SCAN)
         seen = set()
         for item in value.items:
-            if item.is_whole and (identity := _identity(item)) in seen:
+            if item.is_complete and (identity := _identity(item)) in seen:
                 message = f"{self._instance.show(item)} is the same as an earlier item"
                 yield Verdict(
                     Fault(fields.place("uniqueItems"), message, item.lead, item.last), True
                 )
                 return
-            if item.is_whole:
+            if item.is_complete:
                 seen.add(identity)
 
     def _required(self) -> Iterator[Verdict]:
@@ -166,7 +168,7 @@ class Assertions:
 
 def may_match(pattern: Pattern, string: Value, fields: Fields) -> bool:
     fields.report.spend(matching_cost(String(patterns=(pattern,)), [string.scalar]))
-    return (pattern.matches if string.is_whole else pattern.may_begin_with)(string.scalar)
+    return (pattern.matches if string.is_complete else pattern.may_begin_with)(string.scalar)
 
 
 def counted(number: int, unit: str) -> str:
@@ -187,30 +189,30 @@ def _may_equal(value: Value, constant: Any) -> bool:
         )
     if value.kind == "object":
         pairs = zip(value.keys, value.items, strict=True)
-        members = ((key.scalar, item) for key, item in pairs if key.is_whole)
+        members = ((key.scalar, item) for key, item in pairs if key.is_complete)
         return isinstance(constant, dict) and _may_fill(
             value, len(constant), ((item, constant.get(name, ...)) for name, item in members)
         )
     if value.kind == "string":
         if not isinstance(constant, str):
             return False
-        return constant == value.scalar if value.is_whole else constant.startswith(value.scalar)
+        return constant == value.scalar if value.is_complete else constant.startswith(value.scalar)
     if value.kind == "number":
         is_number = isinstance(constant, (int, float)) and not isinstance(constant, bool)
         return is_number and value.scalar in (None, constant)
-    return constant is value.scalar or (value.kind == "boolean" and not value.is_whole)
+    return constant is value.scalar or (value.kind == "boolean" and not value.is_complete)
 
 
 def _may_fill(container: Value, size: int, pairs: Iterable[tuple[Value, Any]]) -> bool:
-    """Whether it can come to have this many items, each equal to its constant."""
+    """Tells whether a container can still get exactly `size` items that equal their constants."""
     count = len(container.items)
-    return (count == size if container.is_whole else count <= size) and all(
+    return (count == size if container.is_complete else count <= size) and all(
         _may_equal(item, constant) for item, constant in pairs
     )
 
 
 def _identity(value: Value) -> object:
-    """Equal for whole values that JSON Schema counts as equal."""
+    """Returns a key that is equal for complete values which JSON Schema counts as equal."""
     if value.kind == "array":
         return "array", tuple(map(_identity, value.items))
     if value.kind == "object":

@@ -12,6 +12,8 @@ from .verdicts import UNDECIDED, Fault, Verdict
 
 
 class Children:
+    """The checks of a container's items or members against their subschemas."""
+
     def __init__(
         self,
         fields: Fields,
@@ -33,11 +35,11 @@ class Children:
         keyword = "unevaluatedItems" if value.kind == "array" else "unevaluatedProperties"
         if keyword in fields.keywords:
             for index in range(len(value.items)):
-                if index not in evaluated and (not value.keys or value.keys[index].is_whole):
+                if index not in evaluated and (not value.keys or value.keys[index].is_complete):
                     yield self._apply(index, fields.schema[keyword], keyword)
 
     def _apply(self, index: int, schema: Any, *keys: str | int) -> Verdict:
-        """The verdict on one item or member, which this evaluates."""
+        """Returns the verdict on one item or member, and marks it as evaluated."""
         site, item = self._fields.site.child(schema, *keys), self._value.items[index]
         verdict = self._judge(site, item)._replace(evaluated=frozenset([index]))
         if schema is False and verdict.fault:
@@ -74,7 +76,7 @@ class Children:
 
         least, most = fields.count("minContains"), fields.count("maxContains")
         lower, least = ("contains", 1) if least is None else ("minContains", least)
-        if value.is_whole and sum(not verdict.fault for verdict in found) < least:
+        if value.is_complete and sum(not verdict.fault for verdict in found) < least:
             message = f"fewer than {counted(least, 'item')} of the array match `contains`"
             message = "no item of the array matches `contains`" if least == 1 else message
             fault = Fault(fields.place(lower), message, value.start, value.last)
@@ -96,7 +98,7 @@ class Children:
                 yield self._judge(site, key)
             # A pattern that was left out might match any key.
             matching = [s for s, p in patterns.items() if p is None or may_match(p, key, fields)]
-            if not key.is_whole:
+            if not key.is_complete:
                 if not matching:
                     yield self._unfinished_key(index, properties)
                 continue

@@ -25,17 +25,19 @@ _EXPONENT_START = "[Ee][+-]?[0-9]*"
 _NUMBER_START = re.compile(
     rf"-?(?:(?:0|[1-9][0-9]*)(?:\.(?:[0-9]+(?:{_EXPONENT_START})?)?|{_EXPONENT_START})?)?"
 )
-_WORDS = {"null": "null", "true": "boolean", "false": "boolean"}
+_LITERALS = {"null": "null", "true": "boolean", "false": "boolean"}
 _CLOSERS = {"array": "]", "object": "}"}
 
 
 @dataclass(slots=True, eq=False)
 class Value:
-    kind: str | None  # a type's name; None if the value is due but has not begun
-    lead: int  # where it became due: at the comma before its item or member, if there is one
+    """A JSON value that may be unfinished, with its offsets in the text."""
+
+    kind: str | None  # a type's name; None if the value is expected but has not begun
+    lead: int  # the offset of the comma before its item or member, if there is one
     start: int
     end: int
-    is_whole: bool = False
+    is_complete: bool = False
     scalar: Any = None  # of an unfinished string, what there is so far
     items: list[Value] = field(default_factory=list)  # of an object, the values of its members
     keys: list[Value] = field(default_factory=list)
@@ -43,38 +45,41 @@ class Value:
     @property
     def last(self) -> int:
         """The last position at which a grammar can refuse this value."""
-        return self.end - (self.is_whole and self.kind != "number")
+        return self.end - (self.is_complete and self.kind != "number")
 
 
 class _Stop(Exception):
-    """The text is JSON no further."""
+    """The signal that the text ends here, or stops being JSON."""
 
 
 class Instance:
-    """A number at the very end counts as whole, since the text is judged as it stands."""
+    """The parse of the longest prefix of a text that can still become JSON.
+
+    A number at the very end counts as complete, since the text is judged as it stands.
+    """
 
     def __init__(self, text: str) -> None:
         self.text = text
         self.values: list[Value] = []  # in order, with the keys among them
         self.syntax_error: tuple[int, str] | None = None  # None also if the text merely stops
         self._position = 0
-        self.root = self._due(0)
+        self.root = self._expected_value(0)
         with suppress(_Stop):
             self._parse()
 
     def show(self, value: Value) -> str:
-        """The value as a message names it."""
+        """Returns the words with which a message names the value."""
         if value.kind in _CLOSERS:
             return f"the {value.kind}"
         written = self.text[value.start : min(value.end, value.start + _SHOWN + 1)]
-        return excerpt(written if value.is_whole else f"{written}...")
+        return excerpt(written if value.is_complete else f"{written}...")
 
     def _parse(self) -> None:
         containers: list[Value] = []  # a stack, since the text may nest deeply
         value = self.root
         while True:
             self._begin(value)
-            if not value.is_whole:
+            if not value.is_complete:
                 containers.append(value)
             while containers and self._next() == _CLOSERS[str(containers[-1].kind)]:
                 self._finish(containers.pop(), self._position + 1)
@@ -91,9 +96,9 @@ class Instance:
         elif not self._next() or (container.kind == "object" and self._next() != '"'):
             raise self._stop('a key in double quotes, or "}", must come here')
         if container.kind == "array":
-            container.items.append(self._due(lead))
+            container.items.append(self._expected_value(lead))
             return container.items[-1]
-        key, value = self._due(lead), self._due(lead)
+        key, value = self._expected_value(lead), self._expected_value(lead)
         key.kind, key.scalar = "string", ""
         container.keys.append(key)
         container.items.append(value)
@@ -103,7 +108,7 @@ class Instance:
         self._expect(":", '":" must come here')
         return value
 
-    def _due(self, lead: int) -> Value:
+    def _expected_value(self, lead: int) -> Value:
         self.values.append(Value(None, lead, len(self.text), len(self.text)))
         return self.values[-1]
 
@@ -119,7 +124,7 @@ class Instance:
         elif first and first in "-0123456789":
             self._number(value)
         else:
-            self._word(value)
+            self._literal(value)
 
     def _string(self, value: Value) -> None:
         end = self._position = self._end_of(_STRING_START)
@@ -146,8 +151,8 @@ class Instance:
         value.scalar = number if is_number(number) else None
         self._finish(value, end)
 
-    def _word(self, value: Value) -> None:
-        for word, kind in _WORDS.items():
+    def _literal(self, value: Value) -> None:
+        for word, kind in _LITERALS.items():
             written = self.text[value.start : value.start + len(word)]
             if written and word.startswith(written):
                 value.kind = kind
@@ -159,7 +164,7 @@ class Instance:
         raise self._stop("a value must come here")
 
     def _finish(self, value: Value, end: int) -> None:
-        value.is_whole = True
+        value.is_complete = True
         value.end = self._position = end
 
     def _expect(self, mark: str, message: str) -> None:
@@ -200,6 +205,6 @@ def _shortened(constant: Any) -> Any:
 
 
 def excerpt(text: str) -> str:
-    """A start of the text that is safe for a terminal."""
+    """Returns the start of a text, with unprintable characters escaped."""
     shown = "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text[:_SHOWN])
     return shown + "..." * (len(text) > _SHOWN)

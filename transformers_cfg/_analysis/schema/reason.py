@@ -20,7 +20,7 @@ _T = TypeVar("_T")
 
 
 def reason(recipe: Recipe, compiled: _kernel.Grammar, text: str, caret: int) -> str | None:
-    """`caret` is where the text leaves the grammar. None if no reason is certain."""
+    """Returns why the text leaves the grammar at the offset `caret`, or None if it is uncertain."""
     instance = Instance(text)
     if instance.syntax_error and instance.syntax_error[0] <= caret:
         return f"JSON syntax: {instance.syntax_error[1]}"
@@ -31,41 +31,42 @@ def reason(recipe: Recipe, compiled: _kernel.Grammar, text: str, caret: int) -> 
         return _describe(fault) if fault else None
 
     fault = _within_limits(lambda: Validator(recipe, instance, caret).fault())
-    for start, check in _suspects(Restrictions(recipe, compiled, instance, caret), instance, caret):
+    restrictions = Restrictions(recipe, compiled, instance, caret)
+    for start, check in _checks_at(restrictions, instance, caret):
         is_explained = fault is not None and start <= fault.first <= caret
         if not is_explained and (found := _within_limits(check)):
             return found
     return _describe(fault) if fault else None
 
 
-def _suspects(
+def _checks_at(
     restrictions: Restrictions, instance: Instance, caret: int
 ) -> Iterator[tuple[int, Callable[[], str | None]]]:
-    """The checks that apply at the caret, each with the start of the value that it is about.
+    """Yields the checks that apply at the caret, each with the start of the value that it checks.
 
     A keyword that fails within that value is the better reason.
     """
     yield caret + 1, restrictions.whitespace
     for value in instance.values:
         for index, key in enumerate(value.keys):
-            if key.is_whole and key.lead <= caret < key.end:
+            if key.is_complete and key.lead <= caret < key.end:
                 yield value.start, partial(restrictions.key, value, index)
         if value.start <= caret <= value.last and value.kind in ("string", "number"):
             yield value.start, partial(restrictions.spelling, value)
 
 
 def _fault_as_it_stands(recipe: Recipe, instance: Instance) -> Fault | None:
-    """What a text that merely ends too soon would fail if its brackets were closed."""
+    """Returns the fault that an unfinished text would have if its brackets were closed."""
     for value in instance.values:
-        if value.kind in ("array", "object") and not value.is_whole:
-            if value.keys and not value.keys[-1].is_whole:
+        if value.kind in ("array", "object") and not value.is_complete:
+            if value.keys and not value.keys[-1].is_complete:
                 del value.keys[-1], value.items[-1]
-            value.is_whole, value.end = True, len(instance.text) + 1
+            value.is_complete, value.end = True, len(instance.text) + 1
     return Validator(recipe, instance, len(instance.text)).fault()
 
 
 def _within_limits(find: Callable[[], _T | None]) -> _T | None:
-    """A schema or a text that is too much work goes without a reason."""
+    """Returns the result of `find`, or None if it goes over a limit."""
     try:
         return find()
     except (GrammarError, RecursionError):

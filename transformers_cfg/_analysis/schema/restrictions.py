@@ -1,6 +1,6 @@
 """Finds a restriction that the grammar adds to its schema, such as the order of keys.
 
-None is named on suspicion: the text must get past the caret once that restriction is lifted.
+A restriction is reported only if the grammar accepts more of the text once it is lifted.
 """
 
 import json
@@ -21,6 +21,8 @@ _WHITESPACE = {
 
 
 class Restrictions:
+    """The checks for whitespace, key order and spelling at the offset where a text is rejected."""
+
     def __init__(
         self, recipe: Recipe, compiled: _kernel.Grammar, instance: Instance, caret: int
     ) -> None:
@@ -36,7 +38,7 @@ class Restrictions:
         return f'whitespace: {_WHITESPACE[recipe.whitespace]}. whitespace="any" allows this'
 
     def key(self, container: Value, index: int) -> str | None:
-        """What is wrong with this key of an object, whatever its value."""
+        """Returns what is wrong with this key of an object, whatever its value."""
         recipe, key = self._recipe, container.keys[index]
         names = tuple(each.scalar for each in container.keys[: index + 1])
         if key.scalar in names[:-1]:
@@ -63,18 +65,18 @@ class Restrictions:
         return None
 
     def spelling(self, value: Value) -> str | None:
-        """Whether the grammar takes this scalar only in its usual spelling."""
+        """Returns a reason if the grammar accepts this scalar only in its canonical spelling."""
         scalar, text = value.scalar, self._instance.text
-        if value.kind not in ("string", "number") or not value.is_whole or scalar is None:
+        if value.kind not in ("string", "number") or not value.is_complete or scalar is None:
             return None
         if isinstance(scalar, float) and scalar.is_integer():
             scalar = int(scalar)
         usual = json.dumps(scalar, ensure_ascii=False)
-        ends = ("",) if value.kind == "string" else ",]}"  # a number must not merely begin well
-        mended = text[: value.start] + usual
+        ends = ("",) if value.kind == "string" else ",]}"  # a number must also be able to end here
+        respelled = text[: value.start] + usual
         if usual == text[value.start : value.end] or not (
-            self._compiled.accepts(utf8(mended))
-            or any(_is_prefix(self._compiled, mended + end) for end in ends)
+            self._compiled.accepts(utf8(respelled))
+            or any(_is_prefix(self._compiled, respelled + end) for end in ends)
         ):
             return None
         return f"spelling: the grammar takes {self._instance.show(value)} as {excerpt(usual)}"

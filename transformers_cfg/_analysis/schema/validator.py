@@ -14,11 +14,11 @@ from .children import Children
 from .instance import Instance, Value
 from .verdicts import HOLDS, UNDECIDED, Fault, Verdict, all_of, evaluated_by
 
-_BRANCHES = 3  # whose faults are named
+_BRANCHES = 3  # the most branches whose faults are named
 
 
 class Validator:
-    """Its work counts against the limit `expansion`, and patterns run in the kernel."""
+    """A validator whose work counts against the limit `expansion`. The kernel runs its patterns."""
 
     def __init__(self, recipe: Recipe, instance: Instance, caret: int) -> None:
         self._left_out, self._instance, self._caret = recipe.left_out, instance, caret
@@ -49,7 +49,7 @@ class Validator:
         if self._left_out:
             dropped = {key for key in fields.keywords if str(fields.place(key)) in self._left_out}
             fields.keywords -= dropped
-            fields.is_whole = not dropped
+            fields.is_complete = not dropped
         children = Children(fields, value, self._judge, self._instance)
         found = [
             *Assertions(fields, value, self._instance).verdicts(),
@@ -58,7 +58,7 @@ class Validator:
             *self._combinations(fields, value),
         ]
         found += children.unevaluated(evaluated_by(found))
-        if not (value.is_whole and fields.is_whole):
+        if not (value.is_complete and fields.is_complete):
             found.append(UNDECIDED)
         return all_of(found, self._caret)
 
@@ -89,14 +89,14 @@ class Validator:
             yield self._not(fields.place("not"), judge(fields.schema["not"], "not"), value)
         if "if" in fields.keywords:
             yield self._if(*(judge(fields.schema.get(k, True), k) for k in ("if", "then", "else")))
-        present = {key.scalar for key in value.keys if key.is_whole}
+        present = {key.scalar for key in value.keys if key.is_complete}
         for keyword in ("dependentSchemas", "dependencies"):
             for name, schema in fields.mapping(keyword).items():
                 if isinstance(schema, (list, tuple)):
                     continue
                 if name in present:
                     yield judge(schema, keyword, name)
-                elif not value.is_whole:  # the key may yet come
+                elif not value.is_complete:  # the key may yet come
                     yield Verdict(evaluated=judge(schema, keyword, name).evaluated)
 
     def _any_of(self, place: Place, branches: list[Verdict], value: Value) -> Verdict:
@@ -119,19 +119,20 @@ class Validator:
         holding = [index for index, branch in enumerate(branches) if branch.holds]
         if len(holding) > 1:
             predicate = f"matches both branch {holding[0]} and branch {holding[1]}"
-            return verdict._replace(fault=self._whole(place, value, predicate), fails=True)
+            return verdict._replace(fault=self._fault_in(place, value, predicate), fails=True)
         for index, branch in enumerate(branches):
             if holding and branch.is_disputed:
                 predicate = f"matches branch {holding[0]}, and for some validators branch {index}"
-                return verdict._replace(fault=self._whole(place, value, predicate, branch.fault))
+                return verdict._replace(fault=self._fault_in(place, value, predicate, branch.fault))
         return verdict
 
     def _not(self, place: Place, inner: Verdict, value: Value) -> Verdict:
         if inner.holds:
-            return Verdict(self._whole(place, value, "matches the schema that it must not"), True)
+            predicate = "matches the schema that it must not"
+            return Verdict(self._fault_in(place, value, predicate), True)
         if inner.is_disputed:
             predicate = "matches, for some validators, the schema that it must not"
-            return Verdict(self._whole(place, value, predicate, inner.fault))
+            return Verdict(self._fault_in(place, value, predicate, inner.fault))
         return HOLDS if inner.fails else UNDECIDED
 
     def _if(self, test: Verdict, then: Verdict, otherwise: Verdict) -> Verdict:
@@ -145,7 +146,7 @@ class Validator:
             return both._replace(fails=then.fails and otherwise.fails, evaluated=evaluated)
         return UNDECIDED._replace(evaluated=evaluated)
 
-    def _whole(
+    def _fault_in(
         self, place: Place, value: Value, predicate: str, cause: Fault | None = None
     ) -> Fault:
         message = f"{self._instance.show(value)} {predicate}"

@@ -9,6 +9,8 @@ from transformers_cfg._readers.json_schema.report import Place
 
 
 class Fault(NamedTuple):
+    """A keyword that a value fails, with the message and the range of text to blame."""
+
     keyword: Place
     message: str
     first: int  # the positions in the text between which a grammar would notice it
@@ -16,17 +18,17 @@ class Fault(NamedTuple):
     causes: tuple[Fault, ...] = ()  # the faults of its branches
 
     def rank(self, caret: int) -> tuple[int, int]:
-        """Faults before the caret come first, then the narrowest around it, and then later ones."""
+        """Returns a sort key: faults before the caret, the narrowest around it, then later ones."""
         if self.last < caret:
             return 0, self.last
         return (1, self.last - self.first) if self.first <= caret else (2, self.first)
 
 
 class Verdict(NamedTuple):
-    """With a fault, the grammar refuses the value however it goes on."""
+    """The result of validating a value. With a fault, the grammar rejects every continuation."""
 
     fault: Fault | None = None
-    fails: bool = False  # so do all validators, which they need not for a format
+    fails: bool = False  # all validators reject it too, which they need not for a format
     is_final: bool = True  # neither more text, nor a keyword that was skipped, could add a fault
     evaluated: frozenset[int] = frozenset()  # the items or members that may count as evaluated
 

@@ -1,7 +1,9 @@
-"""Reads JSON Schemas and Python types. Every sentence of the grammar validates.
+"""The reader of JSON Schemas and Python types. Every sentence of its grammar validates.
 
-`keywords` makes `formulas` of the document, `algebra` brings those to unions of `shapes`, and
-`builder` makes a grammar of each shape. All three go only as far as the grammar needs.
+It has three stages. `document` reads the keywords into logical formulas. `logic` brings a formula
+to disjunctive normal form, which is a union of shapes. `emit` makes an expression of each shape.
+`text` holds the regular languages for strings. All stages are lazy, so an unused definition is
+never read.
 """
 
 from collections.abc import Mapping
@@ -59,7 +61,7 @@ def read_json_schema(
 def build(
     documents: Documents, whitespace: str, options: ObjectOptions, strict: bool, report: Report
 ) -> tuple[Expression, Place | None]:
-    """The grammar, and a negated format for which it leaves strings out."""
+    """Returns the grammar, and the place of a negated format that made it omit strings, if any."""
     syntax = syntax_for(whitespace)
     builder = Builder(syntax, options, report, strict=strict)
     grammar = builder.build(Reader(documents, report).root())

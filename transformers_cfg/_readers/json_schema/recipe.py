@@ -1,4 +1,4 @@
-"""What a grammar remembers of its schema, so that it can say why it refuses a text."""
+"""The record that a grammar keeps of its schema, so that it can explain why it rejects a text."""
 
 import pickle
 from collections.abc import Mapping
@@ -12,7 +12,9 @@ from .report import ROOT, Place, Report
 
 
 class Recipe(NamedTuple):
-    snapshot: bytes | None  # of the schema and its references, which their owner may change later
+    """The schema and the options from which a grammar was built."""
+
+    snapshot: bytes | None  # a pickle of the schema and its references, which may change later
     whitespace: str
     options: ObjectOptions
     strict: bool
@@ -25,7 +27,7 @@ class Recipe(NamedTuple):
         return Documents(schema, references, report)
 
     def no_value(self) -> GrammarError:
-        """The error for a grammar that has no sentence."""
+        """Returns the error for a grammar that has no sentence."""
         if self.negated_format is None:
             return ROOT.error("no value satisfies this schema. Look for keywords that conflict")
         return GrammarError(
@@ -50,7 +52,7 @@ class RecordingReport(Report):
 
 
 def snapshot(schema: Any, references: Mapping[str, Any]) -> bytes | None:
-    """None if an annotation or an unused definition holds something that pickle cannot copy."""
+    """Pickles a schema. Returns None if an annotation or unused definition cannot be pickled."""
     try:
         return pickle.dumps((schema, dict(references)))
     except (pickle.PicklingError, AttributeError, TypeError, RecursionError):

@@ -1,4 +1,4 @@
-"""Places in a schema, and what goes wrong at them: refused keywords, and too much work."""
+"""Locations in a schema, and the report that collects unsupported keywords and counts work."""
 
 from __future__ import annotations
 
@@ -13,15 +13,17 @@ from transformers_cfg._work_meter import WorkMeter, separate_allowance
 _Key = TypeVar("_Key")
 _T = TypeVar("_T")
 
-# Charges are written in three weights. A plain number counts whole units of the work meter: one
-# unit makes a node, a formula or a shape. The other two are for work on each element of a value.
+# Work is charged where it must pass: in `Fields` and `Documents` for the document, in `Algebra` for
+# the logic, and in `Builder` and `rules_of` for the grammar. A plain number counts whole units of
+# the work meter, each of which makes about one node, formula or shape. These two weights are for
+# cheaper work on each element of a value.
 LOOP = 1 / 4  # one round of a loop in Python that makes no node
 SCAN = 1 / 32  # one element or character that a built-in function copies, hashes or compares
 
 
 @dataclass(slots=True, eq=False)
 class Place:
-    """A JSON pointer, which is only spelled out for a message."""
+    """A JSON pointer, stored as a linked list and turned into text only for a message."""
 
     parent: Place | None
     keys: tuple[str | int, ...]  # without a parent, the URI of the document
@@ -31,7 +33,7 @@ class Place:
         return Place(self, keys, self.depth + 1)
 
     def name(self) -> str:
-        """The last key, which is usually that of a property or a definition."""
+        """Returns the last key, which is usually the name of a property or a definition."""
         return str(self.keys[-1]) if self.parent and isinstance(self.keys[-1], str) else ""
 
     def root(self) -> Place:
@@ -52,8 +54,8 @@ class Place:
         while place.parent:
             keys += reversed(place.keys)
             place = place.parent
-        steps = (str(key).replace("~", "~0").replace("/", "~1") for key in reversed(keys))
-        pointer = "/".join([f"{place.keys[0]}#", *steps])
+        tokens = (str(key).replace("~", "~0").replace("/", "~1") for key in reversed(keys))
+        pointer = "/".join([f"{place.keys[0]}#", *tokens])
         return pointer if pointer.isprintable() else repr(pointer)[1:-1]
 
 
@@ -61,7 +63,7 @@ ROOT = Place(None, ("",))
 
 
 class Report(WorkMeter):
-    """The meter of one schema, which also collects its refusals and remarks."""
+    """The work meter of one schema, which also collects its unsupported keywords and warnings."""
 
     def __init__(self, strict: bool) -> None:
         super().__init__("the schema")
@@ -72,7 +74,7 @@ class Report(WorkMeter):
         self._remarks: dict[str, None] = {}
 
     def refuse(self, keyword: Place, reason: str) -> None:
-        """If this returns, the caller goes on without the keyword."""
+        """Raises for a keyword that cannot be enforced. Without `strict`, the caller skips it."""
         if self._strict:
             hint = "Take the keyword out, or in Python pass strict=False"
             raise keyword.error(f"{reason}. {hint}")
@@ -89,7 +91,7 @@ class Report(WorkMeter):
         return self.place.over_limit("expansion", f"{self.name} has too many combinations{others}")
 
     def once(self, make: Callable[[_Key], tuple[_T, float]], key: _Key) -> tuple[_T, float]:
-        """A result and the work to spend for it, which is none if this schema had it before."""
+        """Returns `make`'s result and its work. The work is 0 after this schema's first call."""
         work = 0.0
         if key not in self._made:
             # `make` may cache a refusal, which must not depend on what else this request has read.

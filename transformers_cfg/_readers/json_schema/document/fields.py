@@ -1,4 +1,4 @@
-"""One schema object, whose keywords are checked as they are read."""
+"""Typed access to the keywords of one schema object, which also charges for reading them."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from ..text.patterns import Pattern, read_pattern
 from .drafts import KEYWORDS
 from .references import Site
 
-_LARGE = 100  # keys; more are looked through only once, however many references lead there
+_LARGE = 100  # a schema with more keys is scanned once, not for each reference to it
 _PLAIN = {name: Local(shape) for name, shape in TYPES.items()}
 
 
 def plain_formula(schema: dict[str, Any], draft: int) -> Formula | None:
-    """Most schemas name one type at most. They share a formula, and need no reading."""
+    """Returns a shared formula if the schema has no keyword but `type`, or else None."""
     if len(schema) > _LARGE:
         return None
     count = len(KEYWORDS[draft].intersection(schema))
@@ -28,7 +28,7 @@ def plain_formula(schema: dict[str, Any], draft: int) -> Formula | None:
 
 
 class Fields:
-    """A keyword that is absent, or that had to be left out, reads as None or as empty."""
+    """The keywords of one schema object. An absent or invalid one reads as None or as empty."""
 
     def __init__(self, site: Site, report: Report, formula_at: Callable[[Site], Formula]) -> None:
         report.spend(4 + len(site.schema) * SCAN)
@@ -39,7 +39,7 @@ class Fields:
         if self.draft <= 7 and "$ref" in self.keywords:
             self.keywords = {"$ref"}
         self.report = report
-        self.is_whole = True  # no keyword is left out
+        self.is_complete = True  # no keyword is left out
         self._formula_at = formula_at
 
     def place(self, keyword: str) -> Place:
@@ -47,7 +47,7 @@ class Fields:
 
     def refuse(self, reason: str, *keys: str) -> None:
         self.report.refuse(self.site.place.child(*keys), reason)
-        self.is_whole = False
+        self.is_complete = False
 
     def get(self, keyword: str, kind: type | tuple[type, ...], described: str) -> Any:
         if keyword not in self.keywords:

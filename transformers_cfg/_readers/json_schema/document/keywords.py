@@ -32,6 +32,8 @@ _BRANCHING = {"anyOf", "oneOf", "not", "if", "dependencies", "dependentSchemas"}
 
 
 class Reader:
+    """A lazy reader that turns each subschema into a formula, once."""
+
     def __init__(self, documents: Documents, report: Report) -> None:
         self._documents = documents
         self._report = report
@@ -72,19 +74,19 @@ class Reader:
             parts = list(self._parts(fields))
             if "unevaluatedItems" in fields.keywords or "unevaluatedProperties" in fields.keywords:
                 parts += self._evaluation.conditions(fields, parts)
-        if not fields.is_whole:
+        if not fields.is_complete:
             parts.append(UNKNOWN)
         return parts[0] if len(parts) == 1 else AllOf(*parts)
 
     def _open(self, formula: Formula) -> tuple[Fields, list[Formula]] | None:
-        """The keywords of a subschema, and what they apply to the same value."""
+        """Returns a subschema's keywords, and the formulas that they apply to the same value."""
         if formula not in self._sites:
             return None
         fields = Fields(self._sites[formula], self._report, self.formula_at)
         return fields, list(self._parts(fields))
 
     def _parts(self, fields: Fields) -> Iterator[Formula]:
-        """In the order in which they declare keys: those that always apply, and then branches."""
+        """Yields a schema's formulas in the order of their keys: unconditional ones first."""
         keywords = [keyword for keyword in fields.schema if keyword in fields.keywords]
         if "properties" not in keywords and not LOCAL_KEYWORDS.isdisjoint(keywords):
             yield read_local(fields)
@@ -99,7 +101,8 @@ class Reader:
                 if (parts := fields.each(keyword)) is not None:
                     yield _COMBINATIONS[keyword](*parts)
             elif keyword == "not":
-                # In an AnyOf of its own, since even a double negation evaluates nothing.
+                # The AnyOf keeps a double negation from cancelling, since a `not` marks no item or
+                # property as evaluated.
                 yield ~AnyOf(fields.subschema(fields.schema[keyword], keyword))
             elif keyword == "if":
                 schemas = ((fields.schema.get(key, True), key) for key in ("if", "then", "else"))
@@ -110,9 +113,9 @@ class Reader:
                 yield from _dependencies(fields, keyword)
 
     def _reaches_format(self, start: Site) -> bool:
-        """Whether a format stands in this schema, or in one that it refers to."""
+        """Tells whether this schema, or one that it refers to, has a format that we assert."""
         sites, seen = [start], set()
-        for site in sites:  # which grows meanwhile
+        for site in sites:  # the loop appends to this list
             schema = site.schema
             if not isinstance(schema, dict) or id(schema) in seen or id(schema) in self._formatless:
                 continue

@@ -1,4 +1,4 @@
-"""Reads `type`, and the keywords that each speak of one kind of value, into shapes."""
+"""Reads `type`, and the keywords that apply to only one type of value, into shapes."""
 
 from collections.abc import Callable
 from math import inf
@@ -10,15 +10,15 @@ from ..logic.constants import TYPES, shapes_of_types
 from ..logic.formulas import FALSE, TRUE, AnyOf, Formula, Schema
 from ..logic.intersection import intersect
 from ..logic.shapes import (
-    WHOLE,
+    UNCONSTRAINED,
+    AdditionalProperties,
     Array,
     Count,
     Local,
+    MultipleOf,
     Number,
     Object,
-    Others,
     Shape,
-    Step,
     String,
     as_written,
 )
@@ -42,7 +42,7 @@ def read_local(fields: Fields) -> Local:
 def _types(fields: Fields) -> dict[type, Shape]:
     names = fields.get("type", (str, list, tuple), "a type's name, or a list of them")
     if names is None:
-        return WHOLE
+        return UNCONSTRAINED
     if isinstance(names, str) and names in TYPES:
         return {type(TYPES[names]): TYPES[names]}
     for name in [names] if isinstance(names, str) else names:
@@ -50,28 +50,29 @@ def _types(fields: Fields) -> dict[type, Shape]:
             name = name if isinstance(name, str) else type(name).__name__
             hint = did_you_mean(name, TYPES) or f"; there are: {', '.join(TYPES)}"
             fields.refuse(f"there is no type {name!r}{hint}".removesuffix("?"), "type")
-            return WHOLE
+            return UNCONSTRAINED
     return shapes_of_types(names)
 
 
 def _number(fields: Fields, shape: Number) -> Shape | None:
     low, low_open = _bound(fields, "minimum", "exclusiveMinimum", 1)
     high, high_open = _bound(fields, "maximum", "exclusiveMaximum", -1)
-    steps: frozenset[Step] = frozenset()
+    multiple_of: frozenset[MultipleOf] = frozenset()
     if (size := fields.number("multipleOf")) is not None:
         if size > 0:
-            steps = frozenset([Step(as_written(size), fields.place("multipleOf"))])
+            multiple_of = frozenset([MultipleOf(as_written(size), fields.place("multipleOf"))])
         else:
             fields.refuse("this must be above 0", "multipleOf")
     return intersect(
-        Number(low, -high, low_open, high_open, steps=steps), Number(integer=shape.integer)
+        Number(low, -high, low_open, high_open, multiple_of=multiple_of),
+        Number(integer=shape.integer),
     )
 
 
 def _bound(fields: Fields, inclusive: str, exclusive: str, sign: int) -> tuple[float, bool]:
-    """The tighter of the two, as a lower bound on the value times `sign`."""
+    """Returns the tighter of the two as a lower bound on `sign` * value, and whether it is open."""
     bounds = [(-inf, False)]
-    flag = fields.schema.get(exclusive)  # which is what it was in draft 4
+    flag = fields.schema.get(exclusive)  # in draft 4 this is a boolean
     if (value := fields.number(inclusive)) is not None:
         bounds.append((sign * value, flag is True))
     if not isinstance(flag, bool) and (value := fields.number(exclusive)) is not None:
@@ -84,7 +85,7 @@ def _counts(fields: Fields, least: str, most: str) -> tuple[int, float]:
     return fields.count(least) or 0, inf if limit is None else limit
 
 
-def _string(fields: Fields, whole: String) -> Shape | None:
+def _string(fields: Fields, unconstrained: String) -> Shape | None:
     least, most = _counts(fields, "minLength", "maxLength")
     patterns = []
     if (source := fields.get("pattern", str, "a string")) is not None:
@@ -92,11 +93,11 @@ def _string(fields: Fields, whole: String) -> Shape | None:
     if (name := fields.get("format", str, "a string")) is not None:
         patterns.append(format_pattern(name))
     shape = String(least, most, tuple(filter(None, patterns)))
-    return None if least > most else whole if shape == whole else shape
+    return None if least > most else unconstrained if shape == unconstrained else shape
 
 
 def items_of(fields: Fields) -> tuple[list[Formula], Formula | None]:
-    """The schemas of the first items, and of the rest."""
+    """Returns the formulas for the leading items, and the formula for all later items."""
     if "prefixItems" not in fields.keywords and isinstance(
         fields.schema.get("items"), (list, tuple)
     ):
@@ -104,7 +105,7 @@ def items_of(fields: Fields) -> tuple[list[Formula], Formula | None]:
     return fields.each("prefixItems") or [], fields.one("items")
 
 
-def _array(fields: Fields, whole: Array) -> Shape | None:
+def _array(fields: Fields, unconstrained: Array) -> Shape | None:
     least, most = _counts(fields, "minItems", "maxItems")
     prefix, rest = items_of(fields)
     counts: tuple[Count, ...] = ()
@@ -121,7 +122,7 @@ def _array(fields: Fields, whole: Array) -> Shape | None:
 
 
 def key_patterns(fields: Fields) -> list[tuple[Formula, Formula]]:
-    """The keys and the value of each entry of `patternProperties`."""
+    """Returns a formula for the key and one for the value of each of `patternProperties`."""
     return [
         (Local(String(patterns=(pattern,))), fields.subschema(schema, "patternProperties", source))
         for source, schema in fields.mapping("patternProperties").items()
@@ -129,28 +130,28 @@ def key_patterns(fields: Fields) -> list[tuple[Formula, Formula]]:
     ]
 
 
-def _object(fields: Fields, whole: Object) -> Shape | None:
+def _object(fields: Fields, unconstrained: Object) -> Shape | None:
     keywords = fields.keywords
     properties = {
         name: _schema(fields.subschema(schema, "properties", name))
         for name, schema in fields.mapping("properties").items()
     }
-    others = []
+    additional = []
     unmatched: Formula | None = TRUE
     if "patternProperties" in keywords:
         entries = key_patterns(fields)
-        others += [Others(frozenset(), key, value) for key, value in entries]
+        additional += [AdditionalProperties(frozenset(), key, value) for key, value in entries]
         unmatched = ~AnyOf(*(key for key, _ in entries)) if entries else TRUE
         if len(entries) < len(fields.mapping("patternProperties")):
             # With a pattern left out, there is no telling which keys are additional.
             unmatched = None
     if (value := fields.one("additionalProperties")) and unmatched:
-        others.append(Others(frozenset(properties), unmatched, value))
+        additional.append(AdditionalProperties(frozenset(properties), unmatched, value))
     if key := fields.one("propertyNames"):
-        others.append(Others(frozenset(), ~key, FALSE))
+        additional.append(AdditionalProperties(frozenset(), ~key, FALSE))
     required = fields.names(fields.schema["required"], "required") if "required" in keywords else ()
     declared = tuple(properties) if "properties" in keywords else None
-    shape = Object(properties, declared, required, tuple(others))
+    shape = Object(properties, declared, required, tuple(additional))
     if "minProperties" not in keywords and "maxProperties" not in keywords:
         return shape
     least, most = _counts(fields, "minProperties", "maxProperties")

@@ -28,7 +28,7 @@ WRAPPED_URI = "(wrapped)"
 
 
 class Unresolved(Exception):
-    pass
+    """The error for a reference that has no target. Its text is the reason."""
 
 
 @dataclass(slots=True, eq=False)
@@ -43,6 +43,8 @@ class Resource:
 
 
 class Site(NamedTuple):
+    """A subschema, with its JSON pointer and the resource that gives it a base URI."""
+
     schema: Any
     place: Place
     resource: Resource
@@ -59,6 +61,8 @@ class Site(NamedTuple):
 
 
 class Documents:
+    """The root schema and the documents that it may refer to, with an index of their URIs."""
+
     def __init__(self, schema: Any, references: Mapping[str, Any], report: Report) -> None:
         self.root = _document(schema, ROOT, "", UNSTATED, report)
         self._main = self.root  # the user's schema
@@ -94,25 +98,25 @@ class Documents:
         raise Unresolved(f"there is no anchor {fragment!r}")
 
     def resolve_dynamic(self, reference: str, base: Resource) -> Site:
-        """Only where the way by which the reference was reached cannot matter."""
+        """Resolves a dynamic reference, provided that its target is the same in every scope."""
         site = self.resolve(reference, base)
         self._index()
-        rivals = self._dynamic.get(reference.partition("#")[2], [])
-        self._report.spend(len(rivals) * SCAN)
-        if len(rivals) < 2 or not any(rival.schema is site.schema for rival in rivals):
+        candidates = self._dynamic.get(reference.partition("#")[2], [])
+        self._report.spend(len(candidates) * SCAN)
+        if len(candidates) < 2 or not any(each.schema is site.schema for each in candidates):
             return site
-        for rival in rivals:
-            if rival.resource is self._main.resource:
-                return rival
+        for candidate in candidates:
+            if candidate.resource is self._main.resource:
+                return candidate
         raise Unresolved("its target depends on the way that leads here. Use $ref")
 
     def references_read(self) -> Mapping[str, Any]:
-        """The other documents, unless no reference has needed them."""
+        """Returns the other documents, or none if no reference has needed them."""
         return self._references if self._sites else {}
 
     def _follow(self, site: Site, pointer: str) -> Site:
-        for step in pointer.split("/")[1:]:
-            key, parent = step.replace("~1", "/").replace("~0", "~"), site.schema
+        for token in pointer.split("/")[1:]:
+            key, parent = token.replace("~1", "/").replace("~0", "~"), site.schema
             if isinstance(parent, dict) and key in parent:
                 site = site.child(parent[key], key)
             elif isinstance(parent, list) and _INDEX.fullmatch(key) and int(key) < len(parent):
@@ -128,7 +132,7 @@ class Documents:
         return did_you_mean(key, map(str, parent))
 
     def _index(self) -> dict[str, Site]:
-        """Made on demand, since most references are plain pointers."""
+        """Returns the subschemas by URI. It is built on demand, since plain pointers need none."""
         if not self._sites:
             self._add(self.root)
             for uri, given in self._references.items():
@@ -144,7 +148,8 @@ class Documents:
 
     def _add(self, document: Site) -> None:
         self._sites.setdefault(document.resource.uri, document)
-        # What stands under an unknown keyword comes last, so that it takes no schema's name.
+        # Objects under unknown keywords are indexed last, so that they cannot shadow a real
+        # schema's URI.
         stack, seen = [document], set()
         unknown: list[Site] = []
         while stack or unknown:
@@ -194,9 +199,8 @@ def children(site: Site) -> Iterator[tuple[str, Site]]:
         if keyword not in _DATA and isinstance(value, (list, tuple, dict))
     }
     entries = sum(map(len, containers.values()))
-    site.resource.report.spend(
-        1 + entries * LOOP + (len(site.schema) + len(site.resource.uri)) * SCAN
-    )
+    scanned = len(site.schema) + len(site.resource.uri)
+    site.resource.report.spend(1 + entries * LOOP + scanned * SCAN)
     for keyword, value in containers.items():
         if isinstance(value, dict) and keyword not in _NAMED:
             yield keyword, site.child(value, keyword)

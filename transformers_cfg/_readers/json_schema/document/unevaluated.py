@@ -1,7 +1,8 @@
 """Reduces `unevaluatedItems` and `unevaluatedProperties` to the other keywords.
 
-What is evaluated depends on which branches hold, so there is a case for each combination. To
-evaluate more never does harm, and so a value is valid exactly if it is valid in some case.
+Which items and properties are evaluated depends on which branches hold, so there is a case for each
+combination of branches. Evaluating more never makes a valid value invalid, so a value is valid
+exactly if it is valid in at least one case.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from math import inf
 from typing import NamedTuple
 
 from ..logic.formulas import TRUE, AllOf, AnyOf, Conditional, Formula, OneOf, Schema
-from ..logic.shapes import Array, Local, Object, Others, only_constraining
+from ..logic.shapes import AdditionalProperties, Array, Local, Object, only_constraining
 from ..report import SCAN, Report
 from .fields import Fields
 from .local import items_of, key_patterns
@@ -24,6 +25,8 @@ class _TooManyCases(Exception):
 
 
 class _Case(NamedTuple):
+    """The items or properties that are evaluated when all of `conditions` hold."""
+
     conditions: Schema = ()
     first: float = 0  # so many items are evaluated; if infinite, all items or all members
     names: frozenset[str] = frozenset()
@@ -42,6 +45,8 @@ _NOTHING_EVALUATED = [_Case()]
 
 
 class Evaluation:
+    """An analysis of which items and properties each subschema evaluates."""
+
     def __init__(
         self, open: Callable[[Formula], tuple[Fields, list[Formula]] | None], report: Report
     ) -> None:
@@ -50,7 +55,7 @@ class Evaluation:
         self._known: dict[tuple[Formula, str], list[_Case]] = {}
 
     def conditions(self, fields: Fields, parts: list[Formula]) -> list[Formula]:
-        """What the two keywords add to the other `parts` of a schema."""
+        """Returns the formulas that the two keywords add to the other `parts` of a schema."""
         found: list[Formula] = []
         for keyword in ("unevaluatedItems", "unevaluatedProperties"):
             if (rest := fields.one(keyword)) is None:
@@ -72,7 +77,7 @@ class Evaluation:
         return self._product([[own], *(self._of(part, keyword) for part in parts)])
 
     def _of(self, formula: Formula, keyword: str) -> list[_Case]:
-        """Given that the formula holds."""
+        """Returns the cases of what a formula evaluates, assuming that it holds."""
         if type(formula) is AllOf:
             return self._product(self._of(part, keyword) for part in formula.parts)
         if type(formula) is AnyOf:
@@ -143,4 +148,5 @@ def _left_over(case: _Case, rest: Formula, keyword: str) -> Formula:
         item = AnyOf(rest, *case.matching) if case.matching else rest
         return Local(*only_constraining(Array(((),) * int(case.first), (item,))))
     key = ~AnyOf(*case.matching) if case.matching else TRUE
-    return Local(*only_constraining(Object(others=(Others(case.names, key, rest),))))
+    additional = AdditionalProperties(case.names, key, rest)
+    return Local(*only_constraining(Object(additional=(additional,))))

@@ -1,1 +1,1 @@
-"""The expression that writes the JSON values of a formula."""
+"""The last stage of the reader, which makes an expression for the JSON texts of a formula."""

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from transformers_cfg._expression.automata import rules_of
 from transformers_cfg._expression.nodes import NOTHING, Expression, Sequence, choice
 
-from ..logic.constants import WORDS, any_of_values
+from ..logic.constants import LITERALS, any_of_values
 from ..logic.formulas import Formula, Schema, both
-from ..logic.shapes import ARRAY, Array, Number, Shape, String, Word
+from ..logic.shapes import ARRAY, Array, Literal, Number, Shape, String
 from ..report import LOOP
 from .context import Context
 from .numbers import listed
 
-_MAX_SETS = 4096  # of items that were seen, under `uniqueItems`: all subsets of 12 values
+_MAX_SETS = 4096  # sets of earlier items under `uniqueItems`: all subsets of 12 values
 _MAX_VALUES = 256
 
 
@@ -26,7 +26,7 @@ def array_grammar(shape: Array, context: Context) -> Expression:
         if index < shape.max and context.value(shape.item(index)) is NOTHING:
             shape = shape._replace(max=index)
     for count in shape.counts:
-        # If every item there counts, it is only a matter of length.
+        # If every item from `start` on matches, the count is only a bound on the length.
         if count.start >= len(shape.prefix) and context.algebra.implies(shape.rest, count.item):
             shape = shape._replace(
                 min=max(shape.min, count.min and count.start + count.min),
@@ -36,7 +36,7 @@ def array_grammar(shape: Array, context: Context) -> Expression:
     if shape.min > shape.max:
         return NOTHING
     if shape.counts or shape.repeats or (shape.unique and shape.max > 1):
-        items = _Machine(shape, context).items()
+        items = _ArrayAutomaton(shape, context).items()
     else:
         items = _items_from(0, shape, context)
     may_be_empty = not shape.min and not any(count.min for count in shape.counts)
@@ -46,7 +46,7 @@ def array_grammar(shape: Array, context: Context) -> Expression:
 
 
 def _items_from(start: int, shape: Array, context: Context) -> Expression:
-    """At least one more item, and the closing bracket, where only positions matter."""
+    """Returns one or more items from `start` on and the bracket, if only positions matter."""
     syntax, tail = context.syntax, max(start, len(shape.prefix))
     more: Expression = NOTHING
     if tail < shape.max:
@@ -61,13 +61,13 @@ def _items_from(start: int, shape: Array, context: Context) -> Expression:
 
 
 class _State(NamedTuple):
-    index_: int  # stays put once further items make no difference
-    tallies: tuple[int, ...]  # one for each count
+    index_: int  # it stops rising once further items make no difference
+    counters: tuple[int, ...]  # one for each count
     seen: frozenset[Hashable] | None  # the items so far, if they matter
 
 
-class _Machine:
-    """For arrays in which an item depends on those before it."""
+class _ArrayAutomaton:
+    """An automaton over items, for arrays with `contains` or `uniqueItems`."""
 
     def __init__(self, shape: Array, context: Context) -> None:
         self._shape, self._context = shape, context
@@ -76,7 +76,7 @@ class _Machine:
         self._last = shape.max if shape.max < inf else max(self._alike, shape.min)
         self._constants: dict[Hashable, Formula] = {}
         self._values: dict[Schema, list[Hashable]] = {}
-        self._steps: dict[Hashable, list[tuple[Expression, tuple[int, ...]]]] = {}
+        self._transitions: dict[Hashable, list[tuple[Expression, tuple[int, ...]]]] = {}
 
     def items(self) -> Expression:
         shape = self._shape
@@ -113,10 +113,10 @@ class _Machine:
         self, state: _State, rule_of: Callable[[_State], Expression]
     ) -> Iterator[Expression]:
         shape, syntax = self._shape, self._context.syntax
-        index, tallies, seen = state
+        index, counters, seen = state
         if index >= shape.max:
             return
-        pairs = zip(shape.counts, tallies, strict=True)
+        pairs = zip(shape.counts, counters, strict=True)
         if seen is None and all(n >= count.min and count.max == inf for count, n in pairs):
             yield _items_from(index, shape, self._context)
             return
@@ -130,7 +130,7 @@ class _Machine:
             ]
         self._context.report.spend(2 * len(choices) * LOOP)
         for item, now_seen in choices:
-            for grammar, now in self._count(item, min(index, self._alike), tallies):
+            for grammar, now in self._count(item, min(index, self._alike), counters):
                 following = _State(int(min(index + 1, self._last)), now, now_seen)
                 close = syntax.close_array if self._may_end(following) else None
                 yield Sequence((grammar, syntax.space, syntax.after(rule_of(following), close)))
@@ -139,35 +139,35 @@ class _Machine:
         shape = self._shape
         if state.index_ < shape.min or (shape.repeats and state.seen is not None):
             return False
-        return all(n >= count.min for count, n in zip(shape.counts, state.tallies, strict=True))
+        return all(n >= count.min for count, n in zip(shape.counts, state.counters, strict=True))
 
     def _count(
-        self, item: Schema, index: int, tallies: tuple[int, ...]
+        self, item: Schema, index: int, counters: tuple[int, ...]
     ) -> list[tuple[Expression, tuple[int, ...]]]:
-        """The kinds of item that may come next, each with the tallies after it."""
-        if (key := (item, index, tallies)) not in self._steps:
+        """Returns the grammar of each class of next item, with the counters after such an item."""
+        if (key := (item, index, counters)) not in self._transitions:
             kinds: list[tuple[Schema, tuple[int, ...]]] = [(item, ())]
-            for count, tally in zip(self._shape.counts, tallies, strict=True):
-                ways: list[tuple[Schema, int]] = [((), tally)]
+            for count, counter in zip(self._shape.counts, counters, strict=True):
+                ways: list[tuple[Schema, int]] = [((), counter)]
                 if index >= count.start and count.max < inf:
-                    ways = [((~count.item,), tally)]
-                if index >= count.start and tally < (count.max if count.max < inf else count.min):
-                    ways.append(((count.item,), tally + 1))
+                    ways = [((~count.item,), counter)]
+                if index >= count.start and counter < (count.max if count.max < inf else count.min):
+                    ways.append(((count.item,), counter + 1))
                 kinds = [
                     (narrowed, (*after, n))
                     for schema, after in kinds
                     for more, n in ways
                     if not self._context.algebra.is_empty(narrowed := both(schema, more))
                 ]
-            self._steps[key] = [(self._context.value(schema), after) for schema, after in kinds]
-        return self._steps[key]
+            self._transitions[key] = [(self._context.value(each), after) for each, after in kinds]
+        return self._transitions[key]
 
 
 def _values_of(shape: Shape, context: Context) -> dict[Hashable, Formula] | None:
-    """A formula for each value that the shape may have, by what makes JSON values equal."""
+    """Returns a formula for each value of a small shape, keyed by JSON equality, or else None."""
     values: list[Any] | None
-    if isinstance(shape, Word):
-        values = [value for value, word in WORDS.items() if word in shape.values]
+    if isinstance(shape, Literal):
+        values = [value for value, text in LITERALS.items() if text in shape.values]
     elif isinstance(shape, String):
         values = None if shape.values is None else list(shape.values)
     elif isinstance(shape, Number):
@@ -186,4 +186,4 @@ def _identity(value: Any) -> Hashable:
         return frozenset((key, _identity(item)) for key, item in value.items())
     if isinstance(value, (list, tuple)):
         return tuple(map(_identity, value))
-    return WORDS[value].encode() if isinstance(value, bool) else value  # since True == 1
+    return LITERALS[value].encode() if isinstance(value, bool) else value  # since True == 1

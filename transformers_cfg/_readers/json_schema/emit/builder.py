@@ -1,5 +1,8 @@
 """Makes the grammar of a formula, one schema at a time."""
 
+from collections.abc import Callable
+from typing import Any
+
 from transformers_cfg._expression.nodes import NOTHING, Expression, Rule, Text, choice
 
 from ..logic.algebra import Algebra
@@ -9,19 +12,23 @@ from ..logic.unions import Form
 from ..report import Place, Report
 from .arrays import array_grammar
 from .context import Context
-from .numbers import number_grammar
+from .numbers import number_cost, number_grammar
 from .objects import ObjectOptions, object_grammar
-from .strings import string_grammar
+from .strings import string_cost, string_grammar
 from .syntax import Syntax
 
 _CONTAINERS = {Array, Object}
+# An array or an object is charged for its parts, and for the states of its automaton.
+_COSTS: dict[type, Callable[[Any], float]] = {String: string_cost, Number: number_cost}
 
 
 class Builder:
+    """A builder that makes one expression for each distinct schema."""
+
     def __init__(
         self, syntax: Syntax, options: ObjectOptions, report: Report, *, strict: bool = True
     ) -> None:
-        self.negated_format: Place | None = None  # the first for which strings were left out
+        self.negated_format: Place | None = None  # the first format whose negation omitted strings
         self._options, self._strict = options, strict
         self._context = Context(Algebra(report), syntax, report, self._value)
         self._built: dict[Schema | int, Expression] = {id(EVERYTHING): syntax.any_value}
@@ -35,7 +42,7 @@ class Builder:
         return NOTHING if isinstance(grammar, Rule) and grammar.body is NOTHING else grammar
 
     def _value(self, schema: Schema) -> Expression:
-        """An array or an object is a rule that is filled in later, so nothing here recurses."""
+        """Returns a schema's grammar. A container's rule is filled in later, to avoid recursion."""
         grammar = self._built.get(schema)
         if grammar is None:
             report = self._context.report
@@ -58,7 +65,7 @@ class Builder:
         return grammar
 
     def _failing_formats(self, form: Form) -> Expression:
-        """Strings that only a validator which asserts formats takes. `strict` leaves them out."""
+        """Returns the strings that must fail a format. With `strict` there are none."""
         report = self._context.report
         strings = [shape for shape in form if isinstance(shape, String)]
         if self._strict:
@@ -79,7 +86,8 @@ class Builder:
         return choice(*options) if options else NOTHING
 
     def _shape(self, shape: Shape) -> Expression:
-        self._context.report.spend(1)
+        cost = _COSTS.get(type(shape))
+        self._context.report.spend(1 + (cost(shape) if cost else 0))
         if isinstance(shape, String):
             if shape.format_keyword:  # no string fails a format that the validator ignores
                 self.negated_format = self.negated_format or shape.format_keyword
@@ -95,9 +103,9 @@ class Builder:
 
 
 def _needs_failed_format(schema: Schema, form: Form) -> bool:
-    """Whether each value of a schema is a string that has to fail a format.
+    """Tells whether each value of a schema is a string that has to fail a format.
 
-    A schema that negates another does not count: it is only one way to fail a branch.
+    A schema that negates another does not count, since it is only one of the ways to fail a branch.
     """
     return (
         bool(form)

@@ -1,4 +1,4 @@
-"""What the grammars of arrays and objects are built with."""
+"""The shared state with which the grammars of arrays and objects are built."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -29,7 +29,7 @@ NATURAL = Choice((ZERO, Sequence((_CLASSES[1, 9], DIGITS))))
 
 
 def naturals(low: int, high: int | None) -> Expression:
-    """With no leading zeros."""
+    """Returns the numerals of the whole numbers in a range, without leading zeros."""
     if high is None and not low:
         return NATURAL
     if high is not None and low > high:
@@ -47,7 +47,7 @@ def naturals(low: int, high: int | None) -> Expression:
 
 
 def decimals(low: Fraction, high: Fraction | None) -> Expression:
-    """Numerals with a point."""
+    """Returns the numerals in a range that have a decimal point."""
     whole, places = _split(low)
     if high is None and not places:
         return Sequence((naturals(whole, None), FRACTION))
@@ -66,7 +66,7 @@ def decimals(low: Fraction, high: Fraction | None) -> Expression:
 
 
 def decimals_of_same_whole(low: Fraction) -> Expression:
-    """From `low` up, with the same digits before the point."""
+    """Returns the numerals from `low` up that have the same digits before the point."""
     whole, places = _split(low)
     if not places:
         return Sequence((Text(str(whole)), FRACTION))
@@ -79,7 +79,7 @@ def numeral(value: Fraction) -> str:
 
 
 def places_in(value: Fraction) -> int:
-    """How many digits follow the point. Every number here comes from a decimal numeral."""
+    """Counts the digits after the point. The value must have a finite decimal numeral."""
     twos = (value.denominator & -value.denominator).bit_length() - 1
     return max(twos, round(log(value.denominator >> twos, 5)))
 
@@ -103,7 +103,7 @@ def _free(count: int, fixed: bool) -> Expression:
 
 
 def _between(low: str, high: str, fixed: bool) -> Expression:
-    """Never the empty string."""
+    """Returns the non-empty strings of digits from `low` to `high`."""
     width = max(len(low), len(high))
     low, high = low.ljust(width, "0"), high.ljust(width, "0")
     same = next((index for index in range(width) if low[index] != high[index]), width)

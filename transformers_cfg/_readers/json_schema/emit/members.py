@@ -1,4 +1,4 @@
-"""Sorts the keys of an object into named ones, and classes of extra ones that are treated alike."""
+"""Partitions an object's keys into named keys and equivalence classes of additional keys."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -7,54 +7,54 @@ from typing import NamedTuple
 from transformers_cfg._expression.nodes import NOTHING, Expression
 
 from ..logic.formulas import FALSE, TRUE, Formula, Schema, both
-from ..logic.shapes import STRING, Local, Member, Object, Others, String
+from ..logic.shapes import STRING, AdditionalProperties, Local, Member, Object, String
 from ..report import LOOP
 from .context import Context
-from .strings import string_grammar
 
 _A_STRING = Local(STRING)
 
 
-class Extra(NamedTuple):
+class KeyClass(NamedTuple):
+    """A class of additional keys that all have the same schema for their value."""
+
     key: Expression
     value: Schema
-    satisfies: frozenset[Formula]  # the `key`s of `Others` that hold for this class
+    satisfies: frozenset[Formula]  # each `AdditionalProperties.key` that holds for this class
 
 
 def named_members(
     shape: Object, names: list[str], context: Context, closed: bool
 ) -> dict[str, Schema]:
-    """The named keys that can have a value, in order."""
+    """Returns the schema of each named key that can have a value, in order."""
     context.report.spend(len(names) + sum(map(len, names)) * LOOP / 2)
     if closed:
-        asked_for = {w.name for w in _ways(shape) if type(w) is Member and w.value is TRUE}
+        asked_for = {w.name for w in _disjuncts(shape) if type(w) is Member and w.value is TRUE}
         wanted = {*(shape.declared or ()), *shape.required, *asked_for}
-        names = [
-            name
-            for name in names
-            if name in wanted or any(context.algebra.covers(rule, name) for rule in shape.others)
-        ]
+        rules, covers = shape.additional, context.algebra.covers
+        names = [n for n in names if n in wanted or any(covers(rule, n) for rule in rules)]
     value_of, grammar_of = context.algebra.value_of, context.value
     return {n: schema for n in names if grammar_of(schema := value_of(shape, n)) is not NOTHING}
 
 
-def extra_members(shape: Object, names: list[str], context: Context, closed: bool) -> list[Extra]:
-    """With `closed`, only those that the schema has something to say about."""
-    if any(rule.key is TRUE and rule.value is FALSE for rule in shape.others):
+def additional_members(
+    shape: Object, names: list[str], context: Context, closed: bool
+) -> list[KeyClass]:
+    """Returns the classes of additional keys. With `closed`, only those the schema describes."""
+    if any(rule.key is TRUE and rule.value is FALSE for rule in shape.additional):
         return []
-    unnamed = String(excluded=frozenset(names)) if names else STRING
-    if not shape.others and not shape.clauses:
-        return [] if closed else [Extra(string_grammar(unnamed, context.report), (), frozenset())]
+    unnamed = Local(String(excluded=frozenset(names))) if names else _A_STRING
+    if not shape.additional and not shape.clauses:
+        return [] if closed else [KeyClass(context.value((unnamed,)), (), frozenset())]
 
     values: dict[Formula, Schema] = {TRUE: ()}
-    for rule in shape.others:
+    for rule in shape.additional:
         values[rule.key] = both(values.get(rule.key, ()), (rule.value,))
-    for way in _ways(shape):
-        if type(way) is Others:
-            values.setdefault(way.key, ())
+    for disjunct in _disjuncts(shape):
+        if type(disjunct) is AdditionalProperties:
+            values.setdefault(disjunct.key, ())
 
     is_empty = context.algebra.is_empty
-    # The keys of a class, their value, and the conditions on keys that hold.
+    # Each class has a schema for its keys, one for their value, and the key conditions that hold.
     classes: list[tuple[Schema, Schema, Schema]] = [((_A_STRING,), values.pop(TRUE), (TRUE,))]
     for key, value in values.items():
         halves = []
@@ -74,31 +74,31 @@ def extra_members(shape: Object, names: list[str], context: Context, closed: boo
                 halves.append((inside, both(schema, value), (*held, key)))
         classes = halves
 
-    # The names come last, as they are slow to take away and hardly ever empty a class.
-    spoken_of = {rule.key for rule in shape.others}
-    extras = [
-        Extra(context.value((*key, Local(unnamed))), value, frozenset(held))
+    # Named keys are subtracted last, since that is slow and hardly ever empties a class.
+    described = {rule.key for rule in shape.additional}
+    key_classes = [
+        KeyClass(context.value((*key, unnamed)), value, frozenset(held))
         for key, value, held in classes
-        if not (closed and spoken_of.isdisjoint(held)) and context.value(value) is not NOTHING
+        if not (closed and described.isdisjoint(held)) and context.value(value) is not NOTHING
     ]
-    return [extra for extra in extras if extra.key is not NOTHING]
+    return [key_class for key_class in key_classes if key_class.key is not NOTHING]
 
 
-def _ways(shape: Object) -> Iterator[Member | Others]:
+def _disjuncts(shape: Object) -> Iterator[Member | AdditionalProperties]:
     return chain(*shape.clauses)
 
 
 def names_in(shape: Object) -> list[str]:
-    """Every key that is treated otherwise than the rest of its class."""
+    """Returns every key that the shape mentions by name."""
     names = dict.fromkeys([*(shape.declared or ()), *shape.properties, *shape.required])
-    if not shape.others and not shape.clauses:
+    if not shape.additional and not shape.clauses:
         return list(names)
-    rules = list(shape.others)
-    for way in _ways(shape):
-        if isinstance(way, Member):
-            names[way.name] = None
+    rules = list(shape.additional)
+    for disjunct in _disjuncts(shape):
+        if isinstance(disjunct, Member):
+            names[disjunct.name] = None
         else:
-            rules.append(way)
+            rules.append(disjunct)
     for rule in rules:
         if not names.keys() >= rule.exempt:
             names.update(dict.fromkeys(sorted(rule.exempt)))

@@ -1,6 +1,6 @@
 """The numerals, without an exponent, of the multiples of a number.
 
-Reading digit by digit, it is enough to keep the remainder so far. The grammar has a rule for each.
+An automaton that reads digit by digit needs only the remainder so far as its state.
 """
 
 from collections.abc import Callable
@@ -33,11 +33,11 @@ def states_needed(size: Fraction) -> int:
 
 @lru_cache(maxsize=16)
 def multiples(size: Fraction) -> Expression:
-    """Some ill-formed numerals match too, so this is for use in an intersection or a difference."""
+    """Returns the multiples and some ill-formed numerals, for an intersection or a difference."""
     modulus, exponent = _factored(size)
     places = max(-exponent, 0)
 
-    def step(remainder: int, following: Callable[[int], Expression]) -> list[Expression]:
+    def transitions(remainder: int, following: Callable[[int], Expression]) -> list[Expression]:
         digits: dict[int, str] = {}
         for digit in range(10):
             target = (remainder * 10 + digit) % modulus
@@ -49,7 +49,7 @@ def multiples(size: Fraction) -> Expression:
     remainders = range(modulus)
     fractions: list[Expression] = [NOTHING if remainder else _ZEROS for remainder in remainders]
     for missing in range(1, places + 1):
-        options = [step(remainder, fractions.__getitem__) for remainder in remainders]
+        options = [transitions(remainder, fractions.__getitem__) for remainder in remainders]
         for remainder in remainders:
             if remainder * 10**missing % modulus == 0:
                 options[remainder].append(EMPTY)
@@ -61,16 +61,16 @@ def multiples(size: Fraction) -> Expression:
         ends: list[Expression] = [Sequence((zeros, POINT, fractions[remainder]))]
         if remainder * 10**places % modulus == 0:
             ends.append(zeros)
-        return (
-            [Sequence((DIGITS, choice(*ends)))] if modulus == 1 else step(remainder, rule_of) + ends
-        )
+        if modulus == 1:
+            return [Sequence((DIGITS, choice(*ends)))]
+        return transitions(remainder, rule_of) + ends
 
     zero = Sequence((ZERO, Repeat(Sequence((POINT, _ZEROS)), 0, 1)))
     return Sequence((Repeat(Text("-"), 0, 1), Choice((zero, rules_of(0, alternatives)))))
 
 
 def _factored(size: Fraction) -> tuple[int, int]:
-    """As a whole number that does not end in 0, and the power of ten that it is multiplied by."""
+    """Splits a number into a whole number that does not end in 0, and an exponent of ten."""
     places = places_in(size)
     modulus, exponent = int(size * 10**places), -places
     while modulus % 10 == 0:

@@ -27,7 +27,7 @@ from transformers_cfg._expression.nodes import (
 )
 from transformers_cfg._expression.ranges import of_characters
 
-from ..logic.shapes import NUMBER, Number, Step, as_written
+from ..logic.shapes import NUMBER, MultipleOf, Number, as_written
 from ..report import LOOP, SCAN, Report
 from .digits import (
     DIGIT,
@@ -64,46 +64,47 @@ _REMAINDER_WORK = 8  # a state of `multiples` has up to ten transitions
 def number_grammar(shape: Number, report: Report) -> Expression:
     if shape is NUMBER:
         return ANY_NUMBER
-    report.spend(_cost(shape))
     if shape.values is not None:
-        allowed = filter(shape.admits, shape.values) if shape.off_steps else shape.values
+        allowed = filter(shape.admits, shape.values) if shape.not_multiple_of else shape.values
         return one_of([text for value in allowed for text in _spellings(value, shape.integer)])
-    if not shape.steps and not shape.off_steps:
+    if not shape.multiple_of and not shape.not_multiple_of:
         return _in_range(shape)
 
     if (values := listed(shape, _MAX_LISTED)) is not None:
-        report.spend(len(values) * (2 + len(shape.off_steps) + 2 * _digits(shape) * SCAN))
+        report.spend(len(values) * (2 + len(shape.not_multiple_of) + 2 * _digits(shape) * SCAN))
         return _exactly(values, shape.integer)
 
-    pointed = NOTHING if shape.integer else Intersection(_pointed(shape), _SHORT)
-    grammar: Expression = Choice((_integers(shape), pointed))
-    if shape.steps:
-        largest = max(shape.steps, key=attrgetter("size"))
-        together = largest._replace(size=_common_multiple(shape))
+    with_point = NOTHING if shape.integer else Intersection(_with_point(shape), _SHORT)
+    grammar: Expression = Choice((_integers(shape), with_point))
+    if shape.multiple_of:
+        largest = max(shape.multiple_of, key=attrgetter("divisor"))
+        together = largest._replace(divisor=_common_multiple(shape))
         for condition in _multiples([together], shape, report):
             grammar = Intersection(grammar, condition)
-    if shape.off_steps:
-        avoided = choice(*_multiples(shape.off_steps, shape, report))
+    if shape.not_multiple_of:
+        avoided = choice(*_multiples(shape.not_multiple_of, shape, report))
         grammar = Difference(Intersection(grammar, _SHORT), avoided)
     return grammar
 
 
-def _cost(shape: Number) -> float:
+def number_cost(shape: Number) -> float:
     """The work of listed values and of bounds, which is a node or two for each digit."""
+    if shape is NUMBER:
+        return 0
     if shape.values is not None:
         return sum(2 * LOOP if 1e-4 <= abs(v) < 1e16 else _LONG_NUMERAL_WORK for v in shape.values)
     bounds = 4 + _digits(shape) if shape.integer else _DECIMAL_RANGE_WORK + 2 * _digits(shape)
-    return bounds + len(shape.steps) + len(shape.off_steps)
+    return bounds + len(shape.multiple_of) + len(shape.not_multiple_of)
 
 
 def _digits(shape: Number) -> int:
     return sum(len(numeral(as_written(b))) for b in (shape.low, shape.high) if abs(b) < inf)
 
 
-def _multiples(steps: Iterable[Step], shape: Number, report: Report) -> Iterator[Expression]:
-    """For each step that is not refused."""
-    for step in sorted(steps, key=attrgetter("size")):
-        size = Fraction(step.size.numerator) if shape.integer else step.size
+def _multiples(wanted: Iterable[MultipleOf], shape: Number, report: Report) -> Iterator[Expression]:
+    """Yields the multiples of each divisor, and refuses a divisor that needs too many states."""
+    for multiple in sorted(wanted, key=attrgetter("divisor")):
+        size = Fraction(multiple.divisor.numerator) if shape.integer else multiple.divisor
         if states_needed(size) <= _MAX_STATES:
             grammar, work = report.once(_counted_multiples, size)
             report.spend(work)
@@ -113,7 +114,7 @@ def _multiples(steps: Iterable[Step], shape: Number, report: Report) -> Iterator
             f"telling these multiples takes over {_MAX_STATES:,} states. Use a "
             f"rounder number, or bounds that leave at most {_MAX_LISTED:,} values"
         )
-        report.refuse(step.keyword or report.place, reason)
+        report.refuse(multiple.keyword or report.place, reason)
 
 
 def _counted_multiples(size: Fraction) -> tuple[Expression, float]:
@@ -121,15 +122,15 @@ def _counted_multiples(size: Fraction) -> tuple[Expression, float]:
 
 
 def _common_multiple(shape: Number) -> Fraction:
-    sizes = [step.size for step in shape.steps] + [Fraction(1)] * shape.integer
+    sizes = [multiple.divisor for multiple in shape.multiple_of] + [Fraction(1)] * shape.integer
     return Fraction(lcm(*(s.numerator for s in sizes)), gcd(*(s.denominator for s in sizes)))
 
 
 def listed(shape: Number, most: int) -> list[Fraction] | None:
-    """All of its values, if there are no more than `most`."""
+    """Returns all values of a shape, or None if there are more than `most`."""
     if shape.values is not None:
         return [as_written(value) for value in shape.values] if len(shape.values) <= most else None
-    if not (shape.steps or shape.integer) or shape.low == -inf or shape.high == inf:
+    if not (shape.multiple_of or shape.integer) or shape.low == -inf or shape.high == inf:
         return None
     size = _common_multiple(shape)
     low, high = as_written(shape.low) / size, as_written(shape.high) / size
@@ -138,20 +139,20 @@ def listed(shape: Number, most: int) -> list[Fraction] | None:
     if last - first >= most:
         return None
     values = (size * count for count in range(first, last + 1))
-    return [value for value in values if all(value % step.size for step in shape.off_steps)]
+    return [v for v in values if all(v % each.divisor for each in shape.not_multiple_of)]
 
 
 def _exactly(values: list[Fraction], integer: bool) -> Expression:
     texts = [numeral(value) for value in values if value.denominator == 1 or _is_a_double(value)]
     if integer:
         return one_of(texts)
-    pointed = one_of([text if "." in text else f"{text}.0" for text in texts])
-    padded = Sequence((pointed, Repeat(ZERO, 0, None)))
+    with_point = one_of([text if "." in text else f"{text}.0" for text in texts])
+    padded = Sequence((with_point, Repeat(ZERO, 0, None)))
     return Choice((one_of(texts), Intersection(padded, _SHORT)))
 
 
 def _is_a_double(value: Fraction) -> bool:
-    """Whether it is still the same numeral after rounding."""
+    """Tells whether a value keeps its numeral when it is rounded to a double."""
     return abs(value) < 2**53 and as_written(float(value)) == value
 
 
@@ -171,7 +172,7 @@ def _in_range(shape: Number) -> Expression:
     if shape == Number(low=0):
         return _UNSIGNED
     scientific = _signed(*_double_bounds(shape), _scientific)
-    return Choice((_integers(shape), _pointed(shape), scientific))
+    return Choice((_integers(shape), _with_point(shape), scientific))
 
 
 def _integers(shape: Number) -> Expression:
@@ -185,12 +186,12 @@ def _integers(shape: Number) -> Expression:
     return _signed(low, high and -high, naturals)
 
 
-def _pointed(shape: Number) -> Expression:
+def _with_point(shape: Number) -> Expression:
     return _signed(*_double_bounds(shape), decimals)
 
 
 def _double_bounds(shape: Number) -> tuple[Fraction | None, Fraction | None]:
-    """Inclusive bounds, such that no numeral between them is rounded out of the range."""
+    """Returns inclusive bounds, such that no numeral between them is rounded out of the range."""
 
     def least(bound: float, is_open: bool) -> Fraction | None:
         if bound == -inf:
@@ -211,7 +212,7 @@ def _signed(
     high: Fraction | int | None,
     unsigned: Callable[[Any, Any], Expression],
 ) -> Expression:
-    """`unsigned` makes the numerals between two magnitudes."""
+    """Returns the signed numerals in a range. `unsigned` makes those between two magnitudes."""
     options = []
     if high is None or high >= 0:
         options.append(unsigned(max(low or 0, 0), high))
@@ -222,7 +223,7 @@ def _signed(
 
 
 def _scientific(low: Fraction, high: Fraction | None) -> Expression:
-    """Numerals with one digit, not 0, before the point, and an exponent."""
+    """Returns the numerals in a range that are in normalized scientific notation."""
     low = max(low, Fraction(1, 10**_MAX_EXPONENT))
     high = Fraction(10**_MAX_EXPONENT) if high is None else high
     if low > high:
@@ -247,7 +248,7 @@ def _normalized(value: Fraction) -> tuple[Fraction, int]:
 
 @lru_cache(maxsize=64)
 def _mantissas(low: Fraction, high: Fraction | None) -> Expression:
-    """Without `high`, up to but not including 10."""
+    """Returns the mantissas from `low` to `high`, or without `high`, up to but excluding 10."""
     if high is not None:
         return Choice((naturals(ceil(low), floor(high)), decimals(low, high)))
     larger = Sequence((naturals(floor(low) + 1, 9), FRACTION))

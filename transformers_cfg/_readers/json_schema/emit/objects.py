@@ -16,8 +16,8 @@ from transformers_cfg._expression.nodes import (
 from ..logic.formulas import FALSE, Schema
 from ..logic.shapes import OBJECT, Object
 from .context import Context
-from .members import Extra, extra_members, named_members, names_in
-from .object_machine import ObjectMachine
+from .members import KeyClass, additional_members, named_members, names_in
+from .object_automaton import ObjectAutomaton
 from .strings import quoted
 
 _MAX_UNORDERED = 12  # with key_order="any"; the grammar has a rule for each subset of them
@@ -25,6 +25,8 @@ _MAX_UNDECLARED = 4  # keys that only `required` and the like mention, which may
 
 
 class ObjectOptions(NamedTuple):
+    """The user's options for the order of keys and for undeclared keys."""
+
     any_order: bool
     allows_undeclared: bool
     first_keys: tuple[str, ...] = ()  # another order to allow, for explaining a refusal
@@ -47,21 +49,21 @@ def _grammar(
         if (simpler := context.algebra.simplify_object(shape)) is None:
             return NOTHING
         shape = simpler
-    # An object that describes no keys at all stays free.
+    # An object that describes no keys at all allows any key.
     closed = not options.allows_undeclared and (
-        shape.declared is not None or any(rule.value is not FALSE for rule in shape.others)
+        shape.declared is not None or any(rule.value is not FALSE for rule in shape.additional)
     )
     names = list(dict.fromkeys([*first, *names_in(shape)])) if first else names_in(shape)
     named = named_members(shape, names, context, closed)
     if not named.keys() >= set(shape.required):
         return NOTHING
-    extras = extra_members(shape, names, context, closed)
+    key_classes = additional_members(shape, names, context, closed)
 
     unordered = _unordered_keys(shape, [n for n in named if n not in first], context, options)
     is_counted = shape.min > len(shape.required) or shape.max < inf
-    if shape.clauses or is_counted or len(unordered) > (0 if extras else 1):
-        return ObjectMachine(shape, context, named, unordered, extras).grammar()
-    return _in_order(shape, context, named, extras)
+    if shape.clauses or is_counted or len(unordered) > (0 if key_classes else 1):
+        return ObjectAutomaton(shape, context, named, unordered, key_classes).grammar()
+    return _in_order(shape, context, named, key_classes)
 
 
 def _unordered_keys(
@@ -77,7 +79,7 @@ def _unordered_keys(
 
 
 def _in_order(
-    shape: Object, context: Context, named: dict[str, Schema], extras: list[Extra]
+    shape: Object, context: Context, named: dict[str, Schema], key_classes: list[KeyClass]
 ) -> Expression:
     syntax, required = context.syntax, set(shape.required)
     comma, colon, space = syntax.comma, syntax.colon, syntax.space
@@ -94,14 +96,15 @@ def _in_order(
             later += (comma, *member)
         else:
             later.append(Repeat(Sequence((comma, *member)), 0, 1))
-    if extras:
-        extra = choice(*[Sequence((e.key, colon, context.value(e.value), space)) for e in extras])
-        later.append(Repeat(Sequence((comma, extra)), 0, None))
+    if key_classes:
+        members = (Sequence((e.key, colon, context.value(e.value), space)) for e in key_classes)
+        additional = choice(*members)
+        later.append(Repeat(Sequence((comma, additional)), 0, None))
 
     rest = sequence(*later, syntax.close_object)
     options: list[Expression] = []
     if not is_opened:
-        options = [syntax.close_object, Sequence((extra, rest))] if extras else [rest]
+        options = [syntax.close_object, Sequence((additional, rest))] if key_classes else [rest]
     for name, opener in reversed(openers):
         options.append(Sequence((*opener, rest)))
         if name in required:

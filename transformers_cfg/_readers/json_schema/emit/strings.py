@@ -27,13 +27,13 @@ from ..logic.costs import matching_cost
 from ..logic.shapes import STRING, String
 from ..report import LOOP, SCAN, Report
 from ..text.escapes import spell, spell_class, spell_text
-from ..text.lengths import fitted, uncounted
+from ..text.lengths import restrict_lengths, split_lengths
 from ..text.patterns import Pattern
 from ..text.product import automaton_for, has_match
 
 _QUOTE = Text('"')
 _SEVERAL = 3  # from this many patterns on, one automaton is quicker than intersections
-_MAX_DEPTH = 5000  # of a search that is worth its time, when it can only save work
+_MAX_DEPTH = 5000  # the longest text that the optional test for emptiness searches for
 _MANY = 64  # from this many values on, a table is quicker to build than a choice
 
 _CHARACTER = spell_class(_ranges.EVERYTHING)
@@ -44,13 +44,12 @@ quoted = encode_basestring
 
 
 def string_grammar(shape: String, report: Report) -> Expression:
-    """A negated format is read as a validator that asserts formats would read it."""
+    """Returns the grammar of a string. A negated format is read as if it were asserted."""
     if shape is STRING:
         return ANY_STRING
-    report.spend(_cost(shape))
     if shape.values is not None:
         values = shape.values
-        if shape.patterns or shape.off_patterns:
+        if shape.patterns or shape.not_patterns:
             values = tuple(filter(shape._replace(values=None).admits, values))
         return one_of(list(map(quoted, values)))
     text = _as_automaton(shape, report) or _text(shape, spelled=True)
@@ -59,11 +58,11 @@ def string_grammar(shape: String, report: Report) -> Expression:
     return Sequence((_QUOTE, text, _QUOTE))
 
 
-def _cost(shape: String) -> float:
+def string_cost(shape: String) -> float:
     """The work of a string's grammar, apart from the automaton for several patterns."""
     if shape.values is not None:
         return sum(map(len, shape.values)) * SCAN + matching_cost(shape, shape.values)
-    patterns = shape.patterns + shape.off_patterns
+    patterns = shape.patterns + shape.not_patterns
     # Fitting a pattern to lengths is one pass over it, and finding its minterms is two.
     passes = bool(shape.min or shape.max < inf) + 2 * (len(patterns) >= _SEVERAL)
     cost = passes and passes * sum(pattern.size for pattern in patterns) * SCAN
@@ -80,13 +79,13 @@ def one_of(texts: list[str]) -> Expression:
 
 
 def has_text(shape: String, report: Report) -> bool:
-    """False only if no text meets its patterns and lengths, for any validator."""
-    patterns = shape.patterns + shape.off_patterns
+    """Tells whether any validator may accept a text for this shape. True can also mean unknown."""
+    patterns = shape.patterns + shape.not_patterns
     if shape.min + sum(pattern.width for pattern in patterns) > _MAX_DEPTH:
         return True
     report.spend(sum(4 + 2 * pattern.size * SCAN for pattern in patterns))
     wanted = [pattern.reading(strict=False).expression for pattern in shape.patterns]
-    avoided = [pattern.expression for pattern in shape.off_patterns]
+    avoided = [pattern.expression for pattern in shape.not_patterns]
     # The kernel is quicker, but the work of its search depends on what it has cached, and so cannot
     # be charged. It gets only the few searches that have paid the maximum for ours.
     found = has_match(wanted, avoided, (shape.min, shape.max), report)
@@ -94,16 +93,16 @@ def has_text(shape: String, report: Report) -> bool:
 
 
 def _as_automaton(shape: String, report: Report) -> Expression | None:
-    if len(shape.patterns) + len(shape.off_patterns) < _SEVERAL:
+    if len(shape.patterns) + len(shape.not_patterns) < _SEVERAL:
         return None
     wanted, least, most = [], shape.min, shape.max
     for pattern in shape.patterns:
-        expression, (shortest, longest) = uncounted(pattern.expression)
+        expression, (shortest, longest) = split_lengths(pattern.expression)
         wanted.append(expression)
         least, most = max(least, shortest), min(most, longest)
     if least > most:
         return NOTHING
-    avoided = [pattern.expression for pattern in shape.off_patterns]
+    avoided = [pattern.expression for pattern in shape.not_patterns]
     if (automaton := automaton_for(wanted, avoided, report)) is None:
         return None
 
@@ -122,7 +121,11 @@ def _as_automaton(shape: String, report: Report) -> Expression | None:
 
 
 def _text(shape: String, *, spelled: bool) -> Expression:
-    """Spelled, what all validators take for its patterns and lengths. Decoded, what any might."""
+    """Returns the texts that meet a shape's patterns and lengths.
+
+    With `spelled`, they are JSON-escaped and valid for all validators. Without it, they are decoded
+    and valid for at least one.
+    """
 
     def written(pattern: Pattern) -> Expression:
         return pattern.spelled if spelled else pattern.expression
@@ -132,7 +135,7 @@ def _text(shape: String, *, spelled: bool) -> Expression:
     for pattern in (pattern.reading(strict=spelled) for pattern in shape.patterns):
         fit: Expression | None = pattern.expression
         if shape.min or shape.max < inf:
-            fit = fitted(pattern.expression, pattern.lengths, shape.min, shape.max)
+            fit = restrict_lengths(pattern.expression, pattern.lengths, shape.min, shape.max)
         if fit is NOTHING:
             return NOTHING
         is_counted |= fit is not None
@@ -144,7 +147,7 @@ def _text(shape: String, *, spelled: bool) -> Expression:
         most = None if shape.max == inf else int(shape.max)
         conditions.append(Repeat(_CHARACTER if spelled else ANY_CHARACTER, shape.min, most))
     text: Expression = reduce(Intersection, conditions)
-    if shape.off_patterns:
-        avoided = map(written, shape.off_patterns)
+    if shape.not_patterns:
+        avoided = map(written, shape.not_patterns)
         text = Difference(text, choice(*avoided))
     return text

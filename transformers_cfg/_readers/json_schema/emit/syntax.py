@@ -1,4 +1,4 @@
-"""JSON's punctuation and free values, built once for each kind of whitespace."""
+"""JSON's punctuation and unconstrained values, built once for each kind of whitespace."""
 
 from functools import cache
 
@@ -34,7 +34,7 @@ WHITESPACE: dict[str, Expression] = {
 
 
 class Syntax:
-    """A mark takes the space after it, and an element its own, so that no two spaces meet."""
+    """JSON's punctuation. Whitespace belongs to the mark or element before it, never to two."""
 
     def __init__(self, space: Expression) -> None:
         self.space = space
@@ -48,18 +48,18 @@ class Syntax:
         members = self.several(Sequence((ANY_STRING, self.colon, self.any_value, space)), 1, None)
         self.any_array = Sequence((self.open_array, Repeat(items, 0, 1), self.close_array))
         self.any_object = Sequence((self.open_object, Repeat(members, 0, 1), self.close_object))
-        words = map(Text, ("null", "true", "false"))
+        literals = map(Text, ("null", "true", "false"))
         self.any_value.body = Choice(
-            (*words, ANY_NUMBER, ANY_STRING, self.any_array, self.any_object)
+            (*literals, ANY_NUMBER, ANY_STRING, self.any_array, self.any_object)
         )
 
     def several(self, element: Expression, least: int, most: int | None) -> Expression:
-        """One element or more, with commas between them."""
+        """Returns one or more elements, with commas between them."""
         more = Sequence((self.comma, element))
         return Sequence((element, Repeat(more, max(least - 1, 0), most and most - 1)))
 
     def after(self, more: Expression, close: Expression | None) -> Expression:
-        """What follows an element: a comma and `more`, or else `close`."""
+        """Returns what follows an element: a comma and `more`, or else `close`."""
         if more is NOTHING:
             return close or NOTHING
         more = sequence(self.comma, more)

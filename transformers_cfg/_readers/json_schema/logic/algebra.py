@@ -1,11 +1,12 @@
-"""Brings formulas to their normal form, a union of shapes.
+"""The algebra that brings formulas to disjunctive normal form, which is a union of shapes.
 
-Negation is pushed down to single keywords, and conjunctions are multiplied out. Combinations that
-have no value are dropped along the way. That only saves work: the kernel finds any that are missed.
+Negation is pushed down to single keywords, and conjunction is distributed over disjunction.
+Unsatisfiable combinations are dropped along the way. That only saves work, since the kernel finds
+any that are missed.
 
 A validator may ignore any format, so the logic has three values: a string that lacks a format
-satisfies neither the keyword nor its negation. A grammar has the values that all validators take,
-while "no value" means none for any of them.
+satisfies neither the keyword nor its negation. A grammar has the values that all validators accept,
+while a schema counts as empty only if no validator accepts any value.
 """
 
 from collections import defaultdict
@@ -34,12 +35,12 @@ from .formulas import (
 from .intersection import intersect
 from .shapes import (
     EVERYTHING,
+    AdditionalProperties,
     Array,
     Clause,
     Local,
     Member,
     Object,
-    Others,
     Shape,
     String,
     requiring,
@@ -50,10 +51,12 @@ _PROBE_DEPTH = 5  # how far into a value we look for a contradiction
 
 
 class _Cycle(GrammarError):
-    """The form of a subschema is needed in order to find that same form."""
+    """The error for a subschema whose normal form depends on itself."""
 
 
 class Algebra:
+    """The normal forms of one schema's formulas, and tests of emptiness and implication on them."""
+
     def __init__(self, report: Report) -> None:
         self._report = report
         self._forms: dict[Formula | Schema, Form] = {(): EVERYTHING, UNKNOWN: EVERYTHING}
@@ -71,7 +74,7 @@ class Algebra:
         return self._forms[schema]
 
     def is_empty(self, schema: Schema) -> bool:
-        """True only if no value satisfies it. False may also mean that it is hard to tell."""
+        """Tells whether the schema is provably unsatisfiable. False can also mean unknown."""
         # This is the charge for every loop that splits cases, since each asks about each case.
         self._report.spend(LOOP if schema in self._empty else 1)
         if schema not in self._empty:
@@ -82,21 +85,21 @@ class Algebra:
             try:
                 self._empty[schema] = all(self.simplify(s) is None for s in self.shapes(schema))
             except _Cycle:
-                pass  # a value may hold one like itself, whose form is not known yet
+                pass  # the schema is recursive, and its normal form is not known yet
             finally:
                 self._probes -= 1
         return self._empty[schema]
 
     def implies(self, schema: Schema, formula: Formula) -> bool:
-        """True only if every value of the schema satisfies the formula."""
+        """Tells whether every value of the schema provably satisfies the formula."""
         return formula is TRUE or self.is_empty(both(schema, (~formula,)))
 
-    def covers(self, others: Others, name: str, *, surely: bool = False) -> bool:
+    def covers(self, additional: AdditionalProperties, name: str, *, surely: bool = False) -> bool:
         """Tells whether the rule applies to this key for some validator, or `surely` for all."""
-        if name in others.exempt or others.key is TRUE:
-            self._report.spend(LOOP / 2)
-            return name not in others.exempt
-        form = self._form(others.key if surely else ~others.key)
+        self._report.spend(LOOP / 2)
+        if name in additional.exempt or additional.key is TRUE:
+            return name not in additional.exempt
+        form = self._form(additional.key if surely else ~additional.key)
         strings = [shape for shape in form if type(shape) is String]
         # A lookup among listed values is far quicker than a copy of them.
         costs = (len(s.values or ()) * SCAN / 8 + matching_cost(s, [name]) for s in strings)
@@ -104,11 +107,11 @@ class Algebra:
         return any(shape.admits(name) for shape in strings) == surely
 
     def value_of(self, shape: Object, name: str) -> Schema:
-        """What the value of this key has to satisfy."""
+        """Returns the schema that the value of this key has to satisfy."""
         schema = shape.properties.get(name, ())
-        for others in shape.others:
-            if self.covers(others, name):
-                schema = both(schema, (others.value,))
+        for additional in shape.additional:
+            if self.covers(additional, name):
+                schema = both(schema, (additional.value,))
         return schema
 
     def _form(self, formula: Formula) -> Form:
@@ -191,9 +194,8 @@ class Algebra:
         shapes: list[Shape] = []
         for a in left:
             partners = [b for b in right if type(b) is type(a)]
-            self._report.spend(
-                len(right) * SCAN / 2 + sum(intersection_cost(a, b) for b in partners)
-            )
+            cost = sum(intersection_cost(a, b) for b in partners)
+            self._report.spend(len(right) * SCAN / 2 + cost)
             common = [shape for b in partners if (shape := intersect(a, b))]
             if len(common) > 1 and a in common:
                 common = [a]
@@ -212,13 +214,14 @@ class Algebra:
 
     def _exactly_one(self, parts: Sequence[Formula]) -> Form:
         forms = [self._form(part) for part in parts]
-        tag = self._tag([shape for form in forms for shape in form if type(shape) is Object])
+        tag = self._discriminator([s for form in forms for s in form if type(s) is Object])
         labelled = [
             (index, shape, self._labels(shape, tag))
             for index, form in enumerate(forms)
             for shape in form
         ]
-        # Each shape is set only against the parts that it can overlap, as most overlap none.
+        # Most shapes overlap no other branch, so an index finds the few that each must be
+        # subtracted from.
         owners: dict[object, set[int]] = defaultdict(set)
         for index, shape, labels in labelled:
             for label in [type(shape), *(labels or [(type(shape), None)])]:
@@ -229,18 +232,17 @@ class Algebra:
             sought = [(type(shape), None), *labels] if labels else [type(shape)]
             piece: Form = [shape]
             overlaps = [owners[label] for label in sought]
-            rivals = sorted(set().union(*overlaps) - {index})
-            self._report.spend(
-                sum(map(len, overlaps)) * SCAN / 8 + sum(len(forms[r]) for r in rivals)
-            )
-            for rival in rivals:
-                if not all(self._are_apart(shape, other) for other in forms[rival]):
-                    piece = self._product(piece, self._form(~parts[rival]))
+            candidates = sorted(set().union(*overlaps) - {index})
+            pairs = sum(len(forms[candidate]) for candidate in candidates)
+            self._report.spend(pairs + sum(map(len, overlaps)) * SCAN / 8)
+            for candidate in candidates:
+                if not all(self._are_disjoint(shape, other) for other in forms[candidate]):
+                    piece = self._product(piece, self._form(~parts[candidate]))
             pieces.append(piece)
         return self._union(pieces)
 
-    def _tag(self, objects: list[Object]) -> str | None:
-        """A key that all of them require, and that has listed values in the first."""
+    def _discriminator(self, objects: list[Object]) -> str | None:
+        """Finds a discriminator: a key that all objects require, and that the first enumerates."""
         if len(objects) < 3:
             return None
         first = objects[0]
@@ -248,7 +250,10 @@ class Algebra:
         return next((n for n in first.required if n in shared and self._labels(first, n)), None)
 
     def _labels(self, shape: Shape, tag: str | None) -> list[object]:
-        """Its values, or those of its tag, if they are listed. Shapes that share none are apart."""
+        """Returns the enumerated values of a shape or its discriminator, or [] if there are none.
+
+        Two shapes that both have labels, and share none, are disjoint.
+        """
         if not isinstance(shape, (Array, Object)):
             self._report.spend((1 + len(shape.values or ())) * LOOP)
             return [(type(shape), value) for value in shape.values or ()]
@@ -260,8 +265,8 @@ class Algebra:
             return []
         return [(tag, label) for found in labels for label in found] if all(labels) else []
 
-    def _are_apart(self, a: Shape, b: Shape) -> bool:
-        """A quick test for the usual case, objects that differ in a key that one requires."""
+    def _are_disjoint(self, a: Shape, b: Shape) -> bool:
+        """Tells whether two shapes have different types, or conflict in a key that one requires."""
         if type(a) is not Object or type(b) is not Object:
             return type(a) is not type(b)
         return any(
@@ -270,10 +275,10 @@ class Algebra:
         )
 
     def simplify(self, shape: Shape) -> Shape | None:
-        """The same values, or None if there surely are none."""
+        """Returns an equivalent shape, or None if the shape is provably empty."""
         if type(shape) is Object:
             return self.simplify_object(shape)
-        if type(shape) is String and (shape.off_patterns or len(shape.patterns) > 1):
+        if type(shape) is String and (shape.not_patterns or len(shape.patterns) > 1):
             return shape if has_text(shape, self._report) else None
         if type(shape) is Array:
             needed = map(shape.item, range(min(shape.min, len(shape.prefix) + 1)))
@@ -287,7 +292,7 @@ class Algebra:
         return shape
 
     def simplify_object(self, shape: Object) -> Object | None:
-        """Decides what it can of the clauses, by unit propagation."""
+        """Simplifies an object's clauses by unit propagation. Returns None on a contradiction."""
         while True:
             self._report.spend(propagation_cost(shape))
             if any(self.is_empty(self.value_of(shape, name)) for name in shape.required):
@@ -295,15 +300,15 @@ class Algebra:
             clauses: list[Clause] = []
             units: list[Member] = []
             for clause in dict.fromkeys(shape.clauses):
-                if any(self._must_hold(shape, way) for way in clause):
+                if any(self._must_hold(shape, disjunct) for disjunct in clause):
                     continue
-                ways = tuple(way for way in clause if self._may_hold(shape, way))
-                if not ways:
+                disjuncts = tuple(each for each in clause if self._may_hold(shape, each))
+                if not disjuncts:
                     return None
-                if len(ways) == 1 and type(ways[0]) is Member:
-                    units.append(ways[0])
+                if len(disjuncts) == 1 and type(disjuncts[0]) is Member:
+                    units.append(disjuncts[0])
                 else:
-                    clauses.append(ways)
+                    clauses.append(disjuncts)
             shape = shape._replace(clauses=tuple(clauses))
             if not units:
                 return shape
@@ -314,19 +319,19 @@ class Algebra:
                     required[name] = None
             shape = shape._replace(properties=properties, required=tuple(required))
 
-    def _must_hold(self, shape: Object, way: Member | Others) -> bool:
-        if isinstance(way, Others):
-            names = [name for name in shape.required if self.covers(way, name, surely=True)]
-        elif way.value is None:
-            return self.is_empty(self.value_of(shape, way.name))
+    def _must_hold(self, shape: Object, disjunct: Member | AdditionalProperties) -> bool:
+        if isinstance(disjunct, AdditionalProperties):
+            names = [name for name in shape.required if self.covers(disjunct, name, surely=True)]
+        elif disjunct.value is None:
+            return self.is_empty(self.value_of(shape, disjunct.name))
         else:
-            names = [way.name] if way.name in shape.required else []
-        assert way.value
-        return any(self.implies(self.value_of(shape, name), way.value) for name in names)
+            names = [disjunct.name] if disjunct.name in shape.required else []
+        assert disjunct.value
+        return any(self.implies(self.value_of(shape, name), disjunct.value) for name in names)
 
-    def _may_hold(self, shape: Object, way: Member | Others) -> bool:
-        if isinstance(way, Others):
+    def _may_hold(self, shape: Object, disjunct: Member | AdditionalProperties) -> bool:
+        if isinstance(disjunct, AdditionalProperties):
             return True
-        if way.value is None:
-            return way.name not in shape.required
-        return not self.is_empty(both(self.value_of(shape, way.name), (way.value,)))
+        if disjunct.value is None:
+            return disjunct.name not in shape.required
+        return not self.is_empty(both(self.value_of(shape, disjunct.name), (disjunct.value,)))

@@ -1,4 +1,4 @@
-"""The values that a `Local` formula leaves out: one shape for each way to break a condition."""
+"""The complement of a `Local` formula, as one shape for each condition that can be violated."""
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -9,24 +9,24 @@ from ..report import Place
 from .formulas import TRUE
 from .shapes import (
     INTEGER,
-    WHOLE,
-    WORD,
+    LITERAL,
+    UNCONSTRAINED,
+    AdditionalProperties,
     Array,
     Count,
+    Literal,
     Local,
     Member,
     Number,
     Object,
-    Others,
     Shape,
     String,
-    Word,
 )
 
 
 def complement(local: Local) -> list[Shape]:
     kinds = {type(shape) for shape in local.shapes}
-    shapes = [whole for kind, whole in WHOLE.items() if kind not in kinds]
+    shapes = [unconstrained for kind, unconstrained in UNCONSTRAINED.items() if kind not in kinds]
     for shape in local.shapes:
         if isinstance(shape, String):
             shapes += _strings(shape, local.format_keyword)
@@ -35,9 +35,9 @@ def complement(local: Local) -> list[Shape]:
     return shapes
 
 
-def _words(shape: Word) -> Iterator[Word]:
-    if values := tuple(value for value in WORD.values if value not in shape.values):
-        yield Word(values)
+def _literals(shape: Literal) -> Iterator[Literal]:
+    if values := tuple(value for value in LITERAL.values if value not in shape.values):
+        yield Literal(values)
 
 
 def _numbers(shape: Number) -> Iterator[Number]:
@@ -48,8 +48,8 @@ def _numbers(shape: Number) -> Iterator[Number]:
         yield Number(high=shape.low, high_open=not shape.low_open)
     if shape.high < inf:
         yield Number(low=shape.high, low_open=not shape.high_open)
-    for step in [*shape.steps, *[INTEGER] * shape.integer]:
-        yield Number(off_steps=frozenset([step]))
+    for multiple in [*shape.multiple_of, *[INTEGER] * shape.integer]:
+        yield Number(not_multiple_of=frozenset([multiple]))
 
 
 def _strings(shape: String, keyword: Place | None) -> Iterator[String]:
@@ -60,7 +60,7 @@ def _strings(shape: String, keyword: Place | None) -> Iterator[String]:
     if shape.max < inf:
         yield String(min=int(shape.max) + 1)
     for pattern in shape.patterns:
-        yield String(off_patterns=(pattern,), format_keyword=keyword if pattern.is_format else None)
+        yield String(not_patterns=(pattern,), format_keyword=keyword if pattern.is_format else None)
 
 
 def _arrays(shape: Array) -> Iterator[Array]:
@@ -87,15 +87,15 @@ def _objects(shape: Object) -> Iterator[Object]:
         yield Object(max=shape.min - 1)
     if shape.max < inf:
         yield Object(min=int(shape.max) + 1, min_keyword=shape.max_keyword)
-    ways: list[Member | Others] = [Member(name, None) for name in shape.required]
-    ways += (Member(name, ~part) for name, schema in shape.properties.items() for part in schema)
-    ways += (rule._replace(value=~rule.value) for rule in shape.others if rule.value is not TRUE)
-    if ways:
-        yield Object(clauses=(tuple(ways),))
+    disjuncts: list[Member | AdditionalProperties] = [Member(name, None) for name in shape.required]
+    disjuncts += (Member(key, ~part) for key, schema in shape.properties.items() for part in schema)
+    disjuncts += (r._replace(value=~r.value) for r in shape.additional if r.value is not TRUE)
+    if disjuncts:
+        yield Object(clauses=(tuple(disjuncts),))
 
 
 _BY_KIND: dict[type, Callable[[Any], Iterator[Shape]]] = {
-    Word: _words,
+    Literal: _literals,
     Number: _numbers,
     Array: _arrays,
     Object: _objects,

@@ -11,59 +11,59 @@ from .shapes import (
     NUMBER,
     OBJECT,
     STRING,
+    AdditionalProperties,
     Array,
+    Literal,
     Local,
     Number,
     Object,
-    Others,
     Shape,
     String,
-    Word,
 )
 
 TYPES: dict[str, Shape] = {
-    "null": Word(("null",)),
-    "boolean": Word(("true", "false")),
+    "null": Literal(("null",)),
+    "boolean": Literal(("true", "false")),
     "integer": Number(integer=True),
     "number": NUMBER,
     "string": STRING,
     "array": ARRAY,
     "object": OBJECT,
 }
-WORDS = {None: "null", True: "true", False: "false"}
+LITERALS = {None: "null", True: "true", False: "false"}
 
 
 class NotJson(Exception):
-    pass
+    """The error for a constant that JSON cannot represent."""
 
 
 def shapes_of_types(names: Iterable[str]) -> dict[type, Shape]:
     shapes = {type(shape): shape for name, shape in TYPES.items() if name in names}
     if "null" in names and "boolean" in names:
-        shapes[Word] = Word()
+        shapes[Literal] = Literal()
     return shapes
 
 
 def is_number(value: object) -> bool:
-    """No double reaches 10**309, and numerals far past that are slow to handle."""
+    """Tells whether this is a finite number of at most about 600 digits. Longer ones are slow."""
     if isinstance(value, float):
         return isfinite(value)
     return isinstance(value, int) and not isinstance(value, bool) and value.bit_length() < 2000
 
 
 def any_of_values(values: Sequence[Any], report: Report) -> Formula:
-    words, numbers, strings = [], [], []
+    literals, numbers, strings = [], [], []
     containers: list[Formula] = []
     for value in values:
         if isinstance(value, str):
             strings.append(value)
         elif value is None or isinstance(value, bool):
-            words.append(WORDS[value])
+            literals.append(LITERALS[value])
         elif is_number(value):
-            numbers.append(+value)  # plain, if it was a member of an Enum
+            numbers.append(+value)  # the plus makes a plain number of an Enum's member
         else:
             containers.append(Local(_container(value, report)))
-    scalars = [(Word, words), (Number, numbers), (String, strings)]
+    scalars = [(Literal, literals), (Number, numbers), (String, strings)]
     local = Local(*(kind(values=tuple(dict.fromkeys(found))) for kind, found in scalars if found))
     return AnyOf(local, *containers) if containers else local
 
@@ -77,5 +77,5 @@ def _container(value: Any, report: Report) -> Shape:
         prefix = tuple((any_of_values([item], report),) for item in value)
         return Array(prefix, min=len(value), max=len(value), constant=value)
     properties = {key: (any_of_values([item], report),) for key, item in value.items()}
-    closed = Others(frozenset(value), TRUE, FALSE)
+    closed = AdditionalProperties(frozenset(value), TRUE, FALSE)
     return Object(properties, None, tuple(value), (closed,), constant=value)

@@ -36,8 +36,8 @@ def intersection_cost(a: Shape, b: Shape) -> float:
         elements += is_filter * _size(a) * _size(b)  # each value is tried against each condition
     cost = 1 + elements // 2 * LOOP
     if isinstance(a, Number) and isinstance(b, Number):
-        pairs = (len(a.steps) + len(b.steps)) * (len(a.off_steps) + len(b.off_steps))
-        cost += pairs * _DIVISION
+        divisors = len(a.multiple_of) + len(b.multiple_of)
+        cost += divisors * (len(a.not_multiple_of) + len(b.not_multiple_of)) * _DIVISION
     if isinstance(a, String) and isinstance(b, String):
         if a.values is b.values is None:
             cost += (len(a.excluded) + len(b.excluded)) * SCAN
@@ -59,7 +59,7 @@ def propagation_cost(shape: Object) -> float:
 
 def matching_cost(shape: String, texts: Sequence[str]) -> float:
     """The cost of trying the shape's patterns on these texts."""
-    patterns = shape.patterns + shape.off_patterns
+    patterns = shape.patterns + shape.not_patterns
     if not patterns or not texts:
         return 0
     width = max(pattern.width for pattern in patterns)
@@ -70,11 +70,11 @@ def matching_cost(shape: String, texts: Sequence[str]) -> float:
 def _size(shape: Shape) -> int:
     """The number of elements in a shape. A part that takes longer to process counts as several."""
     if isinstance(shape, Object):
-        return len(shape.properties) + len(shape.required) + len(shape.others) + len(shape.clauses)
+        return sum(map(len, (shape.properties, shape.required, shape.additional, shape.clauses)))
     if isinstance(shape, Array):
         return 4 * len(shape.prefix) + len(shape.counts)
     if shape.values:
         return len(shape.values)
     if isinstance(shape, String):
-        return 4 * (len(shape.patterns) + len(shape.off_patterns))
-    return 8 * (len(shape.steps) + len(shape.off_steps)) if isinstance(shape, Number) else 0
+        return 4 * (len(shape.patterns) + len(shape.not_patterns))
+    return 8 * len(shape.multiple_of | shape.not_multiple_of) if isinstance(shape, Number) else 0

@@ -1,7 +1,7 @@
-"""A schema as logic: conditions on shapes (`shapes.Local`), joined by and, or and not.
+"""Formulas: conditions on shapes (`shapes.Local`), joined by and, or and not.
 
-Formulas compare by identity. Each has at most one negation, so a schema gives rise to finitely
-many of them, which is why the algebra comes to an end on recursive schemas.
+Formulas compare by identity, and each has at most one negation. A schema therefore gives rise to
+finitely many of them, which is why the algebra terminates on recursive schemas.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ class OneOf(Combination):
 
 
 class Conditional(Combination):
-    """Its parts are `if`, `then` and `else`."""
+    """A formula whose three parts are `if`, `then` and `else`."""
 
     __slots__ = ("tests_format",)
 
@@ -60,7 +60,7 @@ class Conditional(Combination):
 
 
 class Subschema(Formula):
-    """Read when it is first needed. That allows cycles, and unused definitions cost nothing."""
+    """A formula that is read on first use, which allows cycles and skips unused definitions."""
 
     __slots__ = ("_formula", "_read", "place")
 
@@ -78,18 +78,19 @@ class Subschema(Formula):
 TRUE = AllOf()
 FALSE = ~TRUE
 
-# Stands for a keyword that is left out. It holds, and so does its negation.
+# This stands for a keyword that is not enforced. Both it and its negation are true.
 UNKNOWN = AllOf()
 UNKNOWN._negation = UNKNOWN
 
-# What must all hold of one value. Unlike an `AllOf`, it compares by content.
+# A conjunction of formulas about one value. Unlike an `AllOf`, it compares by content.
 Schema = tuple[Formula, ...]
 
 
 def both(a: Schema, b: Schema) -> Schema:
     known: Container[Formula] = a
     if len(a) + len(b) > 16:
-        # Each use of a schema takes time for all its parts, which no caller counts.
+        # Every use of a conjunction takes time in proportion to its length, and no caller charges
+        # for that. So the length itself is limited.
         if 400 * (len(a) + len(b)) > limits().expansion:
             raise over_limit("expansion", "the schema puts too many conditions on one value")
         known = set(a)

@@ -1,41 +1,42 @@
-"""What two shapes of one kind have in common."""
+"""The intersection of two shapes of the same type."""
 
 from collections.abc import Callable
 from math import ceil, floor, inf
 from typing import Any, TypeVar
 
 from .formulas import both
-from .shapes import INTEGER, WHOLE, Array, Number, Object, Shape, String, Word
+from .shapes import INTEGER, UNCONSTRAINED, Array, Literal, Number, Object, Shape, String
 
 _T = TypeVar("_T")
 _INTEGER = frozenset([INTEGER])
 
 
 def intersect(a: Shape, b: Shape) -> Shape | None:
-    """None if they plainly share no value. A shape that is returned may still have none."""
-    whole = WHOLE[type(a)]
-    if a is whole or b is whole:
-        return b if a is whole else a
+    """Returns the intersection, or None if it is plainly empty. A result can still be empty."""
+    unconstrained = UNCONSTRAINED[type(a)]
+    if a is unconstrained or b is unconstrained:
+        return b if a is unconstrained else a
     return _BY_KIND[type(a)](a, b)
 
 
-def _words(a: Word, b: Word) -> Word | None:
+def _literals(a: Literal, b: Literal) -> Literal | None:
     values = _common(a.values, b.values)
-    return Word(values) if values else None
+    return Literal(values) if values else None
 
 
 def _numbers(a: Number, b: Number) -> Number | None:
     if a.values is None:
         a, b = b, a
     integer = a.integer or b.integer
-    off_steps = a.off_steps | b.off_steps
-    off_integer = off_steps & _INTEGER
-    if integer and off_integer:
+    not_multiple_of = a.not_multiple_of | b.not_multiple_of
+    not_integer = not_multiple_of & _INTEGER
+    if integer and not_integer:
         return None
     if a.values is not None:
-        admits = b._replace(off_steps=b.off_steps - _INTEGER).admits
+        admits = b._replace(not_multiple_of=b.not_multiple_of - _INTEGER).admits
         values = tuple(filter(admits, _common(a.values, b.values)))
-        return Number(integer=integer, off_steps=off_integer, values=values) if values else None
+        shape = Number(integer=integer, not_multiple_of=not_integer, values=values)
+        return shape if values else None
 
     low, low_open = max((a.low, a.low_open), (b.low, b.low_open))
     high, high_closed = min((a.high, not a.high_open), (b.high, not b.high_open))
@@ -45,33 +46,34 @@ def _numbers(a: Number, b: Number) -> Number | None:
         first = floor(low) + 1 if low_open else ceil(low)
         if first > high or (first == high and not high_closed):
             return None
-    steps = a.steps | b.steps
-    sizes = [step.size for step in steps] + [1] * integer
-    if any(size % off.size == 0 for size in sizes for off in off_steps - _INTEGER):
+    multiple_of = a.multiple_of | b.multiple_of
+    sizes = [multiple.divisor for multiple in multiple_of] + [1] * integer
+    if any(size % negated.divisor == 0 for size in sizes for negated in not_multiple_of - _INTEGER):
         return None
-    return Number(low, high, low_open, not high_closed, integer, steps, off_steps)
+    return Number(low, high, low_open, not high_closed, integer, multiple_of, not_multiple_of)
 
 
 def _strings(a: String, b: String) -> String | None:
     if a.values is None:
         a, b = b, a
-    patterns, off = _joined(a.patterns, b.patterns), _joined(a.off_patterns, b.off_patterns)
-    if off and any(pattern in off for pattern in patterns):
+    patterns, negated = _joined(a.patterns, b.patterns), _joined(a.not_patterns, b.not_patterns)
+    if negated and any(pattern in negated for pattern in patterns):
         return None
     keyword = a.format_keyword or b.format_keyword
     if a.values is None:
         least, most = max(a.min, b.min), min(a.max, b.max)
         if least > most:
             return None
-        return String(least, most, patterns, off, a.excluded | b.excluded, format_keyword=keyword)
+        excluded = a.excluded | b.excluded
+        return String(least, most, patterns, negated, excluded, format_keyword=keyword)
 
     values = _common(a.values, b.values)
     if b.values is None:
         values = tuple(value for value in values if b.admits(value, surely=False))
-    patterns, off = (tuple(p for p in found if p.is_format) for found in (patterns, off))
+    patterns, negated = (tuple(p for p in found if p.is_format) for found in (patterns, negated))
     if not values:
         return None
-    return String(patterns=patterns, off_patterns=off, values=values, format_keyword=keyword)
+    return String(patterns=patterns, not_patterns=negated, values=values, format_keyword=keyword)
 
 
 def _arrays(a: Array, b: Array) -> Array | None:
@@ -99,7 +101,7 @@ def _objects(a: Object, b: Object) -> Object | None:
         properties,
         a.declared if b.declared is None else _joined(a.declared or (), b.declared),
         required,
-        _joined(a.others, b.others),
+        _joined(a.additional, b.additional),
         max(a.min, b.min),
         most,
         a.clauses + b.clauses,
@@ -117,7 +119,7 @@ def _joined(a: tuple[_T, ...], b: tuple[_T, ...]) -> tuple[_T, ...]:
 
 
 _BY_KIND: dict[type, Callable[[Any, Any], Shape | None]] = {
-    Word: _words,
+    Literal: _literals,
     Number: _numbers,
     String: _strings,
     Array: _arrays,

@@ -1,7 +1,7 @@
-"""Shapes: sets of JSON values of one kind, simple enough to make a grammar of.
+"""Shapes: sets of JSON values of one type that are simple enough to become a grammar directly.
 
-Every formula comes down to a union of shapes. What a shape asks of its items or members stays a
-formula, until the grammar gets there.
+The normal form of every formula is a union of shapes. The conditions on a shape's items or members
+remain formulas until their own grammar is needed.
 """
 
 from __future__ import annotations
@@ -16,61 +16,71 @@ from ..text.patterns import Pattern
 from .formulas import Formula, Schema
 
 
-class Word(NamedTuple):
+class Literal(NamedTuple):
+    """A set of the JSON literals null, true and false."""
+
     values: tuple[str, ...] = ("null", "true", "false")
 
 
-class Step(NamedTuple):
-    size: Fraction
+class MultipleOf(NamedTuple):
+    """A `multipleOf` condition."""
+
+    divisor: Fraction
     keyword: Place | None  # None for the type integer
 
 
-# To draft 4, 1.0 is no integer, so a whole value does not show that this step is met.
-INTEGER = Step(Fraction(1), None)
+# This is the type integer as a divisor. It differs from `multipleOf: 1`, because draft 4 does not
+# count 1.0 as an integer.
+INTEGER = MultipleOf(Fraction(1), None)
 
 
 class Number(NamedTuple):
+    """A set of numbers: an interval with conditions on divisors, or an enumeration."""
+
     low: float = -inf
     high: float = inf
     low_open: bool = False
     high_open: bool = False
     integer: bool = False
-    steps: frozenset[Step] = frozenset()  # it is a multiple of each
-    off_steps: frozenset[Step] = frozenset()  # and of none of these
-    values: tuple[float, ...] | None = None  # if given, only `integer` or `INTEGER` is beside it
+    multiple_of: frozenset[MultipleOf] = frozenset()  # the number is a multiple of each
+    not_multiple_of: frozenset[MultipleOf] = frozenset()  # it is a multiple of none of these
+    # An enumeration excludes all other conditions, apart from being an integer or not.
+    values: tuple[float, ...] | None = None
 
     def admits(self, value: float) -> bool:
         return (
             (self.low < value if self.low_open else self.low <= value)
             and (value < self.high if self.high_open else value <= self.high)
             and not (self.integer and value % 1)
-            and not any(as_written(value) % step.size for step in self.steps)
-            and all(as_written(value) % step.size for step in self.off_steps)
+            and not any(as_written(value) % multiple.divisor for multiple in self.multiple_of)
+            and all(as_written(value) % multiple.divisor for multiple in self.not_multiple_of)
         )
 
 
 class String(NamedTuple):
+    """A set of strings: lengths with patterns to match and to avoid, or an enumeration."""
+
     min: int = 0
     max: float = inf
     patterns: tuple[Pattern, ...] = ()
-    off_patterns: tuple[Pattern, ...] = ()
+    not_patterns: tuple[Pattern, ...] = ()
     excluded: frozenset[str] = frozenset()
-    values: tuple[str, ...] | None = None  # if given, only formats are set beside it
-    format_keyword: Place | None = None  # of a format among the `off_patterns`
+    values: tuple[str, ...] | None = None  # an enumeration excludes all conditions but formats
+    format_keyword: Place | None = None  # the place of a format that is negated here
 
     def admits(self, value: str, *, surely: bool = True) -> bool:
-        """For all validators, or else for at least one."""
+        """Tells whether all validators accept the value, or without `surely`, at least one."""
         return (
             (self.values is None or value in self.values)
             and self.min <= len(value) <= self.max
             and value not in self.excluded
             and all(pattern.reading(surely).matches(value) for pattern in self.patterns)
-            and not any(pattern.reading(not surely).matches(value) for pattern in self.off_patterns)
+            and not any(pattern.reading(not surely).matches(value) for pattern in self.not_patterns)
         )
 
 
 class Count(NamedTuple):
-    """How many of the items from `start` on satisfy a formula."""
+    """A `contains` condition: bounds on how many items from `start` on satisfy a formula."""
 
     start: int
     item: Formula
@@ -79,13 +89,15 @@ class Count(NamedTuple):
 
 
 class Array(NamedTuple):
+    """A set of arrays, with a schema for each leading item and one for the rest."""
+
     prefix: tuple[Schema, ...] = ()
     rest: Schema = ()
     min: int = 0
     max: float = inf
     counts: tuple[Count, ...] = ()
-    unique: Place | None = None  # the keyword that wants no item twice
-    repeats: Place | None = None  # the same keyword, negated
+    unique: Place | None = None  # the place of `uniqueItems`, if it applies
+    repeats: Place | None = None  # the place of a negated `uniqueItems`
     constant: Sequence[Any] | None = None  # a hint that no other value has this shape
 
     def item(self, index: int) -> Schema:
@@ -93,30 +105,36 @@ class Array(NamedTuple):
 
 
 class Member(NamedTuple):
-    """The object has this key with such a value, or for None, lacks the key."""
+    """A condition that an object has this key with such a value, or for None, lacks the key."""
 
     name: str
     value: Formula | None
 
 
-class Others(NamedTuple):
-    """Speaks of the members whose key is not exempt and satisfies `key`."""
+class AdditionalProperties(NamedTuple):
+    """A schema for the values of all members whose key satisfies `key` and is not exempt.
+
+    This generalizes `additionalProperties`, `patternProperties` and `propertyNames`.
+    """
 
     exempt: frozenset[str]
     key: Formula
     value: Formula
 
 
-# One of these must hold. Here `Others` means that there is such a member, with such a value.
-# Multiplying clauses out would take exponential time on an ordinary `oneOf`.
-Clause = tuple[Member | Others, ...]
+# A clause is a disjunction. In it, `AdditionalProperties` means that at least one such member has
+# such a value. Clauses stay unexpanded, since distributing them takes exponential time on an
+# ordinary `oneOf`.
+Clause = tuple[Member | AdditionalProperties, ...]
 
 
 class Object(NamedTuple):
+    """A set of objects, given by schemas for named and additional properties, and by clauses."""
+
     properties: Mapping[str, Schema] = {}
     declared: tuple[str, ...] | None = None  # the keys under `properties` keywords, in order
     required: tuple[str, ...] = ()
-    others: tuple[Others, ...] = ()  # every such member has such a value
+    additional: tuple[AdditionalProperties, ...] = ()  # every such member has such a value
     min: int = 0
     max: float = inf
     clauses: tuple[Clause, ...] = ()
@@ -125,15 +143,17 @@ class Object(NamedTuple):
     max_keyword: Place | None = None
 
 
-Shape = Word | Number | String | Array | Object
+Shape = Literal | Number | String | Array | Object
 
-WORD, NUMBER, STRING, ARRAY, OBJECT = Word(), Number(), String(), Array(), Object()
-WHOLE: dict[type, Shape] = {type(shape): shape for shape in (WORD, NUMBER, STRING, ARRAY, OBJECT)}
-EVERYTHING = tuple(WHOLE.values())
+LITERAL, NUMBER, STRING, ARRAY, OBJECT = Literal(), Number(), String(), Array(), Object()
+UNCONSTRAINED: dict[type, Shape] = {
+    type(shape): shape for shape in (LITERAL, NUMBER, STRING, ARRAY, OBJECT)
+}
+EVERYTHING = tuple(UNCONSTRAINED.values())
 
 
 class Local(Formula):
-    """The values that have one of these shapes, which are all of different kinds."""
+    """A formula for the values that have one of these shapes, which are all of different types."""
 
     __slots__ = ("format_keyword", "shapes")
 
@@ -143,8 +163,8 @@ class Local(Formula):
 
 
 def only_constraining(shape: Shape) -> tuple[Shape, ...]:
-    """This shape, and all values of other kinds, as keywords apply to one kind only."""
-    return tuple({**WHOLE, type(shape): shape}.values())
+    """Returns this shape and all values of other types, as a keyword constrains only one type."""
+    return tuple({**UNCONSTRAINED, type(shape): shape}.values())
 
 
 def requiring(name: str) -> Local:
@@ -152,5 +172,5 @@ def requiring(name: str) -> Local:
 
 
 def as_written(number: float) -> Fraction:
-    """0.1 is a tenth, and not the double next to it."""
+    """Returns the exact value of a number's decimal numeral, so that 0.1 is one tenth."""
     return Fraction(number if isinstance(number, int) else repr(number))

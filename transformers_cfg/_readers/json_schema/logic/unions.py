@@ -5,21 +5,32 @@ from itertools import chain
 from typing import Any
 
 from .formulas import TRUE
-from .shapes import OBJECT, WHOLE, Array, Clause, Member, Number, Object, Shape, String, Word
+from .shapes import (
+    OBJECT,
+    UNCONSTRAINED,
+    Array,
+    Clause,
+    Literal,
+    Member,
+    Number,
+    Object,
+    Shape,
+    String,
+)
 
 Form = Sequence[Shape]
 
 
 def merge(shapes: list[Shape]) -> list[Shape]:
-    """The union of shapes of one kind, in fewer shapes if that is easy."""
+    """Returns the union of shapes of one type, in fewer shapes if that is easy."""
     if len(shapes) == 1:
         return shapes
-    whole = WHOLE[type(shapes[0])]
-    if whole in shapes:
-        return [whole]
+    unconstrained = UNCONSTRAINED[type(shapes[0])]
+    if unconstrained in shapes:
+        return [unconstrained]
     rest: list[Shape] = []
     clauses: list[Clause] = []
-    lists: dict[Word | Number | String, list[Any]] = {}  # values, by all else that is said of them
+    lists: dict[Literal | Number | String, list[Any]] = {}  # values, by their other conditions
     for shape in {id(shape): shape for shape in shapes}.values():
         if type(shape) is Object and (clause := _as_clause(shape)):
             clauses.append(clause)
@@ -30,13 +41,13 @@ def merge(shapes: list[Shape]) -> list[Shape]:
     if clauses:
         rest.append(Object(clauses=(tuple(dict.fromkeys(chain(*clauses))),)))
     rest += (shape._replace(values=tuple(dict.fromkeys(found))) for shape, found in lists.items())
-    return rest if isinstance(whole, (Array, Object)) else list(dict.fromkeys(rest))
+    return rest if isinstance(unconstrained, (Array, Object)) else list(dict.fromkeys(rest))
 
 
 def only_required(form: Form) -> tuple[str, ...]:
-    """The keys that it requires, if it asks nothing else of any value."""
-    narrowed = [shape for shape in form if shape is not WHOLE[type(shape)]]
-    if len(form) == len(WHOLE) == len(set(map(type, form))) and len(narrowed) == 1:
+    """Returns the keys that a form requires, or () if it also has any other condition."""
+    narrowed = [shape for shape in form if shape is not UNCONSTRAINED[type(shape)]]
+    if len(form) == len(UNCONSTRAINED) == len(set(map(type, form))) and len(narrowed) == 1:
         shape = narrowed[0]
         if type(shape) is Object and shape._replace(required=()) == OBJECT:
             return shape.required

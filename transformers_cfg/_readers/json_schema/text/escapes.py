@@ -1,4 +1,4 @@
-"""The ways in which JSON can write a text between quotes. A lone surrogate has none."""
+"""The spellings of a text inside a JSON string, with all escapes. A lone surrogate has none."""
 
 from functools import lru_cache
 from string import hexdigits
@@ -18,9 +18,9 @@ from transformers_cfg._expression.nodes import (
     sequence,
 )
 
-from .lengths import inside_out
+from .lengths import postorder
 
-_SHORT = 40  # such a text is often a key that many objects have, and they can share its spelling
+_SHORT = 40  # shorter texts are cached, since many objects have the same keys
 _BACKSLASH = Text("\\")
 _U = Text("u")
 _UNESCAPED: _ranges.Ranges = ((0x20, 0x21), (0x23, 0x5B), (0x5D, _ranges.LAST_CODE_POINT))
@@ -33,12 +33,12 @@ _IN_ESCAPES: dict[str, Expression] = {
 
 
 def spell(root: Expression) -> Expression:
-    """Every way to write these texts between quotes.
+    """Returns an expression for every spelling of these texts inside a JSON string.
 
-    A spelling stands for one text only, so intersections and differences carry over.
+    Each spelling decodes to exactly one text, so intersections and differences are preserved.
     """
     spelled: dict[Expression, Expression] = {}
-    for node in inside_out(root):
+    for node in postorder(root):
         parts = tuple(spelled[part] for part in parts_of(node))
         if type(node) is Characters:
             spelled[node] = spell_class(node.ranges)
@@ -99,7 +99,7 @@ def spell_class(ranges: _ranges.Ranges) -> Expression:
 
 @lru_cache(maxsize=1024)
 def _hex(ranges: _ranges.Ranges, width: int = 4) -> Expression:
-    """These numbers in hexadecimal digits of either case."""
+    """Returns an expression for these numbers in hexadecimal digits of either case."""
     if width == 1:
         digits = "".join(f"{n:x}{n:X}" for low, high in ranges for n in range(low, high + 1))
         return Characters(_ranges.of_characters(digits))
@@ -117,7 +117,7 @@ def _hex(ranges: _ranges.Ranges, width: int = 4) -> Expression:
 def _by_leading_digit(
     ranges: _ranges.Ranges, unit: int
 ) -> list[tuple[tuple[int, int], _ranges.Ranges]]:
-    """Splits numbers into quotient and remainder: spans of the one, with their set of the other."""
+    """Divides numbers by `unit`. Returns each range of quotients with its set of remainders."""
     remainders: dict[tuple[int, int], list[tuple[int, int]]] = {}
     for low, high in ranges:
         (first, start), (last, end) = divmod(low, unit), divmod(high, unit)

@@ -87,7 +87,7 @@ _POINTER = "(?:/(?:[^~/]|~[01])*)*"
 
 
 def _regex() -> str:
-    """Patterns are not a regular language. These are the everyday ones, three groups deep."""
+    """Returns a pattern for common regular expressions, up to three groups deep."""
     escape = r"\\[dDsSwWfnrtv^$\\.*+?()[\]{}|/]"
     members = rf"(?:[^\\[\]^-]|{escape}|\\-|a-[f-z]|A-[F-Z]|[01]-[1-9])"
     atom = rf"[^\\^$*+?()[\]{{}}|]|{escape}|\[\^?(?:-|-?{members}+-?)\]"
@@ -123,7 +123,7 @@ FORMATS = {
 
 
 def format_pattern(name: str) -> Pattern | None:
-    """None for a format that is only an annotation."""
+    """Returns the pattern of a format, or None for a format that is only an annotation."""
     return _compile(name) if name in FORMATS else None
 
 

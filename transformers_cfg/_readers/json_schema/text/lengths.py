@@ -18,8 +18,8 @@ from transformers_cfg._expression.nodes import (
 Lengths = tuple[int, float]
 
 
-def inside_out(root: Expression) -> Iterator[Expression]:
-    """Each node of an expression without rules, once, after its parts."""
+def postorder(root: Expression) -> Iterator[Expression]:
+    """Yields each node of an expression without rules once, after its parts."""
     done: set[Expression] = set()
     stack = [root]
     while stack:
@@ -31,9 +31,9 @@ def inside_out(root: Expression) -> Iterator[Expression]:
 
 
 def lengths_in(root: Expression) -> dict[Expression, Lengths]:
-    """For each node, a range that holds the lengths of all its texts."""
+    """Returns for each node a range that includes the lengths of all its texts."""
     found: dict[Expression, Lengths] = {}
-    for node in inside_out(root):
+    for node in postorder(root):
         least = [found[part][0] for part in parts_of(node)]
         most = [found[part][1] for part in parts_of(node)]
         if type(node) is Characters:
@@ -55,10 +55,10 @@ def lengths_in(root: Expression) -> dict[Expression, Lengths]:
     return found
 
 
-def fitted(
+def restrict_lengths(
     root: Expression, lengths: dict[Expression, Lengths], least: int, most: float
 ) -> Expression | None:
-    """Only its texts of these lengths, if that takes no more than a change to one count."""
+    """Restricts an expression to these lengths by changing one repetition, or returns None."""
     shortest, longest = lengths[root]
     if shortest > most or longest < least:
         return NOTHING
@@ -74,8 +74,11 @@ def fitted(
     return Sequence(tuple(counted if part is loop else part for part in parts))
 
 
-def uncounted(root: Expression) -> tuple[Expression, Lengths]:
-    """A counted class, as in ^[a-z]{60}$, as a plain loop and lengths. Any other stays as it is."""
+def split_lengths(root: Expression) -> tuple[Expression, Lengths]:
+    """Splits a counted class, such as ^[a-z]{60}$, into an unbounded loop and its lengths.
+
+    Any other expression is returned unchanged, with no bounds on its length.
+    """
     parts = root.parts if type(root) is Sequence else (root,)
     bodies = [part.body if type(part) is Repeat else part for part in parts]
     if len({body.ranges if type(body) is Characters else None for body in bodies}) != 1:

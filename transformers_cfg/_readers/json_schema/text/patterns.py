@@ -26,12 +26,12 @@ class Pattern:
         self.is_format = is_format
 
     def reading(self, strict: bool) -> Pattern:
-        """The texts that all validators take for it, or else those that at least one does."""
+        """Returns the pattern as the strictest validator reads it, or else as the loosest does."""
         return _any_text() if self.is_format and not strict else self
 
     @cached_property
     def size(self) -> int:
-        """How many nodes, bytes and ranges there are to spell."""
+        """The number of nodes, bytes and ranges in the pattern, as a measure of work."""
         nodes = list(walk(self.expression))
         classes = {node.ranges for node in nodes if type(node) is Characters}
         letters = sum(len(utf8(node.value)) for node in nodes if type(node) is Text)
@@ -39,7 +39,7 @@ class Pattern:
 
     @cached_property
     def width(self) -> int:
-        """About how many partial matches it can have under way."""
+        """An estimate of how many partial matches can be under way at once."""
         nodes = list(walk(self.expression))
         counts = sum(node.max or node.min for node in nodes if type(node) is Repeat)
         return counts + max(len(n.value if type(n) is Text else parts_of(n)) for n in nodes) + 1
@@ -70,12 +70,12 @@ def _any_text() -> Pattern:
 
 
 def read_pattern(source: str) -> tuple[Pattern | str, float]:
-    """The pattern or what is wrong with it, and its work, even if an earlier schema has done it."""
+    """Returns the pattern or its error message, and the work of reading it, even if cached."""
     return (_read_cached if len(source) <= _MAX_CACHED else _read)(source, limits())
 
 
 def _read(source: str, _: Limits) -> tuple[Pattern | str, float]:
-    """The limits are an argument so that a refusal is not remembered once they have changed."""
+    """Reads a pattern. The limits are part of the cache key, since an error can depend on them."""
     meter = WorkMeter("the pattern")
     try:
         pattern = Pattern(source, meter)

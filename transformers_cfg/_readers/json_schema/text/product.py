@@ -75,7 +75,7 @@ class _Determinizer:
         if state in self._rows:
             return self._rows[state]
         targets: list[list[_Derivative]] = [[] for _ in self.minterms]
-        stack, seen = list(state), set()
+        stack, seen = list(state), set[_Derivative]()
         while stack and len(seen) * LOOP <= self.work_left:
             if (top := stack.pop()) not in seen:
                 seen.add(top)
