@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from slow_list import slow_tests
 
 from transformers_cfg import _kernel, set_limits
 
@@ -23,6 +24,18 @@ TUNINGS = {
     "split, then give up": {"light_frontier": 0, "split_work": 1000},
     "never split": {"light_frontier": 0, "split_work": 0},
 }
+
+# A test that needs one of these is slow. slow.txt names the other slow tests.
+SLOW_FIXTURES = {"browser", "corpus"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    listed = set(slow_tests())
+    for item in items:
+        names = {item.nodeid.partition("::")[0], item.nodeid.partition("[")[0]}
+        if names & listed or SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_addoption(parser):
