@@ -207,13 +207,15 @@ def test_a_users_text_opens_no_turn(loaded):
     )
 
 
-def test_a_seeded_stream_shares_no_random_numbers_with_its_reader(call):
+def test_a_seeded_stream_shares_no_random_numbers_with_its_reader(call, engine):
     torch.manual_seed(7)
     options = {"temperature": 2.0, "seed": 1}
     pieces, drawn = zip(
         *((p, torch.rand(1)) for p in call("A", WORD, stream, **options)), strict=True
     )
     assert [join(pieces)] == call("A", WORD, **options)
+    if engine == "vllm":
+        return  # its own sampler draws from torch, in a worker that only these tests run in-process
     torch.manual_seed(7)
     assert list(drawn) == [torch.rand(1) for _ in drawn]
 

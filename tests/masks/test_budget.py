@@ -14,6 +14,7 @@ from jsonschema.validators import validator_for
 from random_grammars import grammars, split_tokens
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
+from transformers_cfg._masks.matcher import budget_was_active
 
 
 def least_budget(grammar, vocabulary):
@@ -83,9 +84,9 @@ def test_a_rollback_gives_the_tokens_back():
     matcher = Matcher(Grammar.from_gbnf('root ::= "(" root? ")"'), BYTES, max_new_tokens=4)
     opening, closing = ord("(") + 1, ord(")") + 1
     assert [matcher.advance(opening) for _ in range(3)] == [True, True, False]
-    assert (matcher.allowed_tokens(), matcher._budget_was_active) == ([closing], True)
+    assert (matcher.allowed_tokens(), budget_was_active(matcher)) == ([closing], True)
     matcher.rollback(1)
-    assert (matcher.allowed_tokens(), matcher._budget_was_active) == ([opening, closing], False)
+    assert (matcher.allowed_tokens(), budget_was_active(matcher)) == ([opening, closing], False)
 
 
 def test_a_shortest_sentence_that_the_tokens_cannot_spell():

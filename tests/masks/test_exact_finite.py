@@ -10,6 +10,7 @@ from finite_languages import LETTERS, finite_language, random_tokens
 from helpers import BYTES
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
+from transformers_cfg._masks.matcher import budget_was_active
 
 ALL_BYTES = sorted(set(LETTERS.encode()))
 
@@ -79,7 +80,7 @@ def test_a_budget_allows_only_what_fits_and_never_strands(tuning):
             assert [t for t in range(len(token_bytes)) if matcher.fork().advance(t)] == allowed
             assert allowed == roomy or budget < 10
             hurried |= allowed != roomy
-            assert matcher._budget_was_active == hurried
+            assert budget_was_active(matcher) == hurried
             if allowed == [0]:
                 break
             token = rng.choice([token for token in allowed if token])

@@ -18,7 +18,7 @@ from .constraints import ConstraintFactory, ConstraintState
 from .matcher import BudgetTooSmall
 from .sequence import DeadEnd, SequenceState, fill_with_ends
 
-Constraints = Grammar | Sequence[Grammar | None] | ConstraintFactory
+BatchConstraint = Grammar | Sequence[Grammar | None] | ConstraintFactory
 
 _ANOTHER_TOKENIZER = (
     "An assistant model with another tokenizer is not supported: use one with the same tokenizer, "
@@ -37,7 +37,7 @@ class RowMasks:
 
     def __init__(
         self,
-        constraint: Constraints,
+        constraint: BatchConstraint,
         vocabulary: Vocabulary | None,
         *,
         prompt_length: int | None = None,
@@ -99,11 +99,15 @@ class RowMasks:
                 fill_with_ends(masks[row], self.ends, width)
                 continue
             try:
-                state.fill_bitmask(masks[row], width)
+                state.fill_bitmask(masks[row], width, f" in row {row}")
             except DeadEnd as error:
-                if not has_finished(row):
-                    raise self._dead_end(error, row, ids[row]) from None
-                fill_with_ends(masks[row], self.ends, width)
+                if has_finished(row):
+                    fill_with_ends(masks[row], self.ends, width)
+                    continue
+                if self.ends or not state.length:
+                    raise
+                hint = f"if token {ids[row, -1]} ends the text, pass it as eos_token_ids"
+                raise DeadEnd(f"{error}; {hint}") from None
         return masks
 
     @property
@@ -137,7 +141,8 @@ class RowMasks:
     def _allows(self, tokens: list[int], row: int, rows: int) -> bool:
         """Whether one of so many rows could have generated these tokens, up to an end token."""
         state = self._new_state(self._tracker.prompt_of(row, rows))
-        for token in tokens[tokens[:1] == [self._tracker.forced_token] :]:
+        opens_with_forced = tokens[:1] == [self._tracker.forced_token]
+        for token in tokens[1:] if opens_with_forced else tokens:
             if not state.advance(token):
                 return False
             if token in self.ends:
@@ -189,14 +194,6 @@ class RowMasks:
         constraint = ConstraintState(self._factory())
         self.ends = self.ends or constraint.known_ends()
         return SequenceState(constraint, self.ends)
-
-    def _dead_end(self, error: DeadEnd, row: int, ids: Ids) -> DeadEnd:
-        length = self.generated_length
-        hint = f"; if token {ids[-1]} ends the text, pass it as eos_token_ids" if length else ""
-        return DeadEnd(
-            f"{error} in row {row}, after {length} generated tokens. It must allow an end token "
-            f"when its text is finished{'' if self.ends else hint}"
-        )
 
 
 def as_grammars(grammars: Any) -> list[Grammar | None]:

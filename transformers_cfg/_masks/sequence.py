@@ -32,7 +32,7 @@ class SequenceState:
     def __init__(
         self, parser: Matcher | ConstraintState | None, ends: tuple[int, ...], width: int = 0
     ) -> None:
-        self._parser = parser  # None for free text
+        self._parser = parser  # a grammar's or a user's; None for free text
         self._ends = ends
         self._width = width
         self.has_ended = False
@@ -55,22 +55,27 @@ class SequenceState:
     def advance(self, token_id: int) -> bool:
         """Reads a token. If it is not allowed, returns False and changes nothing."""
         is_end = token_id in self._ends
-        if not (
-            is_end if self.has_ended else self._parser is None or self._parser.advance(token_id)
-        ):
+        if self.has_ended:
+            is_allowed = is_end
+        else:
+            is_allowed = self._parser is None or self._parser.advance(token_id)
+        if not is_allowed:
             return False
         self.has_ended = is_end
         self.length += 1
         return True
 
     def read(self, token_id: int) -> None:
-        """Reads a token that the host has already taken. One that is not allowed ends the text."""
+        """Like `advance`, for a token that the host has taken: a refused one ends the text."""
         if not self.advance(token_id):
             self.has_ended = True
             self.length += 1
 
-    def fill_bitmask(self, out: Bitmask, width: int | None = None) -> None:
-        """Overwrites `out` with the mask. `width` is that of the logits, if they are wider."""
+    def fill_bitmask(self, out: Bitmask, width: int | None = None, place: str = "") -> None:
+        """Overwrites `out` with the mask, for logits of `width` entries or of the vocabulary's.
+
+        `place` names the sequence in an error.
+        """
         parser, width = self._parser, width or self._width
         if self.has_ended:
             fill_with_ends(out, self._ends, width)
@@ -81,7 +86,9 @@ class SequenceState:
             clear_from(out, width)
             if parser and not out.any():
                 raise DeadEnd(
-                    f"{type(parser.constraint).__name__} allows none of the {width} tokens"
+                    f"{type(parser.constraint).__name__} allows none of the {width} tokens{place}, "
+                    f"after {self.length} generated tokens. It must allow an end token when its "
+                    "text is finished"
                 )
 
     def allowed_tokens(self) -> list[int]:

@@ -51,8 +51,8 @@ class Backend(ABC):
 
     To add an engine, implement the four abstract methods and call `register_backend`. `run` must
     honour `request.sampling`, and raise a `ValueError` for what it cannot do and for any of
-    `request.options` that it does not know. Each token is checked on its way out, so one that the
-    grammar forbids raises a `RuntimeError`.
+    `request.options` that it does not know. Under a grammar, each token is checked on its way
+    out, and a forbidden one raises a `RuntimeError`.
 
     >>> class Lowest:
     ...     "A model that always takes the lowest token that it may."

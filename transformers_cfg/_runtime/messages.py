@@ -17,6 +17,7 @@ _MEDIA_TYPE = re.compile(r"(input_)?(image|audio|video|file)(_url|_pil|_embeds)?
 _PAYLOAD_KEYS = ("url", "path", "base64", "data", "source")
 # Other clients put media under these keys of a message, where no chat template looks.
 _MEDIA_KEYS = ("image", "images", "audio", "video", "videos")
+# A label of `_lost`, such as zq7qz, and the quote that follows it if a list was printed.
 _LABEL = re.compile(r"""zq(\d+)qz(['"](?:\}|, ['"]))?""", re.IGNORECASE)
 
 
@@ -88,7 +89,7 @@ def _readable_form(backend: Backend, messages: Messages, variables: Mapping[str,
         hint = "give it as text in a user's message, or give the whole prompt as a string"
         if role == "user" or (role != "assistant" and index == len(messages) - 1):
             raise ValueError(f"{fault}; {hint}")
-        if role != "assistant":  # whose earlier reasoning templates rightly leave out
+        if role != "assistant":  # templates rightly leave out its earlier reasoning
             warn(f"{fault}; {hint}")
     return best
 
@@ -112,7 +113,8 @@ def _with_content_in_parts(message: Mapping[str, Any]) -> dict[str, Any]:
 
 def _lost(backend: Backend, messages: Messages, variables: Mapping[str, Any]) -> list[int]:
     """The messages of which the template loses a part. Each part gets a label to look for."""
-    labels: list[tuple[int, bool]] = []  # the message, and whether quotes mean a printed list
+    # For each label: its message, and whether it is in a list that must not be printed whole.
+    labels: list[tuple[int, bool]] = []
 
     def labelled(part: Any, index: int, is_listed: bool) -> Any:
         role, label = messages[index]["role"], f"zq{len(labels)}qz"

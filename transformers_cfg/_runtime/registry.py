@@ -39,7 +39,7 @@ def engine_names() -> list[str]:
 
 
 def backend_class(name: str) -> type[Backend]:
-    """The backend of a built-in engine, or the one that `module:Class` names."""
+    """The backend of a built-in engine, or the one that `module:Class` names and registers."""
     if name in engine_names():
         name = f"{_ADAPTERS}.{name.replace('.', '_')}:_Backend"
         built_in: type[Backend] = pkgutil.resolve_name(name)

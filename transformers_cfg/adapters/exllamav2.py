@@ -63,15 +63,19 @@ class GrammarFilter(ExLlamaV2Filter):  # type: ignore[misc]
     def clone(self, c: Any = None) -> GrammarFilter:
         twin: GrammarFilter = object.__new__(type(self)) if c is None else c
         twin.__dict__ = {**vars(self), "background_result": None}
-        twin._state = self._state.fork()
+        twin.begin("")
+        for token in self._output:  # a replay, since a user's constraint may not allow a copy
+            twin.feed(token)
         return twin
 
     def begin(self, prefix_str: Any) -> None:
         if prefix_str:
             raise ValueError("a grammar cannot follow token healing; pass token_healing=False")
+        self._output: list[int] = []
         self._state = SequenceState.start(self._grammar, self._vocabulary, self._max_new_tokens)
 
     def feed(self, token: Any) -> None:
+        self._output.append(int(token))
         self._state.read(int(token))
 
     def use_background_worker(self) -> bool:

@@ -26,6 +26,7 @@ class RequestMasks:
         self._start.has_ended = True  # unless the grammar can be read
         with _logging_faults():
             grammar, uses_budget = read_request(arguments)
+            assert grammar is not None
             try:
                 self._start = SequenceState.start(
                     grammar, vocabulary, budget if uses_budget else None
@@ -46,7 +47,7 @@ class RequestMasks:
             for token in tokens:
                 state.read(token)
             return
-        state.has_ended, state.length = True, length
+        state.has_ended, state.length = True, length  # after a fault
 
     def fill(self, masks: Bitmask, drafts: Sequence[int] = ()) -> None:
         """Fills a row for the tokens read, and then one more for each draft token."""
