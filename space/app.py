@@ -1,4 +1,4 @@
-"""The transformers-cfg playground, as a Hugging Face Space."""
+"""The transformers-cfg playground, as a Hugging Face Space. `make space` assembles its folder."""
 
 import os
 import subprocess
@@ -7,10 +7,9 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 # A Space reads requirements.txt before it has its own files, so the package is installed here.
-# It is editable, or the source beside us would hide the compiled copy.
 if not any(distributions(name="transformers-cfg")):
-    project = f"{Path(__file__).resolve().parent.parent}[demo]"
-    subprocess.run([sys.executable, "-m", "pip", "install", "--editable", project], check=True)
+    archive = Path(__file__).with_name("source.tar.gz").resolve()
+    subprocess.run([sys.executable, "-m", "pip", "install", "--no-deps", archive], check=True)
 
 demo = [
     *(sys.executable, "-m", "transformers_cfg", "demo"),
@@ -18,4 +17,4 @@ demo = [
     *("--host", os.environ.get("GRADIO_SERVER_NAME", "127.0.0.1")),
     *("--port", os.environ.get("GRADIO_SERVER_PORT", "7860")),
 ]
-os.execv(sys.executable, demo)  # only a new Python sees an editable install
+os.execv(sys.executable, demo)  # a new Python sees the package wherever pip has put it
