@@ -2,6 +2,9 @@
 PYTHON ?= python3
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 FUZZ_SECONDS ?= 30
+SPACE ?= build/space
+# The number of processes that run tests. By default there is one for each core, up to four.
+WORKERS ?= logical --maxprocesses 4
 # Third-party grammars and schemas. Without them, the conformance tests skip.
 export CORPUS ?= $(abspath $(wildcard ../shared/corpus))
 
@@ -11,15 +14,26 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 PINS := $(if $(findstring 3.10.,$(shell $(PYTHON) --version)),,--constraint requirements/pins.txt)
 PINNED := $(INSTALL) $(PINS)
 KERNEL := CMakeLists.txt pyproject.toml $(wildcard kernel/*/*)
+# Each worker loads its own models, and would otherwise start a thread for every core.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS)
 
-.PHONY: run test lint test-extras test-lowest test-engines test-wheel test-sanitizers benchmarks
+.PHONY: run space test test-slow lint test-extras test-lowest test-engines test-wheel test-llama-cpp \
+	test-wheel-llama-cpp test-sanitizers benchmarks
 
 run: .venv/product
 	@$(BIN)/transformers-cfg generate --model $(MODEL) --grammar json \
 		--prompt "Describe Paris as a JSON object with the keys name, country and language."
 
+space: .venv/tests
+	$(BIN)/python space/assemble.py "$(SPACE)"
+
+# A file stays in one worker, so that the models and servers that its tests share start once.
 test: .venv/tests
-	$(BIN)/pytest
+	$(PYTEST) --dist loadfile -m "not slow"
+
+# These are few and long, so an idle worker takes over tests from another.
+test-slow: .venv/tests
+	$(PYTEST) --dist worksteal -m slow
 
 lint: .venv/tests
 	$(BIN)/ruff check .
@@ -40,6 +54,12 @@ test-engines:
 
 test-wheel: .venv/tests
 	tests/check_installs $(CURDIR)/$(BIN)/python $(MODEL)
+
+test-llama-cpp:
+	PYTHON=$(PYTHON) tests/engines/run llama.cpp
+
+test-wheel-llama-cpp: test-wheel test-llama-cpp
+	tests/check_llama_cpp_install $(CURDIR)/$(BIN)/python
 
 test-sanitizers: .venv/tests
 	tests/check_sanitizers $(CURDIR)/$(BIN)/python $(FUZZ_SECONDS)
