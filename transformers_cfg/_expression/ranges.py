@@ -58,6 +58,3 @@ def minterms(classes: set[Ranges]) -> tuple[list[Ranges], dict[Ranges, frozenset
         ranges: frozenset(number for number, members in enumerate(found) if members >> index & 1)
         for index, ranges in enumerate(ordered)
     }
-
-
-letters = minterms  # the name that the schema reader uses

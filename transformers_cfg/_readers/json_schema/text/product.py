@@ -62,7 +62,7 @@ class _Determinizer:
         self._rows: dict[_State, _Row] = {}
         classes = _classes(patterns)
         self.charge(len(classes) * sum(map(len, classes)) * SCAN / 4)
-        self.minterms, self._minterms_in = _ranges.letters(classes)
+        self.minterms, self._minterms_in = _ranges.minterms(classes)
 
     def charge(self, work: float) -> None:
         """Counts work against the schema's meter, and gives up once `work_left` is spent."""
