@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 from llama_cpp import Llama, LlamaGrammar
-from transformers_cfg.adapters.llama_cpp import constrain, vocabulary_of
 
 from transformers_cfg import Grammar
+from transformers_cfg.adapters.llama_cpp import constrain, vocabulary_of
 
 PROMPT = "The ten largest cities of Europe, with their countries and populations, as JSON:\n"
 JSON = Path(__file__).parent.parent / "grammars/json.gbnf"

@@ -94,6 +94,7 @@ def test_a_bare_model_and_a_generator_with_drafts(model):
 @pytest.mark.parametrize("text", ["Yes", " Yes"])
 def test_the_first_space_is_the_grammars(sentencepiece_path, text):
     from exllamav2.generator import ExLlamaV2Sampler
+
     from transformers_cfg.adapters.exllamav2 import GrammarFilter, _Backend
 
     generator, _ = _Backend.load(sentencepiece_path, "auto", {})

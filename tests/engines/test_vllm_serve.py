@@ -14,9 +14,9 @@ import openai
 import pytest
 from cases import RECORD_GBNF, SCHEMA, fits_schema, is_record
 from transformers import AutoTokenizer
-from transformers_cfg.adapters.vllm import grammar_args
 
 from transformers_cfg import Grammar, after_thinking
+from transformers_cfg.adapters.vllm import grammar_args
 
 ADAPTER = "transformers_cfg.adapters.vllm"
 

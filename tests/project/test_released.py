@@ -7,13 +7,13 @@ import pytest
 from helpers import BYTES
 from hosts import END, SMALL, A, always_prefers, tiny_llama
 from released import NAMES, broken_promises, takes_all_calls_of
-from transformers_cfg.adapters.vllm._requests import grammar_args, read_request
 
 import transformers_cfg
 from transformers_cfg import Grammar, GrammarError, Matcher
 from transformers_cfg._server.app import create_app
 from transformers_cfg._server.requests import ChatRequest, CompletionRequest
 from transformers_cfg._server.service import Settings
+from transformers_cfg.adapters.vllm._requests import grammar_args, read_request
 
 MODEL_FLAGS = "--model --engine --device --load-option"
 FLAGS = {

@@ -7,11 +7,11 @@ from contextlib import suppress
 import numpy as np
 import pytest
 from helpers import BYTES
-from transformers_cfg.adapters.vllm._request_masks import RequestMasks
-from transformers_cfg.adapters.vllm._requests import _GRAMMARS_KEPT, grammar_args, read_request
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
 from transformers_cfg._masks.bitmasks import unpack, word_count
+from transformers_cfg.adapters.vllm._request_masks import RequestMasks
+from transformers_cfg.adapters.vllm._requests import _GRAMMARS_KEPT, grammar_args, read_request
 
 EVERY_KIND_OF_NODE = (
     Grammar.from_gbnf('root ::= "(" root{0,2} ")" | [^a-y] | <[1-3]> | !<[0-200]>')
