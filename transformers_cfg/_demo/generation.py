@@ -46,7 +46,7 @@ class Stopped(Exception):
 class Generation:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         backend = backend_for(model, tokenizer)
-        self.has_beams, self._shows_logits = backend.has_beams, backend.shows_logits
+        self.has_beams = self._shows_logits = backend.can_step
         self._model, self._tokenizer = model, tokenizer
 
     def frames(self, settings: Settings, stop: Event) -> Iterator[Frame]:
@@ -84,9 +84,7 @@ class Generation:
                 yield frame._replace(status=status.running("the beam search"))
                 # A beam search yields nothing until its end, so it has to ask at each step.
                 options.update(num_beams=beams, num_return_sequences=beams)
-                found = generate(
-                    self._model, prompt, grammar, stopping_criteria=[check_stop], **options
-                )
+                found = generate(self._model, prompt, grammar, _on_step=check_stop, **options)
                 frame = frame._replace(beams=markup.beams(found))
         except (ValueError, RuntimeError) as error:
             reason = str(error).replace("max_new_tokens", f'"{MAX_TOKENS_LABEL}"')

@@ -6,8 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from transformers_cfg import _kernel
+
 Bitmask = NDArray[np.int32]
 
+ALL_BANNED = (
+    "other settings ban every token that the grammar or constraint allows, so they are overruled "
+    "there. Look at min_length, min_new_tokens, no_repeat_ngram_size, forced and suppressed "
+    "tokens, also in the model's generation_config"
+)
+
+_MINUS_INFINITY = int(np.float32(-np.inf).view(np.int32))
 _ID_LIMIT = 1 << 26  # far beyond any vocabulary; a stray number must not allocate gigabytes
 
 
@@ -51,6 +60,20 @@ def clear_from(out: Bitmask, token: int) -> None:
     out[word_count(token) :] = 0
     if token % 32:
         out[token // 32] &= (1 << token % 32) - 1
+
+
+def mask_scores(scores: NDArray[np.float32], mask: Bitmask) -> tuple[NDArray[np.float32], bool]:
+    """A copy with -inf for all that the mask lacks, and whether bans had to be overruled.
+
+    If others have banned every token of the mask, those come back as equals.
+    """
+    row = np.ascontiguousarray(scores, np.float32)[None]
+    masked = np.empty_like(row)
+    source, target = row.view(np.int32), masked.view(np.int32)  # the kernel only moves bits
+    is_starved = bool(_kernel.mask_logits(source, mask[None], target, _MINUS_INFINITY))
+    if is_starved:
+        masked[0, np.flatnonzero(unpack(mask)[: len(scores)])] = 0
+    return masked[0], is_starved
 
 
 def _as_array(allowed: Any) -> NDArray[Any]:

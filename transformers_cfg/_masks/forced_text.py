@@ -28,7 +28,7 @@ def forced_tokens(
         return []
     vocabulary, matcher = vocabulary_of(matcher), matcher.fork()
     opens = not has_text(vocabulary, written)
-    candidates, left = _tokenize(forced, () if opens else written, vocabulary, encode)
+    candidates, left = tokenize_after(forced, () if opens else written, vocabulary, encode)
     tokens: list[int] = []
     for token in candidates:
         spell = partial(spelling_of, vocabulary, opens=opens and not tokens)
@@ -41,13 +41,13 @@ def forced_tokens(
     return tokens
 
 
-def _tokenize(
+def tokenize_after(
     forced: bytes,
     written: Sequence[int],
     vocabulary: Vocabulary,
     encode: Callable[[str], list[int]],
 ) -> tuple[list[int], int]:
-    """The tokens of the forced text, and their length in bytes.
+    """The tokens of a text that comes after those `written`, and their length in bytes.
 
     A last space or half a character is left out. There are no tokens if the tokenizer would merge
     the text with the token before it, or rewrite it.

@@ -98,6 +98,10 @@ class SequenceState:
         ids: list[int] = np.flatnonzero(unpack(mask)).tolist()
         return ids
 
+    def forced_text(self) -> bytes:
+        """The bytes that a grammar forces next."""
+        return self._parser.forced_text() if isinstance(self._parser, Matcher) else b""
+
     def fork(self) -> SequenceState:
         """An independent copy. After the end the constraint no longer changes, and is shared."""
         parser = self._parser if self._parser is None or self.has_ended else self._parser.fork()

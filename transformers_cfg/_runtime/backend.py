@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # the command line lists the engines, and must start quickly
 
     from .outputs import Output
     from .sampling import Sampling
+    from .stepper import Stepper
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -36,8 +37,15 @@ class Request:
     max_new_tokens: int  # fits the context after every prompt
     budget: int | None  # the same number, or None if the token budget is off
     forced_text: bool | None  # whether to use jump-forward decoding; None for "if possible"
-    watch: Callable[[Any], None] | None  # sees the first row of logits before each mask
+    logprobs: int | None  # how many of the likeliest tokens to report; None for no scores
+    on_step: Callable[[], None]  # for a beam search to call at each step; it may raise
     options: dict[str, Any]  # the engine's own; it must raise for one that it does not know
+
+    @property
+    def may_jump(self) -> bool:
+        """Whether there is a grammar whose forced text may be skipped."""
+        constraints = (output.constraint for output in self.outputs)
+        return self.forced_text is not False and any(c and not callable(c) for c in constraints)
 
     @property
     def groups(self) -> list[list[Output]]:
@@ -77,9 +85,9 @@ class Backend(ABC):
     """
 
     vocabulary: Vocabulary
-    has_beams = False
-    has_jump_forward = False
-    shows_logits = False
+    can_step = False  # whether it has a `stepper`
+    run_has_beams = False
+    run_has_scores = False  # whether `run` calls `output.observe` before each token
     # The engine's own options that `generate` cannot honour, and what to do instead.
     refused_options: Mapping[str, str] = {}
 
@@ -99,6 +107,26 @@ class Backend(ABC):
     @abstractmethod
     def run(self, request: Request) -> None:
         """Adds tokens to each output until it is finished. Adding may raise, to end the run."""
+
+    def stepper(self, request: Request, rows_each: int) -> Stepper:
+        """The model for the shared decoding loops. A prompt may grow into `rows_each` rows."""
+        raise NotImplementedError
+
+    def why_not_step(self, request: Request) -> str | None:
+        """Why `stepper` cannot serve a request, which then goes to `run`; None if it can."""
+        if not self.can_step:
+            return "this engine does not give its logits"
+        if request.options:
+            return f"the option {min(request.options)} needs the engine's own loop"
+        return None
+
+    def prefers_stepping(self, request: Request) -> bool:
+        """Whether to use `stepper` for a request that `run` could serve too."""
+        return request.may_jump
+
+    def beam_defaults(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The model's own `length_penalty` and `early_stopping`, if it has them."""
+        return {}
 
     def room_after(self, prompt_length: int) -> int | None:
         """How many new tokens the context can hold; None for any number."""

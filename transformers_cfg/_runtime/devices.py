@@ -9,6 +9,7 @@ import torch
 
 from .relay import on_switch
 from .sampling import Sampling
+from .stepper import CPU_PASS_COST, GPU_PASS_COST
 
 
 def check_device(device: str) -> None:
@@ -21,15 +22,13 @@ def check_device(device: str) -> None:
         raise ValueError(f"cannot use --device {device} ({reason}); try auto or cpu") from None
 
 
-def watching(watch: Callable[[Any], None] | None) -> list[Any]:
-    """The logits processors that show the first row to `watch`: one or none."""
+def draw_seed() -> int:
+    """A seed from torch's own generator, so that `torch.manual_seed` makes a call repeatable."""
+    return int(torch.randint(2**31, (), device="cpu"))
 
-    def show(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        assert watch
-        watch(scores[0].float().numpy(force=True))
-        return scores
 
-    return [show] if watch else []
+def pass_cost(device: torch.device) -> int:
+    return CPU_PASS_COST if device.type == "cpu" else GPU_PASS_COST
 
 
 @contextmanager

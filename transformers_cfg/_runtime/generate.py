@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -12,11 +14,13 @@ from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.constraints import ConstraintFactory
 
 from .backend import Backend, Messages, Prompt, Request
+from .decoding.dispatch import loop_for
 from .messages import encode_messages
 from .outputs import Completion, Output
 from .registry import backend_for
 from .relay import Relay
 from .sampling import Sampling, whole_number
+from .scores import Score
 
 AnyPrompt = str | Messages | Sequence[int]
 Constraints = Grammar | ConstraintFactory | Sequence[Grammar | None] | None
@@ -40,6 +44,7 @@ def generate(
     num_return_sequences: int | None = 1,
     stop: str | Sequence[str] | None = None,
     chat_template_kwargs: Mapping[str, Any] | None = None,
+    logprobs: int | None = None,
     **options: Any,
 ) -> list[Completion]:
     """The texts that a `model` of any engine writes for a `prompt`, under a `grammar`.
@@ -55,13 +60,16 @@ def generate(
         max_new_tokens: None for all that the model's context holds, which is the limit anyway.
         budget: Whether to steer each text to a whole sentence within that many tokens.
         forced_text: Whether to append the text that the grammar forces without asking the model
-            (jump-forward decoding). By default, that is done wherever the engine can.
+            (jump-forward decoding), and to check drafts of likely text in the same forward pass.
+            By default, that is done wherever it saves time.
         do_sample: By default, decoding is greedy unless one of the next three is given.
         temperature, top_k, top_p: They are applied in this order, after the mask.
         seed: Makes sampling repeatable.
-        num_beams, num_return_sequences: As in transformers.
+        num_beams, num_return_sequences: As in transformers, as are the options `length_penalty` and
+            `early_stopping`. Beams give different answers, as long as the grammar has enough.
         stop: A string or several. The text ends before the first that appears.
         chat_template_kwargs: Further variables for the chat template, such as `tools`.
+        logprobs: A number k, to fill the scores of each `Completion`, with the k likeliest tokens.
         options: Any other keyword goes to the engine as it is.
 
     Raises:
@@ -102,6 +110,7 @@ def stream(
     num_return_sequences: int | None = 1,
     stop: str | Sequence[str] | None = None,
     chat_template_kwargs: Mapping[str, Any] | None = None,
+    logprobs: int | None = None,
     **options: Any,
 ) -> Generator[Completion, None, None]:
     """An iterator over the pieces of the texts that `generate` would return, as they come.
@@ -128,9 +137,15 @@ def stream(
 def join(pieces: Sequence[Completion]) -> Completion:
     """One completion from its pieces."""
     text = "".join(piece.text for piece in pieces)
-    tokens = [token for piece in pieces for token in piece.token_ids]
-    last = pieces[-1]
-    return Completion(text, tokens, last.finish_reason, last.index, last.prompt_length)
+    lists: dict[str, Any] = {
+        name: [item for piece in pieces for item in getattr(piece, name)]
+        for name, value in vars(pieces[-1]).items()
+        if isinstance(value, list)
+    }
+    logprobs = [piece.logprob for piece in pieces if piece.logprob is not None]
+    return replace(
+        pieces[-1], text=text, logprob=math.fsum(logprobs) if logprobs else None, **lists
+    )
 
 
 def _after(run: Callable[[], None], pieces: list[Completion]) -> Generator[Completion, None, None]:
@@ -174,20 +189,17 @@ def _prepare(
     variables = common["chat_template_kwargs"] or {}
     uses_budget = _switch(common, "budget") is not False
     forced_text = _switch(common, "forced_text")
-    watch = options.pop("_watch", None)
+    logprobs = common["logprobs"]
+    logprobs = None if logprobs is None else whole_number("logprobs", logprobs, 0)
+    # These two are for the trace and the playground.
+    on_scores = options.pop("_on_scores", lambda scores: None)
+    on_step = options.pop("_on_step", lambda: None)
     prompts = _as_batch(prompt)
     constraints = _one_for_each(grammar, len(prompts))
 
     backend = backend_for(model, tokenizer)
-    if sampling.num_beams > 1 and not backend.has_beams:
-        raise ValueError(
-            "this engine has no beam search under a constraint; leave out num_beams, or use "
-            "transformers"
-        )
-    if forced_text and not backend.has_jump_forward:
-        raise ValueError("this engine cannot skip forced text; leave out forced_text")
-    if watch and not backend.shows_logits:
-        raise ValueError("this engine does not show its logits; trace with transformers")
+    if sampling.num_beams > 1:
+        sampling = sampling.with_beam_options(options, backend.beam_defaults(options))
     for name in sorted(backend.refused_options.keys() & options.keys()):
         if (value := options.pop(name)) is not None and value is not False:
             raise ValueError(f"generate cannot take {name}; {backend.refused_options[name]}")
@@ -195,6 +207,11 @@ def _prepare(
     limit = _limit(backend, max((len(each.ids) for each in encoded), default=0), max_new_tokens)
     budget = limit if uses_budget else None
     copies = sampling.num_return_sequences
+
+    def deliver_scored(piece: Completion, scores: list[Score]) -> None:
+        on_scores(scores)
+        deliver(piece)
+
     outputs = [
         Output(
             index,
@@ -204,14 +221,17 @@ def _prepare(
             max_new_tokens=limit,
             budget=budget,
             stop=stop,
-            deliver=deliver,
+            logprobs=logprobs,
+            deliver=deliver_scored,
         )
         for index in range(len(prompts) * copies)
     ]
+    request = Request(outputs, sampling, limit, budget, forced_text, logprobs, on_step, options)
+    loop = loop_for(backend, request)
 
     def run() -> None:
         if outputs:
-            backend.run(Request(outputs, sampling, limit, budget, forced_text, watch, options))
+            loop()
         for output in outputs:
             output.close()
 

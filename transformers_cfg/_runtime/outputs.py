@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import codecs
+import math
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
 
 from transformers_cfg._grammar import Grammar
-from transformers_cfg._masks.bitmasks import pack, word_count
+from transformers_cfg._masks.bitmasks import Bitmask, pack, word_count
 from transformers_cfg._masks.constraints import ConstraintFactory
 from transformers_cfg._masks.forced_text import forced_tokens
 from transformers_cfg._masks.matcher import Matcher, budget_was_active, is_complete_with
 from transformers_cfg._masks.sequence import SequenceState
 from transformers_cfg._tokens.text import has_text, name_of, spelling_of
-from transformers_cfg._tokens.vocabulary import Vocabulary
+from transformers_cfg._tokens.vocabulary import Vocabulary, variant
 
 from .backend import Prompt
+from .scores import Distribution, Score
+from .stepper import Logits
 
 FinishReason = Literal["stop", "budget", "length"]
 
@@ -34,6 +38,11 @@ class Completion:
     for text that is cut short; and None for a piece that is not the last. `index` is the text's
     place in the list that `generate` returns, and `prompt_length` counts the prompt's tokens.
 
+    The scores are None unless `logprobs=k` was given. They are the model's own, before any mask or
+    temperature. For each of `token_ids`, `token_logprobs` has its log-probability, `top_logprobs`
+    has the k likeliest tokens with theirs, and `allowed_probabilities` has the probability of all
+    the tokens that the grammar allowed. `logprob` is the sum, with the end token's if any.
+
     >>> [completion] = generate(model, "Say hello.", Grammar.from_choices(["Hello"]))
     >>> completion.text, completion.finish_reason
     ('Hello', 'stop')
@@ -46,6 +55,10 @@ class Completion:
     finish_reason: FinishReason | None
     index: int = 0
     prompt_length: int = 0
+    token_logprobs: list[float] | None = None
+    logprob: float | None = None
+    top_logprobs: list[dict[int, float]] | None = None
+    allowed_probabilities: list[float] | None = None
 
 
 class Output:
@@ -65,34 +78,51 @@ class Output:
         max_new_tokens: int,
         budget: int | None,
         stop: Sequence[str],
-        deliver: Callable[[Completion], None],
+        logprobs: int | None,
+        deliver: Callable[[Completion, list[Score]], None],
     ) -> None:
         self.index = index
         self.prompt, self.inputs = prompt.ids, prompt.inputs
-        self.constraint = constraint
+        self.constraint, self.vocabulary = constraint, vocabulary
+        self.max_new_tokens, self.stop, self.logprobs = max_new_tokens, stop, logprobs
         self.budget = budget if isinstance(constraint, Grammar) else None
         self.tokens: list[int] = []
         self.finished = False
-        self._vocabulary = vocabulary
         self._ends = vocabulary.eos_token_ids
-        self._max_new_tokens = max_new_tokens
         self._deliver = deliver
+        self._observed: deque[Distribution] = deque()
         self._text = _Text(vocabulary, stop, names_specials=constraint is not None)
         self._mask = np.empty(word_count(len(vocabulary)), np.int32)
         self._matcher = None
         if isinstance(constraint, Grammar):
             self._matcher = Matcher(constraint, vocabulary, max_new_tokens=budget)
 
-    def start(self) -> SequenceState:
-        """A new state at the start of this text, which gives the mask of each step."""
-        return SequenceState.start(self.constraint, self._vocabulary, self.budget)
+    def start(self, width: int = 0) -> SequenceState:
+        """A new state at the start of this text, which gives the mask of each step.
 
-    def add(self, tokens: Iterable[int]) -> None:
-        """Takes the next tokens. Those after the text's end are padding, and are ignored."""
+        `width` is that of the logits, if they lack some of the vocabulary's tokens.
+        """
+        return SequenceState.start(
+            self.constraint, variant(self.vocabulary, width=width), self.budget
+        )
+
+    def observe(self, logits: Logits, mask: Bitmask) -> None:
+        """Takes the model's own logits and the mask for the next token, to score it if wanted."""
+        if self.logprobs is not None and not self.finished:
+            self._observed.append(Distribution(logits, mask, self.logprobs))
+
+    def add(self, tokens: Iterable[int], scores: Sequence[Score] = ()) -> None:
+        """Takes the next tokens. Those after the text's end are padding, and are ignored.
+
+        `scores` are for a loop that does not call `observe`.
+        """
         taken: list[int] = []
+        scored: list[Score] = []
         text = ""
         reason: FinishReason | None = None
-        for token in () if self.finished else tokens:
+        for place, token in enumerate(() if self.finished else tokens):
+            if self.logprobs is not None:
+                scored.append(scores[place] if scores else self._observed.popleft().score(token))
             allowed = self._matcher is None or self._matcher.advance(token)
             if token in self._ends:
                 # An engine pads a text that it gave up with end tokens.
@@ -109,16 +139,16 @@ class Output:
             if self._text.stopped:
                 reason = self._reason_at_stop_string()
                 break
-            if len(self.tokens) == self._max_new_tokens:
+            if len(self.tokens) == self.max_new_tokens:
                 reason = self._reason_at_limit()
                 break
         if taken or reason:
-            self._send(text, taken, reason)
+            self._send(text, taken, scored, reason)
 
     def close(self) -> None:
         """Ends a text that the engine gave up for a reason of its own."""
         if not self.finished:
-            self._send("", [], self._reason_at_limit())
+            self._send("", [], [], self._reason_at_limit())
 
     def forced_tokens(self, encode: Callable[[str], list[int]]) -> list[int]:
         """The next tokens that need no model: those of forced text, or the end."""
@@ -128,11 +158,23 @@ class Output:
             return [self._ends[0]]
         return forced_tokens(self._matcher, self.tokens, encode)
 
-    def _send(self, text: str, tokens: list[int], reason: FinishReason | None) -> None:
+    def _send(
+        self, text: str, tokens: list[int], scores: list[Score], reason: FinishReason | None
+    ) -> None:
         if reason:
             self.finished = True
             text += self._text.rest()
-        self._deliver(Completion(text, tokens, reason, self.index, len(self.prompt)))
+        piece = Completion(text, tokens, reason, self.index, len(self.prompt))
+        if self.logprobs is not None:
+            own = scores[: len(tokens)]  # without the end token's
+            piece = replace(
+                piece,
+                token_logprobs=[score.logprob for score in own],
+                logprob=math.fsum(score.logprob for score in scores),
+                top_logprobs=[dict(score.likeliest) for score in own],
+                allowed_probabilities=[score.allowed for score in own],
+            )
+        self._deliver(piece, scores)
 
     def _whole(self) -> FinishReason:
         """The reason for a text that is a whole sentence."""

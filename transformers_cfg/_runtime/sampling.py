@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import secrets
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
 COLDEST = 1e-5  # below this temperature, decoding is greedy: the logits would overflow
 _SEEDS = 2**32 - 1  # llama.cpp has 32 bits, and takes their last value to mean "any seed"
+_BEAM_OPTIONS = ("length_penalty", "early_stopping")
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Sampling:
     seed: int | None
     num_beams: int
     num_return_sequences: int
+    length_penalty: float = 1.0
+    early_stopping: bool | str = False
 
     @classmethod
     def take_from(cls, options: dict[str, Any]) -> Sampling:
@@ -46,6 +50,24 @@ class Sampling:
         if top_p == 0:  # engines disagree on whether that is one token or all of them
             top_k, top_p = 1, 1.0
         return cls(True, temperature or 1.0, top_k or 0, top_p or 1.0, seed, beams, sequences)
+
+    def with_beam_options(self, options: dict[str, Any], defaults: Mapping[str, Any]) -> Sampling:
+        """Checks the options of a beam search, and removes them."""
+        given = {name: options.pop(name, None) for name in _BEAM_OPTIONS}
+        penalty, early = (
+            next(v for v in (given[name], defaults.get(name), getattr(self, name)) if v is not None)
+            for name in _BEAM_OPTIONS
+        )
+        if not isinstance(penalty, Real) or not math.isfinite(penalty):
+            raise ValueError(f"length_penalty must be a number, not {penalty!r}")
+        if not isinstance(early, bool) and early != "never":
+            raise ValueError(f'early_stopping must be True, False or "never", not {early!r}')
+        return replace(self, length_penalty=float(penalty), early_stopping=early)
+
+    @property
+    def beam_rows(self) -> int:
+        """The most rows that a beam search has for one prompt: some more, if it lacks answers."""
+        return self.num_beams + 2 * (self.num_return_sequences - 1)
 
     def seed_for(self, index: int) -> int:
         """A seed for one output: its own, so that the outputs of one prompt differ."""

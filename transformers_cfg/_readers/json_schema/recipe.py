@@ -26,6 +26,26 @@ class Recipe(NamedTuple):
         schema, references = pickle.loads(self.snapshot)
         return Documents(schema, references, report)
 
+    def property_names(self) -> list[str]:
+        """The names of the schema's properties, in the order in which a text would have them."""
+        names: list[str] = []
+        seen: set[int] = set()
+        stack: list[tuple[str | None, Any]] = [
+            (None, self.snapshot and pickle.loads(self.snapshot)[0])
+        ]
+        while stack:
+            name, node = stack.pop()
+            if name is not None:
+                names.append(name)
+            if id(node) in seen or not isinstance(node, dict | list):
+                continue
+            seen.add(id(node))
+            children = node.items() if isinstance(node, dict) else enumerate(node)
+            for key, child in reversed(list(children)):
+                is_named = key == "properties" and isinstance(child, dict)
+                stack.extend(reversed(child.items()) if is_named else [(None, child)])
+        return names
+
     def no_value(self) -> GrammarError:
         """Returns the error for a grammar that has no sentence."""
         if self.negated_format is None:

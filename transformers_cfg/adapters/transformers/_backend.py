@@ -16,24 +16,21 @@ from transformers import (
     AutoProcessor,
     AutoTokenizer,
     BatchFeature,
-    LogitsProcessorList,
     ProcessorMixin,
-    StoppingCriteria,
-    StoppingCriteriaList,
 )
 
 from transformers_cfg._errors import warn
-from transformers_cfg._grammar import Grammar
-from transformers_cfg._masks.row_masks import RowMasks
 from transformers_cfg._runtime.backend import Messages, Prompt, Request
-from transformers_cfg._runtime.devices import check_device, seeded, thread_settings, watching
-from transformers_cfg._runtime.outputs import Output, Streamer
+from transformers_cfg._runtime.devices import check_device, thread_settings
+from transformers_cfg._runtime.outputs import Output
+from transformers_cfg._runtime.stepper import Stepper
 from transformers_cfg._tokens.vocabulary import Vocabulary, end_tokens, token_ids
 from transformers_cfg.adapters._shared import TokenizerBackend, loading
 
-from ._jump_forward import JumpForwardLoop, rope_settings, why_not_jump_forward
 from ._media import check_part, process
-from ._processors import MaskingProcessor
+from ._own_loops import run_in_generate
+from ._stepper import TransformersStepper
+from ._support import rope_settings, why_not_step
 
 _LOADED: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
 
@@ -42,7 +39,7 @@ _RESULTS = (
     "return_dict_in_generate",
 )
 _REFUSED = {
-    **dict.fromkeys(_RESULTS, "it returns only texts, so use attach and model.generate"),
+    **dict.fromkeys(_RESULTS, "give logprobs, or use attach and model.generate"),
     "assistant_tokenizer": "use an assistant with the model's own tokenizer",
     "custom_generate": "use transformers_cfg.attach",
     "eos_token_id": "set it in model.generation_config",
@@ -64,7 +61,7 @@ _WHERE_FROM = {
 
 
 class _Backend(TokenizerBackend):
-    has_beams = has_jump_forward = shows_logits = True
+    can_step = run_has_beams = run_has_scores = True
     refused_options = _REFUSED
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
@@ -81,6 +78,10 @@ class _Backend(TokenizerBackend):
         self.tokenizer = getattr(self._processor, "tokenizer", tokenizer)
         ends = end_tokens(self.tokenizer, model.generation_config.eos_token_id)
         self.vocabulary = Vocabulary.from_tokenizer(self.tokenizer, ends)
+
+    def beam_defaults(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        configs = self._model.generation_config, options.get("generation_config")
+        return {k: v for each in configs if each for k, v in each.to_diff_dict().items()}
 
     @staticmethod
     def handles(model: Any) -> bool:
@@ -143,7 +144,22 @@ class _Backend(TokenizerBackend):
             positions *= rope.get("factor") or 1
         return int(positions) - prompt_length
 
+    def why_not_step(self, request: Request) -> str | None:
+        return why_not_step(self._model, request)
+
+    def stepper(self, request: Request, rows_each: int) -> Stepper:
+        self._check(request)
+        return TransformersStepper(self._model, *self._arguments(request), request)
+
     def run(self, request: Request) -> None:
+        self._check(request)
+        # Each model has its own way to put media into a batch.
+        has_media = any(output.inputs for output in request.outputs)
+        for outputs in request.groups if has_media else [request.outputs]:
+            part = replace(request, outputs=outputs)
+            run_in_generate(self._model, part, *self._arguments(part))
+
+    def _check(self, request: Request) -> None:
         if request.options.get("cache_implementation") == "paged":
             raise ValueError("the paged cache runs no logits processors; choose another")
         for config in (request.options.get("generation_config"), self._model.generation_config):
@@ -154,11 +170,6 @@ class _Backend(TokenizerBackend):
                         "there, and give it as the argument grammar"
                     )
         self._warn_of_overridden_settings(request)
-        if not any(output.inputs for output in request.outputs):
-            self._write(request)
-            return
-        for group in request.groups:  # each model has its own way to put media into a batch
-            self._write(replace(request, outputs=group))
 
     def _warn_of_overridden_settings(self, request: Request) -> None:
         config = request.options.get("generation_config")
@@ -172,49 +183,20 @@ class _Backend(TokenizerBackend):
                 "options, or use attach and model.generate"
             )
 
-    def _write(self, request: Request) -> None:
-        options = dict(request.options)
+    def _arguments(self, request: Request) -> tuple[Mapping[str, Any], dict[str, Any]]:
+        """The inputs and the options for `model.generate`."""
         firsts = [group[0] for group in request.groups]
-        inputs = self._inputs(firsts)
-        start = inputs.get("decoder_input_ids", inputs["input_ids"]).shape[1]
-        processors = LogitsProcessorList(options.pop("logits_processor", None) or ())
-        processors.extend(watching(request.watch))
-        rows = None
-        if constraint := _constraint(firsts):
-            budget = None if callable(constraint) else request.budget
-            rows = RowMasks(constraint, self.vocabulary, prompt_length=start, max_new_tokens=budget)
-            processors.append(MaskingProcessor(rows))  # last, so that nothing undoes its masks
-
-        has_beams = request.sampling.num_beams > 1
-        if self._skips(request):
-            end = self.vocabulary.eos_token_ids[0]
-            options["custom_generate"] = JumpForwardLoop(request.outputs, self.encode_text, end)
-        elif not has_beams:
-            options["streamer"] = listener = _Listener(request.outputs)
-            criteria = options.get("stopping_criteria") or ()
-            options["stopping_criteria"] = StoppingCriteriaList([*criteria, listener])
-        options.update(self._settings(request), logits_processor=processors)
-        with seeded(request.sampling, self._model.device, firsts[0].index):
-            sequences = self._model.generate(**inputs, **options)
-        if has_beams:
-            beams, copies = sequences[:, start:].tolist(), request.sampling.num_return_sequences
-            chosen = rows.replace_unfinished_beams(beams, copies) if rows else range(len(beams))
-            for output, row in zip(request.outputs, chosen, strict=True):
-                output.add(beams[row])
-
-    def _skips(self, request: Request) -> bool:
-        has_grammar = any(isinstance(output.constraint, Grammar) for output in request.outputs)
-        if request.forced_text is False or request.watch or not has_grammar:
-            return False
-        reason = why_not_jump_forward(self._model, request)
-        if reason and request.forced_text:
-            raise ValueError(f"cannot skip forced text: {reason}; leave out forced_text")
-        return reason is None
+        return self._inputs(firsts), request.options | self._settings(request)
 
     def _settings(self, request: Request) -> dict[str, Any]:
         """All settings that our options decide, so that the model's own defaults do not count."""
         sampling = request.sampling
+        of_beams = {
+            "length_penalty": sampling.length_penalty,
+            "early_stopping": sampling.early_stopping,
+        }
         return {
+            **(of_beams if sampling.num_beams > 1 else {}),
             "max_new_tokens": request.max_new_tokens,
             "max_length": None,
             "do_sample": sampling.do_sample,
@@ -249,21 +231,6 @@ class _Backend(TokenizerBackend):
         config = self._model.generation_config
         start = token_ids(config.decoder_start_token_id) or token_ids(config.bos_token_id)
         return [*start[:1], *token_ids(config.forced_bos_token_id)]
-
-
-class _Listener(Streamer, StoppingCriteria):
-    """A streamer that feeds the outputs, and a stopping criterion for those that are finished."""
-
-    def __call__(self, input_ids: torch.Tensor, scores: Any, **_: Any) -> Any:
-        return torch.tensor([output.finished for output in self.outputs], device=input_ids.device)
-
-
-def _constraint(outputs: list[Output]) -> Any:
-    """The outputs' constraints as `RowMasks` takes them, or None if all text is free."""
-    constraints = [output.constraint for output in outputs]
-    if callable(constraints[0]):
-        return constraints[0]
-    return constraints if any(constraints) else None
 
 
 def _loaded_beside(model: Any, loader: Any, what: str) -> Any:

@@ -67,3 +67,14 @@ def generate_has_finished(row: int) -> bool:
     """Whether the calling `generate` has ended this row, and so will discard its scores."""
     loop = next(caller_variables(_GENERATION, "_sample"), None)
     return loop is not None and not loop["unfinished_sequences"][row]
+
+
+def generate_logits(model: Any, loop: str) -> Any:
+    """The logits of this step before any processor, in the calling `_sample` or `_beam_search`."""
+    variables = next(caller_variables(_GENERATION, loop), None)
+    if variables is None or variables["self"] is not model:
+        raise ValueError(
+            "cannot score the tokens of this way of decoding; leave out logprobs and any trace, or "
+            "the assistant, prompt_lookup_num_tokens and trust_remote_code"
+        )
+    return variables["next_token_logits" if loop == "_sample" else "logits"]

@@ -10,7 +10,7 @@ from transformers import LogitsProcessor
 
 from transformers_cfg._errors import warn
 from transformers_cfg._grammar import Grammar
-from transformers_cfg._masks.bitmasks import Bitmask
+from transformers_cfg._masks.bitmasks import ALL_BANNED, Bitmask
 from transformers_cfg._masks.constraints import ConstraintFactory
 from transformers_cfg._masks.logits import is_banned, mask_logits, overrule_bans
 from transformers_cfg._masks.row_masks import RowMasks, as_grammars
@@ -86,11 +86,7 @@ class MaskingProcessor(LogitsProcessor):
         overrule_bans(masked, masks, rows)
         if not self._warned and any(self._rows.is_live(row, ids[row]) for row in rows):
             self._warned = True
-            warn(
-                "other settings ban every token that the grammar or constraint allows, so they "
-                "are overruled there. Look at min_length, min_new_tokens, no_repeat_ngram_size, "
-                "forced and suppressed tokens, also in the model's generation_config"
-            )
+            warn(ALL_BANNED)
         return masked
 
     def _forced_opening(self, scores: torch.Tensor) -> int | None:

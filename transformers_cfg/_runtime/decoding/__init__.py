@@ -1,0 +1,1 @@
+"""The decoding loops. They run on any engine's `Stepper`, and know no engine."""

@@ -1,0 +1,243 @@
+"""Beam search whose results are different answers.
+
+Hypotheses are ranked as in transformers: by their log-probability under the model, over their
+length to the power `length_penalty`. Those with the same answer count as one, and the likeliest
+stands for them (hypothesis recombination).
+
+That alone would not do, since the best few may all be on their way to the same answer, as "p",
+"pos" and "positive" are. So the search looks at each hypothesis's outlook: its answer so far,
+and then the text that the grammar forces. While the outlooks promise fewer answers than were asked
+for, it keeps further hypotheses, which lead where no other does.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, cycle, islice, pairwise
+
+import numpy as np
+
+from transformers_cfg._grammar import Grammar, definition_of
+from transformers_cfg._masks.sequence import SequenceState
+from transformers_cfg._runtime.backend import Request
+from transformers_cfg._runtime.outputs import Output
+from transformers_cfg._runtime.scores import Distribution, Score, largest, log_softmax
+from transformers_cfg._runtime.stepper import Logits, Stepper
+from transformers_cfg._tokens.text import has_text, spelling_of
+
+from .choosing import Chooser
+
+_END, _SPECIAL = b"\xff", b"\xfe"  # no UTF-8 text has these bytes
+_STRING_OR_BLANKS = re.compile(rb'("(?:[^"\\]|\\.)*"?)|\s+', re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """A sequence of tokens that the search has reached."""
+
+    state: SequenceState
+    tokens: tuple[int, ...] = ()
+    total: float = 0.0  # of the scores that its tokens were chosen by
+    scores: tuple[Score, ...] = ()  # if the caller wants them
+    parent: int = 0  # the row that it continues
+    text: bytes = b""
+    answer: bytes = b""  # the text without its layout
+    outlook: bytes = b""  # the same for the text and what is forced after it
+    is_finished: bool = False
+
+
+class BeamSearch:
+    """The search for one prompt. Each of `beams` is a row, and `step` gives them a token more."""
+
+    def __init__(self, outputs: list[Output], request: Request, chooser: Chooser) -> None:
+        self.output = first = outputs[0]
+        self.beams = [Hypothesis(first.start(chooser.settings.width))]
+        self._outputs, self._chooser, self._sampling = outputs, chooser, request.sampling
+        self._generator = chooser.generator(first)
+        self._stop = [string.encode() for string in first.stop]
+        grammar = first.constraint
+        self._is_json = isinstance(grammar, Grammar) and definition_of(grammar).format == "schema"
+        self._answers: dict[bytes, Hypothesis] = {}  # the best finished hypothesis for each
+        self._totals: dict[bytes, float] = {}  # the best with which a beam has had each answer
+        self._ranks: list[float] = []  # of all finished hypotheses, repeats included
+
+    def step(self, logits: Logits, scores: Logits | None = None) -> None:
+        """Takes each beam's logits, and its log-probabilities if an engine has adjusted them.
+
+        When the search is over, there are no beams left, and the outputs are finished.
+        """
+        totals, distributions = [], []
+        for row, beam in enumerate(self.beams):
+            mask = self._chooser.mask(beam.state, logits[row])
+            own = log_softmax(logits[row]) if scores is None else scores[row]
+            totals.append(self._chooser.scores(self.output, beam.tokens, own, mask) + beam.total)
+            if self.output.logprobs is not None:
+                distributions.append(Distribution(logits[row], mask, self.output.logprobs))
+        self.beams = self._next_beams(np.stack(totals), distributions)
+        if not self.beams or self._cannot_improve():
+            self.finish()
+
+    def finish(self) -> None:
+        """Ends the search. If an engine gave up before any text was finished, the beams count."""
+        best = sorted(self._answers.values() or self.beams, key=self._rank, reverse=True)
+        for output, hypothesis in zip(self._outputs, cycle(best), strict=False):
+            output.add(hypothesis.tokens, hypothesis.scores)
+        self.beams = []
+
+    def _next_beams(self, totals: Logits, distributions: list[Distribution]) -> list[Hypothesis]:
+        sampling = self._sampling
+        kept: dict[bytes, Hypothesis] = {}
+        skipped: set[int] = set()  # rows whose candidates all lead where a kept beam does
+        children = self._children(totals, distributions, skipped)
+        rank = 0
+        for child in children:
+            if child.is_finished:
+                if rank < sampling.num_beams or self._lacks_answers(kept):
+                    self._keep_finished(child)
+                rank += 1
+            elif child.answer not in kept:
+                kept[child.answer] = child
+                rank += 1
+            is_last_step = len(child.tokens) == self.output.max_new_tokens
+            if (rank if is_last_step else len(kept)) >= sampling.num_beams:
+                break
+
+        while len(kept) < sampling.beam_rows and self._lacks_answers(kept):
+            outlooks = tuple(beam.outlook for beam in kept.values())
+            skipped.update(r for r, b in enumerate(self.beams) if b.outlook.startswith(outlooks))
+            if not (new := next((c for c in children if not c.outlook.startswith(outlooks)), None)):
+                break
+            if new.is_finished:
+                self._keep_finished(new)
+            else:
+                kept.setdefault(new.answer, new)
+        for answer, beam in kept.items():
+            self._totals[answer] = max(beam.total, self._totals.get(answer, -np.inf))
+        return list(kept.values())
+
+    def _children(
+        self, totals: Logits, distributions: list[Distribution], skipped: set[int]
+    ) -> Iterator[Hypothesis]:
+        """The beams with one more token, the best first, without those that only repeat others."""
+        favourites = totals.argmax(axis=1)
+        for row, token in self._candidates(totals, skipped):
+            scores = [distributions[row].score(token)] if distributions else []
+            child = self._extend(row, token, float(totals[row, token]), scores)
+            if child.is_finished:
+                yield child
+            elif child.answer != self.beams[row].answer:
+                if child.total > self._totals.get(child.answer, -np.inf):
+                    yield child
+            # Layout is not searched: blanks are cheap, so the length penalty would heap them up.
+            elif not self._is_json or token == favourites[row]:
+                yield child
+
+    def _candidates(self, totals: Logits, skipped: set[int]) -> Iterator[tuple[int, int]]:
+        """The rows and tokens that may come next, the best first."""
+        count = 2 * self._sampling.num_beams
+        if not self._sampling.do_sample:
+            return _descending(totals, count, skipped)
+        # Gumbel noise samples without replacement. Of the first so many, the best come first.
+        drawn = _descending(totals + self._generator.gumbel(size=totals.shape), count, skipped)
+        return chain(sorted(islice(drawn, count), key=lambda place: -totals[place]), drawn)
+
+    def _extend(self, row: int, token: int, total: float, scores: list[Score]) -> Hypothesis:
+        output, parent = self.output, self.beams[row]
+        state, tokens, text = parent.state.fork(), (*parent.tokens, token), parent.text
+        state.advance(token)
+        is_finished = token in output.vocabulary.eos_token_ids
+        if not is_finished:
+            text += self._spell(token, parent)
+            stops = [place for stop in self._stop if (place := text.find(stop)) >= 0]
+            text = text[: min(stops, default=None)]
+            is_finished = (
+                bool(stops)
+                or len(tokens) == output.max_new_tokens
+                or self._chooser.settings.should_stop(output, tokens)
+            )
+        answer = self._without_layout(text)
+        outlook = answer + _END if is_finished else self._without_layout(text + state.forced_text())
+        all_scores = (*parent.scores, *scores)
+        return Hypothesis(state, tokens, total, all_scores, row, text, answer, outlook, is_finished)
+
+    def _spell(self, token: int, parent: Hypothesis) -> bytes:
+        vocabulary = self.output.vocabulary
+        spelling = spelling_of(vocabulary, token, opens=not has_text(vocabulary, parent.tokens))
+        if spelling is None and self.output.constraint is not None:
+            return b"%b%d;" % (_SPECIAL, token)
+        return spelling or b""
+
+    def _without_layout(self, text: bytes) -> bytes:
+        return _STRING_OR_BLANKS.sub(rb"\1", text) if self._is_json else text
+
+    def _keep_finished(self, hypothesis: Hypothesis) -> None:
+        self._ranks.append(self._rank(hypothesis))
+        rival = self._answers.get(hypothesis.outlook, hypothesis)
+        self._answers[hypothesis.outlook] = max(rival, hypothesis, key=self._rank)
+
+    def _lacks_answers(self, kept: dict[bytes, Hypothesis]) -> bool:
+        """Whether too few outlooks have parted. One that begins another may end as that one."""
+        outlooks = sorted({*self._answers, *(beam.outlook for beam in kept.values())})
+        nested = sum(later.startswith(earlier) for earlier, later in pairwise(outlooks))
+        return len(outlooks) - nested < len(self._outputs)
+
+    def _rank(self, hypothesis: Hypothesis, length: int = 0) -> float:
+        length = length or len(hypothesis.tokens) or 1
+        return float(hypothesis.total / length**self._sampling.length_penalty)
+
+    def _cannot_improve(self) -> bool:
+        """Whether the best beam ranks below enough finished ones, as `early_stopping` has it."""
+        sampling, wanted = self._sampling, len(self._outputs)
+        if len(self._ranks) < sampling.num_beams or len(self._answers) < wanted:
+            return False
+        if sampling.early_stopping is True:
+            return True
+        worst = min(
+            sorted(self._ranks)[-sampling.num_beams],
+            sorted(map(self._rank, self._answers.values()))[-wanted],
+        )
+        may_grow = sampling.early_stopping == "never" and sampling.length_penalty > 0
+        length = self.output.max_new_tokens if may_grow else 0
+        return max(self._rank(beam, length) for beam in self.beams) <= worst
+
+
+def run_searches(
+    stepper: Stepper, searches: Sequence[BeamSearch], on_step: Callable[[], None]
+) -> None:
+    """Runs the searches together until all are over."""
+    stepper.start([search.output for search in searches])
+    while True:
+        on_step()
+        tokens = [list(beam.tokens[-1:]) for search in searches for beam in search.beams]
+        logits = np.concatenate(stepper.append(tokens, [1] * len(tokens)))
+        parents, first = [], 0
+        for search in searches:
+            if count := len(search.beams):
+                search.step(logits[first : first + count])
+                parents += [first + beam.parent for beam in search.beams]
+                first += count
+        if not parents:
+            return
+        stepper.select(parents)
+
+
+def _descending(values: np.ndarray, count: int, skipped: set[int]) -> Iterator[tuple[int, int]]:
+    """The places of the finite values, the largest first, outside the rows that get `skipped`.
+
+    Few are ever read, so they are sorted `count` at first, and then ever more at a time.
+    """
+    values = values.copy()
+    while True:
+        values[list(skipped)] = -np.inf
+        places = np.flatnonzero(values > -np.inf)
+        if not len(places):
+            return
+        best = places[largest(values.flat[places], count)]
+        for place in best.tolist():
+            row, token = divmod(place, values.shape[1])
+            if row not in skipped:
+                yield row, token
+        values.flat[best] = -np.inf
+        count *= 4

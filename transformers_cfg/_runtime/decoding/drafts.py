@@ -1,0 +1,121 @@
+"""Guesses the text that a grammar makes likely: the layout so far, the next key, a closing quote.
+
+The guess is made byte by byte, and then tokenized. It knows JSON's brackets and strings, and in
+other languages it still repeats the blanks. A wrong guess only costs time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from weakref import WeakKeyDictionary
+
+from transformers_cfg._grammar import Grammar, definition_of
+from transformers_cfg._masks.forced_text import tokenize_after
+from transformers_cfg._masks.matcher import Matcher
+from transformers_cfg._tokens.text import has_text, spelling_of
+from transformers_cfg._tokens.vocabulary import Vocabulary, table_of
+
+from .layout import CLOSERS, Layout
+
+_LONGEST = 96  # bytes in one guess
+_COMMA = ord(",")
+_VISIBLE = bytes(range(0x21, 0x7F))
+
+_BYTE_TOKENS: WeakKeyDictionary[Vocabulary, dict[int, int]] = WeakKeyDictionary()
+
+
+class Drafter:
+    """The source of drafts for one text. `encode` is the model's tokenizer."""
+
+    def __init__(
+        self, grammar: Grammar, vocabulary: Vocabulary, encode: Callable[[str], list[int]]
+    ) -> None:
+        self._vocabulary, self._encode = vocabulary, encode
+        self._matcher = Matcher(grammar, vocabulary)  # with no budget, which bytes would use up
+        self._read = 0
+        recipe = definition_of(grammar).recipe
+        keys = recipe.property_names() if recipe else []
+        self._layout = Layout([key.encode(errors="replace") for key in keys])
+
+    def draft(self, tokens: Sequence[int], is_bold: bool) -> list[int]:
+        """The tokens that may well follow these, which begin with those of the last call.
+
+        A bold draft also guesses that a string or a number ends here.
+        """
+        for token in tokens[self._read :]:
+            self._matcher.advance(token)
+            self._layout.read(spelling_of(self._vocabulary, token) or b"")
+        self._read = len(tokens)
+        guess = _Guess(self._matcher.fork(), self._layout.fork(), _byte_tokens(self._vocabulary))
+        while len(guess.text) < _LONGEST and guess.extend(is_bold and not guess.text):
+            pass
+        if not guess.text:
+            return []
+        # One more letter shows whether the guess ends at a token's edge. Its token is dropped.
+        letter = guess.any_letter()
+        written = tokens if has_text(self._vocabulary, tokens) else ()
+        draft, _ = tokenize_after(guess.text + letter, written, self._vocabulary, self._encode)
+        return draft[:-1] if letter else draft
+
+
+class _Guess:
+    """A text that is being guessed, and the states of the grammar and the layout after it."""
+
+    def __init__(self, matcher: Matcher, layout: Layout, byte_tokens: dict[int, int]) -> None:
+        self.text = b""
+        self._matcher, self._layout, self._byte_tokens = matcher, layout, byte_tokens
+
+    def extend(self, is_bold: bool) -> bool:
+        """Adds the next piece. Returns False at the first choice that it cannot guess."""
+        layout = self._layout
+        if forced := self._matcher.forced_text()[:_LONGEST]:
+            return self._take(forced)
+        if layout.string is not None:
+            if layout.is_in_key:
+                keys = (key for key in layout.next_keys() if key.startswith(layout.string))
+                return any(self._take(key[len(layout.string) :] + b'"') for key in keys)
+            return is_bold and bool(layout.string) and self._take(b'"')
+        if self._matcher.is_complete:
+            return False
+        marks = self._allowed(_VISIBLE)
+        mark = self._likely_mark(marks, is_bold)
+        gap = layout.gap_before(mark or 0)
+        if gap.startswith(layout.gap) and (mark or not marks or layout.mark in b",:"):
+            has_grown = self._take(gap[len(layout.gap) :]) and not marks
+            if has_grown:  # the grammar demands a blank, and the marks come after it
+                return True
+        return mark is not None and self._take(bytes([mark]))
+
+    def any_letter(self) -> bytes:
+        """A letter or a digit that may come next, if there is one."""
+        return self._allowed(b"zyxtnf910")[:1]
+
+    def _likely_mark(self, marks: bytes, is_bold: bool) -> int | None:
+        """The only byte that can follow, or the one that goes on to the next member or item."""
+        if len(marks) == 1:
+            return marks[0]
+        going_on = marks.translate(None, CLOSERS)
+        if len(going_on) == 1:
+            return going_on[0]
+        return _COMMA if is_bold and _COMMA in marks and self._layout.brackets else None
+
+    def _allowed(self, candidates: bytes) -> bytes:
+        tokens = self._byte_tokens
+        return bytes(b for b in candidates if self._matcher.fork().advance(tokens.get(b, -1)))
+
+    def _take(self, text: bytes) -> bool:
+        matcher = self._matcher.fork()
+        if not text or not all(matcher.advance(self._byte_tokens.get(b, -1)) for b in text):
+            return False
+        self._matcher = matcher
+        self._layout.read(text)
+        self.text += text
+        return True
+
+
+def _byte_tokens(vocabulary: Vocabulary) -> dict[int, int]:
+    """For each byte that is a token by itself, that token."""
+    if vocabulary not in _BYTE_TOKENS:
+        spellings = enumerate(table_of(vocabulary).token_bytes)
+        _BYTE_TOKENS[vocabulary] = {s[0]: token for token, s in spellings if s and len(s) == 1}
+    return _BYTE_TOKENS[vocabulary]

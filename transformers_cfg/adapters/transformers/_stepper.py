@@ -1,0 +1,142 @@
+"""The stepping interface on a transformers model and its key-value cache.
+
+The cache is a rectangle. To let rows take different numbers of tokens, a pass pads them on the
+right, where causal attention never looks. Before the next pass, each row is shifted to the right
+over its padding and its cut tokens, so the model always continues an ordinary left-padded batch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from transformers import DynamicCache
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+from transformers.modeling_outputs import BaseModelOutput
+
+from transformers_cfg._runtime.backend import Request
+from transformers_cfg._runtime.devices import pass_cost
+from transformers_cfg._runtime.outputs import Output
+from transformers_cfg._runtime.stepper import Logits, Stepper
+
+from ._settings import ResolvedSettings
+from ._support import CACHE_NAMES, forward_parameters
+
+# A sliding window cannot be cut back. Up to this length, it is worth keeping every token instead.
+_LONGEST_UNWINDOWED = 4096
+
+
+class TransformersStepper(ResolvedSettings, Stepper):
+    is_padded = True
+
+    def __init__(
+        self, model: Any, inputs: Mapping[str, Any], options: Mapping[str, Any], request: Request
+    ) -> None:
+        copies = request.sampling.num_return_sequences
+        super().__init__(model, inputs, {**options, "use_cache": True}, copies)
+        self._model, self._parameters = model, forward_parameters(model)
+        self._has_encoder = model.config.is_encoder_decoder
+        self._cache_name = min(self._parameters & CACHE_NAMES)
+        self._cache = self.arguments.pop(self._cache_name, None)
+        self._pad = options["pad_token_id"]
+        self.pass_cost = pass_cost(model.device)
+
+        kinds = {type(layer) for layer in _layers(self._cache)}
+        is_short = self.prompts.shape[1] + request.max_new_tokens <= _LONGEST_UNWINDOWED
+        has_window = kinds - {DynamicLayer} == {DynamicSlidingWindowLayer}
+        if has_window and is_short and not self._has_encoder:
+            self._cache, kinds = DynamicCache(), set()
+        self.can_cut = self._cache is not None and kinds <= {DynamicLayer}
+        has_chunks = getattr(model.config.get_text_config(), "attention_chunk_size", None)
+        takes_positions = "position_ids" in self._parameters and not has_chunks
+        self.is_ragged = self.can_cut and takes_positions and not self._has_encoder
+
+    def start(self, outputs: Sequence[Output]) -> None:
+        self._sources = [self.row_of(output) for output in outputs]
+        has_encoder = self._has_encoder
+        rows = zip(self._sources, outputs, strict=True)
+        self._prompts = [self.prompts[r].tolist() if has_encoder else o.prompt for r, o in rows]
+        self._mask = self.prompts.new_zeros((len(outputs), 0))  # which columns are a row's tokens
+        self._stale = [0] * len(outputs)  # how many columns at its end are not
+
+    @torch.no_grad()
+    def append(self, tokens: Sequence[list[int]], counts: Sequence[int]) -> Sequence[Logits]:
+        self._align()
+        ids, mask = self._rectangle(tokens)
+        self._mask = torch.cat([self._mask, mask], 1)
+        rows = list(zip(counts, self._stale, strict=True))
+        keep = max(count + stale if count else 1 for count, stale in rows)
+        result = self._model(**self._inputs(ids, keep), use_cache=True, return_dict=True)
+        self._cache = result[self._cache_name]
+        end = result.logits.shape[1]
+        wanted = [result.logits[r, end - stale - n :][:n] for r, (n, stale) in enumerate(rows)]
+        logits = torch.cat(wanted).cpu().float()  # one transfer, in the model's narrow type
+        return [part.numpy() for part in logits.split(list(counts))]
+
+    def select(self, rows: Sequence[int]) -> None:
+        indices = self._mask.new_tensor(rows)
+        self._cache.reorder_cache(indices)
+        self._mask = self._mask[indices]
+        self._sources = [self._sources[row] for row in rows]
+        self._stale = [self._stale[row] for row in rows]
+
+    def cut(self, counts: Sequence[int]) -> None:
+        self._stale = [stale + count for stale, count in zip(self._stale, counts, strict=True)]
+
+    def _rectangle(self, tokens: Sequence[list[int]]) -> tuple[torch.Tensor, torch.Tensor]:
+        """The ids of the next pass, and their attention mask. Prompts are padded on the left."""
+        prompts, self._prompts = self._prompts, []
+        if prompts:
+            tokens = [prompt + more for prompt, more in zip(prompts, tokens, strict=True)]
+        width = max(map(len, tokens))
+        ids, mask = [], []
+        for row, own in enumerate(tokens):
+            left = width - len(own) if prompts else 0
+            self._stale[row] = right = width - len(own) - left
+            ids.append([self._pad] * left + own + [self._pad] * right)
+            mask.append([0] * left + [1] * (width - left))
+        return self._mask.new_tensor(ids), self._mask.new_tensor(mask)
+
+    def _inputs(self, ids: torch.Tensor, keep: int) -> dict[str, Any]:
+        if self._has_encoder:
+            encoded = self.arguments["encoder_outputs"][0][self._sources]
+            mask = self.arguments.get("attention_mask")
+            return {
+                "decoder_input_ids": ids,
+                "encoder_outputs": BaseModelOutput(encoded),
+                "attention_mask": None if mask is None else mask[self._sources],
+                self._cache_name: self._cache,
+            }
+        positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+        optional = {"position_ids": positions, "logits_to_keep": keep}
+        inputs = {"input_ids": ids, "attention_mask": self._mask, self._cache_name: self._cache}
+        return inputs | {name: optional[name] for name in optional.keys() & self._parameters}
+
+    def _align(self) -> None:
+        """Takes the stale columns out of the cache."""
+        if len(set(self._stale)) == 1:
+            if count := self._stale[0]:
+                self._cache.crop(-count)
+                self._mask = self._mask[:, :-count]
+            return
+        stale = self._mask.new_tensor(self._stale)[:, None]
+        longest = int((self._mask.sum(1, keepdim=True) - stale).max())
+        width = self._mask.shape[1]
+        columns = torch.arange(width - longest, width, device=stale.device) - stale
+        is_there, columns = columns >= 0, columns.clamp(min=0)
+        self._mask = self._mask.gather(1, columns) * is_there
+        for layer in _layers(self._cache):
+            if layer.get_seq_length():  # some layers share another's states
+                layer.keys = _take_columns(layer.keys, columns)
+                layer.values = _take_columns(layer.values, columns)
+
+
+def _layers(cache: Any) -> list[Any]:
+    return list(getattr(getattr(cache, "self_attention_cache", cache), "layers", ()))
+
+
+def _take_columns(states: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+    """Each row's own `columns` of states with the shape (rows, heads, columns, features)."""
+    indices = columns.to(states.device)[:, None, :, None]
+    return states.gather(2, indices.expand(-1, states.shape[1], -1, states.shape[3]))
