@@ -14,16 +14,28 @@ from transformers_cfg._cli.main import main
 from transformers_cfg._runtime.generate import join
 from transformers_cfg._runtime.messages import encode_messages
 from transformers_cfg._runtime.registry import backend_for
+from transformers_cfg._runtime.trace import traced
 from transformers_cfg._tokens.text import text_of
 
 CHAT = [{"role": "user", "content": "Go on."}]
 WORD = Grammar.from_regex("[a-z]{8}")
 
-COMMON_SAMPLERS = [{}, {"temperature": 1.5}, {"top_k": 5}, {"top_p": 0.8}]
+LABELS = ["positive", "negative", "neutral", "mixed"]
+
+# `forced_text=False` takes the engine's own loop, and the last four take the shared loops.
+COMMON_SAMPLERS = [
+    {"forced_text": False},
+    {"forced_text": False, "temperature": 1.5},
+    {"forced_text": False, "top_k": 5},
+    {"forced_text": False, "top_p": 0.8},
+    {"forced_text": True},
+    {"forced_text": True, "temperature": 1.5, "top_k": 50, "top_p": 0.9},
+    {"num_beams": 2},
+    {"num_beams": 2, "do_sample": True},
+]
 OWN_SAMPLERS = {
     "transformers": [
-        {"num_beams": 3, "do_sample": False},
-        {"num_beams": 2},
+        {"num_beams": 2, "min_p": 0.1, "use_cache": False},
         {"min_p": 0.1, "typical_p": 0.9},
         {"epsilon_cutoff": 0.01, "eta_cutoff": 0.01},
         {"repetition_penalty": 1.5, "no_repeat_ngram_size": 3},
@@ -94,15 +106,61 @@ def test_the_same_grammar_allows_the_same_texts(call, engine):
     assert set(texts(completions)) == {"é", "1", "12", ""}
 
 
-def test_greedy_text_is_that_of_transformers(call, engine, model_path):
+@pytest.fixture
+def reference(engine, model_path):
+    """The same weights in transformers."""
     if engine in ("llama.cpp", "mamba"):
-        pytest.skip("transformers cannot run the same weights")
+        pytest.skip("its own tests convert the weights for this comparison")
     from transformers import AutoModelForCausalLM
 
-    reference = AutoModelForCausalLM.from_pretrained(model_path)
-    arguments, options = (["A", CHAT, "B"], [WORD, RECORD, ENDLESS]), {"forced_text": False}
+    return AutoModelForCausalLM.from_pretrained(model_path)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"forced_text": False},
+        {"forced_text": True},
+        {"forced_text": True, "temperature": 1.0, "seed": 1},
+        {"num_beams": 2, "num_return_sequences": 2},
+    ],
+    ids=str,
+)
+def test_the_text_is_that_of_transformers(call, reference, options):
+    arguments = ["A", CHAT, "B"], [WORD, RECORD, ENDLESS]
     expected = generate(reference, *arguments, max_new_tokens=12, **options)
     assert call(*arguments, max_new_tokens=12, **options) == expected
+
+
+def test_the_scores_are_those_of_a_plain_forward_pass(call, loaded, reference):
+    [completion] = call("A", Grammar.from_regex("the [0-9] of"), logprobs=2)
+    backend = backend_for(*loaded)
+    ids = torch.tensor([backend.encode("A") + completion.token_ids])
+    logprobs = reference(ids).logits[0, completion.prompt_length - 1 : -1].log_softmax(-1)
+    expected = logprobs[range(len(logprobs)), completion.token_ids].tolist()
+    assert completion.token_logprobs == pytest.approx(expected, abs=0.02)
+    assert [list(top) for top in completion.top_logprobs] == logprobs.topk(2).indices.tolist()
+
+
+def test_beams_give_different_answers_with_their_scores(call):
+    options = {"num_beams": 4, "num_return_sequences": 4, "length_penalty": 0.0, "logprobs": 0}
+    completions = call("A", Grammar.from_choices(LABELS), **options)
+    assert sorted(texts(completions)) == sorted(LABELS)
+    totals = [completion.logprob for completion in completions]
+    assert totals == sorted(totals, reverse=True)
+
+
+def test_jump_forward_takes_the_tokenizers_own_tokens(call, loaded):
+    text = "the end of the day"
+    [completion] = call("A", Grammar.from_choices([text]), forced_text=True)
+    assert completion.token_ids == backend_for(*loaded).encode_text(text)
+
+
+def test_a_trace(loaded):
+    pieces = traced(loaded[0], "A", Grammar.from_regex("[0-9]~"), tokenizer=loaded[1])
+    steps = [step for _, steps in pieces for step in steps]
+    assert [step.got for step in steps[1:]] == ['"~"', "(end)"]
+    assert steps[1].removed == pytest.approx(1 - steps[1].got_probability, abs=1e-5)
 
 
 def test_a_seed_repeats_and_the_sequences_of_a_prompt_differ(call):
@@ -162,29 +220,21 @@ def test_a_special_token_that_the_grammar_names(call):
     assert texts(call("A", Grammar.from_gbnf('root ::= "a" <|im_start|>'))) == ["a<|im_start|>"]
 
 
-def test_a_users_own_constraint_and_its_errors(call, engine, loaded):
+def test_a_users_own_constraint_and_its_errors(call, loaded):
     vocabulary = backend_for(*loaded).vocabulary
-    if engine == "vllm":
-        with pytest.raises(ValueError, match="other processes"):
-            call("A", counting_down(vocabulary))
-        return
     with pytest.raises(KeyError, match="own error"):
         call("A", counting_down(vocabulary, fail_at=1))
     assert texts(call(["A", "B"], counting_down(vocabulary))) == ["321", "321"]
 
 
-def test_no_option_is_dropped(call, engine):
+@pytest.mark.parametrize("options", [{}, {"num_beams": 2}, {"forced_text": True}], ids=str)
+def test_no_option_is_dropped(call, options):
     with pytest.raises((TypeError, ValueError), match="no_such_option"):
-        call("A", WORD, no_such_option=1)
-    for name, value in (
-        {} if engine == "transformers" else [("num_beams", 2), ("forced_text", True)]
-    ):
-        with pytest.raises(ValueError, match=name):
-            call("A", WORD, **{name: value})
+        call("A", WORD, no_such_option=1, **options)
 
 
 def test_an_option_for_results_that_are_not_returned_raises(call, engine):
-    name = {"transformers": "output_scores", "mamba": "output_scores"}.get(engine, "logprobs")
+    name = "prompt_logprobs" if engine == "vllm" else "output_scores"
     with pytest.raises((TypeError, ValueError), match=name):
         call("A", WORD, **{name: True})
 

@@ -56,11 +56,12 @@ class BeamSearch:
         self.beams = [Hypothesis(first.start(chooser.settings.width))]
         self._outputs, self._chooser, self._sampling = outputs, chooser, request.sampling
         self._generator = chooser.generator(first)
+        # So many candidates fill the beams, even if each beam's end tokens are among them.
+        self._shortlist = self._sampling.num_beams * (1 + len(first.vocabulary.eos_token_ids))
         self._stop = [string.encode() for string in first.stop]
         grammar = first.constraint
         self._is_json = isinstance(grammar, Grammar) and definition_of(grammar).format == "schema"
         self._answers: dict[bytes, Hypothesis] = {}  # the best finished hypothesis for each
-        self._totals: dict[bytes, float] = {}  # the best with which a beam has had each answer
         self._ranks: list[float] = []  # of all finished hypotheses, repeats included
 
     def step(self, logits: Logits, scores: Logits | None = None) -> None:
@@ -100,8 +101,7 @@ class BeamSearch:
             elif child.answer not in kept:
                 kept[child.answer] = child
                 rank += 1
-            is_last_step = len(child.tokens) == self.output.max_new_tokens
-            if (rank if is_last_step else len(kept)) >= sampling.num_beams:
+            if len(kept) == sampling.num_beams or rank == self._shortlist:
                 break
 
         while len(kept) < sampling.beam_rows and self._lacks_answers(kept):
@@ -113,30 +113,24 @@ class BeamSearch:
                 self._keep_finished(new)
             else:
                 kept.setdefault(new.answer, new)
-        for answer, beam in kept.items():
-            self._totals[answer] = max(beam.total, self._totals.get(answer, -np.inf))
         return list(kept.values())
 
     def _children(
         self, totals: Logits, distributions: list[Distribution], skipped: set[int]
     ) -> Iterator[Hypothesis]:
-        """The beams with one more token, the best first, without those that only repeat others."""
+        """The beams with one more token, the best first."""
         favourites = totals.argmax(axis=1)
         for row, token in self._candidates(totals, skipped):
             scores = [distributions[row].score(token)] if distributions else []
             child = self._extend(row, token, float(totals[row, token]), scores)
-            if child.is_finished:
-                yield child
-            elif child.answer != self.beams[row].answer:
-                if child.total > self._totals.get(child.answer, -np.inf):
-                    yield child
+            is_blank = self._is_json and child.answer == self.beams[row].answer
             # Layout is not searched: blanks are cheap, so the length penalty would heap them up.
-            elif not self._is_json or token == favourites[row]:
+            if child.is_finished or not is_blank or token == favourites[row]:
                 yield child
 
     def _candidates(self, totals: Logits, skipped: set[int]) -> Iterator[tuple[int, int]]:
         """The rows and tokens that may come next, the best first."""
-        count = 2 * self._sampling.num_beams
+        count = self._shortlist
         if not self._sampling.do_sample:
             return _descending(totals, count, skipped)
         # Gumbel noise samples without replacement. Of the first so many, the best come first.

@@ -39,8 +39,8 @@ def run_in_generate(
     processors = LogitsProcessorList(options.pop("logits_processor", None) or ())
     has_beams = sampling.num_beams > 1
     if has_beams and not options.get("trust_remote_code"):  # which may bring another search
-        settings = ResolvedSettings(model, inputs, options, sampling.num_return_sequences)
-        settings.before.clear()  # the loop of transformers runs those
+        copies = sampling.num_return_sequences
+        settings = ResolvedSettings(model, inputs, options, copies, penalizes=False)
         beams = _DictatedBeams(model, request, Chooser(sampling, settings), start)
         options |= LEFT_TO_US | _AFTER_THE_MASK
         options |= {"do_sample": False, "num_beams": sampling.beam_rows}

@@ -7,13 +7,12 @@ from typing import Any
 
 import torch
 from transformers import (
-    EncoderNoRepeatNGramLogitsProcessor,
-    EncoderRepetitionPenaltyLogitsProcessor,
     EosTokenCriteria,
     LogitsProcessorList,
     MaxLengthCriteria,
     StoppingCriteriaList,
 )
+from transformers.modeling_outputs import BaseModelOutput
 
 from transformers_cfg._runtime.devices import draw_seed
 from transformers_cfg._runtime.outputs import Output
@@ -21,35 +20,17 @@ from transformers_cfg._runtime.stepper import EngineSettings, Logits
 
 # Our loops do all this themselves.
 LEFT_TO_US = {
-    "num_beams": 1,
-    "num_return_sequences": 1,
-    "length_penalty": 1.0,
-    "early_stopping": False,
-    "temperature": 1.0,
-    "top_k": None,
-    "top_p": 1.0,
+    **{"num_beams": 1, "num_return_sequences": 1, "length_penalty": 1.0, "early_stopping": False},
+    **{"temperature": 1.0, "top_k": None, "top_p": 1.0},
 }
-_FOR_THE_WHOLE_BATCH = EncoderNoRepeatNGramLogitsProcessor, EncoderRepetitionPenaltyLogitsProcessor
 
 
-def _mask_goes_here(input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-    return scores
+class _Call:
+    """What `model.generate` prepares for its loop. It is called with a loop that only takes note."""
 
-
-class ResolvedSettings(EngineSettings):
-    """The logits processors and stopping criteria of a call of `model.generate`.
-
-    That call is made with a loop that only takes note of them. `inputs` has a row for each prompt,
-    and each prompt has `copies` outputs. `arguments` is what the model would have been given.
-    """
-
-    def __init__(
-        self, model: Any, inputs: Mapping[str, Any], options: Mapping[str, Any], copies: int
-    ) -> None:
+    def __init__(self, model: Any, inputs: Mapping[str, Any], options: Mapping[str, Any]) -> None:
         ours = {"logits_processor": LogitsProcessorList([_mask_goes_here]), **LEFT_TO_US}
         model.generate(**inputs, **{**options, **ours}, custom_generate=self._take_note)
-        self.width = model.config.get_text_config(decoder=True).vocab_size
-        self._copies = copies
 
     def _take_note(
         self,
@@ -65,8 +46,38 @@ class ResolvedSettings(EngineSettings):
         self.before = LogitsProcessorList(logits_processor[:place])
         self.after = LogitsProcessorList(logits_processor[place + 1 :])
         own = (c for c in stopping_criteria if type(c) not in (EosTokenCriteria, MaxLengthCriteria))
-        self._criteria = StoppingCriteriaList(own)
+        self.criteria = StoppingCriteriaList(own)
         return input_ids
+
+
+def _mask_goes_here(input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+    return scores
+
+
+class ResolvedSettings(EngineSettings):
+    """The logits processors and stopping criteria of a call of `model.generate`.
+
+    `inputs` has a row for each prompt, and each prompt has `copies` outputs. Without `penalizes`,
+    the processors that come before the mask are left to the caller.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        inputs: Mapping[str, Any],
+        options: Mapping[str, Any],
+        copies: int,
+        penalizes: bool = True,
+    ) -> None:
+        call = _Call(model, inputs, options)
+        self.prompts, self.arguments = call.prompts, call.arguments
+        self.width = model.config.get_text_config(decoder=True).vocab_size
+        self._copies, self._after, self._criteria = copies, call.after, call.criteria
+        self._before = [call.before if penalizes else []] * len(self.prompts)
+        if self._before[0] and len(self.prompts) > 1:
+            # Some penalties hold a value for each row of a batch, but we ask for one row at a time.
+            rows = (self._inputs_of(row, inputs) for row in range(len(self.prompts)))
+            self._before = [_Call(model, row, options).before for row in rows]
 
     def row_of(self, output: Output) -> int:
         """The row of `prompts` that has an output's prompt."""
@@ -79,8 +90,8 @@ class ResolvedSettings(EngineSettings):
         scores: Logits,
         mask: Callable[[Logits], Logits],
     ) -> Logits:
-        scores = mask(self._process(self.before, output, tokens, scores))
-        return self._process(self.after, output, tokens, scores)
+        scores = self._process(self._before[self.row_of(output)], output, tokens, scores)
+        return self._process(self._after, output, tokens, mask(scores))
 
     def should_stop(self, output: Output, tokens: Sequence[int]) -> bool:
         return bool(self._criteria and self._criteria(self._ids(output, tokens), None).any())
@@ -88,17 +99,20 @@ class ResolvedSettings(EngineSettings):
     def draw_seed(self) -> int:
         return draw_seed()
 
+    def _inputs_of(self, row: int, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        own = {name: tensor[row : row + 1] for name, tensor in inputs.items()}
+        if encoded := self.arguments.get("encoder_outputs"):  # so that it does not run again
+            own["encoder_outputs"] = BaseModelOutput(encoded[0][row : row + 1])
+        return own
+
     def _process(
         self, processors: Any, output: Output, tokens: Sequence[int], scores: Logits
     ) -> Logits:
-        if not processors:
-            return scores
-        is_batched = any(isinstance(each, _FOR_THE_WHOLE_BATCH) for each in processors)
-        rows = len(self.prompts) if is_batched else 1
-        ids = self._ids(output, tokens).expand(rows, -1)
-        processed = processors(ids, torch.tensor(scores, device=ids.device).repeat(rows, 1))
-        result: Logits = processed[self.row_of(output) % rows].numpy(force=True)
-        return result
+        if processors:
+            ids = self._ids(output, tokens)
+            processed = processors(ids, torch.tensor(scores[None], device=ids.device))
+            scores = processed[0].numpy(force=True)
+        return scores
 
     def _ids(self, output: Output, tokens: Sequence[int]) -> torch.Tensor:
         return torch.cat([self.prompts[self.row_of(output)], self.prompts.new_tensor(tokens)])[None]
