@@ -18,6 +18,7 @@ from cases import (
 )
 
 from transformers_cfg import Grammar, generate
+from transformers_cfg._runtime.registry import backend_class
 
 
 @pytest.fixture
@@ -77,7 +78,7 @@ def test_speculative_drafts(model, adapter, model_path, load_options, monkeypatc
         pytest.skip("the old interface refuses speculative decoding")
     drafts = {"method": "draft_model", "model": model_path, "num_speculative_tokens": 3}
     options = {**load_options, "speculative_config": drafts, "num_gpu_blocks_override": 32}
-    drafting, _ = adapter._Backend.load(model_path, "auto", options)
+    drafting, _ = backend_class("vllm").load(model_path, "auto", options)
 
     # Drafts know no grammar. Most fit the first of these, and hardly any the others.
     arguments = ["A", "B", "C"], [Grammar.from_regex("[^.]{30}[.]"), RECORD, ENDLESS]
@@ -89,6 +90,8 @@ def test_speculative_drafts(model, adapter, model_path, load_options, monkeypatc
     assert greedy == generate(model, *arguments, max_new_tokens=20)
     _, record, endless = generate(drafting, *arguments, max_new_tokens=20, temperature=1.0, seed=1)
     assert (is_record(record.text), is_endless(endless.text)) == (True, True)
+    scored, plain = (generate(llm, "A", EMOJI, logprobs=0)[0] for llm in (drafting, model))
+    assert scored.token_logprobs == pytest.approx(plain.token_logprobs, abs=1e-4)
 
 
 def test_a_requests_stop_tokens_wait_for_a_whole_sentence(model):
@@ -142,11 +145,13 @@ def test_a_diffusion_model_is_refused(model, adapter, monkeypatch):
         adapter.GrammarLogitsProcessor(config, None)
     with pytest.raises(ValueError, match="diffusion model"):
         generate(model, "A", RECORD)
+    with pytest.raises(ValueError, match="diffusion model"):
+        generate(model, "A", RECORD, num_beams=2)
     with pytest.raises(Exception, match="diffusion model"):
         ask(model, ({"grammar_gbnf": RECORD_GBNF}, {}))
 
 
-def test_mistrals_own_tokenizer(adapter, load_options, tmp_path):
+def test_mistrals_own_tokenizer(engine, load_options, tmp_path):
     from transformers import LlamaConfig, LlamaForCausalLM
 
     data = distribution("mistral-common").locate_file("mistral_common/data")
@@ -154,7 +159,7 @@ def test_mistrals_own_tokenizer(adapter, load_options, tmp_path):
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 1}
     LlamaForCausalLM(LlamaConfig(**sizes, num_hidden_layers=1)).save_pretrained(tmp_path)
     options = {**load_options, "tokenizer_mode": "mistral"}
-    llm, _ = adapter._Backend.load(str(tmp_path), "auto", options)
+    llm, _ = backend_class("vllm").load(str(tmp_path), "auto", options)
     tokenizer = llm.get_tokenizer()
     assert type(tokenizer).__name__ == "MistralTokenizer"
 

@@ -17,4 +17,5 @@ else:
     def __getattr__(name: str) -> object:
         if name not in (*__all__, "_Backend"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module("._processor", __name__), name)
+        module = "._backend" if name == "_Backend" else "._processor"
+        return getattr(import_module(module, __name__), name)
