@@ -60,8 +60,9 @@ def test_what_it_cannot_do_raises():
         generate(Highest(stubborn=ord("b")), "A", grammar)
     with pytest.raises(ValueError, match="no chat template"):
         generate(Highest(), [{"role": "user", "content": "A"}], grammar)
-    with pytest.raises(ValueError, match="no beam search"):
-        generate(Highest(), "A", grammar, num_beams=2)
+    for name, value in [("num_beams", 2), ("logprobs", 1), ("forced_text", True)]:
+        with pytest.raises(ValueError, match=f"does not give its logits; leave out {name}"):
+            generate(Highest(), "A", grammar, **{name: value})
 
 
 def test_the_command_takes_it_by_name(capfd):

@@ -339,7 +339,7 @@ def test_an_engine_that_drops_the_constraint_is_caught(call, monkeypatch):
         lambda scores, _: (scores, []),
     )
     with pytest.raises(RuntimeError, match="the grammar does not allow"):
-        call("A", ANSWER)
+        call("A", ANSWER, forced_text=False)
 
 
 def test_an_encoder_decoder():

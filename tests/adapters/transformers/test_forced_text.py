@@ -221,3 +221,56 @@ def test_a_sharded_model(monkeypatch):
     model._is_fsdp_managed_module = True
     monkeypatch.setattr(torch.distributed, "get_world_size", lambda *_: 1)
     assert_steps_token_by_token(model, "sharded")
+
+
+RECORD = Grammar.from_json_schema(
+    {
+        "type": "object",
+        "properties": {
+            "the first name": {"type": "string", "maxLength": 12},
+            "the year of birth": {"type": "integer", "minimum": 0, "maximum": 2000},
+            "is still alive": {"type": "boolean"},
+        },
+        "required": ["the first name", "the year of birth", "is still alive"],
+        "additionalProperties": False,
+    }
+)
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "llama", "mistral", "gemma2"])
+@pytest.mark.parametrize("longest_unwindowed", [0, 4096])
+def test_drafts_that_are_cut_from_a_batch_leave_no_trace(kind, longest_unwindowed, monkeypatch):
+    """Random weights refuse most drafts. The judge is one pass over the whole text."""
+    name = "transformers_cfg.adapters.transformers._stepper._LONGEST_UNWINDOWED"
+    monkeypatch.setattr(name, longest_unwindowed)
+    model, prompts = tiny_model(kind), [[5], list(range(100, 112)), [7, 8, 9]]
+    options = {"tokenizer": distilgpt2()[1], "logprobs": 0, "max_new_tokens": 50}
+    for prompt, completion in zip(
+        prompts, generate(model, prompts, RECORD, **options), strict=True
+    ):
+        tokens = completion.token_ids
+        logits = model(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 :]
+        expected = logits.log_softmax(-1)[range(len(tokens)), tokens].tolist()
+        assert completion.token_logprobs == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_batch_whose_longest_row_fills_the_context():
+    model, tokenizer = tiny_gpt2(), distilgpt2()[1]
+    prompts = [[5] * (model.config.n_positions - 30), [6], [7] * 9]
+    found = generate(model, prompts, RECORD, tokenizer=tokenizer, temperature=1.0, seed=0)
+    assert all(RECORD.accepts(completion.text) for completion in found)
+
+
+def test_a_schema_at_default_settings_takes_few_passes(smollm):
+    arguments = smollm[0], [{"role": "user", "content": "Describe Ada Lovelace in JSON."}], RECORD
+    [completion], passes = counting_passes(*arguments, tokenizer=smollm[1])
+    assert len(completion.token_ids) / passes > 2.2
+
+
+def test_torchs_own_seed_repeats_a_call():
+    def sample(seed):
+        torch.manual_seed(seed)
+        return generate(tiny, "A", LETTERS, tokenizer=distilgpt2()[1], do_sample=True)
+
+    tiny = tiny_gpt2()
+    assert sample(1) == sample(1) != sample(2)

@@ -18,7 +18,6 @@ from transformers_cfg._tokens.vocabulary import Vocabulary, table_of
 from .layout import CLOSERS, Layout
 
 _LONGEST = 96  # bytes in one guess
-_COMMA = ord(",")
 _VISIBLE = bytes(range(0x21, 0x7F))
 
 _BYTE_TOKENS: WeakKeyDictionary[Vocabulary, dict[int, int]] = WeakKeyDictionary()
@@ -78,26 +77,30 @@ class _Guess:
         if self._matcher.is_complete:
             return False
         marks = self._allowed(_VISIBLE)
-        mark = self._likely_mark(marks, is_bold)
-        gap = layout.gap_before(mark or 0)
-        if gap.startswith(layout.gap) and (mark or not marks or layout.mark in b",:"):
-            has_grown = self._take(gap[len(layout.gap) :]) and not marks
-            if has_grown:  # the grammar demands a blank, and the marks come after it
-                return True
-        return mark is not None and self._take(bytes([mark]))
+        for mark in self._likely_marks(marks, is_bold):
+            gap = layout.gap_before(mark)
+            if gap.startswith(layout.gap):
+                return self._take(gap[len(layout.gap) :] + bytes([mark])) or self._take(
+                    bytes([mark])
+                )
+        # The blanks before a value are likely whatever the value is, as are those that must come.
+        gap = layout.gap_before(None)
+        if (layout.expects_value or not marks) and gap.startswith(layout.gap):
+            return self._take(gap[len(layout.gap) :])
+        return False
 
     def any_letter(self) -> bytes:
         """A letter or a digit that may come next, if there is one."""
         return self._allowed(b"zyxtnf910")[:1]
 
-    def _likely_mark(self, marks: bytes, is_bold: bool) -> int | None:
-        """The only byte that can follow, or the one that goes on to the next member or item."""
-        if len(marks) == 1:
-            return marks[0]
+    def _likely_marks(self, marks: bytes, is_bold: bool) -> bytes:
+        """Those that are worth a guess, the likeliest first. Going on is likelier than closing."""
         going_on = marks.translate(None, CLOSERS)
-        if len(going_on) == 1:
-            return going_on[0]
-        return _COMMA if is_bold and _COMMA in marks and self._layout.brackets else None
+        if len(going_on) <= 1:
+            return going_on + marks.translate(None, going_on)
+        if self._layout.expects_value:
+            return self._allowed(self._layout.value_opening())
+        return self._allowed(b",") if is_bold and self._layout.brackets else b""
 
     def _allowed(self, candidates: bytes) -> bytes:
         tokens = self._byte_tokens

@@ -6,7 +6,7 @@ import copy
 
 CLOSERS = b"}]"
 _BLANKS, _OPENERS = b" \t\r\n", b"{["
-_QUOTE, _BACKSLASH, _COLON, _BRACE = b'"\\:{'
+_QUOTE, _BACKSLASH, _COLON = b'"\\:'
 _KEYS_TRIED = 16
 _LONGEST_KEY = 96  # bytes
 
@@ -24,11 +24,13 @@ class Layout:
         self._keys = keys
         self._last_key = -1
         self._gaps: dict[tuple[int, bool], tuple[bytes, int]] = {}  # and the depth of each
+        self._openings: dict[tuple[bytes, int], bytes] = {}  # how the last value at a place began
         self._indent = b"  "
 
     def fork(self) -> Layout:
         twin = copy.copy(self)
-        twin._gaps = dict(self._gaps)  # all else is replaced, never changed in place
+        # All else is replaced, never changed in place.
+        twin._gaps, twin._openings = dict(self._gaps), dict(self._openings)
         return twin
 
     def read(self, text: bytes) -> None:
@@ -40,8 +42,17 @@ class Layout:
             else:
                 self._read_mark(byte)
 
-    def gap_before(self, byte: int) -> bytes:
-        """The blanks that are likely between the last mark and this byte."""
+    @property
+    def expects_value(self) -> bool:
+        return self.mark in (b"[," if self.brackets.endswith(b"[") else b":")
+
+    def value_opening(self) -> bytes:
+        """The quote or bracket with which the last value at this place began, if it did."""
+        return self._openings.get(self._value_place(), b"")
+
+    def gap_before(self, mark: int | None) -> bytes:
+        """The blanks that are likely between the last mark and this one, or else a value."""
+        byte = _QUOTE if mark is None else mark
         depth = len(self.brackets) - (byte in CLOSERS)
         gap, then = self._gaps.get(self._place(byte)) or self._first_gap(byte)
         if b"\n" in gap and depth != then:
@@ -53,6 +64,9 @@ class Layout:
         after = self._last_key + 1
         return [*self._keys[after : after + _KEYS_TRIED], *self._keys[:after]][:_KEYS_TRIED]
 
+    def _value_place(self) -> tuple[bytes, int]:
+        return self.brackets, self._last_key if self.mark == _COLON else -1
+
     def _place(self, byte: int) -> tuple[int, bool]:
         """The kind of gap before this byte. All values end alike, whatever their last byte."""
         is_punctuation = self.mark in b"{[,:" or not self.brackets
@@ -60,7 +74,8 @@ class Layout:
 
     def _first_gap(self, byte: int) -> tuple[bytes, int]:
         """The gap for a place not yet seen. Most models indent, unless they began otherwise."""
-        opening, depth = self._gaps.get((_BRACE, False), (b"\n", -1))
+        openings = (self._gaps.get((opener, False)) for opener in _OPENERS)
+        opening, depth = next(filter(None, openings), (b"\n", -1))
         if not self.brackets or (byte in CLOSERS and self.mark in _OPENERS):
             return b"", 0
         if b"\n" in opening and (self.mark in b"{[," or byte in CLOSERS):
@@ -71,9 +86,12 @@ class Layout:
 
     def _read_mark(self, byte: int) -> None:
         depth = len(self.brackets) - (byte in CLOSERS)
-        self._gaps[self._place(byte)] = self.gap, depth
+        if self.gap or not bytes([self.mark, byte]).isalnum():  # the inside of a word is no gap
+            self._gaps[self._place(byte)] = self.gap, depth
         if b"\n" in self.gap and depth == 1:
             self._indent = self.gap.rpartition(b"\n")[2]
+        if self.expects_value:
+            self._openings[self._value_place()] = bytes([byte]) if byte in b'"{[' else b""
         if byte == _QUOTE:
             self.string = b""
             self.is_in_key = self.brackets.endswith(b"{") and self.mark in b"{,"
