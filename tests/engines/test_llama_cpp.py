@@ -125,8 +125,10 @@ def test_the_command_imports_neither_torch_nor_transformers():
     assert done.stdout == b"yes\n"
 
 
-def test_a_stream_whose_context_was_overwritten_raises(model):
-    seed, pieces = model._seed, stream(model, "A:", ENDLESS, temperature=1.0, seed=1)
+@pytest.mark.parametrize("options", [{}, {"min_p": 0.1}], ids=["our loop", "its own"])
+def test_a_stream_whose_context_was_overwritten_raises(model, options):
+    words = Grammar.from_regex("[a-z ]{80}")
+    seed, pieces = model._seed, stream(model, "A:", words, temperature=1.0, seed=1, **options)
     next(pieces)
     assert model._seed == seed
     generate(model, "B:", RECORD)
