@@ -1,120 +1,33 @@
-"""The adapter for ExLlamaV2: a filter that works both as a mask and as a list of tokens."""
+"""The backend through which `transformers_cfg.generate` runs a model of ExLlamaV2."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 import torch
 
-from transformers_cfg._grammar import Grammar
-from transformers_cfg._masks.bitmasks import word_count
-from transformers_cfg._masks.constraints import ConstraintFactory
-from transformers_cfg._masks.logits import mask_or_overrule
-from transformers_cfg._masks.row_masks import as_constraint
-from transformers_cfg._masks.sequence import SequenceState
 from transformers_cfg._runtime.backend import Request
 from transformers_cfg._runtime.outputs import Output
-from transformers_cfg._tokens.vocabulary import Vocabulary, token_ids, variant
+from transformers_cfg._runtime.stepper import Stepper
 from transformers_cfg.adapters._shared import TokenizerBackend, importing, loading
+
+from ._filter import TokenFilter, vocabulary_of
+from ._stepper import PAGE, ExLlamaV2Stepper, has_fused_attention, whole_pages
 
 with importing("exllamav2", "exllamav2"):
     import exllamav2
     from exllamav2.generator import ExLlamaV2DynamicGenerator, ExLlamaV2DynamicJob, ExLlamaV2Sampler
-    from exllamav2.generator.filters import ExLlamaV2Filter
 
-__all__ = ["GrammarFilter"]
-
-_PAGE = 256  # a cache holds whole pages of this many tokens
 _CONTEXT = 8192  # when we load a model; its whole context can take many gigabytes
-
-
-class GrammarFilter(ExLlamaV2Filter):  # type: ignore[misc]
-    """A filter that makes one job at a time follow a `grammar`, or a `TokenConstraint` class.
-
-    `model` and `tokenizer` are ExLlamaV2's. Put `eos_token_ids` among the job's `stop_conditions`,
-    and leave token healing off: it writes text that no filter sees. With `max_new_tokens`, the
-    sentence is completed within that many. It raises a `GrammarError` if no sentence fits.
-    docs/engines.md has an example.
-    """
-
-    _keeps_leading_space = True  # as ExLlamaV2's generators do
-
-    def __init__(
-        self,
-        model: Any,
-        tokenizer: Any,
-        grammar: Grammar | ConstraintFactory,
-        *,
-        eos_token_ids: int | Iterable[int] | None = None,
-        max_new_tokens: int | None = None,
-    ) -> None:
-        super().__init__(model, tokenizer)
-        vocabulary = _vocabulary_of(tokenizer, eos_token_ids)
-        self._vocabulary = variant(
-            vocabulary, width=model.config.vocab_size, leading_space=self._keeps_leading_space
-        )
-        self._grammar, self._max_new_tokens = as_constraint(grammar), max_new_tokens
-        self.eos_token_ids = list(vocabulary.eos_token_ids)
-        self.begin("")
-
-    def clone(self, c: Any = None) -> GrammarFilter:
-        twin: GrammarFilter = object.__new__(type(self)) if c is None else c
-        twin.__dict__ = {**vars(self), "background_result": None}
-        twin.begin("")
-        for token in self._output:  # a replay, since a user's constraint may not allow a copy
-            twin.feed(token)
-        return twin
-
-    def begin(self, prefix_str: Any) -> None:
-        if prefix_str:
-            raise ValueError("a grammar cannot follow token healing; pass token_healing=False")
-        self._output: list[int] = []
-        self._state = SequenceState.start(self._grammar, self._vocabulary, self._max_new_tokens)
-
-    def feed(self, token: Any) -> None:
-        self._output.append(int(token))
-        self._state.read(int(token))
-
-    def use_background_worker(self) -> bool:
-        return True
-
-    def can_mask_logits(self) -> bool:
-        return True
-
-    def prepare_logit_mask(self) -> bool:
-        self._masks = np.empty((1, word_count(len(self._vocabulary))), np.int32)
-        self._state.fill_bitmask(self._masks[0])
-        return True
-
-    def mask_logits(self, logits: torch.Tensor) -> torch.Tensor:
-        return mask_or_overrule(logits[None], self._masks)[0]
-
-    def next(self) -> tuple[list[int], list[int]]:
-        """The allowed tokens, which the sampler needs in order, and the end tokens."""
-        return self._state.allowed_tokens(), self.eos_token_ids
-
-
-class _TokenFilter(GrammarFilter):
-    """The filter of `generate`, which takes the tokens and decodes them itself."""
-
-    _keeps_leading_space = False
-
-
-def _vocabulary_of(tokenizer: Any, ends: int | Iterable[int] | None = None) -> Vocabulary:
-    if not isinstance(tokenizer, exllamav2.ExLlamaV2Tokenizer):
-        raise TypeError(f"expected an ExLlamaV2Tokenizer, not a {type(tokenizer).__name__}")
-    if ends is None:
-        more = (getattr(tokenizer.config, "generation_config", None) or {}).get("eos_token_id")
-        ends = (*token_ids(tokenizer.eos_token_id), *token_ids(more))
-    # Its own list of pieces loses the tokens that hold part of a character.
-    return Vocabulary.from_tokenizer(tokenizer.tokenizer_model.hf_tokenizer, ends)
+_HEADROOM = 2**28  # bytes that a second cache must leave free on a GPU, for the forward pass
 
 
 class _Backend(TokenizerBackend):
     """The backend for a dynamic generator, or a loaded model, which gets a cache for a call."""
+
+    can_step = True
 
     @staticmethod
     def handles(model: Any) -> bool:
@@ -131,7 +44,7 @@ class _Backend(TokenizerBackend):
         if tokenizer is None:
             tokenizer = model.tokenizer if self._generator else _own_tokenizer(model.config)
         self._own_tokenizer = tokenizer
-        self.vocabulary = _vocabulary_of(tokenizer)
+        self.vocabulary = vocabulary_of(tokenizer)
         self.tokenizer = _chat_tokenizer(self._model.config.model_dir)
 
     @staticmethod
@@ -142,7 +55,7 @@ class _Backend(TokenizerBackend):
             config = exllamav2.ExLlamaV2Config(name)
             length = options.pop("max_seq_len", min(config.max_seq_len, _CONTEXT))
             model = exllamav2.ExLlamaV2(config)
-            pages = exllamav2.ExLlamaV2Cache(model, max_seq_len=_whole_pages(length), lazy=True)
+            pages = exllamav2.ExLlamaV2Cache(model, max_seq_len=whole_pages(length), lazy=True)
             model.load_autosplit(pages)
             return _new_generator(model, pages, _own_tokenizer(config), **options), None
 
@@ -152,11 +65,45 @@ class _Backend(TokenizerBackend):
         length = min(generator.max_seq_len, generator.max_total_tokens)
         return int(length - generator.num_draft_tokens) - prompt_length
 
+    def why_not_step(self, request: Request) -> str | None:
+        config = self._model.config
+        if self._model.tp_context:
+            return "the cache of a tensor-parallel model is left to ExLlamaV2's generator"
+        # Its own attention gives all tokens of a pass the window of the last one.
+        slides = (config.arch.lm.swa or config.arch.lm.alternating_swa) and config.sliding_window
+        if slides and config.sliding_window < _longest(request) and not has_fused_attention(config):
+            return (
+                f"beyond its sliding window of {config.sliding_window} tokens, this model needs "
+                "flash-attn, or a lower max_new_tokens"
+            )
+        return super().why_not_step(request)
+
+    def prefers_stepping(self, request: Request) -> bool:
+        """Only where the generator would have no advantage, and no more memory can run out."""
+        generator, config = self._generator, self._model.config
+        is_batch = len(request.outputs) > 1 and (
+            generator.paged if generator else _can_page(config)
+        )
+        is_lean = has_fused_attention(config) or config.no_sdpa  # else ours takes more memory
+        if not request.may_jump or is_batch or not is_lean:
+            return False
+        if generator is None:
+            return True
+        # Its prefix cache can save no more than one quick pass for so short a prompt.
+        is_short = all(len(output.prompt) <= PAGE for output in request.outputs)
+        length = whole_pages(_longest(request))
+        return is_short and not generator.num_draft_tokens and _has_room(generator.cache, length)
+
+    def stepper(self, request: Request, rows_each: int) -> Stepper:
+        generator = self._generator
+        kind = type(generator.cache) if generator else exllamav2.ExLlamaV2Cache
+        loras = (generator and generator.current_loras) or None  # its layers fail on an empty list
+        return ExLlamaV2Stepper(self._model, kind, loras, rows_each, _longest(request))
+
     def run(self, request: Request) -> None:
         generator = self._generator
         if generator is None:
-            longest = max(len(output.prompt) for output in request.outputs)
-            length = _whole_pages(longest + request.max_new_tokens)
+            length = whole_pages(_longest(request))
             pages = exllamav2.ExLlamaV2Cache(self._model, max_seq_len=length)
             generator = _new_generator(self._model, pages, self._own_tokenizer)
         if generator.num_remaining_jobs():
@@ -180,7 +127,7 @@ class _Backend(TokenizerBackend):
         sampling, filters = request.sampling, []
         if output.constraint is not None:
             arguments = self._model, self._own_tokenizer, output.constraint
-            filters.append(_TokenFilter(*arguments, max_new_tokens=output.budget))
+            filters.append(TokenFilter(*arguments, max_new_tokens=output.budget))
         settings = ExLlamaV2Sampler.Settings(
             **{"token_repetition_penalty": 1.0, **request.options},
             temperature=sampling.temperature,
@@ -199,13 +146,29 @@ class _Backend(TokenizerBackend):
 
 
 def _new_generator(model: Any, pages: Any, tokenizer: Any, **options: Any) -> Any:
-    paged = exllamav2.attn.has_flash_attn_with_paged and not model.config.no_flash_attn
-    defaults = {} if paged else {"paged": False, "max_batch_size": 1}
+    defaults = {} if _can_page(model.config) else {"paged": False, "max_batch_size": 1}
     return ExLlamaV2DynamicGenerator(model, pages, tokenizer, **defaults | options)
 
 
-def _whole_pages(length: int) -> int:
-    return -(-length // _PAGE) * _PAGE
+def _can_page(config: Any) -> bool:
+    return bool(exllamav2.attn.has_flash_attn_with_paged and not config.no_flash_attn)
+
+
+def _longest(request: Request) -> int:
+    """The most tokens that a text can have with its prompt."""
+    return (
+        max((len(output.prompt) for output in request.outputs), default=0) + request.max_new_tokens
+    )
+
+
+def _has_room(cache: Any, length: int) -> bool:
+    """Whether each GPU could easily hold another such cache, for `length` tokens."""
+    sizes: Counter[torch.device] = Counter()
+    for tensor in cache.all_tensors():
+        sizes[tensor.device] += tensor.nbytes * length // cache.max_seq_len
+    return all(
+        2 * size + _HEADROOM <= torch.cuda.mem_get_info(gpu)[0] for gpu, size in sizes.items()
+    )
 
 
 @lru_cache(4)
