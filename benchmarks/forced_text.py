@@ -1,4 +1,4 @@
-"""What skipping forced text gains: python benchmarks/forced_text.py [--model NAME]"""
+"""What jump-forward decoding and drafts gain: python benchmarks/forced_text.py [--model NAME]"""
 
 import argparse
 import statistics
@@ -26,11 +26,16 @@ SCHEMA = {
 PEOPLE = ["Ada Lovelace", "Marie Curie", "Alan Turing", "Frida Kahlo"]
 
 
+def chat(person):
+    return [{"role": "user", "content": f"Describe {person} in JSON."}]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--whitespace", choices=["compact", "bounded"], default="compact")
+    parser.add_argument("--whitespace", choices=["compact", "bounded"], default="bounded")
+    parser.add_argument("--batch", action="store_true", help="all prompts in one call")
     arguments = parser.parse_args()
 
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
@@ -39,23 +44,26 @@ def main():
     model.register_forward_hook(lambda *_: passes.append(1))
     grammar = Grammar.from_json_schema(SCHEMA, whitespace=arguments.whitespace)
 
-    def run(person, grammar, **options):
+    def run(people, grammar, **options):
         """Seconds, tokens and forward passes, with the prompt's own pass."""
-        chat = [{"role": "user", "content": f"Describe {person} in JSON."}]
         passes.clear()
         start = time.perf_counter()
-        [completion] = generate(model, chat, grammar, tokenizer=tokenizer, **options)
-        return time.perf_counter() - start, len(completion.token_ids), len(passes)
+        completions = generate(
+            model, list(map(chat, people)), grammar, tokenizer=tokenizer, **options
+        )
+        tokens = sum(len(completion.token_ids) for completion in completions)
+        return time.perf_counter() - start, tokens, len(passes)
 
-    run(PEOPLE[0], grammar)  # builds the vocabulary
-    results = {"forced text": [], "token by token": [], "unconstrained": []}
+    run(PEOPLE[:1], grammar)  # builds the vocabulary
+    results = {"default": [], "token by token": [], "unconstrained": []}
     for _ in range(arguments.rounds):
         runs = []
-        for person in PEOPLE:  # in turns, so that a busy moment slows all three
-            skipping = run(person, grammar, forced_text=True)
-            length = {"min_new_tokens": skipping[1], "max_new_tokens": skipping[1]}
-            stepping = run(person, grammar, forced_text=False)
-            runs.append([skipping, stepping, run(person, None, **length)])
+        # In turns, so that a busy moment slows all three.
+        for people in [PEOPLE] if arguments.batch else [[person] for person in PEOPLE]:
+            jumping = run(people, grammar)
+            length = dict.fromkeys(["min_new_tokens", "max_new_tokens"], jumping[1] // len(people))
+            stepping = run(people, grammar, forced_text=False)
+            runs.append([jumping, stepping, run(people, None, **length)])
         for rounds, totals in zip(results.values(), torch.tensor(runs).sum(0), strict=True):
             rounds.append(totals.tolist())
 
@@ -67,7 +75,7 @@ def main():
         speeds[name] = tokens / seconds
         print(f"{name:15} {tokens:7.0f} {count:7.0f} {seconds:8.2f} {speeds[name]:9.1f}")
     for name in ("token by token", "unconstrained"):
-        print(f"forced text is {speeds['forced text'] / speeds[name]:.2f} times as fast as {name}")
+        print(f"the default is {speeds['default'] / speeds[name]:.2f} times as fast as {name}")
 
 
 if __name__ == "__main__":

@@ -85,6 +85,13 @@ def test_the_blanks_of_another_language_are_repeated():
     assert passes(3) == passes(2)
 
 
+def test_drafts_that_keep_failing_become_rare():
+    """A full stop is the only ASCII that may come, so it is the guess after every letter."""
+    model = Table(["é", "."], script="é" * 100 + ".")
+    generate(model, [0], Grammar.from_regex(r"é+\."))
+    assert 0 < sum(lengths != [1] for lengths in model.passes) < 12
+
+
 def test_a_batch_gains_though_its_rows_are_at_different_places():
     def passes(prompts, **traits):
         model = Table(PIECES, **traits)

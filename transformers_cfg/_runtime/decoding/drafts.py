@@ -7,8 +7,10 @@ other languages it still repeats the blanks. A wrong guess only costs time.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from weakref import WeakKeyDictionary
 
+from transformers_cfg._errors import GrammarError
 from transformers_cfg._grammar import Grammar, definition_of
 from transformers_cfg._masks.forced_text import tokenize_after
 from transformers_cfg._masks.matcher import Matcher
@@ -32,6 +34,8 @@ class Drafter:
         self._vocabulary, self._encode = vocabulary, encode
         self._matcher = Matcher(grammar, vocabulary)  # with no budget, which bytes would use up
         self._read = 0
+        self._last: list[int] = []  # the draft after the tokens that were read
+        self._misses = self._paused_until = 0
         recipe = definition_of(grammar).recipe
         keys = recipe.property_names() if recipe else []
         self._layout = Layout([key.encode(errors="replace") for key in keys])
@@ -41,10 +45,22 @@ class Drafter:
 
         A bold draft also guesses that a string or a number ends here.
         """
+        if self._last and len(tokens) > self._read:
+            self._misses = 0 if tokens[self._read] == self._last[0] else self._misses + 1
+            self._paused_until = len(tokens) + 2**self._misses // 4
+        self._last = []
+        # Where tokens are not cheap, drafts that keep failing are tried ever more rarely.
+        if is_bold or len(tokens) >= self._paused_until:
+            # A guess may meet a limit on the kernel's work where the real text would not.
+            with suppress(GrammarError):
+                self._last = self._guess_after(tokens, is_bold)
+        return self._last
+
+    def _guess_after(self, tokens: Sequence[int], is_bold: bool) -> list[int]:
         for token in tokens[self._read :]:
             self._matcher.advance(token)
             self._layout.read(spelling_of(self._vocabulary, token) or b"")
-        self._read = len(tokens)
+            self._read += 1
         guess = _Guess(self._matcher.fork(), self._layout.fork(), _byte_tokens(self._vocabulary))
         while len(guess.text) < _LONGEST and guess.extend(is_bold and not guess.text):
             pass

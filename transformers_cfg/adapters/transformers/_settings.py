@@ -20,13 +20,18 @@ from transformers_cfg._runtime.stepper import EngineSettings, Logits
 
 # Our loops do all this themselves.
 LEFT_TO_US = {
-    **{"num_beams": 1, "num_return_sequences": 1, "length_penalty": 1.0, "early_stopping": False},
-    **{"temperature": 1.0, "top_k": None, "top_p": 1.0},
+    "num_beams": 1,
+    "num_return_sequences": 1,
+    "length_penalty": 1.0,
+    "early_stopping": False,
+    "temperature": 1.0,
+    "top_k": None,
+    "top_p": 1.0,
 }
 
 
 class _Call:
-    """What `model.generate` prepares for its loop. It is called with a loop that only takes note."""
+    """What `model.generate` prepares for its loop. We give it one that only takes note."""
 
     def __init__(self, model: Any, inputs: Mapping[str, Any], options: Mapping[str, Any]) -> None:
         ours = {"logits_processor": LogitsProcessorList([_mask_goes_here]), **LEFT_TO_US}
