@@ -11,7 +11,7 @@ from . import _kernel
 from ._analysis.explain import explain
 from ._analysis.lengths import least_costs
 from ._analysis.sample import Sampler
-from ._errors import GrammarError, Source
+from ._errors import GrammarError, Source, with_name
 from ._expression.lowering import lower
 from ._expression.nodes import Expression, Rule, Tokens, walk
 from ._readers.files import Format
@@ -66,4 +66,4 @@ class Definition:
             rules = (node for node in walk(self.expression) if isinstance(node, Rule))
             names = dict.fromkeys(repr(r.name) for r in rules if r.name and r not in costs)
             hint = f"Give one of these rules a way to finish: {', '.join(list(names)[:8])}"
-        return GrammarError(f"{self.name}: no text matches this grammar. {hint}")
+        return with_name(self.name, GrammarError(f"no text matches this grammar. {hint}"))

@@ -35,6 +35,7 @@ class GrammarError(ValueError):
     """
 
     __module__ = "transformers_cfg"
+    _source_name: str | None = None  # of the source that the message begins with, if it does
 
     def __init__(
         self,
@@ -52,6 +53,18 @@ def reworded(error: Exception, message: str) -> GrammarError:
     if not isinstance(error, GrammarError):
         return GrammarError(message)
     return GrammarError(message, line=error.line, column=error.column, pointer=error.pointer)
+
+
+def about(name: str, error: GrammarError) -> GrammarError:
+    """Records that the message of `error` begins with the name of a source, and returns it."""
+    error._source_name = name
+    return error
+
+
+def with_name(name: str, error: GrammarError, note: str = "") -> GrammarError:
+    """Returns an error whose message begins with the name of a source, and ends with a note."""
+    prefix = "" if error._source_name == name else f"{name}: "
+    return about(name, reworded(error, f"{prefix}{error}{note}"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +94,8 @@ class Source:
 
     def error(self, offset: int, message: str) -> GrammarError:
         line, column = self.position(offset)
-        return GrammarError(self.describe(offset, message), line=line, column=column)
+        error = GrammarError(self.describe(offset, message), line=line, column=column)
+        return about(self.name, error)
 
 
 def warn(message: str) -> None:

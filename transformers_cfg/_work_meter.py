@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from math import inf
 from threading import Event
 
-from ._errors import GrammarError
+from ._errors import GrammarError, about
 from ._limits import limits, over_limit
 
 
@@ -48,7 +48,7 @@ class WorkMeter:
             raise self._error(fault, others)
 
     def _error(self, fault: str, others: str) -> GrammarError:
-        return over_limit("expansion", f"{self.name} {fault}{others}")
+        return about(self.name, over_limit("expansion", f"{self.name} {fault}{others}"))
 
 
 def unlimited_meter() -> WorkMeter:

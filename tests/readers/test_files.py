@@ -100,6 +100,34 @@ def test_errors_in_a_schema_name_the_file(tmp_path):
         read(tmp_path, "a.json", '{"type": "nothing"}')
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.gbnf", "root ::= root"),
+        ("a.gbnf", "root ::= " + "." * 500),
+        ("a.lark", "start: " + "(" * 20),
+        ("a.json", "9" * 5000),
+        ("a.json", '{"type": "nothing"}'),
+        ("a.json", " " * 6000 + "{}"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_an_error_names_the_file_once(tmp_path, limits, name, text):
+    limits(expansion=100, nesting=10, source_size=5500)
+    with pytest.raises(GrammarError) as caught:
+        read(tmp_path, name, text)
+    assert str(caught.value).startswith(str(tmp_path / name))
+    assert str(caught.value).count(name) == 1
+
+
+def test_an_error_in_an_imported_file_names_both_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.lark").write_text("start: X\n%import .b.X")
+    (tmp_path / "b.lark").write_text("X: (")
+    with pytest.raises(GrammarError, match=r"^a\.lark: b\.lark:1:4: "):
+        Grammar.from_file("a.lark")
+
+
 def test_another_start_rule(tmp_path):
     (tmp_path / "a.gbnf").write_text(GBNF, "utf-8")
     assert sentences(Grammar.from_file(tmp_path / "a.gbnf", start="tail")) == {'"'}

@@ -9,9 +9,10 @@ from importlib import resources
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from transformers_cfg._errors import GrammarError, Source, did_you_mean, reworded
-from transformers_cfg._limits import limits, over_limit
+from transformers_cfg._errors import GrammarError, Source, about, did_you_mean, with_name
+from transformers_cfg._limits import limits
 
+from .guards import too_long
 from .typos import note_on_quotes, unexpected
 
 Format = Literal["gbnf", "lark", "schema", "regex"]
@@ -49,7 +50,7 @@ def read_file(path: str | os.PathLike[str]) -> Source:
         while block := file.read(2**16):
             data += block
             if len(data) > most:
-                raise over_limit("source_size", f"{name} is too long")
+                raise too_long(name)
     encoding = json.detect_encoding(data)  # by the byte-order mark, or else by where zeros are
     try:
         text = data.decode(encoding)
@@ -69,24 +70,23 @@ def naming_the_cause(source: Source, format: Format) -> Iterator[None]:
         yield
     except GrammarError as error:
         cause = _cause(source, format) or error
-        message = str(cause) + note_on_quotes(source, cause)
-        named = message if message.startswith(source.name) else f"{source.name}: {message}"
-        raise reworded(cause, named) from None
+        raise with_name(source.name, cause, note_on_quotes(source, cause)) from None
 
 
 def _cause(source: Source, format: Format) -> GrammarError | None:
-    text = source.text
+    text, name = source.text, source.name
     if not text.strip():
-        return GrammarError(f"{source.name} is empty")
+        return about(name, GrammarError(f"{name} is empty"))
     if fence := _FENCE.search(text):
         return source.error(fence.start(1), "remove the Markdown fence, and any prose around it")
     if not KINDS[format].sign.search(text):
         for kind in KINDS.values():
             if kind.sign.search(text):
-                return GrammarError(
-                    f"{source.name} looks like {kind.title}, but its name has it read as "
+                message = (
+                    f"{name} looks like {kind.title}, but its name has it read as "
                     f"{KINDS[format].title}; give it the extension {kind.extension}"
                 )
+                return about(name, GrammarError(message))
     return _json_fault(source) if format == "schema" else None
 
 

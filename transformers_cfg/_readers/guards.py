@@ -3,17 +3,21 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from transformers_cfg._errors import GrammarError, Source
+from transformers_cfg._errors import GrammarError, Source, about
 from transformers_cfg._limits import limits, over_limit
 
 
 def check_size(source: Source) -> None:
     if len(source.text) > limits().source_size:
-        raise over_limit("source_size", f"{source.name} is too long")
+        raise too_long(source.name)
+
+
+def too_long(name: str) -> GrammarError:
+    return about(name, over_limit("source_size", f"{name} is too long"))
 
 
 def too_deep(name: str) -> GrammarError:
-    return over_limit("nesting", f"{name} is nested too deeply")
+    return about(name, over_limit("nesting", f"{name} is nested too deeply"))
 
 
 @contextmanager

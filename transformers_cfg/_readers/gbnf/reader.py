@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from transformers_cfg._errors import GrammarError, Source, did_you_mean, reworded, warn
+from transformers_cfg._errors import GrammarError, Source, about, did_you_mean, reworded, warn
 from transformers_cfg._expression.nodes import (
     ANY_CHARACTER,
     EMPTY,
@@ -238,7 +238,8 @@ class Reader:
         if self.runaway is None:
             return error
         cause = "this runs on into the next rule; is it closed where you meant it to be?"
-        return reworded(error, f"{self.source.describe(self.runaway, cause)}\n{error}")
+        message = f"{self.source.describe(self.runaway, cause)}\n{error}"
+        return about(self.source.name, reworded(error, message))
 
     def unexpected(self, expected: str) -> GrammarError:
         found = self.text[self.offset : self.offset + 1]

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from transformers_cfg._errors import GrammarError, Source
+from transformers_cfg._errors import GrammarError, Source, with_name
 
 from ...guards import check_size
 
@@ -29,7 +29,7 @@ def parse_document(given: Any, name: str = "<schema>") -> Any:
         hint = ". Grammar.from_file reads a path" if is_path else ""
         raise given.error(error.pos, f"this is not JSON: {error.msg}{hint}") from None
     except ValueError:
-        raise GrammarError(f"{given.name}: a number has too many digits") from None
+        raise with_name(given.name, GrammarError("a number has too many digits")) from None
 
 
 def describe_type(given: Any) -> Any:
