@@ -416,15 +416,15 @@ def test_a_client_that_leaves_stops_the_reading_of_its_grammar(client, gate, mon
 
 
 def test_the_model_does_not_start_for_a_client_that_has_left(client, gate, monkeypatch):
-    engine = type(client.service._engine)
-    encode, is_encoding, has_left = engine.encode, threading.Event(), threading.Event()
+    backend = type(client.service._backend)
+    encode, is_encoding, has_left = backend.encode, threading.Event(), threading.Event()
 
     def waiting_encode(*arguments):
         is_encoding.set()
         assert has_left.wait(120)
         return encode(*arguments)
 
-    monkeypatch.setattr(engine, "encode", waiting_encode)
+    monkeypatch.setattr(backend, "encode", waiting_encode)
     connection = post(client, {"prompt": "a"})
     assert is_encoding.wait(120)
     connection.close()
