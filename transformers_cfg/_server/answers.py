@@ -29,15 +29,13 @@ class _Choice:
 
 
 class Answer:
+    """The answer to one request, which grows with each piece of the generated texts."""
+
     def __init__(self, request: Request, model: str) -> None:
+        self.request = request
         self._is_chat = isinstance(request, ChatRequest)
-        self._has_tools = (
-            isinstance(request, ChatRequest)
-            and bool(request.tools)
-            and request.tool_choice != "none"
-        )
+        self._has_tools = isinstance(request, ChatRequest) and bool(request.offered_tools)
         self._has_format = bool(request.grammar) or request.response_format.type != "text"
-        self._copies = request.n
         self._choices: defaultdict[int, _Choice] = defaultdict(_Choice)
         self._prompt_lengths: dict[int, int] = {}
         self._tokens = 0
@@ -49,13 +47,15 @@ class Answer:
 
     def add(self, piece: Completion) -> Json:
         """Takes a piece, and returns its chunk."""
-        self._prompt_lengths[piece.index // self._copies] = piece.prompt_length
+        self._prompt_lengths[piece.index // self.request.n] = piece.prompt_length
         self._tokens += len(piece.token_ids)
         delta: Json = {} if piece.index in self._choices else {"role": "assistant"}
         choice = self._choices[piece.index]
         choice.text += piece.text
         sent = len(choice.content)
-        self._update(choice, piece.finish_reason)
+        self._separate_calls(choice, is_finished=piece.finish_reason is not None)
+        if piece.finish_reason:
+            choice.ending = self._ending(choice, piece.finish_reason)
         if new := choice.content[sent:]:
             delta["content"] = new
         if choice.calls:
@@ -74,12 +74,13 @@ class Answer:
         kind = "chat.completion" if self._is_chat else "text_completion"
         return {**self._head, "object": kind, "choices": choices, "usage": self._usage()}
 
-    def _update(self, choice: _Choice, reason: str | None) -> None:
+    def _separate_calls(self, choice: _Choice, is_finished: bool) -> None:
+        """Divides the text into content and calls. Under a format, calls come first or never."""
         start = choice.text.lstrip()[: len(OPENING)]
         may_call = self._has_tools and (not self._has_format or OPENING.startswith(start))
         if not may_call:
             choice.content = choice.text
-        elif reason is None:
+        elif not is_finished:
             choice.content = _before_calls(choice.text).strip()
         else:
             choice.content = choice.text if self._has_format else choice.text.strip()
@@ -87,14 +88,16 @@ class Answer:
                 outside, calls = parse_tool_calls(choice.text)
                 if calls:
                     choice.content, choice.calls = outside, list(map(_call, calls))
-        if reason is None:
-            return
+
+    def _ending(self, choice: _Choice, reason: str) -> Json:
+        if reason == "length":
+            return {"finish_reason": "length"}
+        finish = "tool_calls" if choice.calls else "stop"
+        if reason == "stop":
+            return {"finish_reason": finish}
         # Text that was steered to its end is whole, unless it was free to end anywhere.
-        is_cut = reason == "length" or (reason == "budget" and not self._has_format)
-        finish = "tool_calls" if choice.calls and reason != "length" else "stop"
-        choice.ending = {"finish_reason": "length" if is_cut and finish == "stop" else finish}
-        if reason == "budget":
-            choice.ending["steered"] = True
+        is_whole = choice.calls or self._has_format
+        return {"finish_reason": finish if is_whole else "length", "steered": True}
 
     def _body(self, choice: _Choice) -> Json:
         if not self._is_chat:

@@ -4,11 +4,12 @@ import asyncio
 import json
 import secrets
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 from contextlib import aclosing
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
+from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
@@ -40,9 +41,7 @@ def create_app(model: Any, tokenizer: Any, settings: Settings) -> FastAPI:
 
     async def reply(http: Request, kind: type[ChatRequest | CompletionRequest]) -> Response:
         request = parse(kind, await _body_in_time(http, settings, service.stopped))
-        answer = Answer(request, settings.name)
-        with_usage = request.stream_options.include_usage
-        return _Reply(service.pieces(request), answer, request.stream, with_usage)
+        return _Reply(service.pieces(request), Answer(request, settings.name))
 
     @app.get("/v1/models")
     async def list_models() -> Response:
@@ -67,43 +66,25 @@ def create_app(model: Any, tokenizer: Any, settings: Settings) -> FastAPI:
 class _Reply(Response):
     """A response whose status is sent with the first token, so that a bad request is not a 200."""
 
-    def __init__(
-        self,
-        pieces: AsyncGenerator[Completion, None],
-        answer: Answer,
-        streams: bool,
-        with_usage: bool,
-    ) -> None:
+    def __init__(self, pieces: AsyncGenerator[Completion, None], answer: Answer) -> None:
         super().__init__()
         self._pieces, self._answer = pieces, answer
-        self._streams, self._with_usage = streams, with_usage
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answering = asyncio.create_task(self._send(scope, receive, send))
         # The body has been read, so the only message still to come says that the client is gone.
-        leaving = asyncio.ensure_future(receive())
-        try:
-            await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
-            if answering.done():
-                answering.result()
-        finally:
-            answering.cancel()
-            leaving.cancel()
+        await _race(self._send(scope, receive, send), receive())
 
     async def _send(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with aclosing(self._pieces):
             first = self._answer.add(await anext(self._pieces))
-            if not self._streams:
+            if self._answer.request.stream:
+                events = (f"data: {event}\n\n" async for event in self._events(first))
+                headers = {"content-type": "text/event-stream", "cache-control": "no-cache"}
+                await StreamingResponse(events, headers=headers).stream_response(send)
+            else:
                 async for piece in self._pieces:
                     self._answer.add(piece)
                 await _json(self._answer.whole())(scope, receive, send)
-                return
-            headers = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
-            await send({"type": "http.response.start", "status": 200, "headers": headers})
-            async for event in self._events(first):
-                body = f"data: {event}\n\n".encode()
-                await send({"type": "http.response.body", "body": body, "more_body": True})
-            await send({"type": "http.response.body"})
 
     async def _events(self, first: Json) -> AsyncIterator[str]:
         yield json.dumps(first)
@@ -113,9 +94,20 @@ class _Reply(Response):
         except ApiError as error:
             yield json.dumps(error.body)
             return
-        if self._with_usage:
+        if self._answer.request.stream_options.include_usage:
             yield json.dumps(self._answer.usage_chunk())
         yield "[DONE]"
+
+
+async def _race(*jobs: Awaitable[object], timeout: float | None = None) -> object:
+    """The result of the job that finishes first, or None after `timeout`. It cancels the others."""
+    tasks = [asyncio.ensure_future(job) for job in jobs]
+    try:
+        await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        return next((task.result() for task in tasks if task.done()), None)
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 def _check_caller(http: Request, api_key: str | None) -> None:
@@ -133,24 +125,14 @@ def _check_caller(http: Request, api_key: str | None) -> None:
 
 async def _body_in_time(http: Request, settings: Settings, stopped: asyncio.Event) -> bytes:
     """Reads the body within one time limit, which a trickle of bytes does not renew."""
-    reading = asyncio.create_task(_read_body(http, settings.max_body))
-    stopping = asyncio.create_task(stopped.wait())
-    try:
-        await asyncio.wait(
-            [reading, stopping], timeout=settings.read_timeout, return_when=asyncio.FIRST_COMPLETED
-        )
-        if reading.done():
-            return reading.result()
-        if stopping.done():
-            raise shutting_down()
-        message = (
-            f"the body did not arrive within this server's limit of {settings.read_timeout} "
-            "seconds (its --read-timeout)"
-        )
-        raise ApiError(408, message, code="request_timeout")
-    finally:
-        reading.cancel()
-        stopping.cancel()
+    limit = settings.read_timeout
+    body = await _race(_read_body(http, settings.max_body), stopped.wait(), timeout=limit)
+    if isinstance(body, bytes):
+        return body
+    if stopped.is_set():
+        raise shutting_down()
+    late = f"the body did not arrive within this server's limit of {limit} seconds"
+    raise ApiError(408, f"{late} (its --read-timeout)", code="request_timeout")
 
 
 async def _read_body(http: Request, most: int) -> bytes:

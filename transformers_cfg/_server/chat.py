@@ -7,7 +7,7 @@ from typing import Any
 
 from transformers_cfg._chat.tools import HERMES
 from transformers_cfg._runtime.backend import Backend
-from transformers_cfg._tokens.text import name_of, spelling_of
+from transformers_cfg._tokens.text import text_or_name
 
 from .errors import ApiError
 from .requests import Call, ChatRequest, Message
@@ -34,17 +34,14 @@ def knows_our_tool_calls(backend: Backend) -> bool:
     ]
     with suppress(Exception):  # a template may raise anything
         tokens = backend.encode_chat(messages, {"tools": [{**call, "function": function}]})
-        vocabulary = backend.vocabulary
-        text = b"".join(
-            spelling_of(vocabulary, t) or name_of(vocabulary, t).encode() for t in tokens
-        )
-        return OPENING.encode() + b'{"name":"probe","arguments":' in b"".join(text.split())
+        text = "".join(text_or_name(backend.vocabulary, token) for token in tokens)
+        return OPENING + '{"name":"probe","arguments":' in "".join(text.split())
     return False
 
 
 def conversation(request: ChatRequest, native: bool) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """The messages and the template's variables. Unless `native`, tools are put into the text."""
-    tools = [] if request.tool_choice == "none" else [tool.model_dump() for tool in request.tools]
+    tools = [tool.model_dump() for tool in request.offered_tools]
     if native:
         return list(map(_with_fields, request.messages)), {"tools": tools} if tools else {}
     messages: list[dict[str, Any]] = []
@@ -80,13 +77,11 @@ def _as_text(message: Message) -> dict[str, Any]:
 
 
 def _function(call: Call) -> dict[str, Any]:
+    name = call.function.name
     try:
-        return {
-            "name": call.function.name,
-            "arguments": json.loads(call.function.arguments or "{}"),
-        }
+        return {"name": name, "arguments": json.loads(call.function.arguments or "{}")}
     except (ValueError, RecursionError):
-        message = f"the arguments of an earlier call of {call.function.name!r} are not JSON"
+        message = f"the arguments of an earlier call of {name!r} are not JSON"
         raise ApiError(400, message, param="messages") from None
 
 

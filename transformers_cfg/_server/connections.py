@@ -17,12 +17,8 @@ class Server(uvicorn.Server):
         class Protocol(_TimedProtocol):
             header_timeout = read_timeout
 
-        timeout = _GRACE + _ERROR_GRACE
-        super().__init__(
-            uvicorn.Config(
-                app, http=Protocol, ws="none", timeout_graceful_shutdown=timeout, **options
-            )
-        )
+        options.update(http=Protocol, ws="none", timeout_graceful_shutdown=_GRACE + _ERROR_GRACE)
+        super().__init__(uvicorn.Config(app, **options))
         self._stopped: asyncio.Event = app.state.service.stopped
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -154,6 +154,10 @@ class ChatRequest(Request):
     tool_choice: str | dict[str, Any] = "auto"
     parallel_tool_calls: bool = True
 
+    @property
+    def offered_tools(self) -> list[Tool]:
+        return [] if self.tool_choice == "none" else self.tools
+
 
 R = TypeVar("R", bound=Request)
 

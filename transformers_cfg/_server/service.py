@@ -51,10 +51,7 @@ class Service:
             raise ApiError(404, message, param="model", code="model_not_found")
 
     async def pieces(self, request: Request) -> AsyncGenerator[Completion, None]:
-        """The pieces of an answer.
-
-        Closing it leaves the queue, or stops the reader or the model.
-        """
+        """The pieces of an answer. Closing it leaves the queue, or stops the work on it."""
         self.check_model(request.model)
         if self._admitted > self._settings.max_queue:
             raise ApiError(429, "too many requests are waiting; try again later", code="queue_full")
@@ -93,7 +90,7 @@ class Service:
     def _generate(self, request: Request, left: Event) -> Generator[Completion, None, None]:
         try:
             with shared_allowance(cancelled=left):
-                prompts, grammar, options = self._arguments(request)
+                prompts, grammar, variables = self._arguments(request)
             if left.is_set():
                 return
             # Greedy choices are all the same, so one search gives them all.
@@ -110,7 +107,7 @@ class Service:
                 seed=request.seed,
                 num_return_sequences=request.n // repeats,
                 stop=request.stop,
-                **options,
+                chat_template_kwargs=variables,
             )
             with closing(coming):
                 if left.is_set():  # while the prompts were encoded and the grammar was compiled
@@ -129,22 +126,22 @@ class Service:
             raise ApiError(500, "generation failed; the server's log says why") from None
 
     def _arguments(self, request: Request) -> tuple[list[Any], Any, dict[str, Any]]:
+        """The prompts, the grammar and the variables of the chat template."""
         if isinstance(request, ChatRequest):
             if not self._backend.has_chat_template:
                 raise ApiError(400, "this model has no chat template; use /v1/completions")
             messages, variables = conversation(request, self._native_tools)
             prompts: list[Any] = [messages]
-            options = {"chat_template_kwargs": variables}
             grammar = chat_grammar(request, self._backend.vocabulary)
         else:
             prompt = request.prompt
             is_batch = isinstance(prompt, list) and prompt and not isinstance(prompt[0], int)
-            prompts, options = list(prompt) if is_batch else [prompt], {}
+            prompts, variables = list(prompt) if is_batch else [prompt], {}
             grammar = content_grammar(request)
         if len(prompts) * request.n > _MOST_CHOICES:
             message = f"a request may ask for {_MOST_CHOICES} choices at most, over all its prompts"
             raise ApiError(400, message, param="n")
-        return prompts, grammar, options
+        return prompts, grammar, variables
 
     def _max_tokens(self, request: Request) -> int:
         limit = self._settings.max_tokens
