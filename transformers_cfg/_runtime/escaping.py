@@ -43,20 +43,20 @@ class Escaper:
         self._room = backend.room_after(0)
         self._count = 0  # of separators
 
-    def in_message(self, message: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The escaped message. The system and the assistant keep markers such as `<tool_call>`."""
+    def escape(
+        self, messages: Messages, variables: Mapping[str, Any]
+    ) -> tuple[Messages, Mapping[str, Any]]:
+        """The messages and the template's variables, with a separator in each special name."""
         if self._backend.keeps_text_apart:
-            return message
-        is_trusted = message["role"] in ("system", "developer", "assistant")
-        names = self._turn_markers if is_trusted else self._all_markers
-        escaped: Mapping[str, Any] = self._escape(message, names)
-        return escaped
-
-    def in_variables(self, variables: Mapping[str, Any]) -> Mapping[str, Any]:
-        if self._backend.keeps_text_apart:
-            return variables
+            return messages, variables
+        escaped = []
+        for message in messages:
+            # The system and the assistant keep markers such as `<tool_call>`.
+            is_trusted = message["role"] in ("system", "developer", "assistant")
+            names = self._turn_markers if is_trusted else self._all_markers
+            escaped.append(self._escape(message, names))
         texts = {key: variables[key] for key in variables.keys() & TEXT_VARIABLES}
-        return {**variables, **self._escape(texts, self._all_markers)}
+        return escaped, {**variables, **self._escape(texts, self._all_markers)}
 
     def restore(self, prompt: Prompt) -> Prompt:
         """Takes the separators out of a prompt's tokens."""
@@ -95,11 +95,7 @@ class Escaper:
 
     def _separate_parts(self, parts: list[Any], names: Names) -> list[Any]:
         """Puts a separator after each text part, if joining the parts would make a name."""
-        texts = {
-            index: part["text"]
-            for index, part in enumerate(parts)
-            if isinstance(part, Mapping) and isinstance(part.get("text"), str)
-        }
+        texts = {index: part["text"] for index, part in enumerate(parts) if is_text(part)}
         if _names_in("".join(map(str.strip, texts.values())), names):
             self._add_separators(len(texts))
             for index, text in texts.items():
@@ -144,6 +140,11 @@ class Escaper:
         names = (text_or_name(self._vocabulary, token) for token in tokens)
         special = table_of(self._vocabulary).special_tokens
         return [name for name in names if name in special or _MARKER.fullmatch(name)]
+
+
+def is_text(part: Any) -> bool:
+    """Whether this part of a message's content is text."""
+    return isinstance(part, Mapping) and isinstance(part.get("text"), str)
 
 
 def _by_first_character(names: list[str]) -> Names:

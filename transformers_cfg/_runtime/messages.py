@@ -11,7 +11,7 @@ from typing import Any
 from transformers_cfg._errors import warn
 
 from .backend import Backend, Messages, Prompt
-from .escaping import TEXT_VARIABLES, Escaper
+from .escaping import TEXT_VARIABLES, Escaper, is_text
 
 _MEDIA_TYPE = re.compile(r"(input_)?(image|audio|video|file)(_url|_pil|_embeds)?")
 _PAYLOAD_KEYS = ("url", "path", "base64", "data", "source")
@@ -31,8 +31,7 @@ def encode_messages(backend: Backend, messages: Messages, variables: Mapping[str
     messages = _readable_form(backend, messages, variables)
     escaper = Escaper(backend, variables)
     try:
-        escaped = [escaper.in_message(message) for message in messages]
-        variables = escaper.in_variables(variables)
+        escaped, variables = escaper.escape(messages, variables)
         if media:
             prompt = backend.encode_media(escaped, variables)
         else:
@@ -66,10 +65,6 @@ def _is_media(part: Any, role: str) -> bool:
     return role != "tool" or any(key in part for key in (part["type"], *_PAYLOAD_KEYS))
 
 
-def _is_text(part: Any) -> bool:
-    return isinstance(part, Mapping) and isinstance(part.get("text"), str)
-
-
 def _readable_form(backend: Backend, messages: Messages, variables: Mapping[str, Any]) -> Messages:
     """The messages in the form of which the template loses the least.
 
@@ -97,7 +92,7 @@ def _readable_form(backend: Backend, messages: Messages, variables: Mapping[str,
 def _with_string_content(message: Mapping[str, Any]) -> dict[str, Any]:
     content = message.get("content")
     parts: Any = content if isinstance(content, (list, tuple)) else [content]
-    if parts and all(map(_is_text, parts)):
+    if parts and all(map(is_text, parts)):
         return {**message, "content": "".join(part["text"] for part in parts)}
     is_data = isinstance(content, (Mapping, list, tuple)) and message["role"] == "tool"
     if is_data and not any(_is_media(part, "tool") for part in parts):
@@ -118,7 +113,7 @@ def _lost(backend: Backend, messages: Messages, variables: Mapping[str, Any]) ->
 
     def labelled(part: Any, index: int, is_listed: bool) -> Any:
         role, label = messages[index]["role"], f"zq{len(labels)}qz"
-        if _is_text(part):
+        if is_text(part):
             labels.append((index, is_listed))
             return {**part, "text": part["text"] + label}
         changed = part if _is_media(part, role) else _suffixed(part, label)
@@ -158,13 +153,11 @@ def _suffixed(value: Any, suffix: str) -> Any:
 def _warn_of_unread_variables(
     backend: Backend, messages: Messages, variables: Mapping[str, Any]
 ) -> None:
-    for name in TEXT_VARIABLES:
-        if variables.get(name):
-            others = {key: value for key, value in variables.items() if key != name}
-            is_unread = False
-            with suppress(Exception):  # then the template insists on them
-                is_unread = (
-                    len({backend.render_chat(messages, v) for v in (variables, others)}) == 1
-                )
-            if is_unread:
-                warn(f"the chat template does not read {name}; describe them in a message")
+    for name in filter(variables.get, TEXT_VARIABLES):
+        others = {key: value for key, value in variables.items() if key != name}
+        try:
+            texts = [backend.render_chat(messages, each) for each in (variables, others)]
+        except Exception:  # then the template insists on them
+            continue
+        if texts[0] == texts[1]:
+            warn(f"the chat template does not read {name}; describe them in a message")
