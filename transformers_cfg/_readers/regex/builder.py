@@ -19,9 +19,9 @@ from transformers_cfg._expression.nodes import (
     Text,
     sequence,
 )
-from transformers_cfg._work_meter import WorkMeter
+from transformers_cfg._work_meter import COPY, LOOP, WorkMeter
 
-from .lookaround import automaton_of
+from .lookaround import Simulation
 from .tree import (
     AHEAD,
     ANYTHING,
@@ -43,10 +43,6 @@ from .tree import (
 
 _T = TypeVar("_T")
 _UNROLLED = 16  # up to this count, an automaton alone is small
-# A pattern is charged for when it is read, but a subtree that is shared is built at each use. Each
-# part of a concatenation costs less than a node, since most of them only join a literal.
-_NODE_WORK = 1 / 4
-_PART_WORK = 1 / 16
 
 
 def build(node: Node, meter: WorkMeter, *, search: bool = False, rules: bool = True) -> Expression:
@@ -58,13 +54,37 @@ def build(node: Node, meter: WorkMeter, *, search: bool = False, rules: bool = T
         node = _at_edge(_at_edge(node, BEHIND, padded=True), AHEAD, padded=True)
     elif node.looks:
         node = _at_edge(_at_edge(node, BEHIND), AHEAD)
-    if not node.looks:
-        return _plain(node, meter)
+    parts: list[Node] = list(node.parts) if isinstance(node, Concat) else [node]
+    # A pattern is charged for when it is read, but a subtree that is shared is built at each use.
+    if node.looks:
+        work, fault = 1 + len(parts) * LOOP, "has too many lookarounds"
+    else:
+        work, fault = len(parts) * COPY if isinstance(node, Concat) else LOOP, "is too large"
+    meter.spend(work, fault)
+
     if isinstance(node, Alternation):
         return Choice(tuple(build(part, meter, rules=rules) for part in node.parts))
+    if node.looks:
+        return _with_lookarounds(parts, meter, rules)
+    if isinstance(node, Repetition):
+        return Repeat(build(node.body, meter), node.min, node.max)
+    built: list[Expression] = []
+    literal: list[str] = []
+    for part in parts:
+        if type(part) is CharClass and part.ranges and part.ranges[0][0] == part.ranges[-1][1]:
+            literal.append(chr(part.ranges[0][0]))
+            continue
+        if literal:
+            built.append(Text("".join(literal)))
+            literal = []
+        built.append(part.characters() if type(part) is CharClass else build(part, meter))
+    if literal:
+        built.append(Text("".join(literal)))
+    return sequence(*built)
 
-    parts: list[Node] = list(node.parts) if isinstance(node, Concat) else [node]
-    meter.spend(1 + len(parts) * _NODE_WORK, "has too many lookarounds")
+
+def _with_lookarounds(parts: list[Node], meter: WorkMeter, rules: bool) -> Expression:
+    """Converts a concatenation in which some part has a lookaround."""
     peeled = _peel(parts, AHEAD) + _peel(parts, BEHIND)
     rest = concat(parts)
     if peeled:
@@ -72,14 +92,14 @@ def build(node: Node, meter: WorkMeter, *, search: bool = False, rules: bool = T
     elif lengths := _lift_count(parts):
         built = Intersection(build(concat(parts), meter, rules=rules), lengths)
     else:
-        built = expression_of(automaton_of(rest, meter), None if rules else meter)
+        built = expression_of(Simulation(rest, meter).automaton(), None if rules else meter)
     for side, part in reversed(peeled):
         if isinstance(part, Look):
             body = _at_edge(part.body, side, padded=True)
             condition = build(body, meter, rules=rules)
             built = (Difference if part.negated else Intersection)(built, condition)
         else:
-            built = sequence(*_outward([built, _plain(part, meter)], AHEAD + BEHIND - side))
+            built = sequence(*_outward([built, build(part, meter)], AHEAD + BEHIND - side))
     return built
 
 
@@ -150,25 +170,3 @@ def _at_edge(node: Node, side: int, padded: bool = False) -> Node:
         if not padded and not (body := _at_edge(node.body, side)).looks:
             return EMPTY if is_nullable(body) != node.negated else NOTHING
     return concat(_outward([node, padding], side))
-
-
-def _plain(node: Node, meter: WorkMeter) -> Expression:
-    """Converts a tree that has no lookaround."""
-    meter.spend(len(node.parts) * _PART_WORK if isinstance(node, Concat) else _NODE_WORK)
-    if isinstance(node, Alternation):
-        return Choice(tuple(_plain(part, meter) for part in node.parts))
-    if isinstance(node, Repetition):
-        return Repeat(_plain(node.body, meter), node.min, node.max)
-    built: list[Expression] = []
-    literal: list[str] = []
-    for part in node.parts if isinstance(node, Concat) else [node]:
-        if type(part) is CharClass and part.ranges and part.ranges[0][0] == part.ranges[-1][1]:
-            literal.append(chr(part.ranges[0][0]))
-            continue
-        if literal:
-            built.append(Text("".join(literal)))
-            literal = []
-        built.append(part.characters() if type(part) is CharClass else _plain(part, meter))
-    if literal:
-        built.append(Text("".join(literal)))
-    return sequence(*built)

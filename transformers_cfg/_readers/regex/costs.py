@@ -5,17 +5,17 @@ The parser of `re` cannot be interrupted, so its work is estimated and charged b
 
 import re
 
-from transformers_cfg._work_meter import WorkMeter
+from transformers_cfg._limits import limits
+from transformers_cfg._work_meter import (
+    CASE_FOLDING,
+    PATTERN_CHARACTER,
+    PATTERN_OPERATOR,
+    PROPERTY_SCAN,
+    RANGE,
+    WorkMeter,
+)
 
 from .spans import lexemes
-
-# These two cover a pattern from its text to its compiled form. An operator makes a node at every
-# stage, while a plain character only joins a literal.
-_CHARACTER_WORK = 1 / 3
-_OPERATOR_WORK = 1.5
-_RANGE_WORK = 1 / 8  # to sort and merge one range of a class, or to fold the case of one character
-_FOLDING_WORK = 20  # to intersect a class with all the characters that have a case
-_SCAN_WORK = 1500  # to try a Unicode property on every character
 
 _OPERATORS = "(|*+?{[^$"
 _SHORT = 2000  # up to this length, nothing that `re` copies takes long
@@ -25,16 +25,16 @@ _VERBOSE = re.compile(r"\(\?[a-zA-Z]*x")
 
 def charge_pattern(meter: WorkMeter, pattern: str, re_flags: int | None = None) -> None:
     """Charges for reading a pattern. `re_flags` is given if the parser of `re` will read it."""
-    operators = sum(map(pattern.count, _OPERATORS))
-    fault = "is too long" if re_flags is None else "has too much in its patterns"
-    meter.spend(len(pattern) * _CHARACTER_WORK + operators * _OPERATOR_WORK, fault)
-    if re_flags is not None and len(pattern) > _SHORT:
-        meter.spend(_copying_cost(pattern, re_flags), fault)
+    work = len(pattern) * PATTERN_CHARACTER + sum(map(pattern.count, _OPERATORS)) * PATTERN_OPERATOR
+    # The estimate is slow itself, so it is not made for a pattern that is already too long.
+    if re_flags is not None and len(pattern) > _SHORT and work <= limits().expansion:
+        work += _copying_cost(pattern, re_flags)
+    meter.spend(work, "is too long" if re_flags is None else "has too much in its patterns")
 
 
 def charge_class(meter: WorkMeter, size: int, *, folds: bool = False, scans: bool = False) -> None:
     """Charges for making a character class, whose size counts ranges and case-folded characters."""
-    work = 1 + size * _RANGE_WORK + folds * _FOLDING_WORK + scans * _SCAN_WORK
+    work = 1 + size * RANGE + folds * CASE_FOLDING + scans * PROPERTY_SCAN
     meter.spend(work, "has too many large classes")
 
 

@@ -6,13 +6,11 @@ from itertools import chain
 
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.ranges import Ranges
-from transformers_cfg._work_meter import WorkMeter
+from transformers_cfg._work_meter import COPY, WorkMeter
 
 from . import tree
 from .costs import charge_class
 from .tree import AHEAD, BEHIND, Alternation, CharClass, Concat, Look, Node, Repetition, is_nullable
-
-_COPY_WORK = 1 / 16  # to copy one part or one range into a new node
 
 
 def looks_outside(node: Node) -> bool:
@@ -84,7 +82,7 @@ def endings(node: Node, meter: WorkMeter) -> dict[Ranges, Node]:
     else:
         is_open = isinstance(node, Repetition) and node.max is None and not node.lazy
         found[_one_character_matches(node) if is_open else ()].append(node)
-    work = sum(1 + (len(more) + copied) * _COPY_WORK for more in found)
+    work = sum(1 + (len(more) + copied) * COPY for more in found)
     meter.spend(work, "ends in too many ways")
     return {more: tree.alternation(variants) for more, variants in found.items()}
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.automata import Automaton, build_automaton
-from transformers_cfg._work_meter import WorkMeter
+from transformers_cfg._work_meter import COPY, WorkMeter
 
 from .tree import (
     ANYTHING,
@@ -31,10 +31,6 @@ from .tree import (
     bottom_up,
     is_nullable,
 )
-
-# One operation on a thread costs a unit of work. Each element of a set or a list that it also
-# copies or filters costs this much.
-_ELEMENT_WORK = 1 / 16
 
 
 @dataclass(slots=True, eq=False)
@@ -68,11 +64,7 @@ class _Lookbehinds:
 _State = tuple[_Thread, _Lookbehinds]
 
 
-def automaton_of(root: Node, meter: WorkMeter) -> Automaton:
-    return _Simulation(root, meter).automaton()
-
-
-class _Simulation:
+class Simulation:
     """The transition function of the automaton, with its memo tables."""
 
     def __init__(self, root: Node, meter: WorkMeter) -> None:
@@ -230,5 +222,6 @@ class _Simulation:
         return self.known_behinds.setdefault(threads, _Lookbehinds(threads))
 
     def charge(self, operations: int, elements: int = 0) -> None:
+        """Charges for operations on threads, and for the elements that they copy or filter."""
         fault = "needs too many states for its lookarounds or lazy repeats"
-        self.meter.spend(operations + elements * _ELEMENT_WORK, fault)
+        self.meter.spend(operations + elements * COPY, fault)

@@ -27,7 +27,7 @@ from transformers_cfg._expression.nodes import (
 from transformers_cfg._expression.pickling import flatten
 from transformers_cfg._expression.regularity import groups, why_not_regular
 from transformers_cfg._grammar import Grammar, definition_of, grammar_of
-from transformers_cfg._work_meter import WorkMeter
+from transformers_cfg._work_meter import COPY, PACKED_NODE, PACKED_PAIR, SCAN, WorkMeter
 
 _KINDS = {kind.__name__: kind for kind in get_args(Expression)}
 _PLACE = ("source", "offset")  # of a token reference; these are not packed
@@ -37,17 +37,9 @@ _FIELDS = {
     for kind in _KINDS.values()
 }
 
-# In the units of `expansion`, for a node and for each item of a field. With the default limits,
-# what `pack` makes of a real grammar reaches `source_size` before it reaches `expansion`.
-_NODE_WORK = 0.6
-_ITEM_WORK = {
-    "parts": 1 / 8,
-    "ranges": 0.4,
-    "tags": 0.4,
-    "which": 0.4,
-    "values": 1 / 16,
-    "text": 1 / 32,
-}
+# The work for each item of a field.
+_ITEM_WORK = dict.fromkeys(("ranges", "tags", "which"), PACKED_PAIR)
+_ITEM_WORK |= {"parts": 2 * COPY, "values": COPY, "text": SCAN}
 
 
 def pack(grammar: Grammar) -> str:
@@ -72,7 +64,6 @@ def unpack(text: str) -> Grammar:
 
 
 def _read_nodes(rows: list[Any], meter: WorkMeter) -> Expression:
-    meter.spend(_NODE_WORK * len(rows))
     nodes: list[Expression] = [object.__new__(_KINDS[row[0]]) for row in rows]
 
     def part(number: Any) -> Expression:
@@ -80,9 +71,10 @@ def _read_nodes(rows: list[Any], meter: WorkMeter) -> Expression:
 
     readers = {**_READERS, "parts": _several(part), "body": part, "left": part, "right": part}
     for node, row in zip(nodes, rows, strict=True):
-        for name, value in zip(_FIELDS[type(node)], row[1:], strict=True):
-            if name in _ITEM_WORK:
-                meter.spend(_ITEM_WORK[name] * len(value))
+        values = dict(zip(_FIELDS[type(node)], row[1:], strict=True))
+        items = sum(_ITEM_WORK[name] * len(values[name]) for name in values if name in _ITEM_WORK)
+        meter.spend(PACKED_NODE + items)
+        for name, value in values.items():
             setattr(node, name, readers[name](value))
         if isinstance(node, Tokens):
             node.source, node.offset = _NO_SOURCE, 0
