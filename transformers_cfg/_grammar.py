@@ -19,7 +19,7 @@ from ._expression.nodes import Expression, Span, Tagged, Text
 from ._expression.pickling import Flat, flatten, unflatten
 from ._readers.files import Format, format_of, naming_the_cause, read_builtin, read_file
 from ._readers.fsm import read_fsm
-from ._readers.gbnf.reader import read_gbnf
+from ._readers.gbnf.reader import Reader as GbnfReader
 from ._readers.guards import check_size
 from ._readers.literals import read_choices, read_token
 from ._readers.tagging import Labels, tags_of
@@ -324,11 +324,11 @@ class Grammar:
         check_size(source)
         recipe = None
         if format == "gbnf":
-            expression = read_gbnf(source, "root" if start is None else start)
+            expression = GbnfReader(source).read("root" if start is None else start)
         elif format == "lark":
-            from ._readers.lark import read_lark
+            from ._readers.lark.rules import Reader as LarkReader
 
-            expression = read_lark(source, "start" if start is None else start, path)
+            expression = LarkReader(source, path).read("start" if start is None else start)
         else:
             from ._readers.json_schema import read_json_schema
 

@@ -2,6 +2,8 @@
 
 import json
 import re
+from pkgutil import resolve_name
+from unittest import mock
 
 import pytest
 from schema_oracle import validator_for
@@ -10,12 +12,6 @@ from transformers_cfg import Grammar, GrammarError
 from transformers_cfg._cli.main import main
 from transformers_cfg._errors import Source
 from transformers_cfg._lint import review
-
-READERS = {
-    "lark": Grammar.from_lark,
-    "regex": Grammar.from_regex,
-    "schema": Grammar.from_json_schema,
-}
 
 LARK = [
     (
@@ -119,12 +115,13 @@ SCHEMAS = [
         '{"type": "object", "patternProperties": {"^a": true}, "required": ["ab"], '
         '"additionalProperties": false}',
     ),
+    ('{"default": [NaN, -Infinity, "\\ud800"], §"tpye": "string"}', "did you mean 'type'"),
     ("true",),
 ]
 
 
 def reviewed(format, text):
-    return review(Source(text), format, lambda: READERS[format](text))
+    return review(Source(text), format)
 
 
 @pytest.mark.parametrize(
@@ -204,3 +201,23 @@ def test_a_part_that_a_negated_format_empties_is_blamed_on_the_format():
     [blamed] = [each for each in found if "has to fail this format" in each]
     assert '"format": "ipv6"' in blamed
     assert sum("keywords that conflict" in each for each in found) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "parser"),
+    [
+        ("g.gbnf", 'root ::= " "*', "gbnf.reader.Reader.read_rules"),
+        ("g.lark", 'start: "a"\n%ignore " "', "lark.syntax._check_shape"),
+        ("g.lark", 'start: /a+/\n%ignore " "', "regex.python.PatternReader.read"),
+        ("g.json", '{"tpye": 1}', "json_schema.document.source.check_size"),
+        ("--regex", " *", "regex.python.PatternReader.read"),
+    ],
+)
+def test_check_parses_a_source_once(tmp_path, monkeypatch, capsys, name, text, parser):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).write_text(text)
+    target = f"transformers_cfg._readers.{parser}"
+    with mock.patch(target, autospec=True, side_effect=resolve_name(target)) as parse:
+        assert main(["check", name, *[text] * (name == "--regex")]) == 0
+    assert "1 warning" in capsys.readouterr().out
+    assert parse.call_count == 1

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from transformers_cfg._expression.nodes import Characters, Choice, Expression, Sequence, Text, walk
 
-from .lengths import derived_from
+from .graph import derived_from, reachable
 from .terminals import texts_of
 
 
@@ -15,7 +15,7 @@ def blank_nodes(*roots: Expression) -> set[Expression]:
     terminals = {node for node in nodes if not derived_from(node) and _matches_something(node)}
     spaces = set(filter(_is_blank, terminals))
     users = _users(nodes)
-    return _with_users(spaces, users) - _with_users(terminals - spaces, users)
+    return reachable(spaces, users) - reachable(terminals - spaces, users)
 
 
 def layout_nodes(root: Expression, costs: Mapping[Expression, int]) -> set[Expression]:
@@ -32,7 +32,7 @@ def layout_nodes(root: Expression, costs: Mapping[Expression, int]) -> set[Expre
         needed = [part for part in parts if isinstance(node, Sequence) and costs.get(part) != 0]
         for part in (needed or parts) if len(needed) < 2 else ():
             sole_users[part].append(node)
-    may_be_blank = _with_users(blank, sole_users)
+    may_be_blank = reachable(blank, sole_users)
     return blank | {node for node in may_be_blank if costs.get(node) == 0 and len(users[node]) > 2}
 
 
@@ -53,15 +53,3 @@ def _is_blank(node: Expression) -> bool:
         codes = (code for low, high in node.ranges for code in range(low, high + 1))
         return bool(node.ranges) and all(chr(code).isspace() for code in codes)
     return isinstance(node, Text) and node.value.isspace()
-
-
-def _with_users(
-    nodes: Iterable[Expression], users: Mapping[Expression, list[Expression]]
-) -> set[Expression]:
-    found = set(nodes)
-    stack = list(found)
-    while stack:
-        new = set(users[stack.pop()]) - found
-        found |= new
-        stack += new
-    return found

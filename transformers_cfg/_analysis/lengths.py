@@ -7,12 +7,10 @@ from itertools import count
 from transformers_cfg._expression.lowering import lower
 from transformers_cfg._expression.nodes import (
     Characters,
-    Choice,
     Difference,
     Expression,
     Intersection,
     Repeat,
-    Rule,
     Sequence,
     Span,
     Strings,
@@ -21,6 +19,7 @@ from transformers_cfg._expression.nodes import (
     Tokens,
 )
 
+from .graph import derived_from
 from .terminals import is_writable, writable
 
 _HUGE = 2**62  # keeps the numbers of a doubling grammar small
@@ -69,13 +68,6 @@ def least_costs(*roots: Expression, with_tokens: bool = True) -> dict[Expression
                 total *= user.min if isinstance(user, Repeat) else 1
                 offer(user, total and total + 1)
     return costs
-
-
-def derived_from(node: Expression) -> tuple[Expression, ...]:
-    """Returns a node's parts. An intersection or a difference counts as a terminal here."""
-    if isinstance(node, Sequence | Choice):
-        return node.parts
-    return (node.body,) if isinstance(node, Repeat | Rule) else ()
 
 
 def _cost_of_terminal(node: Expression) -> int | None:

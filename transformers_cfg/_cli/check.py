@@ -8,14 +8,13 @@ import os
 import stat
 import sys
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from threading import Timer
 
 from transformers_cfg._analysis.bytewise import viable_prefix
-from transformers_cfg._errors import GrammarError, Source
+from transformers_cfg._errors import GrammarError
 from transformers_cfg._grammar import Grammar, definition_of
-from transformers_cfg._readers.files import format_of, read_file
+from transformers_cfg._readers.files import builtin_names, format_of, read_builtin, read_file
 from transformers_cfg._tokens.vocabulary import Vocabulary
 
 from .models import load_tokenizer
@@ -55,19 +54,18 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _review(arguments: argparse.Namespace) -> tuple[Grammar, str]:
-    from transformers_cfg._lint import review
+    from transformers_cfg._lint import review, review_text
 
-    name, load = arguments.grammar, partial(chosen_grammar, arguments)
-    if name and os.path.isfile(name):
-        found = review(read_file(name), format_of(name), load, Path(name))
-    elif arguments.regex is not None:
-        found = review(Source(arguments.regex, "<regex>"), "regex", load)
-    else:  # a pipe among others, which can be read only once
-        grammar = load()
-        source, format = definition_of(grammar).source, definition_of(grammar).format
-        if not (source and format):
-            return grammar, "ok"
-        found = review(source, format, lambda: grammar)
+    name, pattern, choices = arguments.grammar, arguments.regex, arguments.choice
+    is_named = name is not None and pattern is None and not choices
+    if is_named and os.path.exists(name) and not os.path.isdir(name):
+        found = review(read_file(name), format_of(name), Path(name))
+    elif is_named and name in builtin_names():
+        found = review(read_builtin(name), "gbnf")
+    elif pattern is not None and name is None and not choices:
+        found = review_text(pattern, "regex")
+    else:  # choices have no source to review, and anything else is an error in the arguments
+        return chosen_grammar(arguments), "ok"
 
     counts = []
     for kind, messages in [("warning", found.warnings), ("note", found.notes)]:

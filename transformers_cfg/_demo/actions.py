@@ -1,23 +1,16 @@
 """What the grammar's side of the playground does. Each action takes its controls' values."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
-from transformers_cfg._errors import GrammarError, Source
+from transformers_cfg._errors import GrammarError
 from transformers_cfg._grammar import Grammar
-from transformers_cfg._lint import Review, review
+from transformers_cfg._lint import Review, review_text
 from transformers_cfg._readers.files import KINDS, Format
 
 from . import markup
 
 _LONGEST = 100_000  # characters in any box: strangers may be typing
-_READERS: dict[Format, Callable[[str], Grammar]] = {
-    "gbnf": Grammar.from_gbnf,
-    "lark": Grammar.from_lark,
-    "regex": Grammar.from_regex,
-    "schema": Grammar.from_json_schema,
-}
 
 
 def check(format: Format, source: str, text: str) -> tuple[str, str]:
@@ -32,14 +25,10 @@ def check(format: Format, source: str, text: str) -> tuple[str, str]:
         return markup.findings(found), markup.error(error)
 
 
-def random_sentence(format: Format, source: str) -> str:
-    return grammar_of(format, source).sample()
-
-
 def grammar_of(format: Format, source: str) -> Grammar:
     grammar = _review(format, source).grammar
     if isinstance(grammar, GrammarError):
-        raise GrammarError(str(grammar))
+        raise GrammarError(str(grammar))  # the cached error would keep each traceback
     return grammar
 
 
@@ -55,7 +44,7 @@ def _cached_review(format: Format, source: str) -> Review:
     has_line_end = format == "regex" and source.endswith(("\n", "\r"))
     if has_line_end:  # it comes with a pasted line, and cannot be seen
         source = source.rstrip("\r\n")
-    found = review(Source(source), format, lambda: _READERS[format](source))
+    found = review_text(source, format)
     if has_line_end:
         note = "the line end after the pattern is ignored; write \\n to match one"
         found = replace(found, notes=[*found.notes, note])

@@ -148,7 +148,7 @@ def _panel(title: str) -> gr.HTML:
 
 def _random_sentence(format: Any, source: str) -> Any:
     try:
-        return actions.random_sentence(format, source)
+        return actions.grammar_of(format, source).sample()
     except GrammarError:
         # Gradio shows this as HTML, so it must not quote the grammar.
         raise gr.Error("This grammar gives no sample.", print_exception=False) from None

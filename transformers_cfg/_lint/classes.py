@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from transformers_cfg._analysis.notation import show_text
 from transformers_cfg._readers.regex.spans import classes
 
-from .rules import Finding
+from .linter import Finding
 
 SURROGATE = (
     "this literal is not Unicode text, and never matches; "

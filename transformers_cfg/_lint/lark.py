@@ -4,46 +4,48 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from lark import Token
 from lark.exceptions import LarkError
 
+from transformers_cfg._analysis.graph import reachable
 from transformers_cfg._analysis.terminals import is_writable
-from transformers_cfg._errors import Source
+from transformers_cfg._definition import Definition
 from transformers_cfg._expression.lowering import lower
-from transformers_cfg._expression.nodes import Rule, walk
-from transformers_cfg._readers.lark.modules import Module, load
-from transformers_cfg._readers.lark.rules import build_rules
-from transformers_cfg._readers.lark.syntax import Tree, load_grammar, parse
+from transformers_cfg._expression.nodes import NOTHING, Expression, Rule, walk
+from transformers_cfg._readers.lark.modules import Module
+from transformers_cfg._readers.lark.rules import Builder, Reader
+from transformers_cfg._readers.lark.syntax import Tree, load_grammar
 from transformers_cfg._readers.lark.terminals import Terminals
 from transformers_cfg._readers.regex.builder import build
 from transformers_cfg._work_meter import WorkMeter
 
 from .classes import SURROGATE, in_classes_of, in_range
-from .rules import UNBOUNDED, Finding, unproductive, unreachable, with_unbounded_whitespace
+from .linter import Finding, Linter
+from .rules import unbounded, unproductive, unreachable, with_unbounded_whitespace
 
 
-def in_lark(source: Source, path: Path | None) -> Iterator[Finding]:
-    meter = WorkMeter(source.name)
-    statements = parse(source, meter)
-    for statement in statements:
-        yield from _in_literals(statement)
-    module, names = load(source, statements, path, meter), _Names(statements)
-    if "start" not in names.places:
-        return
-    yield from names.unused()
-    yield from _ignored_whitespace(module)
+class FormatLinter(Linter):
+    _root: Expression = NOTHING
 
-    # Ignored text becomes a part of every rule, so with it every rule would be reported.
-    root = build_rules(replace(module, ignored=[]), "start", meter)
-    rules = [node for node in walk(root) if isinstance(node, Rule) and node.name]
-    yield from unproductive({r: names.places[r.name] for r in rules if r.name in names.places})
-    for rule in with_unbounded_whitespace(rules):
-        hint = "give it a bound, such as ~0..20"
-        if rule.name in names.imported or rule.name not in names.places:
-            hint = "in place of the import, define blanks with a bound, such as / {1,20}/"
-        yield names.places.get(rule.name, 0), f"the rule {rule.name!r} {UNBOUNDED}; {hint}"
+    def read(self) -> Definition:
+        self._reader = Reader(self.source, self.path)
+        self._root = self._reader.read()
+        return Definition(self._root, self.source.name, self.source, "lark")
+
+    def mistakes(self) -> Iterator[Finding]:
+        statements, module, root = self._reader.statements, self._reader.module, self._root
+        for statement in statements:
+            yield from _in_literals(statement)
+        if module is None or "start" not in (names := _Names(statements)).places:
+            return
+        yield from names.unused()
+        if module.ignored:
+            terminals = Terminals(WorkMeter(self.source.name), self._reader.trees)
+            yield from _ignored_whitespace(module, terminals)
+            # Ignored text becomes a part of every rule, so with it every rule would be reported.
+            root = Builder(replace(module, ignored=[]), terminals).build("start")
+        yield from _in_rules(root, names)
 
 
 class _Names:
@@ -67,11 +69,7 @@ class _Names:
                 self._define(statement)
 
     def unused(self) -> Iterator[Finding]:
-        reached, waiting = set(self._roots), list(self._roots)
-        while waiting:
-            new = self._uses[waiting.pop()] - reached
-            reached |= new
-            waiting += new
+        reached = reachable(self._roots, self._uses)
         mentioned = reached.union(*self._uses.values())
         for name, offset in self.places.items():
             if name not in self.imported and name not in reached:
@@ -101,13 +99,21 @@ def _names_in(body: Tree) -> set[str]:
     return {str(part.children[0]) for part in named if id(part) not in aliases}
 
 
-def _ignored_whitespace(module: Module) -> Iterator[Finding]:
-    meter = WorkMeter(module.source.name)
-    terminals = Terminals(meter)
+def _in_rules(root: Expression, names: _Names) -> Iterator[Finding]:
+    rules = [node for node in walk(root) if isinstance(node, Rule) and node.name]
+    yield from unproductive({r: names.places[r.name] for r in rules if r.name in names.places})
+    for rule in with_unbounded_whitespace(rules):
+        hint = "give it a bound, such as ~0..20"
+        if rule.name in names.imported or rule.name not in names.places:
+            hint = "in place of the import, define blanks with a bound, such as / {1,20}/"
+        yield unbounded(f"the rule {rule.name!r}", names.places.get(rule.name, 0), hint)
+
+
+def _ignored_whitespace(module: Module, terminals: Terminals) -> Iterator[Finding]:
     for offset, part in module.ignored:
-        ignored, _ = lower(build(terminals.read(part, module), meter))
+        ignored, _ = lower(build(terminals.read(part, module), terminals.meter))
         if any(map(ignored.accepts, (b" ", b"\t", b"\n", b"\r\n"))):
-            yield offset, f"%ignore {UNBOUNDED}; write the blanks in the rules"
+            yield unbounded("%ignore", offset, "write the blanks in the rules")
 
 
 def _in_literals(statement: Tree) -> Iterator[Finding]:

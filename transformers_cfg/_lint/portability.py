@@ -15,7 +15,7 @@ from itertools import pairwise
 from transformers_cfg._errors import Source
 from transformers_cfg._readers.gbnf.terminals import Lexeme
 
-from .rules import Finding
+from .linter import Finding
 
 _MAX_REPETITIONS = 2000
 _MAX_DEPTH = 256

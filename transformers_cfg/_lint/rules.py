@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from transformers_cfg._analysis.blanks import blank_nodes
-from transformers_cfg._analysis.lengths import derived_from, least_costs
+from transformers_cfg._analysis.graph import derived_from
+from transformers_cfg._analysis.lengths import least_costs
 from transformers_cfg._expression.nodes import Choice, Expression, Repeat, Rule
 from transformers_cfg._expression.regularity import groups
 
-Finding = tuple[int, str]  # an offset and a message
-
-UNBOUNDED = "allows unbounded whitespace, which a model may write until its tokens run out"
+from .linter import Finding
 
 
-def unbounded(what: str, offset: int) -> Finding:
-    return offset, f"{what} {UNBOUNDED}; give it a bound, such as {{0,20}}"
+def unbounded(what: str, offset: int, hint: str = "give it a bound, such as {0,20}") -> Finding:
+    fault = "allows unbounded whitespace, which a model may write until its tokens run out"
+    return offset, f"{what} {fault}; {hint}"
 
 
 def unreachable(name: str, offset: int, start: str) -> Finding:

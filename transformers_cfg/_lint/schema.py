@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
-from transformers_cfg._errors import Source
+from transformers_cfg._definition import Definition
+from transformers_cfg._readers.guards import refusing_deep_nesting
+from transformers_cfg._readers.json_schema import read_json_schema
 from transformers_cfg._readers.json_schema.document.fields import Fields
 from transformers_cfg._readers.json_schema.document.keywords import Reader
 from transformers_cfg._readers.json_schema.document.references import Documents, Site, Unresolved
 from transformers_cfg._readers.json_schema.document.source import parse_document
 from transformers_cfg._readers.json_schema.report import Place, Report
 
+from .linter import Finding, Linter
 from .outline import Outline
-from .rules import Finding
 from .schema_keywords import ineffective_keywords, missing_type
 from .schema_values import impossible_parts
 
@@ -30,14 +33,27 @@ _CONDITIONS = {"contains", "propertyNames"}
 _BY_NAME = {"properties", "patternProperties", "dependencies", "dependentSchemas"}
 
 
-def in_schema(source: Source) -> Iterator[Finding]:
-    report = Report(strict=False)  # what the reader refuses, it has reported
-    documents = Documents(parse_document(source), {}, report)
-    outline = Outline(source.text)
-    for key, earlier, later in outline.repeated[:_REPEATS]:
-        yield later, f"this {key!r} replaces the one on line {source.position(earlier)[0]}"
-    for place, message in _Schema(documents, report, outline).mistakes():
-        yield outline.offset(place), message
+class FormatLinter(Linter):
+    _document: Any = None
+
+    def read(self) -> Definition:
+        with refusing_deep_nesting("the schema"):
+            self._document = parse_document(self.source)
+        # The reader would take a string for JSON text, and a list for a Python type.
+        is_object = isinstance(self._document, dict)
+        expression, recipe = read_json_schema(self._document if is_object else self.source)
+        return Definition(expression, self.source.name, self.source, "schema", recipe)
+
+    def mistakes(self) -> Iterator[Finding]:
+        if self._document is None:
+            return
+        report = Report(strict=False)  # what the reader refuses, it has reported
+        documents, outline = Documents(self._document, {}, report), Outline(self.source.text)
+        for later, earlier, key in sorted(outline.repeated)[:_REPEATS]:
+            line, _ = self.source.position(earlier)
+            yield later, f"this {key!r} replaces the one on line {line}"
+        for place, message in _Schema(documents, report, outline).mistakes():
+            yield outline.path_to(place)[-1], message
 
 
 class _Schema:
@@ -78,7 +94,7 @@ class _Schema:
 
     def _unused_definitions(self, reached: list[Fields]) -> Iterator[tuple[Place, str]]:
         path_to = self._outline.path_to
-        used = {node for target in self._targets for node in path_to(target)}
+        used = {offset for target in self._targets for offset in path_to(target)}
         for fields in reached:
             for keyword in ("$defs", "definitions"):
                 definitions = fields.schema.get(keyword)

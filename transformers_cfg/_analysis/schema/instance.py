@@ -27,6 +27,7 @@ _NUMBER_START = re.compile(
 )
 _LITERALS = {"null": "null", "true": "boolean", "false": "boolean"}
 _CLOSERS = {"array": "]", "object": "}"}
+_DECODER = json.JSONDecoder()
 
 
 @dataclass(slots=True, eq=False)
@@ -56,10 +57,12 @@ class Instance:
     """The parse of the longest prefix of a text that can still become JSON.
 
     A number at the very end counts as complete, since the text is judged as it stands.
+    `is_decoded` says that the `json` module has accepted the text. Its scalars are then taken as
+    that module takes them, NaN and lone surrogates included, and have no `kind`.
     """
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, *, is_decoded: bool = False) -> None:
+        self.text, self._is_decoded = text, is_decoded
         self.values: list[Value] = []  # in order, with the keys among them
         self.syntax_error: tuple[int, str] | None = None  # None also if the text merely stops
         self._position = 0
@@ -119,6 +122,9 @@ class Instance:
         if first in ("[", "{"):
             value.kind = "array" if first == "[" else "object"
             self._position += 1
+        elif self._is_decoded:
+            value.scalar, end = _DECODER.raw_decode(self.text, value.start)
+            self._finish(value, end)
         elif first == '"':
             self._string(value)
         elif first and first in "-0123456789":

@@ -51,14 +51,6 @@ _HINTS = {
 }
 
 
-def read_gbnf(source: Source, start: str = "root") -> Expression:
-    reader = Reader(source)
-    expression = reader.read(start)
-    for offset, message in reader.warnings:
-        warn(source.describe(offset, message))
-    return expression
-
-
 class Reader:
     """A GBNF parser. After `read`, its fields give the linter every rule and its place.
 
@@ -79,11 +71,13 @@ class Reader:
         self.warnings: list[tuple[int, str]] = []
         self.runaway: int | None = None  # where a literal or class first runs into the next rule
 
-    def read(self, start: str) -> Expression:
+    def read(self, start: str = "root") -> Expression:
         self.read_rules()
         if start not in self.defined_at:
             hint = did_you_mean(start, self.defined_at) or f"; add a line `{start} ::= ...`"
             raise self.source.error(0, f"there is no start rule {start!r}{hint}")
+        for offset, message in self.warnings:
+            warn(self.source.describe(offset, message))
         if not self.references:
             return self.rules[start]
         # A token that any rule names is special in the whole grammar, even if that rule is

@@ -3,7 +3,3 @@
 lark parses the files and joins the patterns of terminals. Its later stages are not used: they
 unroll counts and multiply options out, and some take exponential time.
 """
-
-from .rules import read_lark
-
-__all__ = ["read_lark"]

@@ -13,7 +13,7 @@ from ..guards import refusing_deep_nesting
 from .gaps import Gaps
 from .modules import Definition, Module, load
 from .syntax import Tree, parse
-from .terminals import Terminals, check_has_body, read_counts
+from .terminals import RegexTrees, Terminals, check_has_body, read_counts
 
 _Argument = Expression | Definition  # a template can be the argument of another
 _Scope = tuple[Module, dict[str, _Argument]]
@@ -22,23 +22,30 @@ _NODE_WORK = 0.25  # for each node of a body, which is built once for each use o
 _EXPANDS = "has templates that expand too far"
 
 
-def read_lark(source: Source, start: str = "start", path: Path | None = None) -> Expression:
-    with refusing_deep_nesting(source.name):
-        meter = WorkMeter(source.name)
-        return build_rules(load(source, parse(source, meter), path, meter), start, meter)
+class Reader:
+    """A reader of one Lark grammar. It keeps the result of each stage for the linter.
+
+    Only a source with a `path` can import files.
+    """
+
+    def __init__(self, source: Source, path: Path | None = None) -> None:
+        self.source, self.path = source, path
+        self.statements: list[Tree] = []
+        self.module: Module | None = None
+        self.trees: RegexTrees = {}
+
+    def read(self, start: str = "start") -> Expression:
+        with refusing_deep_nesting(self.source.name):
+            meter = WorkMeter(self.source.name)
+            self.statements = parse(self.source, meter)
+            self.module = load(self.source, self.statements, self.path, meter)
+            return Builder(self.module, Terminals(meter, self.trees)).build(start)
 
 
-def build_rules(main: Module, start: str, meter: WorkMeter) -> Expression:
-    return _Builder(main, meter).build(start)
-
-
-class _Builder:
-    def __init__(self, main: Module, meter: WorkMeter) -> None:
-        self.main = main
-        self.meter = meter
-        self.terminals = Terminals(meter)
-        ignored = [self.terminals.read(part, main) for _, part in main.ignored]
-        self.gaps = Gaps(ignored, meter)
+class Builder:
+    def __init__(self, main: Module, terminals: Terminals) -> None:
+        self.main, self.terminals, self.meter = main, terminals, terminals.meter
+        self.gaps = Gaps([terminals.read(part, main) for _, part in main.ignored], self.meter)
         self.leaves: dict[Definition | tuple[str, ...], Expression] = {}
         self.rules: dict[tuple[Definition, tuple[_Argument, ...]], Rule] = {}
         self.unbuilt: list[tuple[Definition, tuple[_Argument, ...]]] = []

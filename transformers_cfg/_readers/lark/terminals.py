@@ -15,6 +15,8 @@ from ..regex.tree import Node, concat, literal
 from .modules import Definition, Module
 from .syntax import Tree, first_token, load_grammar
 
+RegexTrees = dict[Pattern, Node]  # the patterns that have been parsed
+
 _PATTERN_WORK = 2  # for each call into lark or `re` that makes or measures a pattern
 _COPY_WORK = 1 / 32  # for each character that lark copies into a pattern
 _LITERAL_WORK = 1 / 4  # for each character of a string, which becomes a node of the tree
@@ -24,11 +26,11 @@ _JOINER = load_grammar.TerminalTreeToPattern()
 
 
 class Terminals:
-    def __init__(self, meter: WorkMeter) -> None:
+    def __init__(self, meter: WorkMeter, nodes: RegexTrees) -> None:
         self.meter = meter
         self.reader = PatternReader(self.meter)
         self.patterns: dict[Definition, Pattern | None] = {}  # None while it is being read
-        self.nodes: dict[Pattern, Node] = {}
+        self.nodes = nodes
         self.checked: set[Node] = set()
 
     def read(self, part: Tree, module: Module) -> Node:
