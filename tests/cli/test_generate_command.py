@@ -71,7 +71,7 @@ def test_a_seed_repeats_a_sample(command):
     [
         (["--device=nowhere"], "cannot use --device nowhere"),
         (["--max-new-tokens=1"], "tokens"),
-        (["--engine=other"], "invalid choice"),
+        (["--engine=other"], "cannot use the engine other"),
         (["--load-option=dtype"], "expected NAME=VALUE"),
         (["--load-option=no_such_option=1"], "cannot load the model"),
         (["--model=./no/such/folder"], "cannot load the model"),
