@@ -9,46 +9,37 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .sequence import SequenceState
+
 Ids = NDArray[np.integer]
-S = TypeVar("S", bound="State")
-
-
-class State(Protocol):
-    def advance(self, token_id: int, /) -> bool:
-        """Reads a token. If it is not allowed, returns False and changes nothing."""
-
-    def fork(self: S) -> S: ...
 
 
 @dataclass(slots=True)
-class _Beam(Generic[S]):
-    state: S
+class _Beam:
+    state: SequenceState
     read: int = 0  # tokens; fewer than the row has, once it holds one that was not allowed
-    saved: tuple[S, int] | None = None  # `state` and `read` at the last rewind; never advanced
+    saved: tuple[SequenceState, int] | None = None  # a copy of the two, from the last rewind
 
-    def fork(self) -> _Beam[S]:
+    def fork(self) -> _Beam:
         return _Beam(self.state.fork(), self.read, self.saved)
 
 
-class BeamTracker(Generic[S]):
+class BeamTracker:
     """The state of each row of a batch, which follows rows that are reordered or rewound.
 
     `new_state(prompt)` starts a row. Rows come in `prompts` equal runs, one for each prompt.
-    Without `prompt_length`, the first ids seen are the prompt, as are any later ids that neither a
-    step nor a rewind could have led to.
+    Unless `reset` gives a `prompt_length`, the first ids seen are the prompt, as are any later ids
+    that neither a step nor a rewind could have led to.
     """
 
-    def __init__(
-        self, new_state: Callable[[int], S], prompts: int = 1, prompt_length: int | None = None
-    ) -> None:
+    def __init__(self, new_state: Callable[[int], SequenceState], prompts: int) -> None:
         self._new_state = new_state
         self._prompt_count = prompts
-        self.reset(prompt_length)
+        self.reset()
 
     def reset(self, prompt_length: int | None = None) -> None:
         self.prompt_length = prompt_length
@@ -56,7 +47,7 @@ class BeamTracker(Generic[S]):
         self.began = False  # whether the last ids had new prompts
         self._width = 0  # of the prompts
         self._prompts = b""
-        # Rows have one origin if they may take over each other's state.
+        # For each row, the first row with its prompt. Rows of one origin may share their states.
         self._origins: list[int] = []
         self._origin_of: dict[tuple[int, bytes], int] = {}
         self.length = 0  # of the output
@@ -65,9 +56,9 @@ class BeamTracker(Generic[S]):
 
     def drop_states(self) -> None:
         """Forgets all states, so that the next call reads each row's whole output again."""
-        self._beams: list[_Beam[S]] = []
+        self._beams: list[_Beam] = []
 
-    def follow(self, ids: Ids) -> list[S | None]:
+    def follow(self, ids: Ids) -> list[SequenceState | None]:
         """The state of each row, or None for a row that holds a token that was not allowed."""
         if ids.itemsize != 8:
             ids = ids.astype(np.int64)
@@ -135,10 +126,11 @@ class BeamTracker(Generic[S]):
         if not self._beams or length == 0 < self.length:
             self._start_rows(generated)
         else:
-            heirs = {parent: row for row, parent in enumerate(parents)}
-            heirs.update((row, row) for row, parent in enumerate(parents) if row == parent)
+            # One row takes over each parent's state, and the others fork it.
+            owners = {parent: row for row, parent in enumerate(parents)}
+            owners.update((row, row) for row, parent in enumerate(parents) if row == parent)
             self._beams = [
-                self._beams[parent] if heirs[parent] == row else self._beams[parent].fork()
+                self._beams[parent] if owners[parent] == row else self._beams[parent].fork()
                 for row, parent in enumerate(parents)
             ]
             for row, beam in enumerate(self._beams):
@@ -186,7 +178,7 @@ class BeamTracker(Generic[S]):
             shared.append(count)
         return parents, shared
 
-    def _rewind(self, beam: _Beam[S], kept: Ids, prompt: int) -> None:
+    def _rewind(self, beam: _Beam, kept: Ids, prompt: int) -> None:
         """Takes a beam back to the `kept` tokens, by replaying them from its last saved state.
 
         A user's constraint cannot roll back. Drafts rewind to ever later places, so the replay is
@@ -199,7 +191,7 @@ class BeamTracker(Generic[S]):
         self._read(beam, kept)
         beam.saved = beam.state.fork(), beam.read
 
-    def _read(self, beam: _Beam[S], tokens: Ids) -> None:
+    def _read(self, beam: _Beam, tokens: Ids) -> None:
         for token in tokens[beam.read :].tolist():
             is_forced = beam.read == 0 and token == self.forced_token
             if not (is_forced or beam.state.advance(token)):
