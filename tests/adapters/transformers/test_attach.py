@@ -300,6 +300,14 @@ def test_a_generate_that_was_replaced_before_is_used_and_restored():
     assert (calls, model.generate) == ([1], own)
 
 
+def test_a_generate_with_variadic_arguments_gets_each_once():
+    model = always_prefers(A)
+    original = model.generate
+    model.generate = lambda ids, count, *rest, **kw: original(ids, max_new_tokens=count, **kw)
+    with attach(model, SMALL, budget=False):
+        assert model.generate(PROMPT, 3, "more", grammar=ONLY_B).tolist() == [[Z, B, END]]
+
+
 def test_a_deep_copy_generates_with_its_own_weights(model):
     twin = copy.deepcopy(model)
     twin.lm_head.bias.data[B] = 40

@@ -36,7 +36,7 @@ def attach(model: Any, tokenizer: Any, *, budget: bool = True) -> Attachment:
             f"expected a transformers model that can generate, not {type(model).__name__}; "
             "for a pipeline, write attach(pipe.model, pipe.tokenizer)"
         )
-    # What is no tokenizer fails here. Other faults depend on the arguments of each call.
+    # A wrong kind of tokenizer raises now. A ValueError may depend on each call's arguments.
     with suppress(ValueError):
         as_vocabulary(tokenizer, end_tokens(tokenizer, model.generation_config.eos_token_id))
     model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper hands `generate` on to it
@@ -121,7 +121,7 @@ class Attachment:
             budget = call.new_tokens(prompt_length) if self._budget else None
             return RowMasks(grammars, vocabulary, max_new_tokens=budget, reserved=forces_end)
 
-        # Only the processor learns the prompt's length. What fails without it, fails now.
+        # These masks are never used. They make a bad grammar or budget fail before the model runs.
         limit = call.setting("max_new_tokens") if self._budget else None
         RowMasks(
             grammars, vocabulary, max_new_tokens=limit, reserved=forces_end + call.forces_start()

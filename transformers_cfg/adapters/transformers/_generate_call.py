@@ -26,17 +26,18 @@ class GenerateCall:
         self._model, self._generate = model, generate
         parameters = inspect.signature(generate).parameters.values()
         names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-        # The first argument has many names. The others are wanted by name.
-        named = dict(zip(names[1:], args[1:], strict=False))
-        self._args = args[:1] if len(named) == len(args) - 1 else args
-        self.options = dict(**named, **kwargs)
+        # The first argument has many names. The others are wanted by name, if each has one.
+        if len(args) <= len(names):
+            named = dict(zip(names[1:], args[1:], strict=False))
+            args, kwargs = args[:1], dict(**named, **kwargs)
+        self._args, self.options = args, kwargs
 
     def run(self, processor: LogitsProcessor | None = None) -> Any:
-        if processor is None:
-            return self._generate(*self._args, **self.options)
-        # Last, so that no processor of the user's can bring a masked token back.
-        processors = LogitsProcessorList([*(self.options.get("logits_processor") or ()), processor])
-        return self._generate(*self._args, **{**self.options, "logits_processor": processors})
+        if processor is not None:
+            # Last, so that no processor of the user's can bring a masked token back.
+            processors = [*(self.options.get("logits_processor") or ()), processor]
+            self.options["logits_processor"] = LogitsProcessorList(processors)
+        return self._generate(*self._args, **self.options)
 
     def setting(self, name: str) -> Any:
         if name in self.options:
