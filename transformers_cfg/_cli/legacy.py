@@ -9,6 +9,7 @@ from typing import Any
 
 from transformers_cfg._tokens.vocabulary import Vocabulary
 
+from . import models
 from .main import report_errors
 from .options import load_grammar, whole_number
 
@@ -44,9 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from .models import load_tokenizer
-
-    tokenizer = load_tokenizer(arguments.model)
+    tokenizer = models.load_tokenizer(arguments.model)
     try:
         Vocabulary.from_tokenizer(tokenizer)
     except (TypeError, ValueError) as error:
@@ -66,10 +65,9 @@ def _generate(arguments: argparse.Namespace) -> int:
 
     from transformers_cfg._runtime.generate import generate
 
-    from .models import load_model
     from .printing import print_generated
 
-    model, tokenizer = load_model(arguments.model_id, arguments.device, **quantization)
+    model, tokenizer = models.load_model(arguments.model_id, arguments.device, **quantization)
     options = {
         "tokenizer": tokenizer,
         "max_new_tokens": arguments.max_new_tokens,

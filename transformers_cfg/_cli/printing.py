@@ -5,12 +5,13 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+from transformers_cfg._grammar import Grammar
 from transformers_cfg._runtime.generate import join, stream
 from transformers_cfg._runtime.outputs import Completion
 
 
 def print_generated(
-    model: Any, prompt: Any, grammar: Any, stream: Callable[..., Any] = stream, **options: Any
+    model: Any, prompt: Any, grammar: Grammar, stream: Callable[..., Any] = stream, **options: Any
 ) -> Completion:
     """Generates one text with the arguments of `generate`, and prints it as it comes."""
     pieces: list[Completion] = []
@@ -25,12 +26,6 @@ def print_generated(
         if pieces:
             print(flush=True)
     completion = join(pieces)
-    if grammar is not None:
-        _print_notice(completion)
-    return completion
-
-
-def _print_notice(completion: Completion) -> None:
     count = len(completion.token_ids)
     notices = {
         "budget": f"the text was cut short, and closed after {count} tokens to fit the limit",
@@ -38,3 +33,4 @@ def _print_notice(completion: Completion) -> None:
     }
     if notice := notices.get(completion.finish_reason or ""):
         print(f"note: {notice}; allow more new tokens for the rest", file=sys.stderr)
+    return completion

@@ -39,18 +39,12 @@ class Vocabulary:
         special_tokens: Mapping[str, int] | None = None,
         _opening_bytes: Iterable[bytes | None] = (),
     ) -> None:
-        self._table = TokenTable(
-            list(token_bytes), dict(special_tokens or {}), list(_opening_bytes)
-        )
-        self._eos_token_ids = token_ids(eos_token_ids)
+        table = TokenTable(list(token_bytes), dict(special_tokens or {}), list(_opening_bytes))
+        self._table, self._eos_token_ids = table, token_ids(eos_token_ids)
         self._variants: dict[tuple[int, tuple[int, ...], bool], Vocabulary] = {}
         self._check()
-        self._compiled = _kernel.Vocabulary(
-            self._table.token_bytes,
-            self._table.opening_bytes,
-            list(self._table.special_tokens.values()),
-            list(self._eos_token_ids),
-        )
+        special, ends = list(table.special_tokens.values()), list(self._eos_token_ids)
+        self._compiled = _kernel.Vocabulary(table.token_bytes, table.opening_bytes, special, ends)
 
     @classmethod
     def from_tokenizer(
@@ -95,11 +89,8 @@ class Vocabulary:
         return f"Vocabulary({len(self)} tokens, eos_token_ids={self._eos_token_ids})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        make = partial(
-            Vocabulary,
-            special_tokens=self._table.special_tokens,
-            _opening_bytes=self._table.opening_bytes,
-        )
+        special, opening = self._table.special_tokens, self._table.opening_bytes
+        make = partial(Vocabulary, special_tokens=special, _opening_bytes=opening)
         return make, (self._table.token_bytes, self._eos_token_ids)
 
     def __deepcopy__(self, memo: object) -> Vocabulary:
