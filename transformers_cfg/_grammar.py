@@ -214,7 +214,7 @@ class Grammar:
         >>> Grammar.free_text(without="END").accepts("The END is near")
         False
         """
-        marker = None if without is None else _marker(without)
+        marker = None if without is None else _operand(without, "a marker")
         return cls._new(_free_text.without(marker), "<free text>")
 
     @classmethod
@@ -229,7 +229,8 @@ class Grammar:
         >>> Grammar.until(".", max_length=9).accepts("Go on.")
         True
         """
-        return cls._new(_free_text.until(_marker(marker), max_length, max_tokens), "<free text>")
+        end = _operand(marker, "a marker")
+        return cls._new(_free_text.until(end, max_length, max_tokens), "<free text>")
 
     def optional(self) -> Grammar:
         """A sentence of this grammar, or the empty text.
@@ -362,10 +363,6 @@ def _combine(left: Grammar | str, sign: str, right: Grammar | str) -> Grammar:
     what = f"each side of {sign}"
     expression = operators.combine(_operand(left, what), sign, _operand(right, what))
     return grammar_of(Definition(expression, f"<a {sign} b>"), lazy=sign in "|+")
-
-
-def _marker(marker: Grammar | str) -> Expression:
-    return _operand(marker, "a marker")
 
 
 def _operand(value: Grammar | str, what: str) -> Expression:

@@ -14,7 +14,7 @@ from transformers_cfg._errors import GrammarError, Source, did_you_mean
 from transformers_cfg._work_meter import WorkMeter, unlimited_meter
 
 from ..files import read_file
-from .syntax import CHARACTER_WORK, Tree, error_at, first_token, parse
+from .syntax import CHARACTER_WORK, Tree, first_token, parse
 
 _IMPORT_WORK = 10  # to look for the file; each of its statements then costs one more unit
 
@@ -49,7 +49,7 @@ class Module:
         return self.definitions[name]
 
     def error(self, token: Token, message: str) -> GrammarError:
-        return error_at(self.source, token, message)
+        return self.source.error(token.start_pos or 0, message)
 
 
 def load(source: Source, statements: list[Tree], path: Path | None, meter: WorkMeter) -> Module:

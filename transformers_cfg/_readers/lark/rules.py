@@ -7,7 +7,7 @@ from lark import Token
 
 from transformers_cfg._errors import Source, did_you_mean
 from transformers_cfg._expression.nodes import NOTHING, Expression, Repeat, Rule, choice, sequence
-from transformers_cfg._work_meter import WorkMeter
+from transformers_cfg._work_meter import LOOP, WorkMeter
 
 from ..guards import refusing_deep_nesting
 from .gaps import Gaps
@@ -17,9 +17,6 @@ from .terminals import RegexTrees, Terminals, check_has_body, read_counts
 
 _Argument = Expression | Definition  # a template can be the argument of another
 _Scope = tuple[Module, dict[str, _Argument]]
-
-_NODE_WORK = 0.25  # for each node of a body, which is built once for each use of a template
-_EXPANDS = "has templates that expand too far"
 
 
 class Reader:
@@ -64,7 +61,13 @@ class Builder:
         return sequence(root, self.gaps.trailing()) if self.main.ignored else root
 
     def read(self, part: Tree, scope: _Scope) -> Expression:
-        self.meter.spend(_NODE_WORK, _EXPANDS if scope[1] else "is too large")
+        """Builds one node of a body, once for each use of the template that it is in."""
+        module, given = scope
+        if part.data == "value":
+            (part,) = part.children
+        is_template = part.data == "template_usage"  # which costs a unit for each argument
+        fault = "has templates that expand too far" if is_template or given else "is too large"
+        self.meter.spend(len(part.children) if is_template else LOOP, fault)
         if part.data == "expansions":
             return choice(*map(self.read, part.children, repeat(scope)))
         if part.data == "expansion":
@@ -74,27 +77,26 @@ class Builder:
         if part.data == "maybe":
             return Repeat(self.read(part.children[0], scope), 0, 1)
         if part.data == "expr":
-            return Repeat(self.read(part.children[0], scope), *read_counts(part, scope[0]))
-        found = self.value(part, scope)
-        if isinstance(found, Definition):
-            return self.rule(found, (), part.children[0].children[0], scope[0])
-        return found
-
-    def value(self, value: Tree, scope: _Scope) -> _Argument:
-        (part,), (module, _) = value.children, scope
+            return Repeat(self.read(part.children[0], scope), *read_counts(part, module))
         if part.data == "nonterminal":
-            return self.find(part.children[0], scope)
-        if part.data == "template_usage":
-            name = part.children[0].children[0]
-            template = self.find(name, scope)
-            if not isinstance(template, Definition):
-                raise module.error(
-                    name, f"{name.value!r} is not a template, so it takes no {{...}}"
-                )
-            self.meter.spend(len(part.children), _EXPANDS)  # a unit for each argument
-            arguments = tuple(map(self.value, part.children[1:], repeat(scope)))
-            return self.rule(template, arguments, name, module)
-        return self.terminal(part, module)
+            name = part.children[0]
+            found = self.find(name, scope)
+            return self.rule(found, (), name, module) if isinstance(found, Definition) else found
+        return self.instance(part, scope) if is_template else self.terminal(part, module)
+
+    def instance(self, usage: Tree, scope: _Scope) -> Rule:
+        """Returns the rule that a template becomes with these arguments."""
+        name, module = usage.children[0].children[0], scope[0]
+        template = self.find(name, scope)
+        if not isinstance(template, Definition):
+            raise module.error(name, f"{name.value!r} is not a template, so it takes no {{...}}")
+        arguments: list[_Argument] = []
+        for (part,) in (value.children for value in usage.children[1:]):
+            is_name = part.data == "nonterminal"
+            arguments.append(
+                self.find(part.children[0], scope) if is_name else self.read(part, scope)
+            )
+        return self.rule(template, tuple(arguments), name, module)
 
     def find(self, name: Token, scope: _Scope) -> _Argument:
         module, given = scope

@@ -72,10 +72,6 @@ def first_token(part: Tree) -> Token:
     return next(part.scan_values(lambda value: isinstance(value, Token)), Token("", ""))
 
 
-def error_at(source: Source, token: Token, message: str) -> GrammarError:
-    return source.error(token.start_pos or 0, message)
-
-
 @cache
 def _parser() -> Any:
     """Builds lark's parser without its interegular check, which would double our start-up time."""

@@ -6,7 +6,7 @@ from lark.lexer import Pattern, PatternRE, PatternStr
 
 from transformers_cfg._errors import GrammarError, Source
 from transformers_cfg._expression.lowering import MAX_COUNT
-from transformers_cfg._work_meter import WorkMeter
+from transformers_cfg._work_meter import LOOP, SCAN, WorkMeter
 
 from ..regex.costs import charge_pattern
 from ..regex.edges import looks_outside
@@ -17,9 +17,7 @@ from .syntax import Tree, first_token, load_grammar
 
 RegexTrees = dict[Pattern, Node]  # the patterns that have been parsed
 
-_PATTERN_WORK = 2  # for each call into lark or `re` that makes or measures a pattern
-_COPY_WORK = 1 / 32  # for each character that lark copies into a pattern
-_LITERAL_WORK = 1 / 4  # for each character of a string, which becomes a node of the tree
+_PATTERN_WORK = 3  # for the calls into lark and `re` that make and measure one pattern
 
 _LITERALS = load_grammar.PrepareLiterals()
 _JOINER = load_grammar.TerminalTreeToPattern()
@@ -50,24 +48,31 @@ class Terminals:
         return node
 
     def pattern(self, part: Tree, module: Module) -> Pattern:
+        """Makes the pattern of one part, and charges for it before it is copied into a larger."""
         while part.data in ("value", "expansion", "expansions") and len(part.children) == 1:
             part = part.children[0]
-        if part.data == "terminal":
-            name = part.children[0]
-            return self.named(module.for_terminals.get(name) or module.find(name), name, module)
-        if part.data in ("literal", "range"):
-            return self.literal(part, module)
         if part.data in ("nonterminal", "template_usage", "alias"):
             token = first_token(part.children[-1] if part.data == "alias" else part)
             raise module.error(token, "a terminal cannot use rules or aliases; make it a rule")
-        if part.data == "expr":
+        weight, fault = SCAN, "has terminals that expand too far"
+        if part.data == "terminal":
+            name = part.children[0]
+            pattern = self.named(module.for_terminals.get(name) or module.find(name), name, module)
+        elif part.data in ("literal", "range"):
+            pattern = self.literal(part, module)
+            # Each character of a string becomes a node. The regex reader charges for its own.
+            weight, fault = LOOP if _is_text(pattern) else SCAN, "is too large"
+        elif part.data == "expr":
             read_counts(part, module)
             parts = [self.pattern(part.children[0], module), *part.children[1:]]
+            pattern = self.join(part.data, parts, part, module)
         else:
             parts = []
-            for child in part.children:
+            for child in part.children:  # a comprehension would add a frame for each level
                 parts.append(self.pattern(child, module))
-        return self.join(part.data, parts, part, module)
+            pattern = self.join(part.data, parts, part, module)
+        self.meter.spend(_PATTERN_WORK + len(pattern.value) * weight, fault)
+        return pattern
 
     def named(self, definition: Definition, name: Token, module: Module) -> Pattern:
         check_has_body(definition, name, module)
@@ -86,7 +91,6 @@ class Terminals:
 
     def literal(self, part: Tree, module: Module) -> Pattern:
         first = part.children[0]
-        self.meter.spend(_PATTERN_WORK + sum(map(len, part.children)) * _COPY_WORK)
         if part.data == "literal" and first in ('""', '""i'):  # lark refuses it; we allow it
             return PatternStr("")
         try:
@@ -103,22 +107,17 @@ class Terminals:
     def join(self, kind: str, parts: list[Pattern], whole: Tree, module: Module) -> Pattern:
         # lark sorts alternatives by width, for which it parses each regex again. It gives one that
         # `re` refuses to an engine with no limits, so each must pass our reader first.
-        measured = [p for p in parts if kind == "expansions" and isinstance(p, PatternRE)]
-        size = sum(len(part.value) + 16 for part in parts)  # with brackets and flags
-        work = size * _COPY_WORK + len(measured) * _PATTERN_WORK
-        self.meter.spend(work, "has terminals that expand too far")
-        for part in measured:
-            self.node(part, whole, module)
-            charge_pattern(self.meter, part.to_regexp(), 0)
+        for part in parts:
+            if kind == "expansions" and isinstance(part, PatternRE):
+                self.node(part, whole, module)
+                charge_pattern(self.meter, part.to_regexp(), 0)
         joined: Pattern = getattr(_JOINER, kind)(parts)
         return joined
 
     def node(self, pattern: Pattern, part: Tree, module: Module) -> Node:
         if pattern in self.nodes:
             return self.nodes[pattern]
-        is_text = isinstance(pattern, PatternStr) and not pattern.flags
-        self.meter.spend(1 + (len(pattern.value) * _LITERAL_WORK if is_text else _PATTERN_WORK))
-        if is_text:
+        if _is_text(pattern):
             self.nodes[pattern] = concat(map(literal, map(ord, pattern.value)))
         else:
             try:
@@ -127,6 +126,10 @@ class Terminals:
                 # The caret goes under the terminal, since lark has rewritten the pattern.
                 raise module.error(first_token(part), f"in this pattern: {error}") from None
         return self.nodes[pattern]
+
+
+def _is_text(pattern: Pattern) -> bool:
+    return isinstance(pattern, PatternStr) and not pattern.flags
 
 
 def check_has_body(definition: Definition, name: Token, module: Module) -> None:
