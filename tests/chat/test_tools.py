@@ -14,10 +14,12 @@ from transformers_cfg import (
     GrammarError,
     Matcher,
     Vocabulary,
+    _work_meter,
     after_thinking,
     parse_tool_calls,
     tool_grammar,
 )
+from transformers_cfg._readers.json_schema.emit import numbers
 
 
 def definition(name, parameters):
@@ -146,6 +148,23 @@ def test_all_tools_share_one_allowance(limits, argument):
         tool_grammar(tools)
     assert tool_grammar(tools[:1]).accepts(call("t0"))  # no refusal was cached
     assert tool_grammar(tools, tool_choice="t399").accepts(call("t399"))
+
+
+def test_the_charge_for_tools_does_not_depend_on_which_nodes_are_shared():
+    low, high = {"minimum": 1.5, "maximum": 700}, {"minimum": 2.5, "maximum": 700}
+    tools = [definition(name, {"properties": {"a": low, "b": high}}) for name in "xy"]
+
+    def charge():
+        with _work_meter.shared_allowance():
+            tool_grammar(tools)
+            return _work_meter._shared.get().spent
+
+    numbers._in_range.cache_clear()
+    shared = charge()
+    numbers._in_range.cache_clear()
+    Grammar.from_json_schema(low)
+    numbers._exponents.cache_clear()  # so the two ranges now get different nodes for them
+    assert charge() == shared
 
 
 def test_other_delimiters():

@@ -8,14 +8,13 @@ from typing import Any
 from transformers_cfg._errors import GrammarError, reworded
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._readers.guards import refusing_deep_nesting
-from transformers_cfg._readers.json_schema.document.drafts import KEYWORDS
 from transformers_cfg._readers.json_schema.document.references import (
     WRAPPED_URI,
     Documents,
     Site,
     Unresolved,
 )
-from transformers_cfg._readers.json_schema.report import LOOP, SCAN, Report
+from transformers_cfg._readers.json_schema.report import Report
 
 _MAX_CASES = 32  # combinations of branches that each get their own set of keys
 _MAX_LISTED = 100  # keys from branches; listing them for all branches takes quadratic work
@@ -89,8 +88,7 @@ class _Keys:
     """
 
     def __init__(self, schema: dict[str, Any], references: Mapping[str, Any]) -> None:
-        self._report = Report(strict=False)
-        self._documents = Documents(schema, references, self._report)
+        self._documents = Documents(schema, references, Report(strict=False))
         self._names: dict[_Role, list[str]] = {role: [] for role in _Role}
         self._patterns: dict[_Role, list[str]] = {role: [] for role in _Role}
         self._mentioned: list[str] = []  # as by `required`, with no entry in `properties` beside it
@@ -102,11 +100,10 @@ class _Keys:
         seen = set()
         waiting = [(self._documents.root, _Role.ALWAYS)]
         for site, role in waiting:  # the loop appends to this list
-            is_new = isinstance(site.schema, dict) and (id(site.schema), role) not in seen
-            self._report.spend(LOOP + (len(site.schema) * SCAN if is_new else 0))
-            if is_new:
+            if isinstance(site.schema, dict) and (id(site.schema), role) not in seen:
                 seen.add((id(site.schema), role))
                 keywords = _keywords_in_force(site)
+                site.open(keywords)
                 self._read(keywords, role)
                 waiting += self._subschemas(site, keywords, role)
 
@@ -179,12 +176,11 @@ class _Keys:
 
 
 def _keywords_in_force(site: Site) -> dict[str, Any]:
-    schema, draft = site.schema, site.resource.draft
-    known = {"$ref"} if draft <= 7 and "$ref" in schema else KEYWORDS[draft]
+    known = site.keywords()
     # An author who allows other keys means it, even where the draft ignores the keyword.
     return {
         keyword: value
-        for keyword, value in schema.items()
+        for keyword, value in site.schema.items()
         if keyword in known or (keyword in _OTHER_KEYS and value is True)
     }
 

@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 
 from transformers_cfg._definition import Definition
 from transformers_cfg._errors import GrammarError, did_you_mean
-from transformers_cfg._expression.nodes import Text, Tokens, choice, walk
+from transformers_cfg._expression.nodes import Text, Tokens, choice
 from transformers_cfg._grammar import Grammar, definition_of, grammar_of
-from transformers_cfg._work_meter import WorkMeter, shared_allowance
+from transformers_cfg._work_meter import TOOL, WorkMeter, shared_allowance
 
 from .thinking import Delimiters, pair
 from .tool_arguments import arguments_grammar
 from .tool_definitions import Tool, schemas_by_name
 
 HERMES = ("<tool_call>", "</tool_call>")
-_TOOL_WORK = 30  # what even a tool with no arguments costs, in the units of `expansion`
 _BLANKS = re.compile(r"\s*")
 
 
@@ -68,10 +67,7 @@ def tool_grammar(
         meter = WorkMeter("the list of tools")
         for name in schemas if chosen is None else [chosen]:
             arguments = arguments_grammar(name, schemas[name], schema_options)
-            # Parts that tools share, such as formats, are read once but compiled for each.
-            # The reader's own count covers that for the first tool.
-            nodes = sum(1 for _ in walk(definition_of(arguments).expression)) if rests else 0
-            meter.spend(_TOOL_WORK + nodes / 3, "is too long")
+            meter.spend(TOOL, "is too long")
             rests.append(f"{_quoted(name)}," + gap + f"{_quoted(arguments_key)}:" + gap + arguments)
     any_rest = grammar_of(
         Definition(choice(*(definition_of(r).expression for r in rests))), lazy=True

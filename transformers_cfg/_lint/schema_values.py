@@ -14,7 +14,8 @@ from transformers_cfg._readers.json_schema.logic.algebra import Algebra
 from transformers_cfg._readers.json_schema.logic.constants import NotJson, any_of_values
 from transformers_cfg._readers.json_schema.logic.formulas import FALSE, Formula
 from transformers_cfg._readers.json_schema.logic.shapes import Object
-from transformers_cfg._readers.json_schema.report import LOOP, Place, Report
+from transformers_cfg._readers.json_schema.report import Place, Report
+from transformers_cfg._work_meter import LOOP
 
 _COMPARISON_WORK = 20  # for difflib to compare two names of up to 100 characters
 

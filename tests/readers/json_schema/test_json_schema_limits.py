@@ -78,6 +78,7 @@ LABOURS = {
     "long numerals": {"enum": [n * 1e-300 for n in range(5000)]},
     "merging": shared("anyOf", 100, lambda n, a: {"anyOf": [a, {"const": "x"}]}, WORDS),
     "labelling": shared("oneOf", 10, lambda n, a: a, WORDS),
+    "pairing": many("oneOf", 500, lambda n: {"type": "object"}),
     "conditions": many("allOf", 100, lambda n: {"items": {"minimum": n}}),
     "joining": many("allOf", 100, lambda n: {"$id": str(n), "minimum": 1}, **{"$id": "a/" * 9999}),
     "unquoting": {"$ref": "#/" + "%61" * 200_000},

@@ -18,7 +18,7 @@ from .document.source import describe_type, is_document, parse_document
 from .emit.builder import Builder
 from .emit.objects import ObjectOptions
 from .emit.syntax import WHITESPACE, syntax_for
-from .recipe import Recipe, RecordingReport, snapshot
+from .recipe import Recipe, snapshot
 from .report import Place, Report
 
 
@@ -38,7 +38,7 @@ def read_json_schema(
     if additional_properties is None:
         additional_properties = follows_specification
 
-    report = RecordingReport(strict)
+    report = Report(strict)
     options = ObjectOptions(key_order == "any", additional_properties)
     with refusing_deep_nesting("the schema"):
         schema = (parse_document if follows_specification else describe_type)(schema_or_type)
@@ -49,7 +49,7 @@ def read_json_schema(
         whitespace,
         options,
         strict,
-        frozenset(report.pointers),
+        frozenset(report.left_out),
         str(negated_format) if negated_format else None,
     )
     if grammar is NOTHING:

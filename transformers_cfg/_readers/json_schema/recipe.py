@@ -8,7 +8,7 @@ from transformers_cfg._errors import GrammarError
 
 from .document.references import Documents
 from .emit.objects import ObjectOptions
-from .report import ROOT, Place, Report
+from .report import ROOT, Report
 
 
 class Recipe(NamedTuple):
@@ -37,18 +37,6 @@ class Recipe(NamedTuple):
             "conflict",
             pointer=self.negated_format,
         )
-
-
-class RecordingReport(Report):
-    """A report that also lists the keywords that were left out."""
-
-    def __init__(self, strict: bool) -> None:
-        super().__init__(strict)
-        self.pointers: set[str] = set()
-
-    def refuse(self, keyword: Place, reason: str) -> None:
-        super().refuse(keyword, reason)
-        self.pointers.add(str(keyword))
 
 
 def snapshot(schema: Any, references: Mapping[str, Any]) -> bytes | None:

@@ -8,17 +8,10 @@ from typing import Any, TypeVar
 
 from transformers_cfg._errors import GrammarError, warn
 from transformers_cfg._limits import over_limit
-from transformers_cfg._work_meter import WorkMeter, separate_allowance
+from transformers_cfg._work_meter import SCAN, WorkMeter, separate_allowance
 
 _Key = TypeVar("_Key")
 _T = TypeVar("_T")
-
-# Work is charged where it must pass: in `Fields` and `Documents` for the document, in `Algebra` for
-# the logic, and in `Builder` and `rules_of` for the grammar. A plain number counts whole units of
-# the work meter, each of which makes about one node, formula or shape. These two weights are for
-# cheaper work on each element of a value.
-LOOP = 1 / 4  # one round of a loop in Python that makes no node
-SCAN = 1 / 32  # one element or character that a built-in function copies, hashes or compares
 
 
 @dataclass(slots=True, eq=False)
@@ -68,9 +61,10 @@ class Report(WorkMeter):
     def __init__(self, strict: bool) -> None:
         super().__init__("the schema")
         self.place = ROOT  # of the schema being worked on
+        self.left_out: set[str] = set()  # the pointers of the keywords that were skipped
         self._strict = strict
         self._made: dict[object, Any] = {}
-        self._left_out: dict[str, None] = {}
+        self._refusals: dict[str, None] = {}
         self._remarks: dict[str, None] = {}
 
     def refuse(self, keyword: Place, reason: str) -> None:
@@ -78,7 +72,8 @@ class Report(WorkMeter):
         if self._strict:
             hint = "Take the keyword out, or in Python pass strict=False"
             raise keyword.error(f"{reason}. {hint}")
-        self._note(self._left_out, f"{keyword}: {reason}")
+        self._note(self._refusals, f"{keyword}: {reason}")
+        self.left_out.add(str(keyword))
 
     def remark(self, message: str) -> None:
         self._note(self._remarks, f"{self.place}: {message}")
@@ -90,19 +85,29 @@ class Report(WorkMeter):
     def _error(self, fault: str, others: str) -> GrammarError:
         return self.place.over_limit("expansion", f"{self.name} has too many combinations{others}")
 
-    def once(self, make: Callable[[_Key], tuple[_T, float]], key: _Key) -> tuple[_T, float]:
-        """Returns `make`'s result and its work. The work is 0 after this schema's first call."""
+    def once(
+        self, make: Callable[[_Key], tuple[_T | str, float]], key: _Key, keyword: Place
+    ) -> _T | None:
+        """Makes a part that the process may have cached, and charges each schema for it once.
+
+        `make` returns the part and its work. If it returns a reason in place of the part, the
+        keyword is refused and the result is None.
+        """
         work = 0.0
-        if key not in self._made:
+        if (make, key) not in self._made:
             # `make` may cache a refusal, which must not depend on what else this request has read.
             with separate_allowance():
-                self._made[key], work = make(key)
-        return self._made[key], work
+                self._made[make, key], work = make(key)
+        made: _T | str = self._made[make, key]
+        if isinstance(made, str):
+            self.refuse(keyword, made)
+        self.spend(work)
+        return None if isinstance(made, str) else made
 
     def warn(self) -> None:
         messages = ["\n".join(self._remarks)] if self._remarks else []
-        if self._left_out:
+        if self._refusals:
             heading = "these keywords are not enforced, so output may not validate:"
-            messages.append("\n  ".join([heading, *self._left_out]))
+            messages.append("\n  ".join([heading, *self._refusals]))
         for message in messages:
             warn(message)

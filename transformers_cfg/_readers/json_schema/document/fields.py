@@ -1,14 +1,17 @@
-"""Typed access to the keywords of one schema object, which also charges for reading them."""
+"""Typed access to the keywords of one schema object."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from transformers_cfg._work_meter import SUBSCHEMA
+
 from ..logic.constants import TYPES, is_number
 from ..logic.formulas import TRUE, Formula
 from ..logic.shapes import Local
-from ..report import LOOP, SCAN, Place, Report
+from ..report import Place, Report
+from ..text.formats import FORMATS, read_format
 from ..text.patterns import Pattern, read_pattern
 from .drafts import KEYWORDS
 from .references import Site
@@ -31,13 +34,11 @@ class Fields:
     """The keywords of one schema object. An absent or invalid one reads as None or as empty."""
 
     def __init__(self, site: Site, report: Report, formula_at: Callable[[Site], Formula]) -> None:
-        report.spend(4 + len(site.schema) * SCAN)
         self.site = site
         self.schema: dict[str, Any] = site.schema
         self.draft = site.resource.draft
-        self.keywords = KEYWORDS[self.draft].intersection(self.schema)
-        if self.draft <= 7 and "$ref" in self.keywords:
-            self.keywords = {"$ref"}
+        self.keywords = site.keywords()
+        site.open(self.keywords, SUBSCHEMA)
         self.report = report
         self.is_complete = True  # no keyword is left out
         self._formula_at = formula_at
@@ -53,8 +54,6 @@ class Fields:
         if keyword not in self.keywords:
             return None
         if isinstance(value := self.schema[keyword], kind):
-            if isinstance(value, (dict, list, tuple)):
-                self.report.spend(len(value) * (LOOP if isinstance(value, dict) else SCAN))
             return value
         self.refuse(f"this must be {described}", keyword)
         return None
@@ -76,19 +75,22 @@ class Fields:
         return None
 
     def names(self, value: Any, *keys: str) -> tuple[str, ...]:
-        if isinstance(value, (list, tuple)):
-            self.report.spend(len(value) * SCAN)
-            if _are_strings(value):
-                return tuple(dict.fromkeys(value))
+        if isinstance(value, (list, tuple)) and _are_strings(value):
+            return tuple(dict.fromkeys(value))
         self.refuse("this must be a list of property names", *keys)
         return ()
 
     def pattern(self, source: str, *keys: str) -> Pattern | None:
-        found, work = self.report.once(read_pattern, source)
-        if isinstance(found, str):
-            self.refuse(found, *keys)
-        self.report.spend(work)
-        return None if isinstance(found, str) else found
+        found = self.report.once(read_pattern, source, self.site.place.child(*keys))
+        self.is_complete &= found is not None
+        return found
+
+    def format(self) -> Pattern | None:
+        """Returns the pattern of the format, unless that is absent or only an annotation."""
+        name = self.get("format", str, "a string")
+        return (
+            self.report.once(read_format, name, self.place("format")) if name in FORMATS else None
+        )
 
     def mapping(self, keyword: str) -> dict[str, Any]:
         found: dict[str, Any] = self.get(keyword, dict, "an object") or {}
@@ -98,7 +100,6 @@ class Fields:
         return {}
 
     def subschema(self, schema: Any, *keys: str | int) -> Formula:
-        self.report.spend(1)
         has_our_draft = type(schema) is dict and "$schema" not in schema
         if has_our_draft and (plain := plain_formula(schema, self.draft)) is not None:
             return plain

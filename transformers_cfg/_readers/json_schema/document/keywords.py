@@ -62,6 +62,7 @@ class Reader:
                 error = over_limit("nesting", f"{str(site.place)[:80]}...: the schema is too deep")
                 error.pointer = str(site.place)
                 raise error
+            self._report.spend(1)
             self._subschemas[key] = subschema = Subschema(partial(self._read, site), site.place)
             self._sites[subschema] = site
         return self._subschemas[key]
@@ -162,5 +163,4 @@ def _dependencies(fields: Fields, keyword: str) -> Iterator[Formula]:
             yield Conditional(present, fields.subschema(needed, keyword, name), TRUE)
             continue
         names = fields.names(needed, keyword, name)
-        fields.report.spend(1 + len(names))
         yield from (AnyOf(~present, requiring(other)) for other in names)

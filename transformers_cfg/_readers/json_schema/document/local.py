@@ -22,7 +22,6 @@ from ..logic.shapes import (
     String,
     as_written,
 )
-from ..text.formats import format_pattern
 from .drafts import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
 from .fields import Fields
 
@@ -87,11 +86,8 @@ def _counts(fields: Fields, least: str, most: str) -> tuple[int, float]:
 
 def _string(fields: Fields, unconstrained: String) -> Shape | None:
     least, most = _counts(fields, "minLength", "maxLength")
-    patterns = []
-    if (source := fields.get("pattern", str, "a string")) is not None:
-        patterns.append(fields.pattern(source, "pattern"))
-    if (name := fields.get("format", str, "a string")) is not None:
-        patterns.append(format_pattern(name))
+    source = fields.get("pattern", str, "a string")
+    patterns = [None if source is None else fields.pattern(source, "pattern"), fields.format()]
     shape = String(least, most, tuple(filter(None, patterns)))
     return None if least > most else unconstrained if shape == unconstrained else shape
 

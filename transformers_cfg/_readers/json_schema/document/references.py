@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
 from transformers_cfg._errors import did_you_mean
+from transformers_cfg._work_meter import LOOP, SCAN
 
-from ..report import LOOP, ROOT, SCAN, Place, Report
+from ..report import ROOT, Place, Report
 from .drafts import KEYWORDS, UNSTATED, draft_of
 from .source import parse_document
 
@@ -21,6 +22,11 @@ _NAMED = {
 _INDEX = re.compile("0|[1-9][0-9]{0,17}")
 _KNOWN = {*KEYWORDS[UNSTATED], *_NAMED, "then", "else", "contentSchema"}
 _DATA = {"enum", "const", "default", "examples"}
+# The work for each item of a keyword's list. Under any other keyword, an item is only looked at.
+_ITEM_WORK = dict.fromkeys(("allOf", "anyOf", "oneOf", "prefixItems", "items"), 1.0)
+_ITEM_WORK |= dict.fromkeys(("type", "required", "enum", "const"), SCAN)
+_DEPENDENCIES = {"dependencies", "dependentRequired"}
+_CONTAINERS = (dict, list, tuple)
 
 # The URI of a user's schema among the references, when the root is a wrapper of ours around it.
 # Messages and pointers treat that schema as the root.
@@ -41,6 +47,13 @@ class Resource:
     draft: int
     report: Report
 
+    def locate(self, reference: str) -> tuple[str, str]:
+        """Splits a reference into an absolute URI, or "" if it has none, and a fragment."""
+        characters = len(self.uri) + 2 * len(reference)  # a reference is also unquoted
+        self.report.spend(1 + reference.count("/") + characters * SCAN)
+        uri, _, fragment = reference.partition("#")
+        return uri and _join(self.uri, uri), fragment
+
 
 class Site(NamedTuple):
     """A subschema, with its JSON pointer and the resource that gives it a base URI."""
@@ -53,11 +66,28 @@ class Site(NamedTuple):
         place, resource = self.place.child(*keys), self.resource
         if isinstance(schema, dict) and ("$id" in schema or "id" in schema):
             draft = draft_of(schema, place, resource.draft)
-            identifier = _identifier(schema, draft)
-            resource.report.spend(2 + (len(identifier) + len(resource.uri)) * SCAN)
-            if uri := identifier.partition("#")[0]:
-                resource = Resource(schema, place, _join(resource.uri, uri), draft, resource.report)
+            if uri := resource.locate(_identifier(schema, draft))[0]:
+                resource = Resource(schema, place, uri, draft, resource.report)
         return Site(schema, place, resource)
+
+    def keywords(self) -> set[str]:
+        """Returns the keywords of this schema object that constrain a value in its draft."""
+        if self.resource.draft <= 7 and "$ref" in self.schema:
+            return {"$ref"}
+        return KEYWORDS[self.resource.draft].intersection(self.schema)
+
+    def open(self, keywords: Iterable[str], work: float = 1) -> None:
+        """Charges `work` and one pass over these keywords. Whatever reads a schema calls this."""
+        work += (len(self.schema) + len(self.resource.uri)) * SCAN
+        for keyword in keywords:
+            value = self.schema[keyword]
+            if isinstance(value, dict):
+                work += len(value) * LOOP
+                if keyword in _DEPENDENCIES:  # each name in these lists becomes a clause
+                    work += sum(len(v) for v in value.values() if isinstance(v, (list, tuple)))
+            elif isinstance(value, (list, tuple)):
+                work += len(value) * _ITEM_WORK.get(keyword, LOOP)
+        self.resource.report.spend(work)
 
 
 class Documents:
@@ -69,16 +99,17 @@ class Documents:
         self._references = references
         self._report = report
         self._sites: dict[str, Site] = {}  # by URI, with an anchor or without
-        self._dynamic: dict[str, list[Site]] = {}  # by anchor, which is "" for $recursiveAnchor
+        # By anchor, which is "" for $recursiveAnchor: the ids of the schemas that have it, and the
+        # first of them in each resource.
+        self._dynamic: dict[str, set[int]] = {}
+        self._first_dynamic: dict[tuple[str, Resource], Site] = {}
         self._hints_left = 3  # they are slow, and without `strict` there can be many errors
 
     def resolve(self, reference: str, base: Resource) -> Site:
-        characters = len(base.uri) + 2 * len(reference)  # a reference is also unquoted
-        self._report.spend(1 + reference.count("/") + characters * SCAN)
-        uri, _, fragment = reference.partition("#")
+        uri, fragment = base.locate(reference)
         fragment = unquote(fragment)
         site = Site(base.schema, base.place, base)
-        if uri and (uri := _join(base.uri, uri)) != base.uri:
+        if uri and uri != base.uri:
             if uri not in self._index():
                 raise Unresolved(
                     f"{uri!r} is not in this document, and nothing is ever fetched. Give its "
@@ -101,13 +132,12 @@ class Documents:
         """Resolves a dynamic reference, provided that its target is the same in every scope."""
         site = self.resolve(reference, base)
         self._index()
-        candidates = self._dynamic.get(reference.partition("#")[2], [])
-        self._report.spend(len(candidates) * SCAN)
-        if len(candidates) < 2 or not any(each.schema is site.schema for each in candidates):
+        anchor = reference.partition("#")[2]
+        candidates = self._dynamic.get(anchor, set())
+        if len(candidates) < 2 or id(site.schema) not in candidates:
             return site
-        for candidate in candidates:
-            if candidate.resource is self._main.resource:
-                return candidate
+        if outermost := self._first_dynamic.get((anchor, self._main.resource)):
+            return outermost
         raise Unresolved("its target depends on the way that leads here. Use $ref")
 
     def references_read(self) -> Mapping[str, Any]:
@@ -162,7 +192,8 @@ class Documents:
                 self._sites.setdefault(resource.uri, site)
             dynamic = "" if schema.get("$recursiveAnchor") is True else schema.get("$dynamicAnchor")
             if isinstance(dynamic, str):
-                self._dynamic.setdefault(dynamic, []).append(site)
+                self._dynamic.setdefault(dynamic, set()).add(id(schema))
+                self._first_dynamic.setdefault((dynamic, resource), site)
             old_style = _identifier(schema, resource.draft).partition("#")[2]
             for anchor in (schema.get("$anchor"), dynamic, old_style):
                 if anchor and isinstance(anchor, str):
@@ -192,16 +223,11 @@ def _join(base: str, uri: str) -> str:
 
 
 def children(site: Site) -> Iterator[tuple[str, Site]]:
-    """Yields each object that may be a subschema, with its keyword, and charges for the visit."""
-    containers = {
-        keyword: value
-        for keyword, value in site.schema.items()
-        if keyword not in _DATA and isinstance(value, (list, tuple, dict))
-    }
-    entries = sum(map(len, containers.values()))
-    scanned = len(site.schema) + len(site.resource.uri)
-    site.resource.report.spend(1 + entries * LOOP + scanned * SCAN)
-    for keyword, value in containers.items():
+    """Yields each object that may be a subschema, with its keyword."""
+    keywords = [k for k, v in site.schema.items() if k not in _DATA and isinstance(v, _CONTAINERS)]
+    site.open(keywords)
+    for keyword in keywords:
+        value = site.schema[keyword]
         if isinstance(value, dict) and keyword not in _NAMED:
             yield keyword, site.child(value, keyword)
             continue

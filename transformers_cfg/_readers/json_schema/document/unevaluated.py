@@ -11,9 +11,11 @@ from collections.abc import Callable, Iterable, Iterator
 from math import inf
 from typing import NamedTuple
 
+from transformers_cfg._work_meter import SCAN
+
 from ..logic.formulas import TRUE, AllOf, AnyOf, Conditional, Formula, OneOf, Schema
 from ..logic.shapes import AdditionalProperties, Array, Local, Object, only_constraining
-from ..report import SCAN, Report
+from ..report import Report
 from .fields import Fields
 from .local import items_of, key_patterns
 

@@ -10,7 +10,6 @@ from transformers_cfg._expression.nodes import NOTHING, Expression, Sequence, ch
 from ..logic.constants import LITERALS, any_of_values
 from ..logic.formulas import Formula, Schema, both
 from ..logic.shapes import ARRAY, Array, Literal, Number, Shape, String
-from ..report import LOOP
 from .context import Context
 from .numbers import listed
 
@@ -54,7 +53,6 @@ def _items_from(start: int, shape: Array, context: Context) -> Expression:
         most = None if shape.max == inf else int(shape.max) - tail
         more = Sequence((syntax.several(item, shape.min - tail, most), syntax.close_array))
     for index in reversed(range(start, int(min(tail, shape.max)))):
-        context.report.spend(1)
         after = syntax.after(more, syntax.close_array if index + 1 >= shape.min else None)
         more = Sequence((context.value(shape.prefix[index]), syntax.space, after))
     return more
@@ -117,7 +115,8 @@ class _ArrayAutomaton:
         if index >= shape.max:
             return
         pairs = zip(shape.counts, counters, strict=True)
-        if seen is None and all(n >= count.min and count.max == inf for count, n in pairs):
+        is_settled = seen is None and all(n >= c.min and c.max == inf for c, n in pairs)
+        if is_settled and index >= len(shape.prefix):
             yield _items_from(index, shape, self._context)
             return
         schema = shape.item(index)
@@ -128,7 +127,6 @@ class _ArrayAutomaton:
                 for value in self._values[schema]
                 if shape.repeats or value not in seen
             ]
-        self._context.report.spend(2 * len(choices) * LOOP)
         for item, now_seen in choices:
             for grammar, now in self._count(item, min(index, self._alike), counters):
                 following = _State(int(min(index + 1, self._last)), now, now_seen)
@@ -177,7 +175,6 @@ def _values_of(shape: Shape, context: Context) -> dict[Hashable, Formula] | None
         values = None if shape.constant is None else [shape.constant]
     if values is None or len(values) > _MAX_VALUES:
         return None
-    context.report.spend(len(values))
     return {_identity(value): any_of_values([value], context.report) for value in values}
 
 

@@ -1,9 +1,7 @@
 """Makes the grammar of a formula, one schema at a time."""
 
-from collections.abc import Callable
-from typing import Any
-
 from transformers_cfg._expression.nodes import NOTHING, Expression, Rule, Text, choice
+from transformers_cfg._work_meter import LOOP
 
 from ..logic.algebra import Algebra
 from ..logic.formulas import Formula, Schema, Subschema
@@ -12,14 +10,13 @@ from ..logic.unions import Form
 from ..report import Place, Report
 from .arrays import array_grammar
 from .context import Context
+from .members import names_in
 from .numbers import number_cost, number_grammar
 from .objects import ObjectOptions, object_grammar
 from .strings import string_cost, string_grammar
 from .syntax import Syntax
 
 _CONTAINERS = {Array, Object}
-# An array or an object is charged for its parts, and for the states of its automaton.
-_COSTS: dict[type, Callable[[Any], float]] = {String: string_cost, Number: number_cost}
 
 
 class Builder:
@@ -86,8 +83,7 @@ class Builder:
         return choice(*options) if options else NOTHING
 
     def _shape(self, shape: Shape) -> Expression:
-        cost = _COSTS.get(type(shape))
-        self._context.report.spend(1 + (cost(shape) if cost else 0))
+        self._context.report.spend(1 + self._cost(shape))
         if isinstance(shape, String):
             if shape.format_keyword:  # no string fails a format that the validator ignores
                 self.negated_format = self.negated_format or shape.format_keyword
@@ -100,6 +96,17 @@ class Builder:
         if isinstance(shape, Number):
             return number_grammar(shape, self._context.report)
         return choice(*map(Text, shape.values))
+
+    def _cost(self, shape: Shape) -> float:
+        """The work of a shape's grammar, apart from its items, values and automaton states."""
+        if isinstance(shape, String):
+            return string_cost(shape)
+        if isinstance(shape, Number):
+            return number_cost(shape)
+        if isinstance(shape, Object):
+            names = [*self._options.first_keys, *names_in(shape)]
+            return len(names) + sum(map(len, names)) * LOOP / 2
+        return len(shape.prefix) if isinstance(shape, Array) else 0
 
 
 def _needs_failed_format(schema: Schema, form: Form) -> bool:

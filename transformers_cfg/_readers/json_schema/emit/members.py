@@ -8,7 +8,6 @@ from transformers_cfg._expression.nodes import NOTHING, Expression
 
 from ..logic.formulas import FALSE, TRUE, Formula, Schema, both
 from ..logic.shapes import STRING, AdditionalProperties, Local, Member, Object, String
-from ..report import LOOP
 from .context import Context
 
 _A_STRING = Local(STRING)
@@ -26,7 +25,6 @@ def named_members(
     shape: Object, names: list[str], context: Context, closed: bool
 ) -> dict[str, Schema]:
     """Returns the schema of each named key that can have a value, in order."""
-    context.report.spend(len(names) + sum(map(len, names)) * LOOP / 2)
     if closed:
         asked_for = {w.name for w in _disjuncts(shape) if type(w) is Member and w.value is TRUE}
         wanted = {*(shape.declared or ()), *shape.required, *asked_for}

@@ -26,9 +26,10 @@ from transformers_cfg._expression.nodes import (
     choice,
 )
 from transformers_cfg._expression.ranges import of_characters
+from transformers_cfg._work_meter import DECIMAL_RANGE, LONG_NUMERAL, LOOP, REMAINDER, SCAN
 
 from ..logic.shapes import NUMBER, MultipleOf, Number, as_written
-from ..report import LOOP, SCAN, Report
+from ..report import Report
 from .digits import (
     DIGIT,
     DIGITS,
@@ -56,10 +57,6 @@ _MAX_EXPONENT = 308
 _MAX_LISTED = 1000
 _MAX_STATES = 10_000
 
-_LONG_NUMERAL_WORK = 6  # Python prints such a value with an exponent, so we also write it out
-_DECIMAL_RANGE_WORK = 40  # the nodes for the fractions and exponents of any range
-_REMAINDER_WORK = 8  # a state of `multiples` has up to ten transitions
-
 
 def number_grammar(shape: Number, report: Report) -> Expression:
     if shape is NUMBER:
@@ -71,7 +68,6 @@ def number_grammar(shape: Number, report: Report) -> Expression:
         return _in_range(shape)
 
     if (values := listed(shape, _MAX_LISTED)) is not None:
-        report.spend(len(values) * (2 + len(shape.not_multiple_of) + 2 * _digits(shape) * SCAN))
         return _exactly(values, shape.integer)
 
     with_point = NOTHING if shape.integer else Intersection(_with_point(shape), _SHORT)
@@ -92,9 +88,12 @@ def number_cost(shape: Number) -> float:
     if shape is NUMBER:
         return 0
     if shape.values is not None:
-        return sum(2 * LOOP if 1e-4 <= abs(v) < 1e16 else _LONG_NUMERAL_WORK for v in shape.values)
-    bounds = 4 + _digits(shape) if shape.integer else _DECIMAL_RANGE_WORK + 2 * _digits(shape)
-    return bounds + len(shape.multiple_of) + len(shape.not_multiple_of)
+        return sum(2 * LOOP if 1e-4 <= abs(v) < 1e16 else LONG_NUMERAL for v in shape.values)
+    work: float = 4 + _digits(shape) if shape.integer else DECIMAL_RANGE + 2 * _digits(shape)
+    divisors = len(shape.multiple_of) + len(shape.not_multiple_of)
+    if divisors and (factors := _factors(shape, _MAX_LISTED)):  # each value is written out
+        work += len(factors) * (2 + len(shape.not_multiple_of) + 2 * _digits(shape) * SCAN)
+    return work + divisors
 
 
 def _digits(shape: Number) -> int:
@@ -105,20 +104,18 @@ def _multiples(wanted: Iterable[MultipleOf], shape: Number, report: Report) -> I
     """Yields the multiples of each divisor, and refuses a divisor that needs too many states."""
     for multiple in sorted(wanted, key=attrgetter("divisor")):
         size = Fraction(multiple.divisor.numerator) if shape.integer else multiple.divisor
-        if states_needed(size) <= _MAX_STATES:
-            grammar, work = report.once(_counted_multiples, size)
-            report.spend(work)
+        if grammar := report.once(_counted_multiples, size, multiple.keyword or report.place):
             yield grammar
-            continue
-        reason = (
-            f"telling these multiples takes over {_MAX_STATES:,} states. Use a "
-            f"rounder number, or bounds that leave at most {_MAX_LISTED:,} values"
-        )
-        report.refuse(multiple.keyword or report.place, reason)
 
 
-def _counted_multiples(size: Fraction) -> tuple[Expression, float]:
-    return multiples(size), _REMAINDER_WORK * states_needed(size)
+def _counted_multiples(size: Fraction) -> tuple[Expression | str, float]:
+    if (states := states_needed(size)) <= _MAX_STATES:
+        return multiples(size), states * REMAINDER
+    reason = (
+        f"telling these multiples takes over {_MAX_STATES:,} states. Use a "
+        f"rounder number, or bounds that leave at most {_MAX_LISTED:,} values"
+    )
+    return reason, 0
 
 
 def _common_multiple(shape: Number) -> Fraction:
@@ -130,16 +127,22 @@ def listed(shape: Number, most: int) -> list[Fraction] | None:
     """Returns all values of a shape, or None if there are more than `most`."""
     if shape.values is not None:
         return [as_written(value) for value in shape.values] if len(shape.values) <= most else None
+    if (factors := _factors(shape, most)) is None:
+        return None
+    size = _common_multiple(shape)
+    values = (size * factor for factor in factors)
+    return [v for v in values if all(v % each.divisor for each in shape.not_multiple_of)]
+
+
+def _factors(shape: Number, most: int) -> range | None:
+    """Returns which multiples of the common divisor are in range, or None if over `most` are."""
     if not (shape.multiple_of or shape.integer) or shape.low == -inf or shape.high == inf:
         return None
     size = _common_multiple(shape)
     low, high = as_written(shape.low) / size, as_written(shape.high) / size
     first = floor(low) + 1 if shape.low_open else ceil(low)
     last = ceil(high) - 1 if shape.high_open else floor(high)
-    if last - first >= most:
-        return None
-    values = (size * count for count in range(first, last + 1))
-    return [v for v in values if all(v % each.divisor for each in shape.not_multiple_of)]
+    return range(first, last + 1) if last - first < most else None
 
 
 def _exactly(values: list[Fraction], integer: bool) -> Expression:

@@ -22,10 +22,11 @@ from transformers_cfg._expression.nodes import (
     Text,
     choice,
 )
+from transformers_cfg._work_meter import LOOP, SCAN
 
 from ..logic.costs import matching_cost
 from ..logic.shapes import STRING, String
-from ..report import LOOP, SCAN, Report
+from ..report import Report
 from ..text.escapes import spell, spell_class, spell_text
 from ..text.lengths import restrict_lengths, split_lengths
 from ..text.patterns import Pattern
@@ -83,7 +84,6 @@ def has_text(shape: String, report: Report) -> bool:
     patterns = shape.patterns + shape.not_patterns
     if shape.min + sum(pattern.width for pattern in patterns) > _MAX_DEPTH:
         return True
-    report.spend(sum(4 + 2 * pattern.size * SCAN for pattern in patterns))
     wanted = [pattern.reading(strict=False).expression for pattern in shape.patterns]
     avoided = [pattern.expression for pattern in shape.not_patterns]
     # The kernel is quicker, but the work of its search depends on what it has cached, and so cannot

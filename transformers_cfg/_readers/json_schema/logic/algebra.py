@@ -15,11 +15,12 @@ from itertools import chain
 
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._limits import limits
+from transformers_cfg._work_meter import LOOP, SCAN
 
 from ..emit.strings import has_text
-from ..report import LOOP, SCAN, Report
+from ..report import Report
 from .complement import complement
-from .costs import complement_cost, intersection_cost, matching_cost, propagation_cost, union_cost
+from .costs import intersection_cost, lookup_cost, propagation_cost, union_cost
 from .formulas import (
     TRUE,
     UNKNOWN,
@@ -96,15 +97,12 @@ class Algebra:
 
     def covers(self, additional: AdditionalProperties, name: str, *, surely: bool = False) -> bool:
         """Tells whether the rule applies to this key for some validator, or `surely` for all."""
-        self._report.spend(LOOP / 2)
-        if name in additional.exempt or additional.key is TRUE:
+        is_plain = name in additional.exempt or additional.key is TRUE
+        form = () if is_plain else self._form(additional.key if surely else ~additional.key)
+        self._report.spend(lookup_cost(form, name))
+        if is_plain:
             return name not in additional.exempt
-        form = self._form(additional.key if surely else ~additional.key)
-        strings = [shape for shape in form if type(shape) is String]
-        # A lookup among listed values is far quicker than a copy of them.
-        costs = (len(s.values or ()) * SCAN / 8 + matching_cost(s, [name]) for s in strings)
-        self._report.spend(LOOP + len(form) * SCAN + sum(costs))
-        return any(shape.admits(name) for shape in strings) == surely
+        return any(type(shape) is String and shape.admits(name) for shape in form) == surely
 
     def value_of(self, shape: Object, name: str) -> Schema:
         """Returns the schema that the value of this key has to satisfy."""
@@ -138,8 +136,7 @@ class Algebra:
         if type(negated) is Subschema:
             return self._enter(formula, negated, ~negated.formula())
         if type(negated) is Local:
-            self._report.spend(sum(map(complement_cost, negated.shapes)))
-            return complement(negated)
+            return self._union([shape] for shape in complement(negated))
         if type(negated) is AllOf:
             return self._union([self._form(~part) for part in negated.parts])
         if type(negated) is AnyOf:
@@ -149,9 +146,8 @@ class Algebra:
             return self._conditional(negated, ~then, ~otherwise)
         assert type(negated) is OneOf
         parts = negated.parts
-        self._report.spend(len(parts) ** 2 * LOOP / 2)
         twice = (AllOf(part, AnyOf(*parts[:index])) for index, part in enumerate(parts))
-        return self._form(AnyOf(~AnyOf(*parts), *twice))
+        return self._union(map(self._form, chain([~AnyOf(*parts)], twice)))
 
     def _enter(self, formula: Formula, subschema: Subschema, content: Formula) -> Form:
         if type(content) is Local:

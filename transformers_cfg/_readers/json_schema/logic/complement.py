@@ -24,15 +24,15 @@ from .shapes import (
 )
 
 
-def complement(local: Local) -> list[Shape]:
+def complement(local: Local) -> Iterator[Shape]:
+    """Yields the shapes one by one, since those of a long array take quadratic space."""
     kinds = {type(shape) for shape in local.shapes}
-    shapes = [unconstrained for kind, unconstrained in UNCONSTRAINED.items() if kind not in kinds]
+    yield from (shape for kind, shape in UNCONSTRAINED.items() if kind not in kinds)
     for shape in local.shapes:
         if isinstance(shape, String):
-            shapes += _strings(shape, local.format_keyword)
+            yield from _strings(shape, local.format_keyword)
         else:
-            shapes += _BY_KIND[type(shape)](shape)
-    return shapes
+            yield from _BY_KIND[type(shape)](shape)
 
 
 def _literals(shape: Literal) -> Iterator[Literal]:

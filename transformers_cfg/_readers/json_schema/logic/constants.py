@@ -53,7 +53,7 @@ def is_number(value: object) -> bool:
 
 def any_of_values(values: Sequence[Any], report: Report) -> Formula:
     literals, numbers, strings = [], [], []
-    containers: list[Formula] = []
+    containers: list[Any] = []
     for value in values:
         if isinstance(value, str):
             strings.append(value)
@@ -62,17 +62,20 @@ def any_of_values(values: Sequence[Any], report: Report) -> Formula:
         elif is_number(value):
             numbers.append(+value)  # the plus makes a plain number of an Enum's member
         else:
-            containers.append(Local(_container(value, report)))
+            containers.append(value)
+    report.spend(2 + len(containers))  # a formula and a shape, and a formula for each container
     scalars = [(Literal, literals), (Number, numbers), (String, strings)]
     local = Local(*(kind(values=tuple(dict.fromkeys(found))) for kind, found in scalars if found))
-    return AnyOf(local, *containers) if containers else local
+    parts: list[Formula] = [local]
+    for value in containers:
+        parts.append(Local(_container(value, report)))
+    return AnyOf(*parts) if containers else local
 
 
 def _container(value: Any, report: Report) -> Shape:
     is_object = isinstance(value, dict) and all(isinstance(key, str) for key in value)
     if not is_object and not isinstance(value, (list, tuple)):
         raise NotJson
-    report.spend(1 + 2 * len(value))  # each element becomes a formula and a shape
     if not is_object:
         prefix = tuple((any_of_values([item], report),) for item in value)
         return Array(prefix, min=len(value), max=len(value), constant=value)

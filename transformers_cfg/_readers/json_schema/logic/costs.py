@@ -1,32 +1,21 @@
-"""The work of each operation on shapes, in the weights that `report` defines."""
+"""The work of each operation on shapes, in the weights of the work meter."""
 
 from collections.abc import Sequence
 
-from ..report import LOOP, SCAN
+from transformers_cfg._work_meter import LOOP, MATCH_CALL, MATCH_STEP, SCAN
+
 from .shapes import Array, Number, Object, Shape, String
-
-_DIVISION = 1  # a remainder of two fractions, which Python computes without machine arithmetic
-_KERNEL_CALL = 0.1  # one call of a compiled pattern
-_KERNEL_STEP = 1 / 150  # one character, for each partial match that is under way
-
-
-def complement_cost(shape: Shape) -> float:
-    if isinstance(shape, Array):  # each position becomes an array with a prefix of that length
-        return 2 * len(shape.prefix) ** 2 * SCAN
-    if isinstance(shape, Object):
-        return (len(shape.properties) + len(shape.required)) * LOOP
-    # Each gap between two listed numbers becomes a shape, while strings become one set.
-    return len(shape.values or ()) * (1 if isinstance(shape, Number) else SCAN)
 
 
 def union_cost(form: Sequence[Shape]) -> float:
     """The cost of merging these shapes into a union, which copies their values and clauses."""
-    copied = (
-        sum(map(len, shape.clauses)) if isinstance(shape, Object) else len(shape.values or ())
-        for shape in form
-        if not isinstance(shape, Array)
-    )
-    return 1 + len(form) * LOOP / 2 + sum(copied) * SCAN
+    return 1 + len(form) * LOOP / 2 + sum(map(_listed, form)) * SCAN
+
+
+def _listed(shape: Shape) -> int:
+    if isinstance(shape, Object):
+        return sum(map(len, shape.clauses))
+    return 2 * len(shape.prefix) if isinstance(shape, Array) else len(shape.values or ())
 
 
 def intersection_cost(a: Shape, b: Shape) -> float:
@@ -37,7 +26,8 @@ def intersection_cost(a: Shape, b: Shape) -> float:
     cost = 1 + elements // 2 * LOOP
     if isinstance(a, Number) and isinstance(b, Number):
         divisors = len(a.multiple_of) + len(b.multiple_of)
-        cost += divisors * (len(a.not_multiple_of) + len(b.not_multiple_of)) * _DIVISION
+        # A remainder of two fractions costs a unit, since Python has no machine arithmetic for it.
+        cost += divisors * (len(a.not_multiple_of) + len(b.not_multiple_of))
     if isinstance(a, String) and isinstance(b, String):
         if a.values is b.values is None:
             cost += (len(a.excluded) + len(b.excluded)) * SCAN
@@ -57,6 +47,15 @@ def propagation_cost(shape: Object) -> float:
     )
 
 
+def lookup_cost(form: Sequence[Shape], text: str) -> float:
+    """The cost of telling whether any of these shapes has this string."""
+    cost = LOOP / 2 + len(form) * SCAN
+    for shape in form:
+        if isinstance(shape, String):  # a lookup among listed values is far quicker than a copy
+            cost += LOOP + len(shape.values or ()) * SCAN / 8 + matching_cost(shape, [text])
+    return cost
+
+
 def matching_cost(shape: String, texts: Sequence[str]) -> float:
     """The cost of trying the shape's patterns on these texts."""
     patterns = shape.patterns + shape.not_patterns
@@ -64,7 +63,7 @@ def matching_cost(shape: String, texts: Sequence[str]) -> float:
         return 0
     width = max(pattern.width for pattern in patterns)
     steps = sum(length * min(length, width) for length in map(len, texts))
-    return len(patterns) * (len(texts) * _KERNEL_CALL + steps * _KERNEL_STEP)
+    return len(patterns) * (len(texts) * MATCH_CALL + steps * MATCH_STEP)
 
 
 def _size(shape: Shape) -> int:

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from transformers_cfg._work_meter import unlimited_meter
+from transformers_cfg._work_meter import LOOP, unlimited_meter
 
 from .patterns import Pattern
 
@@ -122,11 +122,8 @@ FORMATS = {
 }
 
 
-def format_pattern(name: str) -> Pattern | None:
-    """Returns the pattern of a format, or None for a format that is only an annotation."""
-    return _compile(name) if name in FORMATS else None
-
-
 @cache
-def _compile(name: str) -> Pattern:
-    return Pattern(f"^(?:{FORMATS[name]})$", unlimited_meter(), is_format=True)
+def read_format(name: str) -> tuple[Pattern, float]:
+    """Returns the pattern of a format, and the work of compiling it into one more grammar."""
+    pattern = Pattern(f"^(?:{FORMATS[name]})$", unlimited_meter(), is_format=True)
+    return pattern, pattern.size * LOOP

@@ -9,7 +9,7 @@ search onward from each. `has_match` only searches the product for an accepted t
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -26,8 +26,9 @@ from transformers_cfg._expression.nodes import (
     Text,
     walk,
 )
+from transformers_cfg._work_meter import LOOP, SCAN
 
-from ..report import LOOP, SCAN, Report
+from ..report import Report
 from .lengths import Lengths
 
 _MAX_STATES = 5000
@@ -60,8 +61,11 @@ class _Determinizer:
         self.work_left = limit
         self._report = report
         self._rows: dict[_State, _Row] = {}
-        classes = _classes(patterns)
-        self.charge(len(classes) * sum(map(len, classes)) * SCAN / 4)
+        nodes = list(walk(*patterns))
+        classes = _classes(nodes)
+        size = len(nodes) + sum(len(node.value) for node in nodes if type(node) is Text)
+        ranges = sum(map(len, classes))
+        self.charge(4 * len(patterns) + size * LOOP / 2 + (len(classes) + 16) * ranges * SCAN / 4)
         self.minterms, self._minterms_in = _ranges.minterms(classes)
 
     def charge(self, work: float) -> None:
@@ -159,22 +163,22 @@ def automaton_for(
 ) -> Automaton | None:
     """Returns the minimal automaton, or None if it is large or a pattern has lookarounds."""
     patterns = wanted + avoided
-    if any(isinstance(node, (Intersection, Difference)) for node in walk(*patterns)):
+    nodes = list(walk(*patterns))
+    if any(isinstance(node, (Intersection, Difference)) for node in nodes):
         return None
-    classes = _classes(patterns)
+    classes = _classes(nodes)
     if len(classes) + max(map(len, classes), default=0) > 4 * _MAX_MINTERMS:
         return None
-    automaton = _Determinizer(patterns, report, _MAX_WORK)
-    if len(automaton.minterms) > _MAX_MINTERMS:
-        return None
-    table = [_Row([0] * len(automaton.minterms), True)]
     try:
+        automaton = _Determinizer(patterns, report, _MAX_WORK)
+        if len(automaton.minterms) > _MAX_MINTERMS:
+            return None
+        table = [_Row([0] * len(automaton.minterms), True)]
         for index, pattern in enumerate(patterns):
             automaton.work_left = _MAX_WORK
             other = _minimized(_start(pattern), automaton.row, report)
-            table = _minimized(
-                (0, 0), partial(_product_row, table, other, index < len(wanted)), report
-            )
+            product = partial(_product_row, table, other, index < len(wanted))
+            table = _minimized((0, 0), product, report)
     except _TooLarge:
         return None
     return build_automaton(
@@ -197,9 +201,9 @@ def _start(pattern: Expression) -> _State:
     return frozenset([(pattern, 0, None)])
 
 
-def _classes(patterns: list[Expression]) -> set[_ranges.Ranges]:
+def _classes(nodes: list[Expression]) -> set[_ranges.Ranges]:
     classes: set[_ranges.Ranges] = set()
-    for node in walk(*patterns):
+    for node in nodes:
         if type(node) is Characters:
             classes.add(node.ranges)
         elif type(node) is Text:
@@ -212,18 +216,17 @@ def _minimized(start: Hashable, row_of: Callable[[Any], _Row], report: Report) -
 
     def numbered(state: Hashable, number_of: Callable[[Hashable], int]) -> _Row:
         targets, is_final = row_of(state)
-        row = _Row(list(map(number_of, targets)), is_final)
-        if max(row.targets) >= _MAX_STATES:
-            report.spend(_MAX_STATES)
-            raise _TooLarge
-        return row
+        return _Row(list(map(number_of, targets)), is_final)
 
-    table = list(explore(start, numbered))
+    table = list(islice(explore(start, numbered), _MAX_STATES + 1))
+    is_too_large = len(table) > _MAX_STATES
     blocks, size = [int(row.is_final) for row in table], 0
     # Each round of partition refinement separates states by their block and their targets' blocks.
     signatures = [itemgetter(state, *row.targets) for state, row in enumerate(table)]
     while True:
-        report.spend(1 + len(table) * LOOP / 2)
+        report.spend(len(table) if is_too_large else 1 + len(table) * LOOP / 2)
+        if is_too_large:
+            raise _TooLarge
         numbers: dict[tuple[int, ...], int] = {}
         blocks = [numbers.setdefault(signature(blocks), len(numbers)) for signature in signatures]
         if len(numbers) == size:
