@@ -12,12 +12,11 @@ from transformers_cfg._readers.json_schema.document.fields import Fields
 from transformers_cfg._readers.json_schema.logic.constants import TYPES, NotJson, any_of_values
 from transformers_cfg._readers.json_schema.logic.costs import matching_cost
 from transformers_cfg._readers.json_schema.logic.shapes import String, as_written
-from transformers_cfg._readers.json_schema.report import SCAN
-from transformers_cfg._readers.json_schema.text.formats import format_pattern
+from transformers_cfg._readers.json_schema.report import Place
 from transformers_cfg._readers.json_schema.text.patterns import Pattern
 
-from .instance import Instance, Value, quote
-from .verdicts import UNDECIDED, Fault, Verdict
+from .instance import Value, quote
+from .verdicts import UNDECIDED, Verdict, fault_in
 
 _SIZES = {
     "string": ("minLength", "maxLength", "character"),
@@ -30,140 +29,135 @@ _BOUNDS = [
 ]
 
 
-class Assertions:
-    """The checks of one value against one schema object's keywords that have no subschemas."""
+def assertions(fields: Fields, value: Value) -> Iterator[Verdict]:
+    yield from _type(fields, value)
+    yield from _constants(fields, value)
+    if value.kind in _SIZES:
+        yield from _size(fields, value, *_SIZES[value.kind])
+    if value.kind == "number":
+        yield from _number(fields, value)
+    elif value.kind == "string":
+        yield from _string(fields, value)
+    elif value.kind == "array":
+        yield from _unique_items(fields, value)
+    elif value.kind == "object" and value.is_complete:
+        yield from _required(fields, value)
 
-    def __init__(self, fields: Fields, value: Value, instance: Instance) -> None:
-        self._fields, self._value, self._instance = fields, value, instance
 
-    def verdicts(self) -> Iterator[Verdict]:
-        value = self._value
-        yield from self._type()
-        yield from self._constants()
-        if value.kind in _SIZES:
-            yield from self._size(*_SIZES[value.kind])
-        if value.kind == "number":
-            yield from self._number()
-        elif value.kind == "string":
-            yield from self._string()
-        elif value.kind == "array":
-            yield from self._unique_items()
-        elif value.kind == "object" and value.is_complete:
-            yield from self._required()
+def _type(fields: Fields, value: Value) -> Iterator[Verdict]:
+    given = fields.get("type", (str, list, tuple), "a type")
+    names = [given] if isinstance(given, str) else given
+    if names is None or value.kind in names:
+        return
+    if not all(isinstance(name, str) and name in TYPES for name in names):
+        yield UNDECIDED
+        return
+    predicate = f"is not of the type {' or '.join(dict.fromkeys(names))}"
+    if value.kind != "number" or "integer" not in names:
+        fault = fault_in(fields.place("type"), value, predicate)
+        yield Verdict(fault._replace(last=value.start), fails=True)  # its first character shows it
+    elif value.scalar is None:
+        yield UNDECIDED
+    elif value.scalar % 1:
+        yield _refuse(fields.place("type"), value, predicate)
+    elif isinstance(value.scalar, float):  # draft 4 does not take 1.0 for an integer
+        yield _refuse(
+            fields.place("type"), value, "must be written as an integer, in digits", fails=False
+        )
 
-    def _refuse(
-        self, keyword: str, predicate: str, *, last: int | None = None, fails: bool = True
-    ) -> Verdict:
-        value = self._value
-        message = f"{self._instance.show(value)} {predicate}"
-        last = value.last if last is None else last
-        return Verdict(Fault(self._fields.place(keyword), message, value.start, last), fails)
 
-    def _type(self) -> Iterator[Verdict]:
-        value, given = self._value, self._fields.get("type", (str, list, tuple), "a type")
-        names = [given] if isinstance(given, str) else given
-        if names is None or value.kind in names:
+def _constants(fields: Fields, value: Value) -> Iterator[Verdict]:
+    if "const" in fields.keywords:
+        yield from _among(fields, value, "const", [fields.schema["const"]])
+    if (constants := fields.get("enum", (list, tuple), "a list")) is not None:
+        yield from _among(fields, value, "enum", constants)
+
+
+def _among(fields: Fields, value: Value, keyword: str, constants: list[Any]) -> Iterator[Verdict]:
+    try:
+        any_of_values(constants, fields.report)
+    except NotJson:
+        yield UNDECIDED
+        return
+    if value.kind == "number" and value.scalar is None:
+        yield UNDECIDED
+    elif not any(_may_equal(value, constant) for constant in constants):
+        wanted = quote(constants[0]) if keyword == "const" else f"one of {quote(constants)}"
+        yield _refuse(fields.place(keyword), value, f"is not {wanted}")
+
+
+def _size(fields: Fields, value: Value, lower: str, upper: str, unit: str) -> Iterator[Verdict]:
+    least, most = fields.count(lower), fields.count(upper)
+    size = len(value.scalar if value.kind == "string" else value.items)
+    if most is not None and size > most:
+        yield _refuse(fields.place(upper), value, f"has more than {counted(most, unit)}")
+    if least is not None and size < least and value.is_complete:
+        yield _refuse(fields.place(lower), value, f"has fewer than {counted(least, unit)}")
+
+
+def _number(fields: Fields, value: Value) -> Iterator[Verdict]:
+    number = value.scalar
+    if number is None:
+        yield UNDECIDED
+        return
+    for inclusive, exclusive, is_past, outside, inside in _BOUNDS:
+        flag = fields.schema.get(exclusive)  # in draft 4 this is a boolean
+        bound = fields.number(inclusive)
+        if bound is not None and is_past(number, bound):
+            yield _refuse(
+                fields.place(inclusive), value, f"is {outside} the {inclusive} of {quote(bound)}"
+            )
+        if flag is not True:
+            bound = None if flag is False else fields.number(exclusive)
+        if bound is not None and not is_past(bound, number):
+            yield _refuse(fields.place(exclusive), value, f"is not {inside} {quote(bound)}")
+    step = fields.number("multipleOf")
+    if step is not None and step > 0 and as_written(number) % as_written(step):
+        yield _refuse(fields.place("multipleOf"), value, f"is not a multiple of {quote(step)}")
+
+
+def _string(fields: Fields, value: Value) -> Iterator[Verdict]:
+    source = fields.get("pattern", str, "a string")
+    pattern = None if source is None else fields.pattern(source, "pattern")
+    if pattern and not may_match(pattern, value, fields):
+        yield _refuse(fields.place("pattern"), value, f"does not match the pattern {quote(source)}")
+    name = fields.get("format", str, "a string")
+    pattern = fields.format()
+    if pattern and not may_match(pattern, value, fields):
+        yield _refuse(
+            fields.place("format"), value, f"does not have the format {quote(name)}", fails=False
+        )
+
+
+def _unique_items(fields: Fields, value: Value) -> Iterator[Verdict]:
+    if not fields.get("uniqueItems", bool, "a boolean"):
+        return
+    seen = set()
+    for item in (item for item in value.items if item.is_complete):
+        if (identity := _identity(item)) in seen:
+            fault = fault_in(fields.place("uniqueItems"), item, "is the same as an earlier item")
+            yield Verdict(fault._replace(first=item.lead), fails=True)
             return
-        if not all(isinstance(name, str) and name in TYPES for name in names):
-            yield UNDECIDED
-            return
-        predicate = f"is not of the type {' or '.join(dict.fromkeys(names))}"
-        if value.kind != "number" or "integer" not in names:
-            yield self._refuse("type", predicate, last=value.start)
-        elif value.scalar is None:
-            yield UNDECIDED
-        elif value.scalar % 1:
-            yield self._refuse("type", predicate)
-        elif isinstance(value.scalar, float):  # draft 4 does not take 1.0 for an integer
-            yield self._refuse("type", "must be written as an integer, in digits", fails=False)
+        seen.add(identity)
 
-    def _constants(self) -> Iterator[Verdict]:
-        fields = self._fields
-        if "const" in fields.keywords:
-            yield from self._among("const", [fields.schema["const"]])
-        if (constants := fields.get("enum", (list, tuple), "a list")) is not None:
-            yield from self._among("enum", constants)
 
-    def _among(self, keyword: str, constants: list[Any]) -> Iterator[Verdict]:
-        try:
-            any_of_values(constants, self._fields.report)
-        except NotJson:
-            yield UNDECIDED
-            return
-        if self._value.kind == "number" and self._value.scalar is None:
-            yield UNDECIDED
-        elif not any(_may_equal(self._value, constant) for constant in constants):
-            wanted = quote(constants[0]) if keyword == "const" else f"one of {quote(constants)}"
-            yield self._refuse(keyword, f"is not {wanted}")
+def _required(fields: Fields, value: Value) -> Iterator[Verdict]:
+    present = {key.scalar for key in value.keys}
+    if "required" in fields.keywords:
+        names = fields.names(fields.schema["required"], "required")
+        if missing := [name for name in names if name not in present]:
+            yield _refuse(fields.place("required"), value, f"lacks {_the_keys(missing)}")
+    for keyword in ("dependentRequired", "dependencies"):
+        for name, needed in fields.mapping(keyword).items():
+            if name in present and isinstance(needed, (list, tuple)):
+                names = fields.names(needed, keyword)
+                if missing := [other for other in names if other not in present]:
+                    predicate = f"has the key {quote(name)} but lacks {_the_keys(missing)}"
+                    yield _refuse(fields.place(keyword), value, predicate)
 
-    def _size(self, lower: str, upper: str, unit: str) -> Iterator[Verdict]:
-        value = self._value
-        least, most = self._fields.count(lower), self._fields.count(upper)
-        size = len(value.scalar if value.kind == "string" else value.items)
-        if most is not None and size > most:
-            yield self._refuse(upper, f"has more than {counted(most, unit)}")
-        if least is not None and size < least and value.is_complete:
-            yield self._refuse(lower, f"has fewer than {counted(least, unit)}")
 
-    def _number(self) -> Iterator[Verdict]:
-        fields, number = self._fields, self._value.scalar
-        if number is None:
-            yield UNDECIDED
-            return
-        for inclusive, exclusive, is_past, outside, inside in _BOUNDS:
-            flag = fields.schema.get(exclusive)  # in draft 4 this is a boolean
-            bound = fields.number(inclusive)
-            if bound is not None and is_past(number, bound):
-                yield self._refuse(inclusive, f"is {outside} the {inclusive} of {quote(bound)}")
-            if flag is not True:
-                bound = None if flag is False else fields.number(exclusive)
-            if bound is not None and not is_past(bound, number):
-                yield self._refuse(exclusive, f"is not {inside} {quote(bound)}")
-        step = fields.number("multipleOf")
-        if step is not None and step > 0 and as_written(number) % as_written(step):
-            yield self._refuse("multipleOf", f"is not a multiple of {quote(step)}")
-
-    def _string(self) -> Iterator[Verdict]:
-        fields, value = self._fields, self._value
-        source = fields.get("pattern", str, "a string")
-        pattern = None if source is None else fields.pattern(source, "pattern")
-        if pattern and not may_match(pattern, value, fields):
-            yield self._refuse("pattern", f"does not match the pattern {quote(source)}")
-        name = fields.get("format", str, "a string")
-        pattern = None if name is None else format_pattern(name)
-        if pattern and not may_match(pattern, value, fields):
-            yield self._refuse("format", f"does not have the format {quote(name)}", fails=False)
-
-    def _unique_items(self) -> Iterator[Verdict]:
-        fields, value = self._fields, self._value
-        if not fields.get("uniqueItems", bool, "a boolean"):
-            return
-        fields.report.spend(2 * (value.end - value.start) * SCAN)
-        seen = set()
-        for item in value.items:
-            if item.is_complete and (identity := _identity(item)) in seen:
-                message = f"{self._instance.show(item)} is the same as an earlier item"
-                yield Verdict(
-                    Fault(fields.place("uniqueItems"), message, item.lead, item.last), True
-                )
-                return
-            if item.is_complete:
-                seen.add(identity)
-
-    def _required(self) -> Iterator[Verdict]:
-        fields = self._fields
-        present = {key.scalar for key in self._value.keys}
-        if "required" in fields.keywords:
-            names = fields.names(fields.schema["required"], "required")
-            if missing := [name for name in names if name not in present]:
-                yield self._refuse("required", f"lacks {_the_keys(missing)}")
-        for keyword in ("dependentRequired", "dependencies"):
-            for name, needed in fields.mapping(keyword).items():
-                if name in present and isinstance(needed, (list, tuple)):
-                    names = fields.names(needed, keyword)
-                    if missing := [other for other in names if other not in present]:
-                        predicate = f"has the key {quote(name)} but lacks {_the_keys(missing)}"
-                        yield self._refuse(keyword, predicate)
+def _refuse(keyword: Place, value: Value, predicate: str, *, fails: bool = True) -> Verdict:
+    return Verdict(fault_in(keyword, value, predicate), fails)
 
 
 def may_match(pattern: Pattern, string: Value, fields: Fields) -> bool:

@@ -7,21 +7,17 @@ from transformers_cfg._readers.json_schema.document.fields import Fields
 from transformers_cfg._readers.json_schema.document.references import Site
 
 from .assertions import counted, may_match
-from .instance import Instance, Value, quote
+from .instance import Value, quote
 from .verdicts import UNDECIDED, Fault, Verdict
+
+_Judge = Callable[[Site, Value], Verdict]
 
 
 class Children:
     """The checks of a container's items or members against their subschemas."""
 
-    def __init__(
-        self,
-        fields: Fields,
-        value: Value,
-        judge: Callable[[Site, Value], Verdict],
-        instance: Instance,
-    ) -> None:
-        self._fields, self._value, self._judge, self._instance = fields, value, judge, instance
+    def __init__(self, fields: Fields, value: Value, judge: _Judge) -> None:
+        self._fields, self._value, self._judge = fields, value, judge
 
     def verdicts(self) -> Iterator[Verdict]:
         if self._value.kind == "array":
@@ -44,7 +40,7 @@ class Children:
         verdict = self._judge(site, item)._replace(evaluated=frozenset([index]))
         if schema is False and verdict.fault:
             if self._value.keys:
-                message = f"the key {self._instance.show(self._value.keys[index])} is not allowed"
+                message = f"the key {self._value.keys[index]} is not allowed"
             else:
                 message = f"no item is allowed at index {index}"
             return verdict._replace(fault=verdict.fault._replace(message=message))

@@ -30,10 +30,11 @@ _CLOSERS = {"array": "]", "object": "}"}
 _DECODER = json.JSONDecoder()
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Value:
     """A JSON value that may be unfinished, with its offsets in the text."""
 
+    text: str  # the whole text
     kind: str | None  # a type's name; None if the value is expected but has not begun
     lead: int  # the offset of the comma before its item or member, if there is one
     start: int
@@ -47,6 +48,13 @@ class Value:
     def last(self) -> int:
         """The last position at which a grammar can refuse this value."""
         return self.end - (self.is_complete and self.kind != "number")
+
+    def __str__(self) -> str:
+        """Returns the words with which a message names this value."""
+        if self.kind in _CLOSERS:
+            return f"the {self.kind}"
+        written = self.text[self.start : min(self.end, self.start + _SHOWN + 1)]
+        return excerpt(written if self.is_complete else f"{written}...")
 
 
 class _Stop(Exception):
@@ -69,13 +77,6 @@ class Instance:
         self.root = self._expected_value(0)
         with suppress(_Stop):
             self._parse()
-
-    def show(self, value: Value) -> str:
-        """Returns the words with which a message names the value."""
-        if value.kind in _CLOSERS:
-            return f"the {value.kind}"
-        written = self.text[value.start : min(value.end, value.start + _SHOWN + 1)]
-        return excerpt(written if value.is_complete else f"{written}...")
 
     def _parse(self) -> None:
         containers: list[Value] = []  # a stack, since the text may nest deeply
@@ -112,7 +113,7 @@ class Instance:
         return value
 
     def _expected_value(self, lead: int) -> Value:
-        self.values.append(Value(None, lead, len(self.text), len(self.text)))
+        self.values.append(Value(self.text, None, lead, len(self.text), len(self.text)))
         return self.values[-1]
 
     def _begin(self, value: Value) -> None:

@@ -30,8 +30,8 @@ def reason(recipe: Recipe, compiled: _kernel.Grammar, text: str, caret: int) -> 
         fault = _within_limits(partial(_fault_as_it_stands, recipe, instance))
         return _describe(fault) if fault else None
 
-    fault = _within_limits(lambda: Validator(recipe, instance, caret).fault())
-    restrictions = Restrictions(recipe, compiled, instance, caret)
+    fault = _within_limits(lambda: Validator(recipe, caret).fault(instance.root))
+    restrictions = Restrictions(recipe, compiled, text, caret)
     for start, check in _checks_at(restrictions, instance, caret):
         is_explained = fault is not None and start <= fault.first <= caret
         if not is_explained and (found := _within_limits(check)):
@@ -62,7 +62,7 @@ def _fault_as_it_stands(recipe: Recipe, instance: Instance) -> Fault | None:
             if value.keys and not value.keys[-1].is_complete:
                 del value.keys[-1], value.items[-1]
             value.is_complete, value.end = True, len(instance.text) + 1
-    return Validator(recipe, instance, len(instance.text)).fault()
+    return Validator(recipe, len(instance.text)).fault(instance.root)
 
 
 def _within_limits(find: Callable[[], _T | None]) -> _T | None:

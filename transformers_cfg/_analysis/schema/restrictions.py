@@ -11,7 +11,7 @@ from transformers_cfg._readers.json_schema import build
 from transformers_cfg._readers.json_schema.recipe import Recipe
 from transformers_cfg._readers.json_schema.report import Report
 
-from .instance import BLANKS, Instance, Value, excerpt, quote
+from .instance import BLANKS, Value, excerpt, quote
 
 _WHITESPACE = {
     "compact": 'whitespace="compact" allows none',
@@ -23,14 +23,12 @@ _WHITESPACE = {
 class Restrictions:
     """The checks for whitespace, key order and spelling at the offset where a text is rejected."""
 
-    def __init__(
-        self, recipe: Recipe, compiled: _kernel.Grammar, instance: Instance, caret: int
-    ) -> None:
+    def __init__(self, recipe: Recipe, compiled: _kernel.Grammar, text: str, caret: int) -> None:
         self._recipe, self._compiled = recipe, compiled
-        self._instance, self._caret = instance, caret
+        self._text, self._caret = text, caret
 
     def whitespace(self) -> str | None:
-        recipe, text, caret = self._recipe, self._instance.text, self._caret
+        recipe, text, caret = self._recipe, self._text, self._caret
         if recipe.whitespace == "any" or (text[caret] not in BLANKS and text[caret - 1] != "\r"):
             return None
         if not _is_prefix(_rebuilt(recipe._replace(whitespace="any")), text[: caret + 1]):
@@ -43,8 +41,8 @@ class Restrictions:
         names = tuple(each.scalar for each in container.keys[: index + 1])
         if key.scalar in names[:-1]:
             return f"repeated key: the object already has the key {quote(key.scalar)}"
-        text = self._instance.text[: key.start] + json.dumps(key.scalar, ensure_ascii=False)
-        if not self._instance.text.startswith(text) and _is_prefix(self._compiled, text):
+        text = self._text[: key.start] + json.dumps(key.scalar, ensure_ascii=False)
+        if not self._text.startswith(text) and _is_prefix(self._compiled, text):
             return None  # only its spelling is wrong
         options = recipe.options._replace(first_keys=names)
         if _is_prefix(_rebuilt(recipe._replace(options=options)), text):
@@ -65,9 +63,9 @@ class Restrictions:
         return None
 
     def spelling(self, value: Value) -> str | None:
-        """Returns a reason if the grammar accepts this scalar only in its canonical spelling."""
-        scalar, text = value.scalar, self._instance.text
-        if value.kind not in ("string", "number") or not value.is_complete or scalar is None:
+        """Returns a reason if the grammar accepts a string or number only in its usual spelling."""
+        scalar, text = value.scalar, self._text
+        if not value.is_complete or scalar is None:
             return None
         if isinstance(scalar, float) and scalar.is_integer():
             scalar = int(scalar)
@@ -79,7 +77,7 @@ class Restrictions:
             or any(_is_prefix(self._compiled, respelled + end) for end in ends)
         ):
             return None
-        return f"spelling: the grammar takes {self._instance.show(value)} as {excerpt(usual)}"
+        return f"spelling: the grammar takes {value} as {excerpt(usual)}"
 
 
 def _rebuilt(recipe: Recipe) -> _kernel.Grammar:

@@ -7,12 +7,13 @@ from transformers_cfg._readers.json_schema.document.fields import Fields
 from transformers_cfg._readers.json_schema.document.keywords import Reader
 from transformers_cfg._readers.json_schema.document.references import Site, Unresolved
 from transformers_cfg._readers.json_schema.recipe import Recipe
-from transformers_cfg._readers.json_schema.report import LOOP, Place, Report
+from transformers_cfg._readers.json_schema.report import Place, Report
+from transformers_cfg._work_meter import LOOP, SCAN
 
-from .assertions import Assertions
+from .assertions import assertions
 from .children import Children
-from .instance import Instance, Value
-from .verdicts import HOLDS, UNDECIDED, Fault, Verdict, all_of, evaluated_by
+from .instance import Value
+from .verdicts import HOLDS, UNDECIDED, Fault, Verdict, all_of, evaluated_by, fault_in
 
 _BRANCHES = 3  # the most branches whose faults are named
 
@@ -20,18 +21,18 @@ _BRANCHES = 3  # the most branches whose faults are named
 class Validator:
     """A validator whose work counts against the limit `expansion`. The kernel runs its patterns."""
 
-    def __init__(self, recipe: Recipe, instance: Instance, caret: int) -> None:
-        self._left_out, self._instance, self._caret = recipe.left_out, instance, caret
+    def __init__(self, recipe: Recipe, caret: int) -> None:
+        self._left_out, self._caret = recipe.left_out, caret
         self._report = Report(strict=False)
         self._documents = recipe.documents(self._report)
         self._formula_at = Reader(self._documents, self._report).formula_at
         self._verdicts: dict[tuple[int, str, Value], Verdict] = {}
 
-    def fault(self) -> Fault | None:
-        return self._judge(self._documents.root, self._instance.root).fault
+    def fault(self, root: Value) -> Fault | None:
+        return self._judge(self._documents.root, root).fault
 
     def _judge(self, site: Site, value: Value) -> Verdict:
-        self._report.spend(1 + len(value.items) * LOOP / 2)
+        self._report.spend(_cost(site.schema, value))
         if site.schema is False:
             fault = Fault(site.place, "no value is allowed here", value.lead, value.start)
             return Verdict(fault, fails=True)
@@ -50,9 +51,9 @@ class Validator:
             dropped = {key for key in fields.keywords if str(fields.place(key)) in self._left_out}
             fields.keywords -= dropped
             fields.is_complete = not dropped
-        children = Children(fields, value, self._judge, self._instance)
+        children = Children(fields, value, self._judge)
         found = [
-            *Assertions(fields, value, self._instance).verdicts(),
+            *assertions(fields, value),
             *children.verdicts(),
             *self._references(fields, value),
             *self._combinations(fields, value),
@@ -110,7 +111,7 @@ class Validator:
         causes = [fault for fault in faults if fault.last >= self._caret] or faults
         causes.sort(key=lambda fault: fault.rank(self._caret))
         first, last = (causes[0].first, causes[0].last) if causes else (value.lead, value.start)
-        message = f"{self._instance.show(value)} matches none of the branches"
+        message = f"{value} matches none of the branches"
         fault = Fault(place, message, first, last, tuple(causes[:_BRANCHES]))
         return Verdict(fault, not alive, is_final, evaluated)
 
@@ -119,20 +120,20 @@ class Validator:
         holding = [index for index, branch in enumerate(branches) if branch.holds]
         if len(holding) > 1:
             predicate = f"matches both branch {holding[0]} and branch {holding[1]}"
-            return verdict._replace(fault=self._fault_in(place, value, predicate), fails=True)
+            return verdict._replace(fault=fault_in(place, value, predicate), fails=True)
         for index, branch in enumerate(branches):
             if holding and branch.is_disputed:
                 predicate = f"matches branch {holding[0]}, and for some validators branch {index}"
-                return verdict._replace(fault=self._fault_in(place, value, predicate, branch.fault))
+                return verdict._replace(fault=fault_in(place, value, predicate, branch.fault))
         return verdict
 
     def _not(self, place: Place, inner: Verdict, value: Value) -> Verdict:
         if inner.holds:
             predicate = "matches the schema that it must not"
-            return Verdict(self._fault_in(place, value, predicate), True)
+            return Verdict(fault_in(place, value, predicate), True)
         if inner.is_disputed:
             predicate = "matches, for some validators, the schema that it must not"
-            return Verdict(self._fault_in(place, value, predicate, inner.fault))
+            return Verdict(fault_in(place, value, predicate, inner.fault))
         return HOLDS if inner.fails else UNDECIDED
 
     def _if(self, test: Verdict, then: Verdict, otherwise: Verdict) -> Verdict:
@@ -146,8 +147,9 @@ class Validator:
             return both._replace(fails=then.fails and otherwise.fails, evaluated=evaluated)
         return UNDECIDED._replace(evaluated=evaluated)
 
-    def _fault_in(
-        self, place: Place, value: Value, predicate: str, cause: Fault | None = None
-    ) -> Fault:
-        message = f"{self._instance.show(value)} {predicate}"
-        return Fault(place, message, value.start, value.last, (cause,) if cause else ())
+
+def _cost(schema: Any, value: Value) -> float:
+    """The work of a verdict: a pass over the items, and for `uniqueItems` over all their text."""
+    is_compared = value.kind == "array" and isinstance(schema, dict) and schema.get("uniqueItems")
+    hashed = 2 * (value.end - value.start) if is_compared else 0
+    return 1 + len(value.items) * LOOP / 2 + hashed * SCAN

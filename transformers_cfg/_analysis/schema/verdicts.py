@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from transformers_cfg._readers.json_schema.report import Place
 
+from .instance import Value
+
 
 class Fault(NamedTuple):
     """A keyword that a value fails, with the message and the range of text to blame."""
@@ -43,6 +45,13 @@ class Verdict(NamedTuple):
 
 
 HOLDS, UNDECIDED = Verdict(), Verdict(is_final=False)
+
+
+def fault_in(keyword: Place, value: Value, predicate: str, cause: Fault | None = None) -> Fault:
+    """Returns the fault of a whole value, whose message has the value as its subject."""
+    return Fault(
+        keyword, f"{value} {predicate}", value.start, value.last, (cause,) if cause else ()
+    )
 
 
 def all_of(verdicts: Iterable[Verdict], caret: int) -> Verdict:
