@@ -151,10 +151,8 @@ class _Keys:
         branch = _Role.BRANCH if role is _Role.ALWAYS else role
         for keyword, value in keywords.items():
             if keyword in _REFERENCES and isinstance(value, str):
-                documents = self._documents
-                resolve = documents.resolve if keyword == "$ref" else documents.resolve_dynamic
                 try:
-                    yield resolve(value, site.resource), role
+                    yield self._documents.resolve(value, site.resource, keyword), role
                 except Unresolved:  # with strict=False it is left out, and may list any key
                     self._sets_other_keys.add(_Role.ALWAYS)
             elif keyword in ("allOf", "anyOf", "oneOf"):

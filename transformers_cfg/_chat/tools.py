@@ -69,9 +69,8 @@ def tool_grammar(
             arguments = arguments_grammar(name, schemas[name], schema_options)
             meter.spend(TOOL, "is too long")
             rests.append(f"{_quoted(name)}," + gap + f"{_quoted(arguments_key)}:" + gap + arguments)
-    any_rest = grammar_of(
-        Definition(choice(*(definition_of(r).expression for r in rests))), lazy=True
-    )
+    alternatives = choice(*(definition_of(rest).expression for rest in rests))
+    any_rest = grammar_of(Definition(alternatives), lazy=True)
     call = blanks + "{" + gap + '"name":' + gap + any_rest + gap + "}" + blanks + closing
 
     if tool_choice == "auto":

@@ -138,7 +138,5 @@ def _few_strings(markers: list[Expression]) -> tuple[str, ...] | None:
         if not isinstance(marker, (Text, Strings)):
             return None
         strings += [marker.value] if isinstance(marker, Text) else marker.values
-    is_small = len(strings) <= _MAX_STRINGS and all(
-        len(string) <= _MAX_LENGTH for string in strings
-    )
+    is_small = len(strings) <= _MAX_STRINGS and max(map(len, strings), default=0) <= _MAX_LENGTH
     return tuple(strings) if is_small else None

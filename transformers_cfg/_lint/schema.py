@@ -59,7 +59,7 @@ class FormatLinter(Linter):
 class _Schema:
     def __init__(self, documents: Documents, report: Report, outline: Outline) -> None:
         self._documents, self._report, self._outline = documents, report, outline
-        self._formula_at = Reader(documents, report).formula_at
+        self._formula_at = Reader(documents).formula_at
         self._targets: list[Place] = []
 
     def mistakes(self) -> Iterator[tuple[Place, str]]:
@@ -68,7 +68,7 @@ class _Schema:
         waiting = [(self._documents.root, True)]
         for site, is_alone in waiting:  # the loop appends to this list
             if isinstance(site.schema, dict) and id(site.schema) not in reached:
-                reached[id(site.schema)] = fields = Fields(site, self._report, self._formula_at)
+                reached[id(site.schema)] = fields = Fields(site, self._formula_at)
                 yield from ineffective_keywords(fields)
                 is_alone = is_alone and fields.keywords.isdisjoint(_FOR_THE_SAME_VALUE)
                 if fields.keywords & _REFERENCES:
@@ -83,12 +83,10 @@ class _Schema:
         yield from impossible_parts(list(reached.values()), self._formula_at, self._report)
 
     def _referred(self, fields: Fields) -> Iterator[Site]:
-        documents = self._documents
         for keyword in fields.keywords & _REFERENCES:
-            resolve = documents.resolve if keyword == "$ref" else documents.resolve_dynamic
             with suppress(Unresolved):
                 if (reference := fields.get(keyword, str, "a string")) is not None:
-                    target = resolve(reference, fields.site.resource)
+                    target = self._documents.resolve(reference, fields.site.resource, keyword)
                     self._targets.append(target.place)
                     yield target
 

@@ -83,7 +83,7 @@ class Restrictions:
 def _rebuilt(recipe: Recipe) -> _kernel.Grammar:
     report = Report(strict=False)
     documents = recipe.documents(report)
-    return lower(build(documents, recipe.whitespace, recipe.options, recipe.strict, report)[0])[0]
+    return lower(build(documents, recipe.whitespace, recipe.options, recipe.strict)[0])[0]
 
 
 def _is_prefix(compiled: _kernel.Grammar, text: str) -> bool:

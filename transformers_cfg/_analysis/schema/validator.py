@@ -25,7 +25,7 @@ class Validator:
         self._left_out, self._caret = recipe.left_out, caret
         self._report = Report(strict=False)
         self._documents = recipe.documents(self._report)
-        self._formula_at = Reader(self._documents, self._report).formula_at
+        self._formula_at = Reader(self._documents).formula_at
         self._verdicts: dict[tuple[int, str, Value], Verdict] = {}
 
     def fault(self, root: Value) -> Fault | None:
@@ -41,9 +41,7 @@ class Validator:
         key = (id(site.schema), site.resource.uri, value)
         if key not in self._verdicts:
             self._verdicts[key] = UNDECIDED  # for a schema that refers to itself
-            self._verdicts[key] = self._keywords(
-                Fields(site, self._report, self._formula_at), value
-            )
+            self._verdicts[key] = self._keywords(Fields(site, self._formula_at), value)
         return self._verdicts[key]
 
     def _keywords(self, fields: Fields, value: Value) -> Verdict:
@@ -64,12 +62,12 @@ class Validator:
         return all_of(found, self._caret)
 
     def _references(self, fields: Fields, value: Value) -> Iterator[Verdict]:
-        documents = self._documents
         for keyword in ("$ref", "$dynamicRef", "$recursiveRef"):
             if (reference := fields.get(keyword, str, "a string")) is not None:
-                resolve = documents.resolve if keyword == "$ref" else documents.resolve_dynamic
                 try:
-                    yield self._judge(resolve(reference, fields.site.resource), value)
+                    yield self._judge(
+                        self._documents.resolve(reference, fields.site.resource, keyword), value
+                    )
                 except Unresolved:  # and so it might evaluate anything
                     yield UNDECIDED._replace(evaluated=frozenset(range(len(value.items))))
 

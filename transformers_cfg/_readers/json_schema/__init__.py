@@ -43,7 +43,7 @@ def read_json_schema(
     with refusing_deep_nesting("the schema"):
         schema = (parse_document if follows_specification else describe_type)(schema_or_type)
         documents = Documents(schema, references or {}, report)
-        grammar, negated_format = build(documents, whitespace, options, strict, report)
+        grammar, negated_format = build(documents, whitespace, options, strict)
     recipe = Recipe(
         snapshot(schema, documents.references_read()),
         whitespace,
@@ -59,12 +59,12 @@ def read_json_schema(
 
 
 def build(
-    documents: Documents, whitespace: str, options: ObjectOptions, strict: bool, report: Report
+    documents: Documents, whitespace: str, options: ObjectOptions, strict: bool
 ) -> tuple[Expression, Place | None]:
     """Returns the grammar, and the place of a negated format that made it omit strings, if any."""
     syntax = syntax_for(whitespace)
-    builder = Builder(syntax, options, report, strict=strict)
-    grammar = builder.build(Reader(documents, report).root())
+    builder = Builder(syntax, options, documents.report, strict=strict)
+    grammar = builder.build(Reader(documents).root())
     if whitespace == "any" and grammar is not NOTHING:
         grammar = Sequence((syntax.space, grammar, syntax.space))
     return grammar, builder.negated_format

@@ -10,7 +10,7 @@ from transformers_cfg._work_meter import SUBSCHEMA
 from ..logic.constants import TYPES, is_number
 from ..logic.formulas import TRUE, Formula
 from ..logic.shapes import Local
-from ..report import Place, Report
+from ..report import Place
 from ..text.formats import FORMATS, read_format
 from ..text.patterns import Pattern, read_pattern
 from .drafts import KEYWORDS
@@ -33,13 +33,13 @@ def plain_formula(schema: dict[str, Any], draft: int) -> Formula | None:
 class Fields:
     """The keywords of one schema object. An absent or invalid one reads as None or as empty."""
 
-    def __init__(self, site: Site, report: Report, formula_at: Callable[[Site], Formula]) -> None:
+    def __init__(self, site: Site, formula_at: Callable[[Site], Formula]) -> None:
         self.site = site
         self.schema: dict[str, Any] = site.schema
         self.draft = site.resource.draft
         self.keywords = site.keywords()
         site.open(self.keywords, SUBSCHEMA)
-        self.report = report
+        self.report = site.resource.report
         self.is_complete = True  # no keyword is left out
         self._formula_at = formula_at
 

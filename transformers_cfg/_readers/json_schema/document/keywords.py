@@ -19,7 +19,6 @@ from ..logic.formulas import (
     Subschema,
 )
 from ..logic.shapes import Local, Object, requiring
-from ..report import Report
 from ..text.formats import FORMATS
 from .drafts import LOCAL_KEYWORDS
 from .fields import Fields, plain_formula
@@ -34,15 +33,15 @@ _BRANCHING = {"anyOf", "oneOf", "not", "if", "dependencies", "dependentSchemas"}
 class Reader:
     """A lazy reader that turns each subschema into a formula, once."""
 
-    def __init__(self, documents: Documents, report: Report) -> None:
+    def __init__(self, documents: Documents) -> None:
         self._documents = documents
-        self._report = report
+        self._report = documents.report
         self._subschemas: dict[tuple[int, str], Subschema] = {}
         self._targets: dict[tuple[object, str, str], Formula] = {}
         self._sites: dict[Formula, Site] = {}
         self._formatless: set[int] = set()  # the ids of schemas that reach no format
         self._nesting = limits().nesting
-        self._evaluation = Evaluation(self._open, report)
+        self._evaluation = Evaluation(self._open, self._report)
 
     def root(self) -> Formula:
         return self.formula_at(self._documents.root)
@@ -68,7 +67,7 @@ class Reader:
         return self._subschemas[key]
 
     def _read(self, site: Site) -> Formula:
-        fields = Fields(site, self._report, self.formula_at)
+        fields = Fields(site, self.formula_at)
         if fields.keywords <= LOCAL_KEYWORDS:
             parts: list[Formula] = [read_local(fields)]
         else:
@@ -83,7 +82,7 @@ class Reader:
         """Returns a subschema's keywords, and the formulas that they apply to the same value."""
         if formula not in self._sites:
             return None
-        fields = Fields(self._sites[formula], self._report, self.formula_at)
+        fields = Fields(self._sites[formula], self.formula_at)
         return fields, list(self._parts(fields))
 
     def _parts(self, fields: Fields) -> Iterator[Formula]:
@@ -135,10 +134,10 @@ class Reader:
         if reference is None:
             return TRUE
         if (key := (resource, keyword, reference)) not in self._targets:
-            documents = self._documents
-            resolve = documents.resolve if keyword == "$ref" else documents.resolve_dynamic
             try:
-                self._targets[key] = self.formula_at(resolve(reference, resource))
+                self._targets[key] = self.formula_at(
+                    self._documents.resolve(reference, resource, keyword)
+                )
             except Unresolved as error:
                 fields.refuse(str(error).removesuffix("?"), keyword)
                 return TRUE

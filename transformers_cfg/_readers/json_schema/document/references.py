@@ -97,7 +97,7 @@ class Documents:
         self.root = _document(schema, ROOT, "", UNSTATED, report)
         self._main = self.root  # the user's schema
         self._references = references
-        self._report = report
+        self.report = report
         self._sites: dict[str, Site] = {}  # by URI, with an anchor or without
         # By anchor, which is "" for $recursiveAnchor: the ids of the schemas that have it, and the
         # first of them in each resource.
@@ -105,7 +105,21 @@ class Documents:
         self._first_dynamic: dict[tuple[str, Resource], Site] = {}
         self._hints_left = 3  # they are slow, and without `strict` there can be many errors
 
-    def resolve(self, reference: str, base: Resource) -> Site:
+    def resolve(self, reference: str, base: Resource, keyword: str = "$ref") -> Site:
+        """Returns a reference's target. A dynamic one must have the same target in every scope."""
+        site = self._target(reference, base)
+        if keyword == "$ref":
+            return site
+        self._index()
+        anchor = reference.partition("#")[2]
+        candidates = self._dynamic.get(anchor, set())
+        if len(candidates) < 2 or id(site.schema) not in candidates:
+            return site
+        if outermost := self._first_dynamic.get((anchor, self._main.resource)):
+            return outermost
+        raise Unresolved("its target depends on the way that leads here. Use $ref")
+
+    def _target(self, reference: str, base: Resource) -> Site:
         uri, fragment = base.locate(reference)
         fragment = unquote(fragment)
         site = Site(base.schema, base.place, base)
@@ -127,18 +141,6 @@ class Documents:
         if found := self._index().get(f"{site.resource.uri}#{fragment}"):
             return found
         raise Unresolved(f"there is no anchor {fragment!r}")
-
-    def resolve_dynamic(self, reference: str, base: Resource) -> Site:
-        """Resolves a dynamic reference, provided that its target is the same in every scope."""
-        site = self.resolve(reference, base)
-        self._index()
-        anchor = reference.partition("#")[2]
-        candidates = self._dynamic.get(anchor, set())
-        if len(candidates) < 2 or id(site.schema) not in candidates:
-            return site
-        if outermost := self._first_dynamic.get((anchor, self._main.resource)):
-            return outermost
-        raise Unresolved("its target depends on the way that leads here. Use $ref")
 
     def references_read(self) -> Mapping[str, Any]:
         """Returns the other documents, or none if no reference has needed them."""
@@ -169,7 +171,7 @@ class Documents:
                 uri = uri.removesuffix("#")
                 schema, draft = parse_document(given, uri), self.root.resource.draft
                 place = ROOT if uri == WRAPPED_URI else Place(None, (uri,))
-                site = _document(schema, place, uri, draft, self._report)
+                site = _document(schema, place, uri, draft, self.report)
                 if uri == WRAPPED_URI:
                     self._main = site
                 self._sites.setdefault(uri, site)

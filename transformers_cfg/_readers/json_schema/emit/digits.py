@@ -111,12 +111,8 @@ def _between(low: str, high: str, fixed: bool) -> Expression:
     if same == width:
         rest = EMPTY if fixed else Repeat(ZERO, 0, None)
     else:
-        a, b, low_rest, high_rest = (
-            int(low[same]),
-            int(high[same]),
-            low[same + 1 :],
-            high[same + 1 :],
-        )
+        a, b = int(low[same]), int(high[same])
+        low_rest, high_rest = low[same + 1 :], high[same + 1 :]
         options = []
         if low_rest.strip("0"):
             options.append(_digit(a, a, _at_least(low_rest, fixed)))

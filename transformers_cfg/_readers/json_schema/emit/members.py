@@ -1,6 +1,5 @@
 """Partitions an object's keys into named keys and equivalence classes of additional keys."""
 
-from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -26,7 +25,7 @@ def named_members(
 ) -> dict[str, Schema]:
     """Returns the schema of each named key that can have a value, in order."""
     if closed:
-        asked_for = {w.name for w in _disjuncts(shape) if type(w) is Member and w.value is TRUE}
+        asked_for = {w.name for w in chain(*shape.clauses) if type(w) is Member and w.value is TRUE}
         wanted = {*(shape.declared or ()), *shape.required, *asked_for}
         rules, covers = shape.additional, context.algebra.covers
         names = [n for n in names if n in wanted or any(covers(rule, n) for rule in rules)]
@@ -47,7 +46,7 @@ def additional_members(
     values: dict[Formula, Schema] = {TRUE: ()}
     for rule in shape.additional:
         values[rule.key] = both(values.get(rule.key, ()), (rule.value,))
-    for disjunct in _disjuncts(shape):
+    for disjunct in chain(*shape.clauses):
         if type(disjunct) is AdditionalProperties:
             values.setdefault(disjunct.key, ())
 
@@ -82,17 +81,13 @@ def additional_members(
     return [key_class for key_class in key_classes if key_class.key is not NOTHING]
 
 
-def _disjuncts(shape: Object) -> Iterator[Member | AdditionalProperties]:
-    return chain(*shape.clauses)
-
-
 def names_in(shape: Object) -> list[str]:
     """Returns every key that the shape mentions by name."""
     names = dict.fromkeys([*(shape.declared or ()), *shape.properties, *shape.required])
     if not shape.additional and not shape.clauses:
         return list(names)
     rules = list(shape.additional)
-    for disjunct in _disjuncts(shape):
+    for disjunct in chain(*shape.clauses):
         if isinstance(disjunct, Member):
             names[disjunct.name] = None
         else:

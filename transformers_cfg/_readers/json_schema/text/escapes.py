@@ -121,9 +121,8 @@ def _by_leading_digit(
     remainders: dict[tuple[int, int], list[tuple[int, int]]] = {}
     for low, high in ranges:
         (first, start), (last, end) = divmod(low, unit), divmod(high, unit)
-        remainders.setdefault((first, first), []).append(
-            (start, end if first == last else unit - 1)
-        )
+        first_end = end if first == last else unit - 1
+        remainders.setdefault((first, first), []).append((start, first_end))
         if first + 1 < last:
             remainders[first + 1, last - 1] = [(0, unit - 1)]
         if first < last:
