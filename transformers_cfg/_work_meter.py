@@ -32,6 +32,8 @@ MATCH_STEP = 1 / 150  # one character of its text, for each partial match that i
 
 # Schemas.
 SUBSCHEMA = 4  # to read one schema object into a formula, apart from its lists and maps
+WARNING = 4  # to word a message and keep it, apart from its characters
+AUTOMATON = 4  # to start the automaton of one pattern, apart from its nodes and states
 LONG_NUMERAL = 6  # Python prints such a value with an exponent, so we also write it out
 DECIMAL_RANGE = 40  # the nodes for the fractions and exponents of any range
 REMAINDER = 8  # a state of the automaton for `multipleOf`, which has up to ten transitions

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from transformers_cfg._errors import GrammarError, warn
 from transformers_cfg._limits import over_limit
-from transformers_cfg._work_meter import SCAN, WorkMeter, separate_allowance
+from transformers_cfg._work_meter import SCAN, WARNING, WorkMeter, separate_allowance
 
 _Key = TypeVar("_Key")
 _T = TypeVar("_T")
@@ -41,14 +41,18 @@ class Place:
     def over_limit(self, limit: str, fault: str) -> GrammarError:
         return self.error(str(over_limit(limit, fault)))
 
-    def __str__(self) -> str:
+    def path(self) -> list[str | int]:
+        """Returns the keys that lead here from the root."""
         place = self
         keys: list[str | int] = []
         while place.parent:
             keys += reversed(place.keys)
             place = place.parent
-        tokens = (str(key).replace("~", "~0").replace("/", "~1") for key in reversed(keys))
-        pointer = "/".join([f"{place.keys[0]}#", *tokens])
+        return keys[::-1]
+
+    def __str__(self) -> str:
+        tokens = (str(key).replace("~", "~0").replace("/", "~1") for key in self.path())
+        pointer = "/".join([f"{self.root().keys[0]}#", *tokens])
         return pointer if pointer.isprintable() else repr(pointer)[1:-1]
 
 
@@ -79,7 +83,7 @@ class Report(WorkMeter):
         self._note(self._remarks, f"{self.place}: {message}")
 
     def _note(self, notes: dict[str, None], message: str) -> None:
-        self.spend(4 + len(message) * SCAN)
+        self.spend(WARNING + len(message) * SCAN)
         notes[message] = None
 
     def _error(self, fault: str, others: str) -> GrammarError:

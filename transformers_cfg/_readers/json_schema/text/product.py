@@ -26,7 +26,7 @@ from transformers_cfg._expression.nodes import (
     Text,
     walk,
 )
-from transformers_cfg._work_meter import LOOP, SCAN
+from transformers_cfg._work_meter import AUTOMATON, LOOP, RANGE, SCAN
 
 from ..report import Report
 from .lengths import Lengths
@@ -64,8 +64,9 @@ class _Determinizer:
         nodes = list(walk(*patterns))
         classes = _classes(nodes)
         size = len(nodes) + sum(len(node.value) for node in nodes if type(node) is Text)
-        ranges = sum(map(len, classes))
-        self.charge(4 * len(patterns) + size * LOOP / 2 + (len(classes) + 16) * ranges * SCAN / 4)
+        # Finding minterms sorts each range, and then visits it for each class.
+        partition = sum(map(len, classes)) * (RANGE + len(classes) * SCAN / 4)
+        self.charge(len(patterns) * AUTOMATON + size * LOOP / 2 + partition)
         self.minterms, self._minterms_in = _ranges.minterms(classes)
 
     def charge(self, work: float) -> None:
