@@ -7,7 +7,7 @@ long. A charge must depend on the grammar alone, never on what the process has c
 
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from math import inf
@@ -90,22 +90,18 @@ def unlimited_meter() -> WorkMeter:
         return WorkMeter("a built-in pattern")
 
 
-@contextmanager
-def shared_allowance(cancelled: Event | None = None) -> Iterator[None]:
+def shared_allowance(cancelled: Event | None = None) -> AbstractContextManager[None]:
     """Makes all reading in the block count against one limit. An inner block joins the outer one.
 
     Once `cancelled` is set, from any thread, the readers raise `CancelledError`.
     """
-    with _drawing_on(_shared.get() or _Allowance(cancelled)):
-        yield
+    return _drawing_on(_shared.get() or _Allowance(cancelled))
 
 
-@contextmanager
-def separate_allowance() -> Iterator[None]:
+def separate_allowance() -> AbstractContextManager[None]:
     """Gives the block a whole limit of its own. It is still cancelled with the block around it."""
     outer = _shared.get()
-    with _drawing_on(_Allowance(outer.cancelled if outer else None)):
-        yield
+    return _drawing_on(_Allowance(outer.cancelled if outer else None))
 
 
 @contextmanager
