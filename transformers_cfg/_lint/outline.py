@@ -20,12 +20,8 @@ class Outline:
 
     def path_to(self, place: Place) -> list[int]:
         """Returns the offsets on the path from the root to a place, with both ends."""
-        keys: list[str | int] = []
-        while place.parent:
-            keys += reversed(place.keys)
-            place = place.parent
         value, offsets = self._root, [self._root.start]
-        for key in reversed(keys):
+        for key in place.path():
             index = self._members[value, str(key)] if value.keys else int(key)
             offsets.append((value.keys or value.items)[index].start)
             value = value.items[index]

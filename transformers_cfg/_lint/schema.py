@@ -7,6 +7,7 @@ from typing import Any
 from transformers_cfg._definition import Definition
 from transformers_cfg._readers.guards import refusing_deep_nesting
 from transformers_cfg._readers.json_schema import read_json_schema
+from transformers_cfg._readers.json_schema.document import references
 from transformers_cfg._readers.json_schema.document.fields import Fields
 from transformers_cfg._readers.json_schema.document.keywords import Reader
 from transformers_cfg._readers.json_schema.document.references import Documents, Site, Unresolved
@@ -30,7 +31,6 @@ _FOR_ITS_PARTS = {
     *("items", "prefixItems", "additionalItems", "unevaluatedItems"),
 }
 _CONDITIONS = {"contains", "propertyNames"}
-_BY_NAME = {"properties", "patternProperties", "dependencies", "dependentSchemas"}
 
 
 class FormatLinter(Linter):
@@ -105,13 +105,5 @@ class _Schema:
 def _subschemas(fields: Fields) -> Iterator[tuple[str, Site]]:
     read = fields.keywords | ({"then", "else"} if "if" in fields.keywords else set())
     read &= _FOR_THE_SAME_VALUE | _FOR_ITS_PARTS | _CONDITIONS
-    site = fields.site
-    for keyword, value in fields.schema.items():
-        if keyword not in read:
-            continue
-        if isinstance(value, list):
-            yield from ((keyword, site.child(v, keyword, i)) for i, v in enumerate(value))
-        elif keyword in _BY_NAME and isinstance(value, dict):
-            yield from ((keyword, site.child(v, keyword, name)) for name, v in value.items())
-        else:
-            yield keyword, site.child(value, keyword)
+    if used := {keyword: value for keyword, value in fields.schema.items() if keyword in read}:
+        yield from references.children(fields.site._replace(schema=used))
