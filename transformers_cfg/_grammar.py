@@ -19,7 +19,7 @@ from ._expression.nodes import Expression, Span, Tagged, Text
 from ._expression.pickling import Flat, flatten, unflatten
 from ._readers.files import Format, format_of, naming_the_cause, read_builtin, read_file
 from ._readers.fsm import read_fsm
-from ._readers.gbnf.reader import read_gbnf
+from ._readers.gbnf.reader import Reader as GbnfReader
 from ._readers.guards import check_size
 from ._readers.literals import read_choices, read_token
 from ._readers.tagging import Labels, tags_of
@@ -214,7 +214,7 @@ class Grammar:
         >>> Grammar.free_text(without="END").accepts("The END is near")
         False
         """
-        marker = None if without is None else _marker(without)
+        marker = None if without is None else _operand(without, "a marker")
         return cls._new(_free_text.without(marker), "<free text>")
 
     @classmethod
@@ -229,7 +229,8 @@ class Grammar:
         >>> Grammar.until(".", max_length=9).accepts("Go on.")
         True
         """
-        return cls._new(_free_text.until(_marker(marker), max_length, max_tokens), "<free text>")
+        end = _operand(marker, "a marker")
+        return cls._new(_free_text.until(end, max_length, max_tokens), "<free text>")
 
     def optional(self) -> Grammar:
         """A sentence of this grammar, or the empty text.
@@ -324,11 +325,11 @@ class Grammar:
         check_size(source)
         recipe = None
         if format == "gbnf":
-            expression = read_gbnf(source, "root" if start is None else start)
+            expression = GbnfReader(source).read("root" if start is None else start)
         elif format == "lark":
-            from ._readers.lark import read_lark
+            from ._readers.lark.rules import Reader as LarkReader
 
-            expression = read_lark(source, "start" if start is None else start, path)
+            expression = LarkReader(source, path).read("start" if start is None else start)
         else:
             from ._readers.json_schema import read_json_schema
 
@@ -362,10 +363,6 @@ def _combine(left: Grammar | str, sign: str, right: Grammar | str) -> Grammar:
     what = f"each side of {sign}"
     expression = operators.combine(_operand(left, what), sign, _operand(right, what))
     return grammar_of(Definition(expression, f"<a {sign} b>"), lazy=sign in "|+")
-
-
-def _marker(marker: Grammar | str) -> Expression:
-    return _operand(marker, "a marker")
 
 
 def _operand(value: Grammar | str, what: str) -> Expression:

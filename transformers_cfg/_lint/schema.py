@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
-from transformers_cfg._errors import Source
+from transformers_cfg._definition import Definition
+from transformers_cfg._readers.guards import refusing_deep_nesting
+from transformers_cfg._readers.json_schema import read_json_schema
+from transformers_cfg._readers.json_schema.document import references
 from transformers_cfg._readers.json_schema.document.fields import Fields
 from transformers_cfg._readers.json_schema.document.keywords import Reader
 from transformers_cfg._readers.json_schema.document.references import Documents, Site, Unresolved
 from transformers_cfg._readers.json_schema.document.source import parse_document
 from transformers_cfg._readers.json_schema.report import Place, Report
 
+from .linter import Finding, Linter
 from .outline import Outline
-from .rules import Finding
 from .schema_keywords import ineffective_keywords, missing_type
 from .schema_values import impossible_parts
 
@@ -27,23 +31,35 @@ _FOR_ITS_PARTS = {
     *("items", "prefixItems", "additionalItems", "unevaluatedItems"),
 }
 _CONDITIONS = {"contains", "propertyNames"}
-_BY_NAME = {"properties", "patternProperties", "dependencies", "dependentSchemas"}
 
 
-def in_schema(source: Source) -> Iterator[Finding]:
-    report = Report(strict=False)  # what the reader refuses, it has reported
-    documents = Documents(parse_document(source), {}, report)
-    outline = Outline(source.text)
-    for key, earlier, later in outline.repeated[:_REPEATS]:
-        yield later, f"this {key!r} replaces the one on line {source.position(earlier)[0]}"
-    for place, message in _Schema(documents, report, outline).mistakes():
-        yield outline.offset(place), message
+class FormatLinter(Linter):
+    _document: Any = None
+
+    def read(self) -> Definition:
+        with refusing_deep_nesting("the schema"):
+            self._document = parse_document(self.source)
+        # The reader would take a string for JSON text, and a list for a Python type.
+        is_object = isinstance(self._document, dict)
+        expression, recipe = read_json_schema(self._document if is_object else self.source)
+        return Definition(expression, self.source.name, self.source, "schema", recipe)
+
+    def mistakes(self) -> Iterator[Finding]:
+        if self._document is None:
+            return
+        report = Report(strict=False)  # what the reader refuses, it has reported
+        documents, outline = Documents(self._document, {}, report), Outline(self.source.text)
+        for later, earlier, key in sorted(outline.repeated)[:_REPEATS]:
+            line, _ = self.source.position(earlier)
+            yield later, f"this {key!r} replaces the one on line {line}"
+        for place, message in _Schema(documents, report, outline).mistakes():
+            yield outline.path_to(place)[-1], message
 
 
 class _Schema:
     def __init__(self, documents: Documents, report: Report, outline: Outline) -> None:
         self._documents, self._report, self._outline = documents, report, outline
-        self._formula_at = Reader(documents, report).formula_at
+        self._formula_at = Reader(documents).formula_at
         self._targets: list[Place] = []
 
     def mistakes(self) -> Iterator[tuple[Place, str]]:
@@ -52,7 +68,7 @@ class _Schema:
         waiting = [(self._documents.root, True)]
         for site, is_alone in waiting:  # the loop appends to this list
             if isinstance(site.schema, dict) and id(site.schema) not in reached:
-                reached[id(site.schema)] = fields = Fields(site, self._report, self._formula_at)
+                reached[id(site.schema)] = fields = Fields(site, self._formula_at)
                 yield from ineffective_keywords(fields)
                 is_alone = is_alone and fields.keywords.isdisjoint(_FOR_THE_SAME_VALUE)
                 if fields.keywords & _REFERENCES:
@@ -67,18 +83,16 @@ class _Schema:
         yield from impossible_parts(list(reached.values()), self._formula_at, self._report)
 
     def _referred(self, fields: Fields) -> Iterator[Site]:
-        documents = self._documents
         for keyword in fields.keywords & _REFERENCES:
-            resolve = documents.resolve if keyword == "$ref" else documents.resolve_dynamic
             with suppress(Unresolved):
                 if (reference := fields.get(keyword, str, "a string")) is not None:
-                    target = resolve(reference, fields.site.resource)
+                    target = self._documents.resolve(reference, fields.site.resource, keyword)
                     self._targets.append(target.place)
                     yield target
 
     def _unused_definitions(self, reached: list[Fields]) -> Iterator[tuple[Place, str]]:
         path_to = self._outline.path_to
-        used = {node for target in self._targets for node in path_to(target)}
+        used = {offset for target in self._targets for offset in path_to(target)}
         for fields in reached:
             for keyword in ("$defs", "definitions"):
                 definitions = fields.schema.get(keyword)
@@ -91,13 +105,5 @@ class _Schema:
 def _subschemas(fields: Fields) -> Iterator[tuple[str, Site]]:
     read = fields.keywords | ({"then", "else"} if "if" in fields.keywords else set())
     read &= _FOR_THE_SAME_VALUE | _FOR_ITS_PARTS | _CONDITIONS
-    site = fields.site
-    for keyword, value in fields.schema.items():
-        if keyword not in read:
-            continue
-        if isinstance(value, list):
-            yield from ((keyword, site.child(v, keyword, i)) for i, v in enumerate(value))
-        elif keyword in _BY_NAME and isinstance(value, dict):
-            yield from ((keyword, site.child(v, keyword, name)) for name, v in value.items())
-        else:
-            yield keyword, site.child(value, keyword)
+    if used := {keyword: value for keyword, value in fields.schema.items() if keyword in read}:
+        yield from references.children(fields.site._replace(schema=used))

@@ -27,12 +27,14 @@ _NUMBER_START = re.compile(
 )
 _LITERALS = {"null": "null", "true": "boolean", "false": "boolean"}
 _CLOSERS = {"array": "]", "object": "}"}
+_DECODER = json.JSONDecoder()
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Value:
     """A JSON value that may be unfinished, with its offsets in the text."""
 
+    text: str  # the whole text
     kind: str | None  # a type's name; None if the value is expected but has not begun
     lead: int  # the offset of the comma before its item or member, if there is one
     start: int
@@ -47,6 +49,13 @@ class Value:
         """The last position at which a grammar can refuse this value."""
         return self.end - (self.is_complete and self.kind != "number")
 
+    def __str__(self) -> str:
+        """Returns the words with which a message names this value."""
+        if self.kind in _CLOSERS:
+            return f"the {self.kind}"
+        written = self.text[self.start : min(self.end, self.start + _SHOWN + 1)]
+        return excerpt(written if self.is_complete else f"{written}...")
+
 
 class _Stop(Exception):
     """The signal that the text ends here, or stops being JSON."""
@@ -56,23 +65,18 @@ class Instance:
     """The parse of the longest prefix of a text that can still become JSON.
 
     A number at the very end counts as complete, since the text is judged as it stands.
+    `is_decoded` says that the `json` module has accepted the text. Its scalars are then taken as
+    that module takes them, NaN and lone surrogates included, and have no `kind`.
     """
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, *, is_decoded: bool = False) -> None:
+        self.text, self._is_decoded = text, is_decoded
         self.values: list[Value] = []  # in order, with the keys among them
         self.syntax_error: tuple[int, str] | None = None  # None also if the text merely stops
         self._position = 0
         self.root = self._expected_value(0)
         with suppress(_Stop):
             self._parse()
-
-    def show(self, value: Value) -> str:
-        """Returns the words with which a message names the value."""
-        if value.kind in _CLOSERS:
-            return f"the {value.kind}"
-        written = self.text[value.start : min(value.end, value.start + _SHOWN + 1)]
-        return excerpt(written if value.is_complete else f"{written}...")
 
     def _parse(self) -> None:
         containers: list[Value] = []  # a stack, since the text may nest deeply
@@ -109,7 +113,7 @@ class Instance:
         return value
 
     def _expected_value(self, lead: int) -> Value:
-        self.values.append(Value(None, lead, len(self.text), len(self.text)))
+        self.values.append(Value(self.text, None, lead, len(self.text), len(self.text)))
         return self.values[-1]
 
     def _begin(self, value: Value) -> None:
@@ -119,6 +123,9 @@ class Instance:
         if first in ("[", "{"):
             value.kind = "array" if first == "[" else "object"
             self._position += 1
+        elif self._is_decoded:
+            value.scalar, end = _DECODER.raw_decode(self.text, value.start)
+            self._finish(value, end)
         elif first == '"':
             self._string(value)
         elif first and first in "-0123456789":

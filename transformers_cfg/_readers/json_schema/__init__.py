@@ -18,7 +18,7 @@ from .document.source import describe_type, is_document, parse_document
 from .emit.builder import Builder
 from .emit.objects import ObjectOptions
 from .emit.syntax import WHITESPACE, syntax_for
-from .recipe import Recipe, RecordingReport, snapshot
+from .recipe import Recipe, snapshot
 from .report import Place, Report
 
 
@@ -38,18 +38,18 @@ def read_json_schema(
     if additional_properties is None:
         additional_properties = follows_specification
 
-    report = RecordingReport(strict)
+    report = Report(strict)
     options = ObjectOptions(key_order == "any", additional_properties)
     with refusing_deep_nesting("the schema"):
         schema = (parse_document if follows_specification else describe_type)(schema_or_type)
         documents = Documents(schema, references or {}, report)
-        grammar, negated_format = build(documents, whitespace, options, strict, report)
+        grammar, negated_format = build(documents, whitespace, options, strict)
     recipe = Recipe(
         snapshot(schema, documents.references_read()),
         whitespace,
         options,
         strict,
-        frozenset(report.pointers),
+        frozenset(report.left_out),
         str(negated_format) if negated_format else None,
     )
     if grammar is NOTHING:
@@ -59,12 +59,12 @@ def read_json_schema(
 
 
 def build(
-    documents: Documents, whitespace: str, options: ObjectOptions, strict: bool, report: Report
+    documents: Documents, whitespace: str, options: ObjectOptions, strict: bool
 ) -> tuple[Expression, Place | None]:
     """Returns the grammar, and the place of a negated format that made it omit strings, if any."""
     syntax = syntax_for(whitespace)
-    builder = Builder(syntax, options, report, strict=strict)
-    grammar = builder.build(Reader(documents, report).root())
+    builder = Builder(syntax, options, documents.report, strict=strict)
+    grammar = builder.build(Reader(documents).root())
     if whitespace == "any" and grammar is not NOTHING:
         grammar = Sequence((syntax.space, grammar, syntax.space))
     return grammar, builder.negated_format
