@@ -16,7 +16,7 @@ from transformers_cfg._tokens.vocabulary import Vocabulary
 from transformers_cfg.adapters._shared import TokenizerBackend, importing, loading
 
 from ._constrain import Masker, check_model, generate_masked
-from ._stepper import MambaStepper, has_sound_attention
+from ._stepper import MambaStepper, attention_layers, has_sound_attention
 
 with importing("mamba_ssm", "mamba-ssm"):
     from mamba_ssm import MambaLMHeadModel
@@ -55,7 +55,9 @@ class _Backend(TokenizerBackend):
             )
         self._model, self.tokenizer = model, tokenizer
         self.vocabulary = Vocabulary.from_tokenizer(tokenizer)
-        self.run_has_scores = has_sound_attention(model)
+        # In its own loop, a convolution before attention starts from a wrong state.
+        has_convolution = any(layer.d_conv for layer in attention_layers(model))
+        self.run_has_scores = has_sound_attention(model) and not has_convolution
 
     @staticmethod
     def load(name: str, device: str, options: dict[str, Any]) -> tuple[Any, Any]:

@@ -7,6 +7,8 @@ only from an empty state, and after that take one a pass.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,13 +24,16 @@ with importing("mamba_ssm", "mamba-ssm"):
     from mamba_ssm.utils.generation import InferenceParams
 
 
+def attention_layers(model: Any) -> list[Any]:
+    return [layer for layer in model.modules() if isinstance(layer, mha.MHA)]
+
+
 def has_sound_attention(model: Any) -> bool:
     """Whether the attention layers of a hybrid, if any, continue a text as they would read it.
 
     Without flash-attn, mamba-ssm shows each new token only the first one of its text.
     """
-    layers = (layer for layer in model.modules() if isinstance(layer, mha.MHA))
-    return all(layer.causal and mha.flash_attn_with_kvcache for layer in layers)
+    return all(layer.causal and mha.flash_attn_with_kvcache for layer in attention_layers(model))
 
 
 class MambaStepper(Stepper):
@@ -57,7 +62,7 @@ class MambaStepper(Stepper):
             logits = torch.cat([self._read(column, 1) for column in columns][-keep:], 1)
         else:
             rows = [prompt + more for prompt, more in zip(self._prompts, tokens, strict=True)]
-            logits = self._read(torch.tensor(rows, device=self._device), keep)
+            logits = self._read_prompts(torch.tensor(rows, device=self._device), keep)
         arrays = logits.cpu().float().numpy()
         return [row[keep - count :] for row, count in zip(arrays, counts, strict=True)]
 
@@ -71,6 +76,29 @@ class MambaStepper(Stepper):
 
     def close(self) -> None:
         self._cache = None
+
+    def _read_prompts(self, ids: torch.Tensor, keep: int) -> torch.Tensor:
+        """The first pass, after which it mends the state of each attention layer's convolution.
+
+        mamba-ssm leaves the last outputs there, but the next pass needs the last inputs.
+        """
+        inputs = {}
+
+        def record(layer: Any, _module: Any, _arguments: Any, projected: torch.Tensor) -> None:
+            last = projected[:, -layer.d_conv :, : layer.conv1d.in_channels].mT
+            inputs[layer.layer_idx] = torch.nn.functional.pad(
+                last, (layer.d_conv - last.shape[2], 0)
+            )
+
+        with ExitStack() as hooks:
+            for layer in attention_layers(self._model):
+                if layer.d_conv:
+                    hooks.enter_context(layer.in_proj.register_forward_hook(partial(record, layer)))
+            logits = self._read(ids, keep)
+        for index, last in inputs.items():
+            _, state = self._cache.key_value_memory_dict[index]
+            state.copy_(last)
+        return logits
 
     def _read(self, ids: torch.Tensor, keep: int) -> torch.Tensor:
         """One forward pass, and the logits after its last `keep` tokens."""
