@@ -219,7 +219,7 @@ def assert_same(completions, expected):
 
 
 def assert_knows_its_cache(llama, plain):
-    """Whether the Llama's own code goes on rightly from where it thinks it is."""
+    """The Llama's own code must go on rightly from where it thinks it is."""
     tokens = [*llama.input_ids[: llama.n_tokens].tolist(), 5]
     llama.eval([5])
     logits = np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(llama.ctx, -1), (TOKENS,))

@@ -51,6 +51,7 @@ class Stepper(EngineSettings, ABC):
     is_ragged = True  # whether the rows of one pass may take different numbers of tokens
     is_padded = False  # whether each row then costs as much as the longest
     pass_cost = CPU_PASS_COST  # the fixed cost of a forward pass, in the time that a token adds
+    shortest_draft = 1  # more where a pass of a few tokens is no faster than a pass for each
 
     @abstractmethod
     def start(self, outputs: Sequence[Output]) -> None:

@@ -30,6 +30,7 @@ TRAITS = [
     {"is_padded": True},
     {"is_ragged": False},
     {"max_rows": 2},
+    {"shortest_draft": 4},
     {"pass_cost": GPU_PASS_COST},
     {"pass_cost": GPU_PASS_COST, "is_padded": True},
 ]
@@ -75,6 +76,12 @@ def test_keys_are_learned_where_there_is_no_schema():
 def test_a_closing_quote_is_guessed_where_tokens_are_cheap():
     text = json.dumps(VALUE, indent=2)
     assert passes_for(text, PETS, pass_cost=GPU_PASS_COST) <= passes_for(text, PETS) - 3
+
+
+def test_a_draft_that_is_too_short_to_pay_is_left_out():
+    text = json.dumps(VALUE, indent=2)
+    without = passes_for(text, PETS, can_cut=False)
+    assert passes_for(text, PETS) < passes_for(text, PETS, shortest_draft=99) == without
 
 
 def test_the_blanks_of_another_language_are_repeated():

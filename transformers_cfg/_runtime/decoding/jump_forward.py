@@ -45,11 +45,12 @@ class Row:
         while not self.output.finished and self._next_forced() and self.output.logprobs is None:
             self._take(self._forced.popleft())
 
-    def plan(self, may_draft: bool, is_bold: bool) -> list[int]:
+    def plan(self, may_draft: bool, is_bold: bool, shortest_draft: int) -> list[int]:
         """The tokens for the next pass: those that the cache lacks, then those that may follow."""
         tokens, ahead = self.output.tokens, list(self._forced)
         if may_draft and self._drafter:
-            ahead += self._drafter.draft([*tokens, *ahead], is_bold)
+            draft = self._drafter.draft([*tokens, *ahead], is_bold)
+            ahead += draft if len(draft) >= shortest_draft else []
         ahead = list(takewhile(self._can_be_read, ahead))
         room = self.output.max_new_tokens - len(tokens)
         return tokens[self.read :] + ahead[: min(room, _MOST_LOGITS) - 1]
@@ -107,7 +108,7 @@ def run_rows(stepper: Stepper, rows: Sequence[Row]) -> None:
     while rows:
         may_draft = stepper.can_cut and (stepper.is_ragged or len(rows) == 1)
         is_bold = len(rows) * _BOLD_DRAFT_COST <= stepper.pass_cost
-        plans = [row.plan(may_draft, is_bold) for row in rows]
+        plans = [row.plan(may_draft, is_bold, stepper.shortest_draft) for row in rows]
         width = _width(stepper, rows, [len(plan) for plan in plans])
         plans = [plan[:width] for plan in plans]
         logits = stepper.append(plans, list(map(Row.logits_needed, rows, plans)))

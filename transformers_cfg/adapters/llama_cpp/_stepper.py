@@ -19,7 +19,10 @@ from ._contexts import Context, Entry, OwnContext, new_context
 # A batch takes no more cache than this many tokens, or than the Llama itself if that has more.
 _BATCH_TOKENS = 4096
 _BATCH_ROWS = 16  # attention runs over the tokens of all rows, so more gain little
-_CPU_PASS_COST = 4  # its quantized kernels are made for one token; see llama_cpp_speed.py --passes
+# On a CPU, one token has kernels of its own, and a pass of 2 to 5 can be slower than a pass for
+# each. `benchmarks/llama_cpp_speed.py --passes` measures this.
+_CPU_PASS_COST = 5
+_CPU_SHORTEST_DRAFT = 5
 
 
 @dataclass
@@ -41,7 +44,6 @@ class _Row:
 class LlamaStepper(Stepper):
     def __init__(self, llama: Any, request: Request, rows_each: int) -> None:
         self.width = llama.n_vocab()
-        self.pass_cost = GPU_PASS_COST if _is_on_a_gpu(llama) else _CPU_PASS_COST
         self._rows: list[_Row] = []
 
         prompt = max(len(output.prompt) for output in request.outputs)
@@ -65,6 +67,11 @@ class LlamaStepper(Stepper):
         self._context: Context = shared or OwnContext(llama)
         self.max_rows = rows if shared else 1
         self.can_cut = _can_cut(llama, length, is_own=shared is None)
+        if _is_on_a_gpu(llama):
+            self.pass_cost = GPU_PASS_COST
+        else:
+            self.pass_cost = _CPU_PASS_COST
+            self.shortest_draft = 1 if shared else _CPU_SHORTEST_DRAFT
 
     def start(self, outputs: Sequence[Output]) -> None:
         kept = self._context.restart(outputs[0].prompt)
