@@ -166,9 +166,13 @@ def _has_room(cache: Any, length: int) -> bool:
     sizes: Counter[torch.device] = Counter()
     for tensor in cache.all_tensors():
         sizes[tensor.device] += tensor.nbytes * length // cache.max_seq_len
-    return all(
-        2 * size + _HEADROOM <= torch.cuda.mem_get_info(gpu)[0] for gpu, size in sizes.items()
-    )
+    return all(2 * size + _HEADROOM <= _free_memory(gpu) for gpu, size in sizes.items())
+
+
+def _free_memory(gpu: torch.device) -> int:
+    """With what torch keeps for reuse, so that one call does not change the next one's loop."""
+    kept = torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
+    return torch.cuda.mem_get_info(gpu)[0] + kept
 
 
 @lru_cache(4)
