@@ -62,4 +62,5 @@ class Worker(CPUWorker):
         topk_topp_sampler.apply_top_k_top_p_triton = lambda logits, k, p, *_, **__: plain(
             logits, k, p
         )
+        torch.compiler.set_stance("force_eager")  # 0.30 would compile its ranking of logprobs
         super().__init__(*arguments, **options)
