@@ -59,9 +59,8 @@ def sentencepiece_path(engine, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def load_options(engine):
-    return {"vllm": on_a_cpu.VLLM_OPTIONS, "llama.cpp": {"n_ctx": 256, "n_threads": 1}}.get(
-        engine, {}
-    )
+    llama = {"n_ctx": 256, "n_threads": 1, "n_threads_batch": 1}
+    return {"vllm": on_a_cpu.VLLM_OPTIONS, "llama.cpp": llama}.get(engine, {})
 
 
 @pytest.fixture(scope="session")

@@ -68,7 +68,9 @@ def test_logit_bias_and_other_processors_cannot_undo_it(model):
 
 def test_drafts(model):
     drafts = LlamaPromptLookupDecoding(num_pred_tokens=4)
-    drafting = Llama(str(GGUF), n_ctx=128, n_threads=1, draft_model=drafts, verbose=False)
+    drafting = Llama(
+        str(GGUF), n_ctx=128, n_threads=1, n_threads_batch=1, draft_model=drafts, verbose=False
+    )
     prompt = "[abc,1,2,3,4] [abc,1,2,3,4] [abc,1,2,3,4] "
     assert complete(constrain(drafting, RECORD), prompt, temperature=0) == "[abc,1,2]"
 
