@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 from hosts import distilgpt2, flan_t5, llama_tokenizer, load_tokenizer, tiny_gpt2, tiny_llama
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from transformers_cfg import Grammar, Matcher, Vocabulary, attach, generate
 from transformers_cfg._masks.forced_text import forced_tokens
@@ -274,3 +274,60 @@ def test_torchs_own_seed_repeats_a_call():
 
     tiny = tiny_gpt2()
     assert sample(1) == sample(1) != sample(2)
+
+
+def test_padding_goes_when_the_longest_row_is_finished():
+    """GPT-Neo has a causal mask of the context's size, which the padding would outgrow."""
+    sizes = {"hidden_size": 8, "num_layers": 1, "num_heads": 1, "max_position_embeddings": 48}
+    config = AutoConfig.for_model("gpt_neo", attention_types=[[["global"], 1]], **sizes)
+    model = AutoModelForCausalLM.from_config(config).eval()
+    grammars = [Grammar.from_regex(r"(one\n){10}[0-9]"), Grammar.from_regex(r"([0-9]\n){19}")]
+    found = generate(model, [[5] * 8, [6]], grammars, tokenizer=distilgpt2()[1])
+    assert [len(completion.token_ids) for completion in found] == [21, 38]
+
+
+@pytest.mark.parametrize("options", [{"repetition_penalty": 9.0}, {"min_length": 5}], ids=str)
+def test_penalties_do_not_see_the_padding_of_a_batch(options):
+    """The model would rather end than go on, and the padding is made of end tokens."""
+    model, tokenizer = tiny_gpt2(), distilgpt2()[1]
+    model.lm_head.bias = torch.nn.Parameter(torch.zeros(50257))
+    model.lm_head.bias.data[[tokenizer.encode("a")[0], 50256]] = torch.tensor([5.0, 9.0])
+    arguments = {"grammar": Grammar.from_regex("a*"), "tokenizer": tokenizer, **options}
+    [alone] = generate(model, [5], **arguments)
+    assert generate(model, [[5], [6] * 8], **arguments)[0] == alone
+
+
+def test_stopping_criteria_see_the_whole_batch():
+    def first_row_only(ids, scores, **_):
+        return torch.tensor([True, False])
+
+    options = {"tokenizer": distilgpt2()[1], "stopping_criteria": [first_row_only]}
+    found = generate(tiny_gpt2(), ["A", "B"], PERSON, **options)
+    assert [completion.finish_reason for completion in found] == ["length", "stop"]
+
+
+def test_a_model_that_is_set_to_remove_nan():
+    model = tiny_gpt2()
+    model.lm_head.bias = torch.nn.Parameter(torch.full((50257,), torch.nan))
+    model.generation_config.remove_invalid_values = True
+    assert LETTERS.accepts(generate(model, "A", LETTERS, tokenizer=distilgpt2()[1])[0].text)
+
+
+@pytest.mark.parametrize("kind", ["switch_transformers", "fsmt"])
+def test_unusual_encoder_decoders(kind):
+    """One has its own class of encoder output, and one is causal only without a cache."""
+    torch.manual_seed(0)
+    sizes = {"num_layers": 2, "num_decoder_layers": 2, "d_ff": 8, "d_kv": 4, "num_experts": 2}
+    sizes |= {"num_sparse_encoder_layers": 1, "num_sparse_decoder_layers": 1, "vocab_size": 50257}
+    if kind == "fsmt":
+        sizes = {"encoder_layers": 1, "decoder_layers": 2, "init_std": 0.5, "num_beams": 1}
+        sizes |= {"src_vocab_size": 50257, "tgt_vocab_size": 50257, "pad_token_id": 3}
+    config = AutoConfig.for_model(kind, d_model=16, decoder_start_token_id=2, **sizes)
+    model = AutoModelForSeq2SeqLM.from_config(config).eval()
+    model.generation_config.eos_token_id = 50256
+    options = {"tokenizer": distilgpt2()[1], "logprobs": 0, "repetition_penalty": 1.1}
+    completion, _ = generate(model, [[5, 6], [7, 8]], PERSON, max_new_tokens=20, **options)
+    tokens = completion.token_ids
+    ids = {"input_ids": torch.tensor([[5, 6]]), "decoder_input_ids": torch.tensor([[2, *tokens]])}
+    expected = model(**ids, use_cache=False).logits[0].log_softmax(-1)[range(len(tokens)), tokens]
+    assert completion.token_logprobs == pytest.approx(expected.tolist(), abs=1e-3)

@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 import torch
-from hosts import distilgpt2, flan_t5, tiny_llama
+from hosts import distilgpt2, flan_t5, load_tokenizer, tiny_llama
 from tables import Table
 
 from transformers_cfg import Grammar, generate
@@ -107,3 +107,24 @@ def test_remote_code_keeps_its_own_search(tiny):
 def test_bad_options(tiny, options):
     with pytest.raises(ValueError, match=f"{min(options)} must be"):
         beams(tiny, "A", None, 2, **options)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_what_is_forced_after_a_stop_string_makes_no_other_answer(seed):
+    model = Table(["a", "b", "c", ";", "x", "a;", "b;", "aa"], seed, sharpness=4)
+    found = beams((model, None), [0], Grammar.from_regex("(aa|b|ccc);xx"), 3, stop=";")
+    assert sorted(found) == ["aa", "b", "ccc"]
+
+
+@pytest.mark.parametrize(
+    ("stop", "expected"),
+    [
+        ([";", "5"], ["<|endoftext|>a", "<|endoftext|>b"]),
+        ("text|>a", ["<|endof", "<|endoftext|>b"]),
+    ],
+)
+def test_stop_strings_see_a_special_token_by_its_name(stop, expected):
+    tokenizer = load_tokenizer("distilbert/distilgpt2")
+    tokenizer.add_special_tokens({"eos_token": "<end>"})
+    grammar = Grammar.token("<|endoftext|>") + Grammar.from_regex("[ab]")
+    assert sorted(beams((tiny_llama(tokenizer), tokenizer), "A", grammar, 2, stop=stop)) == expected

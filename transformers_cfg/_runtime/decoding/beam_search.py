@@ -25,11 +25,11 @@ from transformers_cfg._runtime.backend import Request
 from transformers_cfg._runtime.outputs import Output
 from transformers_cfg._runtime.scores import Distribution, Score, largest, log_softmax
 from transformers_cfg._runtime.stepper import Logits, Stepper
-from transformers_cfg._tokens.text import has_text, spelling_of
+from transformers_cfg._tokens.text import has_text, name_of, spelling_of
 
 from .choosing import Chooser
 
-_END, _SPECIAL = b"\xff", b"\xfe"  # no UTF-8 text has these bytes
+_END = b"\xff"  # no UTF-8 text has this byte
 _STRING_OR_BLANKS = re.compile(rb'("(?:[^"\\]|\\.)*"?)|\s+', re.DOTALL)
 
 
@@ -56,7 +56,7 @@ class BeamSearch:
         self.beams = [Hypothesis(first.start(chooser.settings.width))]
         self._outputs, self._chooser, self._sampling = outputs, chooser, request.sampling
         self._generator = chooser.generator(first)
-        # So many candidates fill the beams, even if each beam's end tokens are among them.
+        # This many candidates fill the beams, even if each beam's end tokens are among them.
         self._shortlist = self._sampling.num_beams * (1 + len(first.vocabulary.eos_token_ids))
         self._stop = [string.encode() for string in first.stop]
         grammar = first.constraint
@@ -105,7 +105,7 @@ class BeamSearch:
                 break
 
         while len(kept) < sampling.beam_rows and self._lacks_answers(kept):
-            outlooks = tuple(beam.outlook for beam in kept.values())
+            outlooks = self._outlooks(kept)
             skipped.update(r for r, b in enumerate(self.beams) if b.outlook.startswith(outlooks))
             if not (new := next((c for c in children if not c.outlook.startswith(outlooks)), None)):
                 break
@@ -133,7 +133,8 @@ class BeamSearch:
         count = self._shortlist
         if not self._sampling.do_sample:
             return _descending(totals, count, skipped)
-        # Gumbel noise samples without replacement. Of the first so many, the best come first.
+        # Gumbel noise samples without replacement. As in transformers, the first `count` draws
+        # are then sorted by their scores.
         drawn = _descending(totals + self._generator.gumbel(size=totals.shape), count, skipped)
         return chain(sorted(islice(drawn, count), key=lambda place: -totals[place]), drawn)
 
@@ -144,23 +145,27 @@ class BeamSearch:
         is_finished = token in output.vocabulary.eos_token_ids
         if not is_finished:
             text += self._spell(token, parent)
-            stops = [place for stop in self._stop if (place := text.find(stop)) >= 0]
-            text = text[: min(stops, default=None)]
+            text, has_stop = self._before_stop(text)
             is_finished = (
-                bool(stops)
+                has_stop
                 or len(tokens) == output.max_new_tokens
                 or self._chooser.settings.should_stop(output, tokens)
             )
-        answer = self._without_layout(text)
-        outlook = answer + _END if is_finished else self._without_layout(text + state.forced_text())
+        ahead, ends = (text, True) if is_finished else self._before_stop(text + state.forced_text())
+        answer, outlook = self._without_layout(text), self._without_layout(ahead) + _END * ends
         all_scores = (*parent.scores, *scores)
         return Hypothesis(state, tokens, total, all_scores, row, text, answer, outlook, is_finished)
+
+    def _before_stop(self, text: bytes) -> tuple[bytes, bool]:
+        """The text before the first stop string, and whether it has one."""
+        places = [place for stop in self._stop if (place := text.find(stop)) >= 0]
+        return text[: min(places, default=None)], bool(places)
 
     def _spell(self, token: int, parent: Hypothesis) -> bytes:
         vocabulary = self.output.vocabulary
         spelling = spelling_of(vocabulary, token, opens=not has_text(vocabulary, parent.tokens))
         if spelling is None and self.output.constraint is not None:
-            return b"%b%d;" % (_SPECIAL, token)
+            return name_of(vocabulary, token).encode()
         return spelling or b""
 
     def _without_layout(self, text: bytes) -> bytes:
@@ -171,9 +176,13 @@ class BeamSearch:
         rival = self._answers.get(hypothesis.outlook, hypothesis)
         self._answers[hypothesis.outlook] = max(rival, hypothesis, key=self._rank)
 
+    def _outlooks(self, kept: dict[bytes, Hypothesis]) -> tuple[bytes, ...]:
+        """Those of the finished hypotheses and the kept ones, sorted and without repeats."""
+        return tuple(sorted({*self._answers, *(beam.outlook for beam in kept.values())}))
+
     def _lacks_answers(self, kept: dict[bytes, Hypothesis]) -> bool:
-        """Whether too few outlooks have parted. One that begins another may end as that one."""
-        outlooks = sorted({*self._answers, *(beam.outlook for beam in kept.values())})
+        """Whether too few answers are in sight. An outlook that begins another does not count."""
+        outlooks = self._outlooks(kept)
         nested = sum(later.startswith(earlier) for earlier, later in pairwise(outlooks))
         return len(outlooks) - nested < len(self._outputs)
 

@@ -14,6 +14,8 @@ from transformers_cfg._runtime.sampling import Sampling
 from transformers_cfg._runtime.scores import largest
 from transformers_cfg._runtime.stepper import EngineSettings, Logits
 
+_LARGE = 1e30  # float32 holds this, even when it is divided by the coldest temperature
+
 
 class Chooser:
     """The sampling options of one call, applied to the logits of one position at a time."""
@@ -37,8 +39,6 @@ class Chooser:
         self, output: Output, tokens: Sequence[int], logits: Logits, mask: Bitmask
     ) -> Logits:
         """The scores to choose by, with minus infinity for each token that is ruled out."""
-        if np.isnan(logits.max()):
-            raise RuntimeError("the model's logits are NaN; load it with a wider floating type")
         return self.settings.adjust(output, tokens, logits, partial(self._narrow, mask))
 
     def choose(self, scores: Logits, generator: np.random.Generator) -> int:
@@ -53,10 +53,15 @@ class Chooser:
         if is_overruled and not self._has_warned:
             self._has_warned = True
             warn(ALL_BANNED)
-        sampling = self.sampling
+        sampling, best = self.sampling, scores.max()
+        if np.isnan(best):
+            raise RuntimeError("the model's logits are NaN; load it with a wider floating type")
         if not sampling.do_sample:
             return scores
-        scores /= np.float32(sampling.temperature)
+        if abs(best) > _LARGE:  # such as an infinite bias: only the best tokens have a chance
+            scores = np.where(scores == best, np.float32(0), np.float32(-np.inf))
+        with np.errstate(over="ignore"):
+            scores /= np.float32(min(sampling.temperature, _LARGE))
         if not sampling.top_k and sampling.top_p == 1:
             return scores
         kept = _nucleus(scores, sampling.top_k, sampling.top_p)
@@ -67,7 +72,9 @@ class Chooser:
 
 def _nucleus(scores: Logits, top_k: int, top_p: float) -> np.ndarray:
     """The fewest of the `top_k` likeliest tokens that have `top_p` of their probability."""
-    tokens = largest(scores, top_k) if top_k else np.flatnonzero(scores > -np.inf)
+    tokens = np.flatnonzero(scores > -np.inf)  # partitioning is slow among many equal values
+    if top_k:
+        tokens = tokens[largest(scores[tokens], top_k)]
     weights = np.exp(scores[tokens] - scores.max())
     total = weights.sum(dtype=np.float64)
     # The tokens under this bound have less than 1 - top_p together, so they need no sorting.

@@ -74,8 +74,9 @@ class Row:
 
     def _next_forced(self) -> bool:
         if self._encode and not self._forced:
+            # The output's matcher also knows tokens for which the model has no logits.
             forced = self.output.forced_tokens(self._encode)
-            self._forced.extend(takewhile(lambda token: token < self._settings.width, forced))
+            self._forced.extend(takewhile(self._state.fork().advance, forced))
         return bool(self._forced)
 
     def _can_be_read(self, token: int) -> bool:
@@ -131,9 +132,10 @@ def _width(stepper: Stepper, rows: Sequence[Row], lengths: list[int]) -> int:
     """The most tokens that a row gets in the next pass. The rest wait for a later one."""
     if not stepper.is_ragged:
         return min(lengths)
-    if not stepper.is_padded or len(rows) == 1 or not all(lengths):  # the last: a bare prompt
+    # A length of 0 means the first pass, where the prompts need padding anyway.
+    if not stepper.is_padded or len(rows) == 1 or not all(lengths):
         return max(lengths)
-    # Padding must stay within the context, too.
+    # A row's padding takes up positions, which must not go beyond the model's context.
     most = min(_MOST_LOGITS, *(row.output.max_new_tokens - row.read for row in rows))
 
     def speed(width: int) -> float:

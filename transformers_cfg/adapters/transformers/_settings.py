@@ -12,7 +12,6 @@ from transformers import (
     MaxLengthCriteria,
     StoppingCriteriaList,
 )
-from transformers.modeling_outputs import BaseModelOutput
 
 from transformers_cfg._runtime.devices import draw_seed
 from transformers_cfg._runtime.outputs import Output
@@ -78,11 +77,12 @@ class ResolvedSettings(EngineSettings):
         self.prompts, self.arguments = call.prompts, call.arguments
         self.width = model.config.get_text_config(decoder=True).vocab_size
         self._copies, self._after, self._criteria = copies, call.after, call.criteria
-        self._before = [call.before if penalizes else []] * len(self.prompts)
-        if self._before[0] and len(self.prompts) > 1:
-            # Some penalties hold a value for each row of a batch, but we ask for one row at a time.
-            rows = (self._inputs_of(row, inputs) for row in range(len(self.prompts)))
-            self._before = [_Call(model, row, options).before for row in rows]
+        rows = range(len(self.prompts))
+        self._before = [(call.before if penalizes else [], self.prompts[row]) for row in rows]
+        if penalizes and call.before and len(rows) > 1:
+            # Each prompt gets the penalties that it would get alone, which never see any padding.
+            calls = (_Call(model, self._inputs_of(row, inputs), options) for row in rows)
+            self._before = [(each.before, each.prompts[0]) for each in calls]
 
     def row_of(self, output: Output) -> int:
         """The row of `prompts` that has an output's prompt."""
@@ -95,29 +95,40 @@ class ResolvedSettings(EngineSettings):
         scores: Logits,
         mask: Callable[[Logits], Logits],
     ) -> Logits:
-        scores = self._process(self._before[self.row_of(output)], output, tokens, scores)
-        return self._process(self._after, output, tokens, mask(scores))
+        before, prompt = self._before[self.row_of(output)]
+        scores = _process(before, prompt, tokens, scores)
+        return _process(self._after, prompt, tokens, mask(scores))
 
     def should_stop(self, output: Output, tokens: Sequence[int]) -> bool:
-        return bool(self._criteria and self._criteria(self._ids(output, tokens), None).any())
+        if not self._criteria:
+            return False
+        return bool(self._criteria(_ids(self.prompts[self.row_of(output)], tokens), None).any())
 
     def draw_seed(self) -> int:
         return draw_seed()
 
+    def encoded(self, rows: list[int]) -> Any:
+        """The encoder's output for these rows of `prompts`, in the class that the model expects."""
+        whole = self.arguments["encoder_outputs"]
+        return type(whole)(last_hidden_state=whole[0][rows])
+
     def _inputs_of(self, row: int, inputs: Mapping[str, Any]) -> dict[str, Any]:
         own = {name: tensor[row : row + 1] for name, tensor in inputs.items()}
-        if encoded := self.arguments.get("encoder_outputs"):  # so that it does not run again
-            own["encoder_outputs"] = BaseModelOutput(encoded[0][row : row + 1])
+        columns = inputs["attention_mask"][row].bool()
+        own |= {name: own[name][:, columns] for name in ("input_ids", "attention_mask")}
+        if "encoder_outputs" in self.arguments:  # so that the encoder does not run again
+            own["encoder_outputs"] = self.encoded([row])
         return own
 
-    def _process(
-        self, processors: Any, output: Output, tokens: Sequence[int], scores: Logits
-    ) -> Logits:
-        if processors:
-            ids = self._ids(output, tokens)
-            processed = processors(ids, torch.tensor(scores[None], device=ids.device))
-            scores = processed[0].numpy(force=True)
-        return scores
 
-    def _ids(self, output: Output, tokens: Sequence[int]) -> torch.Tensor:
-        return torch.cat([self.prompts[self.row_of(output)], self.prompts.new_tensor(tokens)])[None]
+def _process(
+    processors: Any, prompt: torch.Tensor, tokens: Sequence[int], scores: Logits
+) -> Logits:
+    if processors:
+        row = torch.tensor(scores[None], device=prompt.device)
+        scores = processors(_ids(prompt, tokens), row)[0].numpy(force=True)
+    return scores
+
+
+def _ids(prompt: torch.Tensor, tokens: Sequence[int]) -> torch.Tensor:
+    return torch.cat([prompt, prompt.new_tensor(tokens)])[None]

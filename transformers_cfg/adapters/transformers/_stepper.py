@@ -7,13 +7,12 @@ over its padding and its cut tokens, so the model always continues an ordinary l
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
-from transformers.modeling_outputs import BaseModelOutput
 
 from transformers_cfg._runtime.backend import Request
 from transformers_cfg._runtime.devices import pass_cost
@@ -45,8 +44,9 @@ class TransformersStepper(ResolvedSettings, Stepper):
         kinds = {type(layer) for layer in _layers(self._cache)}
         is_short = self.prompts.shape[1] + request.max_new_tokens <= _LONGEST_UNWINDOWED
         has_window = kinds - {DynamicLayer} == {DynamicSlidingWindowLayer}
-        if has_window and is_short and not self._has_encoder:
-            self._cache, kinds = DynamicCache(), set()
+        may_draft = request.may_jump and request.sampling.num_beams == 1
+        if has_window and is_short and may_draft and not self._has_encoder:
+            self._cache.layers, kinds = [DynamicLayer() for _ in self._cache.layers], set()
         self.can_cut = self._cache is not None and kinds <= {DynamicLayer}
         has_chunks = getattr(model.config.get_text_config(), "attention_chunk_size", None)
         takes_positions = "position_ids" in self._parameters and not has_chunks
@@ -58,7 +58,7 @@ class TransformersStepper(ResolvedSettings, Stepper):
         rows = zip(self._sources, outputs, strict=True)
         self._prompts = [self.prompts[r].tolist() if has_encoder else o.prompt for r, o in rows]
         self._mask = self.prompts.new_zeros((len(outputs), 0))  # which columns are a row's tokens
-        self._stale = [0] * len(outputs)  # how many columns at its end are not
+        self._stale = [0] * len(outputs)  # how many of its last columns are padding or were cut
 
     @torch.no_grad()
     def append(self, tokens: Sequence[list[int]], counts: Sequence[int]) -> Sequence[Logits]:
@@ -100,11 +100,10 @@ class TransformersStepper(ResolvedSettings, Stepper):
 
     def _inputs(self, ids: torch.Tensor, keep: int) -> dict[str, Any]:
         if self._has_encoder:
-            encoded = self.arguments["encoder_outputs"][0][self._sources]
             mask = self.arguments.get("attention_mask")
             return {
                 "decoder_input_ids": ids,
-                "encoder_outputs": BaseModelOutput(encoded),
+                "encoder_outputs": self.encoded(self._sources),
                 "attention_mask": None if mask is None else mask[self._sources],
                 self._cache_name: self._cache,
             }
@@ -114,20 +113,20 @@ class TransformersStepper(ResolvedSettings, Stepper):
         return inputs | {name: optional[name] for name in optional.keys() & self._parameters}
 
     def _align(self) -> None:
-        """Takes the stale columns out of the cache."""
-        if len(set(self._stale)) == 1:
+        """Takes the stale columns out of the cache, and padding that all rows have."""
+        width, lengths = self._mask.shape[1], self._mask.sum(1).tolist()
+        if len(set(self._stale)) == 1 and (width in lengths or not self.is_ragged):
             if count := self._stale[0]:
                 self._cache.crop(-count)
                 self._mask = self._mask[:, :-count]
             return
         stale = self._mask.new_tensor(self._stale)[:, None]
-        longest = int((self._mask.sum(1, keepdim=True) - stale).max())
-        width = self._mask.shape[1]
+        longest = max(map(operator.sub, lengths, self._stale))
         columns = torch.arange(width - longest, width, device=stale.device) - stale
         is_there, columns = columns >= 0, columns.clamp(min=0)
         self._mask = self._mask.gather(1, columns) * is_there
         for layer in _layers(self._cache):
-            if layer.get_seq_length():  # some layers share another's states
+            if layer.keys is not None and layer.get_seq_length():  # else it shares another's states
                 layer.keys = _take_columns(layer.keys, columns)
                 layer.values = _take_columns(layer.values, columns)
 

@@ -50,6 +50,9 @@ def why_not_step(model: Any, request: Request) -> str | None:
         return "a prompt with media needs the model's own loop"
     if others := request.options.keys() - _SUPPORTED_OPTIONS:
         return f"{min(others)} needs the model's own loop"
+    has_batch = len(request.outputs) > 1 and request.sampling.num_beams == 1
+    if has_batch and request.options.get("stopping_criteria") and not request.forced_text:
+        return "stopping_criteria may expect to see the whole batch at each step"
     return (
         _why_not_settings(model.generation_config)
         or _why_not_wrapper(model)
@@ -89,6 +92,8 @@ def _why_not_model(model: Any) -> str | None:
     layers = getattr(model.config.get_text_config(), "layer_types", None) or ()
     if not model._supports_default_dynamic_cache() or not _ATTENTION.issuperset(layers):
         return "this model's recurrent state takes one token at a time"
+    if model.config.model_type == "fsmt":
+        return "with a cache, this model's attention is causal only for one token at a time"
     is_remote = type(model).__module__.startswith("transformers_modules")
     if is_remote or not forward_parameters(model) & CACHE_NAMES:
         return "this model has its own way of caching"
