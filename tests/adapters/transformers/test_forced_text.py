@@ -320,7 +320,8 @@ def test_unusual_encoder_decoders(kind):
     sizes = {"num_layers": 2, "num_decoder_layers": 2, "d_ff": 8, "d_kv": 4, "num_experts": 2}
     sizes |= {"num_sparse_encoder_layers": 1, "num_sparse_decoder_layers": 1, "vocab_size": 50257}
     if kind == "fsmt":
-        sizes = {"encoder_layers": 1, "decoder_layers": 2, "init_std": 0.5, "num_beams": 1}
+        pytest.importorskip("transformers", "5")  # before, its own loop differs from a plain pass
+        sizes = {"encoder_layers": 2, "decoder_layers": 2, "init_std": 0.5, "num_beams": 1}
         sizes |= {"src_vocab_size": 50257, "tgt_vocab_size": 50257, "pad_token_id": 3}
     config = AutoConfig.for_model(kind, d_model=16, decoder_start_token_id=2, **sizes)
     model = AutoModelForSeq2SeqLM.from_config(config).eval()

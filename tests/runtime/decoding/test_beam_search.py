@@ -128,3 +128,8 @@ def test_stop_strings_see_a_special_token_by_its_name(stop, expected):
     tokenizer.add_special_tokens({"eos_token": "<end>"})
     grammar = Grammar.token("<|endoftext|>") + Grammar.from_regex("[ab]")
     assert sorted(beams((tiny_llama(tokenizer), tokenizer), "A", grammar, 2, stop=stop)) == expected
+
+
+def test_a_static_cache_gives_the_same_beams(tiny):
+    arguments = tiny, "A", Grammar.from_choices(LABELS), 2
+    assert beams(*arguments, cache_implementation="static") == beams(*arguments)

@@ -40,7 +40,9 @@ def run_in_generate(
     has_beams = sampling.num_beams > 1
     if has_beams and not options.get("trust_remote_code"):  # which may bring another search
         copies = sampling.num_return_sequences
-        settings = ResolvedSettings(model, inputs, options, copies, penalizes=False)
+        # Only the real call may make a cache, since the model keeps a static one for later calls.
+        uncached = options | {"use_cache": False, "cache_implementation": None}
+        settings = ResolvedSettings(model, inputs, uncached, copies, penalizes=False)
         beams = _DictatedBeams(model, request, Chooser(sampling, settings), start)
         options |= LEFT_TO_US | _AFTER_THE_MASK
         options |= {"do_sample": False, "num_beams": sampling.beam_rows}

@@ -110,7 +110,7 @@ class ResolvedSettings(EngineSettings):
     def encoded(self, rows: list[int]) -> Any:
         """The encoder's output for these rows of `prompts`, in the class that the model expects."""
         whole = self.arguments["encoder_outputs"]
-        return type(whole)(last_hidden_state=whole[0][rows])
+        return type(whole)(**{**whole, "last_hidden_state": whole[0][rows]})
 
     def _inputs_of(self, row: int, inputs: Mapping[str, Any]) -> dict[str, Any]:
         own = {name: tensor[row : row + 1] for name, tensor in inputs.items()}

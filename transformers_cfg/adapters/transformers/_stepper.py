@@ -107,7 +107,7 @@ class TransformersStepper(ResolvedSettings, Stepper):
                 "attention_mask": None if mask is None else mask[self._sources],
                 self._cache_name: self._cache,
             }
-        positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+        positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :].contiguous()
         optional = {"position_ids": positions, "logits_to_keep": keep}
         inputs = {"input_ids": ids, "attention_mask": self._mask, self._cache_name: self._cache}
         return inputs | {name: optional[name] for name in optional.keys() & self._parameters}
