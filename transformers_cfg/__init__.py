@@ -19,6 +19,7 @@ from ._tokens.vocabulary import Vocabulary
 __all__ = [
     "Attachment",
     "Backend",
+    "Choice",
     "Completion",
     "Grammar",
     "GrammarError",
@@ -33,6 +34,7 @@ __all__ = [
     "all_of",
     "any_of",
     "attach",
+    "choose",
     "generate",
     "parse_tool_calls",
     "register_backend",
@@ -46,6 +48,7 @@ __all__ = [
 _LAZY = {
     "Attachment": ".adapters.transformers._attach",
     "Backend": "._runtime.backend",
+    "Choice": "._runtime.choices.choose",
     "Completion": "._runtime.outputs",
     "GrammarLogitsProcessor": ".adapters.transformers._processors",
     "StatefulLogitsProcessor": ".adapters.transformers._processors",
@@ -56,6 +59,7 @@ _LAZY = {
     "all_of": "._masks.constraints",
     "any_of": "._masks.constraints",
     "attach": ".adapters.transformers._attach",
+    "choose": "._runtime.choices.choose",
     "generate": "._runtime.generate",
     "parse_tool_calls": "._chat.tools",
     "register_backend": "._runtime.registry",
@@ -70,6 +74,7 @@ if _TYPE_CHECKING:
     from ._masks.constraints import TokenConstraint, all_of, any_of
     from ._readers.tagging import TaggedSpan, tagged_spans
     from ._runtime.backend import Backend
+    from ._runtime.choices.choose import Choice, choose
     from ._runtime.generate import generate, stream
     from ._runtime.outputs import Completion
     from ._runtime.registry import register_backend

@@ -1,6 +1,7 @@
 """What `generate`, `stream` and the command do on every engine."""
 
 import json
+import math
 import re
 
 import pytest
@@ -9,7 +10,7 @@ from cases import CASES, EMOJI, ENDLESS, RECORD, counting_down, is_endless, is_r
 from helpers import ROOT
 from released import ADAPTER_NAMES, broken_promises
 
-from transformers_cfg import Grammar, GrammarError, generate, stream
+from transformers_cfg import Grammar, GrammarError, choose, generate, stream
 from transformers_cfg._cli.main import main
 from transformers_cfg._runtime.generate import join
 from transformers_cfg._runtime.messages import encode_messages
@@ -148,6 +149,21 @@ def test_beams_give_different_answers_with_their_scores(call):
     assert sorted(texts(completions)) == sorted(LABELS)
     totals = [completion.logprob for completion in completions]
     assert totals == sorted(totals, reverse=True)
+
+
+def test_choose_scores_each_choice_as_generate_does(call, loaded, engine, monkeypatch):
+    monkeypatch.setattr("transformers_cfg._runtime.choices.tree_reader._MOST_ROWS", 2)
+    prompts, labels = ["It is a", "It is the"], ["the", "the end", "the one", "a day"]
+    ends = backend_for(*loaded).vocabulary.eos_token_ids
+    for prompt, choices in zip(
+        prompts, choose(loaded[0], prompts, labels, tokenizer=loaded[1]), strict=True
+    ):
+        grammars = [Grammar.from_choices([choice.text]) for choice in choices]
+        forced = [call(prompt, each, forced_text=True, logprobs=0)[0] for each in grammars]
+        # `generate` counts only the likeliest end token, and a quantized model rounds coarsely.
+        tolerance = math.log(len(ends)) + (0.5 if engine == "llama.cpp" else 0.02)
+        expected = [completion.logprob for completion in forced]
+        assert [choice.logprob for choice in choices] == pytest.approx(expected, abs=tolerance)
 
 
 def test_jump_forward_takes_the_tokenizers_own_tokens(call, loaded):

@@ -7,10 +7,10 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 
-from . import check, demo, generate, sample, serve
+from . import check, choose, demo, generate, sample, serve
 
-_COMMANDS = [generate, check, sample, serve, demo]
-_TEXT_OPTIONS = ("--choice", "--prompt", "--regex", "--text")
+_COMMANDS = [generate, choose, check, sample, serve, demo]
+_TEXT_OPTIONS = ("--calibrate", "--choice", "--prompt", "--regex", "--text")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

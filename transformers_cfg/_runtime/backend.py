@@ -35,11 +35,12 @@ class Request:
     outputs: list[Output]  # `sampling.num_return_sequences` in a row for each prompt
     sampling: Sampling
     max_new_tokens: int  # fits the context after every prompt
-    budget: int | None  # the same number, or None if the token budget is off
-    forced_text: bool | None  # whether to use jump-forward decoding; None for "if possible"
-    logprobs: int | None  # how many of the likeliest tokens to report; None for no scores
-    on_step: Callable[[], None]  # for a beam search to call at each step; it may raise
-    options: dict[str, Any]  # the engine's own; it must raise for one that it does not know
+    budget: int | None = None  # the same number, or None if the token budget is off
+    forced_text: bool | None = None  # whether to use jump-forward decoding; None for "if possible"
+    logprobs: int | None = None  # how many of the likeliest tokens to report; None for no scores
+    on_step: Callable[[], None] = lambda: None  # a beam search calls it at each step; it may raise
+    # The engine's own options. It must raise for one that it does not know.
+    options: dict[str, Any] = field(default_factory=dict)
 
     @property
     def may_jump(self) -> bool:
@@ -86,6 +87,7 @@ class Backend(ABC):
 
     vocabulary: Vocabulary
     can_step = False  # whether it has a `stepper`
+    has_encoder = False  # whether a prompt goes to an encoder, apart from the text after it
     run_has_beams = False
     run_has_scores = False  # whether `run` calls `output.observe` before each token
     # The engine's own options that `generate` cannot honour, and what to do instead.

@@ -6,23 +6,20 @@ import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
-from transformers_cfg._errors import warn
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.constraints import ConstraintFactory
 
-from .backend import Backend, Messages, Prompt, Request
+from .backend import Backend, Request
 from .decoding.dispatch import loop_for
-from .messages import encode_messages
 from .outputs import Completion, Output
+from .prompts import AnyPrompt, as_batch, encode_prompt
 from .registry import backend_for
 from .relay import Relay
 from .sampling import Sampling, whole_number
 from .scores import Score
 
-AnyPrompt = str | Messages | Sequence[int]
 Constraints = Grammar | ConstraintFactory | Sequence[Grammar | None] | None
 
 
@@ -194,7 +191,7 @@ def _prepare(
     # These two are for the trace and the playground.
     on_scores = options.pop("_on_scores", lambda scores: None)
     on_step = options.pop("_on_step", lambda: None)
-    prompts = _as_batch(prompt)
+    prompts = as_batch(prompt)
     constraints = _one_for_each(grammar, len(prompts))
 
     backend = backend_for(model, tokenizer)
@@ -203,7 +200,7 @@ def _prepare(
     for name in sorted(backend.refused_options.keys() & options.keys()):
         if (value := options.pop(name)) is not None and value is not False:
             raise ValueError(f"generate cannot take {name}; {backend.refused_options[name]}")
-    encoded = [_encode(backend, each, variables) for each in prompts]
+    encoded = [encode_prompt(backend, each, variables) for each in prompts]
     limit = _limit(backend, max((len(each.ids) for each in encoded), default=0), max_new_tokens)
     budget = limit if uses_budget else None
     copies = sampling.num_return_sequences
@@ -236,52 +233,6 @@ def _prepare(
             output.close()
 
     return backend, run
-
-
-def _as_batch(prompt: Any) -> list[Any]:
-    prompt = prompt.tolist() if hasattr(prompt, "tolist") else prompt
-    if isinstance(prompt, str):
-        return [prompt]
-    if not isinstance(prompt, (list, tuple)):
-        raise _bad_prompt(prompt)
-    return [prompt] if prompt and isinstance(prompt[0], (Mapping, Integral)) else list(prompt)
-
-
-def _encode(backend: Backend, prompt: Any, variables: Mapping[str, Any]) -> Prompt:
-    if isinstance(prompt, str):
-        try:
-            prompt.encode()
-        except UnicodeEncodeError as error:
-            raise ValueError(f"the prompt is not Unicode text at character {error.start}") from None
-        ids = backend.encode(prompt)
-    elif not isinstance(prompt, (list, tuple)):
-        raise _bad_prompt(prompt)
-    elif all(isinstance(token, Integral) for token in prompt):
-        ids = [int(token) for token in prompt]
-        if not all(0 <= token < len(backend.vocabulary) for token in ids):
-            raise ValueError(
-                f"a prompt's token ids must be from 0 to {len(backend.vocabulary) - 1}"
-            )
-    elif all(isinstance(message, Mapping) and "role" in message for message in prompt):
-        return _not_empty(encode_messages(backend, prompt, variables))
-    else:
-        raise _bad_prompt(prompt)
-    if variables:
-        warn("chat_template_kwargs has no effect on a prompt that is not a list of messages")
-    return _not_empty(Prompt(ids))
-
-
-def _not_empty(prompt: Prompt) -> Prompt:
-    if not prompt.ids:
-        raise ValueError("the prompt is empty, and this model has no token to begin with")
-    return prompt
-
-
-def _bad_prompt(prompt: Any) -> TypeError:
-    return TypeError(
-        "expected a prompt as a string, as token ids or as messages such as "
-        f'[{{"role": "user", "content": "Hello"}}], or a list of prompts; not {prompt!r:.60}'
-    )
 
 
 def _one_for_each(grammar: Any, count: int) -> list[Grammar | ConstraintFactory | None]:

@@ -76,10 +76,10 @@ class Output:
         vocabulary: Vocabulary,
         *,
         max_new_tokens: int,
-        budget: int | None,
-        stop: Sequence[str],
-        logprobs: int | None,
-        deliver: Callable[[Completion, list[Score]], None],
+        budget: int | None = None,
+        stop: Sequence[str] = (),
+        logprobs: int | None = None,
+        deliver: Callable[[Completion, list[Score]], None] = lambda piece, scores: None,
     ) -> None:
         self.index = index
         self.prompt, self.inputs = prompt.ids, prompt.inputs

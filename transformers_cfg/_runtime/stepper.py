@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .outputs import Output
 
 Logits = NDArray[np.float32]
+Path = tuple[int, ...]  # tokens that continue a row
 
 # Rough values for `Stepper.pass_cost`.
 CPU_PASS_COST = 16
@@ -48,6 +49,7 @@ class Stepper(EngineSettings, ABC):
 
     max_rows: int | None = None  # at one time, but a beam search always gets the rows it asked for
     can_cut = True
+    takes_trees = False  # whether it has `read_tree`
     is_ragged = True  # whether the rows of one pass may take different numbers of tokens
     is_padded = False  # whether each row then costs as much as the longest
     pass_cost = CPU_PASS_COST  # the fixed cost of a forward pass, in the time that a token adds
@@ -74,7 +76,14 @@ class Stepper(EngineSettings, ABC):
         """Makes row `i` a copy of the present row `rows[i]`. This forks, reorders and drops."""
 
     def cut(self, counts: Sequence[int]) -> None:
-        """Removes the last `count` tokens of each row, all of them from the last `append`."""
+        """Removes the last `count` tokens of each row. None of them is from the prompt."""
+        raise NotImplementedError
+
+    def read_tree(self, paths: Sequence[Path]) -> Logits:
+        """The logits after each continuation of the only row, from one pass. The row is unchanged.
+
+        Every prefix of a path is among the paths before it.
+        """
         raise NotImplementedError
 
     def close(self) -> None:

@@ -70,7 +70,7 @@ class _Backend(TokenizerBackend):
                 f"a {type(model).__name__} cannot generate; load the model with "
                 "AutoModelForCausalLM or AutoModelForSeq2SeqLM, or give a pipeline's .model"
             )
-        self._model = model
+        self._model, self.has_encoder = model, model.config.is_encoder_decoder
         self._is_tokenizer_given = tokenizer is not None
         self._processor = tokenizer if isinstance(tokenizer, ProcessorMixin) else None
         if tokenizer is None:

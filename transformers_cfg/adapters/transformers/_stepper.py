@@ -17,10 +17,10 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from transformers_cfg._runtime.backend import Request
 from transformers_cfg._runtime.devices import pass_cost
 from transformers_cfg._runtime.outputs import Output
-from transformers_cfg._runtime.stepper import Logits, Stepper
+from transformers_cfg._runtime.stepper import Logits, Path, Stepper
 
 from ._settings import ResolvedSettings
-from ._support import CACHE_NAMES, forward_parameters
+from ._support import CACHE_NAMES, forward_parameters, takes_any_mask
 
 # A sliding window cannot be cut back. Up to this length, it is worth keeping every token instead.
 _LONGEST_UNWINDOWED = 4096
@@ -44,13 +44,15 @@ class TransformersStepper(ResolvedSettings, Stepper):
         kinds = {type(layer) for layer in _layers(self._cache)}
         is_short = self.prompts.shape[1] + request.max_new_tokens <= _LONGEST_UNWINDOWED
         has_window = kinds - {DynamicLayer} == {DynamicSlidingWindowLayer}
-        may_draft = request.may_jump and request.sampling.num_beams == 1
-        if has_window and is_short and may_draft and not self._has_encoder:
+        may_cut = request.sampling.num_beams == 1
+        if has_window and is_short and may_cut and not self._has_encoder:
             self._cache.layers, kinds = [DynamicLayer() for _ in self._cache.layers], set()
         self.can_cut = self._cache is not None and kinds <= {DynamicLayer}
         has_chunks = getattr(model.config.get_text_config(), "attention_chunk_size", None)
         takes_positions = "position_ids" in self._parameters and not has_chunks
         self.is_ragged = self.can_cut and takes_positions and not self._has_encoder
+        length = self.prompts.shape[1] + request.max_new_tokens
+        self.takes_trees = self.is_ragged and takes_any_mask(model, length)
 
     def start(self, outputs: Sequence[Output]) -> None:
         self._sources = [self.row_of(output) for output in outputs]
@@ -83,6 +85,26 @@ class TransformersStepper(ResolvedSettings, Stepper):
 
     def cut(self, counts: Sequence[int]) -> None:
         self._stale = [stale + count for stale, count in zip(self._stale, counts, strict=True)]
+
+    @torch.no_grad()
+    def read_tree(self, paths: Sequence[Path]) -> Logits:
+        """Each path's last token sees the row and the path's own prefixes, and nothing else."""
+        self._align()
+        places, past = {path: place for place, path in enumerate(paths)}, self._mask.shape[1]
+        mask = torch.zeros(len(paths), past + len(paths), dtype=self._model.dtype)
+        mask[:, past:] = torch.finfo(mask.dtype).min
+        for place, path in enumerate(paths):
+            mask[place, [past + places[path[:n]] for n in range(1, len(path) + 1)]] = 0
+        result = self._model(
+            input_ids=self._mask.new_tensor([[path[-1] for path in paths]]),
+            position_ids=self._mask.new_tensor([[past + len(path) - 1 for path in paths]]),
+            attention_mask=mask[None, None].to(self._mask.device),
+            **{self._cache_name: self._cache, "use_cache": True, "return_dict": True},
+        )
+        self._cache.crop(-len(paths))
+        self._stale = [0]
+        logits: Logits = result.logits[0].cpu().float().numpy()
+        return logits
 
     def _rectangle(self, tokens: Sequence[list[int]]) -> tuple[torch.Tensor, torch.Tensor]:
         """The ids of the next pass, and their attention mask. Prompts are padded on the left."""

@@ -103,6 +103,16 @@ def _why_not_model(model: Any) -> str | None:
     return None
 
 
+def takes_any_mask(model: Any, length: int) -> bool:
+    """Whether a mask of ours alone decides what each token sees, in a text of this length."""
+    config = model.config.get_text_config()
+    return bool(
+        unwrapped(model).is_backend_compatible()
+        and config._attn_implementation in ("sdpa", "eager")
+        and length <= (getattr(config, "sliding_window", None) or length)
+    )
+
+
 def rope_settings(config: Any) -> Mapping[str, Any]:
     """The settings of rotary positions, under their name in transformers 4 or 5."""
     return getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}

@@ -1,0 +1,1 @@
+"""Scores a finite set of answers whole, on any engine's `Stepper`."""
