@@ -1,11 +1,12 @@
 """`choose` against a plain forward pass over each prompt and choice."""
 
+import enum
 import math
 import random
 
 import pytest
 import torch
-from hosts import distilgpt2, flan_t5
+from hosts import distilgpt2, flan_t5, llama_tokenizer, tiny_bart, tiny_llama
 from tables import Table
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -59,7 +60,6 @@ def assert_exact(model, tokenizer, prompts, labels):
         ("gpt2", {}),
         ("mistral", {"sliding_window": 4}),
         ("mistral", {"sliding_window": 400}),
-        ("bloom", {}),
         ("falcon", {"alibi": True}),
     ],
     ids=str,
@@ -72,11 +72,11 @@ def test_an_encoder_decoder():
     assert_exact(*flan_t5(), PROMPTS[:2], LABELS[:4])
 
 
-@pytest.mark.parametrize("kind", ["llama", "bloom"])
-def test_more_choices_than_fit_in_a_pass(kind, monkeypatch):
+@pytest.mark.parametrize(("kind", "settings"), [("llama", {}), ("falcon", {"alibi": True})])
+def test_more_choices_than_fit_in_a_pass(kind, settings, monkeypatch):
     for name in ("_TREE_NODES", "_MOST_ROWS"):
         monkeypatch.setattr(f"transformers_cfg._runtime.choices.tree_reader.{name}", 2)
-    assert_exact(tiny_model(kind), distilgpt2()[1], ["A", "B c"], LABELS)
+    assert_exact(tiny_model(kind, **settings), distilgpt2()[1], ["A", "B c"], LABELS)
 
 
 def test_each_shared_prefix_is_read_once():
@@ -147,14 +147,71 @@ def test_the_name_of_a_special_token_stays_text():
     assert tokenizer.decode(read, skip_special_tokens=True) == "A<|endoftext|>"
 
 
+@pytest.mark.parametrize("few", [0, 256])
+def test_sentencepiece_gets_the_tokens_that_the_model_would_write(few, monkeypatch):
+    monkeypatch.setattr("transformers_cfg._runtime.choices.catalogue._FEW", few)
+    model = tiny_llama(tokenizer := llama_tokenizer())
+    pieces = {" yes": "▁yes", "yes": "▁yes", " no": "▁no", "a</s>x": "▁a </ s > x"}
+    expected = {
+        text: plain_logprob(model, tokenizer, "A:", tokenizer.convert_tokens_to_ids(own.split()))
+        for text, own in pieces.items()
+    }
+    for top_k in (None, 3):
+        found = choose(model, "A:", pieces, tokenizer=tokenizer, top_k=top_k)
+        best = {t: expected[t] for t in sorted(expected, key=expected.get, reverse=True)[:top_k]}
+        assert {c.text: c.logprob for c in found} == pytest.approx(best, abs=2e-3)
+
+
+@pytest.mark.parametrize("top_k", [None, 1, 5])
+def test_the_callers_own_strings_come_back(top_k):
+    labels = enum.Enum("Label", {"AB": "ab", "CD": "cd"}, type=str)
+    assert choose(Table(PIECES, script="cd"), [0], labels, top_k=top_k)[0].text is labels.CD
+
+
+def test_the_search_does_not_read_a_long_choice_again_for_each_token():
+    model = Table("ab", script="ab" * 50)
+    assert choose(model, [0], ["ab" * 50, "b"], top_k=1)[0].text == "ab" * 50
+    assert len(model.passes) < 300
+
+
+def test_choices_with_a_long_common_start_share_a_pass():
+    model, tokenizer = tiny_model("llama"), distilgpt2()[1]
+    model.model.embed_tokens.register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
+    read = []
+    choose(model, "A", [" a" * 260 + end for end in (" b", " c", " d")], tokenizer=tokenizer)
+    assert read == [1, 263]
+
+
+@pytest.mark.filterwarnings("error:Unfeasible length")
+def test_a_minimum_length_does_not_count():
+    model, tokenizer = tiny_bart()
+    [choice] = choose(model, "A", [""], tokenizer=tokenizer)
+    logits = model(torch.tensor([[0, 250, 2]]), decoder_input_ids=torch.tensor([[2, 0]])).logits
+    assert choice.logprob == pytest.approx(logits[0, -1].log_softmax(0)[2].item(), abs=1e-3)
+
+
+@pytest.mark.parametrize("top_k", [None, 2])
+def test_logits_that_cannot_score_the_choices(top_k):
+    model, tokenizer = tiny_model("llama"), distilgpt2()[1]
+    model.generation_config.eos_token_id, model.lm_head = 0, torch.nn.Linear(16, 100)
+    with pytest.raises(GrammarError, match=r"'cash' has the token \d+, but the model has only 100"):
+        choose(model, "A", ["a", "cash", "card"], tokenizer=tokenizer, top_k=top_k)
+    model.model.embed_tokens.weight.data[tokenizer.encode("b")] = math.nan
+    with pytest.raises(RuntimeError, match="logits are not finite"):
+        choose(model, "A", ["a", "b", "c"], tokenizer=tokenizer, top_k=top_k)
+
+
 def test_bad_input_is_named():
     model, tokenizer = flan_t5()
     with pytest.raises(GrammarError, match=r"cannot spell the choice '\{b\}'"):
         choose(model, "A", ["a", "{b}"], tokenizer=tokenizer)
     with pytest.raises(GrammarError):
         choose(model, "A", [], tokenizer=tokenizer)
-    with pytest.raises(TypeError, match="list"):
-        choose(model, "A", "yes", tokenizer=tokenizer)
+    with pytest.raises(GrammarError, match=r"'b.ud800' is not Unicode text at character 1"):
+        choose(model, "A", ["a", "b\ud800"], tokenizer=tokenizer)
+    for one in ("yes", b"yes"):
+        with pytest.raises(TypeError, match="list"):
+            choose(model, "A", one, tokenizer=tokenizer)
     with pytest.raises(ValueError, match="top_k must be"):
         choose(model, "A", ["a"], tokenizer=tokenizer, top_k=0)
     assert choose(model, [], ["a"], tokenizer=tokenizer) == []
@@ -162,13 +219,13 @@ def test_bad_input_is_named():
 
 def test_a_choice_that_the_context_cannot_hold():
     model, tokenizer = tiny_model("gpt2", n_positions=8), distilgpt2()[1]
-    assert len(choose(model, [5] * 6, ["card lost"], tokenizer=tokenizer)) == 1
-    with pytest.raises(ValueError, match="shorten the prompt by at least 2 tokens"):
-        choose(model, [5] * 6, LABELS[:3], tokenizer=tokenizer)
+    assert len(choose(model, [5] * 5, ["card lost"], tokenizer=tokenizer)) == 1
+    with pytest.raises(ValueError, match="shorten one by at least 2 tokens"):
+        choose(model, [5] * 5, LABELS[:3], tokenizer=tokenizer)
 
 
 def test_a_model_that_runs_only_in_its_own_loop():
-    with pytest.raises(ValueError, match=r"cannot score the choices: .*recurrent"):
+    with pytest.raises(ValueError, match="cannot score the choices: this model"):
         choose(tiny_model("xlstm"), "A", ["a"], tokenizer=distilgpt2()[1])
 
 

@@ -41,6 +41,7 @@ class Request:
     on_step: Callable[[], None] = lambda: None  # a beam search calls it at each step; it may raise
     # The engine's own options. It must raise for one that it does not know.
     options: dict[str, Any] = field(default_factory=dict)
+    only_scores: bool = False  # whether a stepper only scores given text, and generates none
 
     @property
     def may_jump(self) -> bool:

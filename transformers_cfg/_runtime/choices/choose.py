@@ -77,10 +77,10 @@ def choose(
     if not prompts:
         return []
     results = []
-    with closing(TreeReader(backend, [*prompts, *blanks], catalogue.most_bytes)) as reader:
+    with closing(TreeReader(backend, [*prompts, *blanks], catalogue)) as reader:
         priors = [score_all(reader, blank, catalogue) for blank in blanks]
         for each in prompts:
-            if top_k and not priors:
+            if top_k and top_k < len(catalogue.texts) and not priors:
                 logprobs = score_best(reader, each, catalogue, top_k)
             else:
                 logprobs = score_all(reader, each, catalogue)
@@ -96,7 +96,9 @@ def _ranked(
         # Their sum will do for their mean, since a common factor cancels.
         scores -= np.logaddexp.reduce([[prior[text] for text in texts] for prior in priors])
     if not np.isfinite(scores.max()):
-        raise RuntimeError("the model's logits are not finite; load it with a wider floating type")
+        raise RuntimeError(
+            "the model gives no probability to any choice, or to one after the prompt of calibrate"
+        )
     best = np.argsort(-scores, kind="stable")[:top_k]
     shares = np.exp(scores[best] - np.logaddexp.reduce(scores[best]))
     return [

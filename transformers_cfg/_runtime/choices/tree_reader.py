@@ -13,36 +13,39 @@ from transformers_cfg._runtime.sampling import Sampling
 from transformers_cfg._runtime.scores import log_softmax
 from transformers_cfg._runtime.stepper import Logits, Path, Stepper
 
+from .catalogue import Catalogue
+
 _TREE_NODES = 256  # in one pass, since each has logits as wide as the vocabulary
 _FORKED_TOKENS = 16384  # in all rows together, since an engine may copy the prompt for each
 _MOST_ROWS = 64
 
 
 class TreeReader:
-    """A model that reads one of `prompts` at a time. No continuation has over `most_bytes`.
+    """A model that reads one of `prompts` at a time, and then paths of the `catalogue`.
 
     What all prompts begin with is read only once, if the engine can cut its cache back to there.
     """
 
-    def __init__(self, backend: Backend, prompts: Sequence[Prompt], most_bytes: int) -> None:
+    def __init__(self, backend: Backend, prompts: Sequence[Prompt], catalogue: Catalogue) -> None:
         longest = max(len(prompt.ids) for prompt in prompts)
         room = backend.room_after(longest)
-        most_tokens = most_bytes + 1  # a first token may be a space that the decoder strips
-        self._depth = most_tokens if room is None else min(most_tokens, room)
-        self._backend, self._length = backend, longest + max(self._depth, 0) + 1
-        self._rows = max(2, min(_MOST_ROWS, _FORKED_TOKENS // self._length))
+        most_tokens = (
+            catalogue.most_bytes + 1
+        )  # a first token may be a space that the decoder strips
+        self._depth = most_tokens if room is None else min(most_tokens, room - 1)  # and the end
+        self._check_room(0)
+        self._backend, self._length = backend, longest + self._depth + 1
+        self._rows = max(2, min(_MOST_ROWS, len(catalogue.texts), _FORKED_TOKENS // self._length))
         self._shared = 0 if backend.has_encoder else _shared_length(prompts)
         self._stepper: Stepper | None = None
         self._extra = 0  # how many tokens the cache has after those that the stepper started with
         for prompt in prompts:
             if reason := backend.why_not_step(self._request(prompt)):
                 raise ValueError(f"cannot score the choices: {reason}; use generate with beams")
-        self._check_room(1)
 
     def read(self, prompt: Prompt) -> None:
         """Makes this the prompt that continuations follow."""
-        # The last token is always read, for its logits.
-        kept = self._shared - 1
+        kept = self._shared - 1  # so that each prompt has a token left to read, for its logits
         stepper, self._prompt = self._stepper, prompt
         if stepper and stepper.can_cut and kept > 0:
             stepper.cut([self._extra])
@@ -54,7 +57,8 @@ class TreeReader:
             stepper.start(request.outputs)
         rest = prompt.ids[kept:]
         self._extra = len(rest)
-        self._root = log_softmax(stepper.append([rest], [1])[0][0])
+        self._root = _logprobs(stepper.append([rest], [1])[0][0])
+        self.width = len(self._root)  # the tokenizer may have more tokens
         self._is_at_prompt = True
 
     def after_prefixes(self, paths: Iterable[Path]) -> Iterator[tuple[Path, Logits]]:
@@ -69,7 +73,7 @@ class TreeReader:
         assert self._stepper
         if self._stepper.takes_trees:
             for nodes in _subtrees(leaves):
-                yield from zip(nodes, map(log_softmax, self._stepper.read_tree(nodes)), strict=True)
+                yield from zip(nodes, map(_logprobs, self._stepper.read_tree(nodes)), strict=True)
         else:
             for first in range(0, len(leaves), self._rows):
                 yield from self._level_by_level(leaves[first : first + self._rows])
@@ -95,7 +99,7 @@ class TreeReader:
             parents, level = level, sorted({p[:length] for p in leaves if len(p) >= length})
             stepper.select([parents.index(node[:-1]) for node in level])
             logits = stepper.append([[node[-1]] for node in level], [1] * len(level))
-            yield from zip(level, (log_softmax(row[0]) for row in logits), strict=True)
+            yield from zip(level, (_logprobs(row[0]) for row in logits), strict=True)
         self._is_at_prompt = stepper.can_cut
         if stepper.can_cut:
             stepper.select([0])
@@ -104,15 +108,21 @@ class TreeReader:
     def _check_room(self, depth: int) -> None:
         if depth > self._depth:
             raise ValueError(
-                "the prompt and the longest choice do not fit the model's context; shorten the "
-                f"prompt by at least {depth - self._depth} tokens"
+                "the prompt and the longest choice do not fit the model's context; shorten one "
+                f"by at least {depth - self._depth} tokens"
             )
 
     def _request(self, prompt: Prompt) -> Request:
         """A request for free text after the prompt, with room for all that we may append."""
         limit, vocabulary = self._length - len(prompt.ids), self._backend.vocabulary
         output = Output(0, prompt, None, vocabulary, max_new_tokens=limit)
-        return Request([output], Sampling.take_from({}), limit)
+        return Request([output], Sampling.take_from({}), limit, only_scores=True)
+
+
+def _logprobs(logits: Logits) -> Logits:
+    if not np.isfinite(logits.max()):
+        raise RuntimeError("the model's logits are not finite; load it with a wider floating type")
+    return log_softmax(logits)
 
 
 def _shared_length(prompts: Sequence[Prompt]) -> int:
@@ -124,7 +134,7 @@ def _subtrees(leaves: list[Path]) -> Iterator[list[Path]]:
     """The prefixes of sorted paths, in parts that each have all their own prefixes."""
     nodes: dict[Path, None] = {}
     for leaf in leaves:
-        if len(nodes) >= _TREE_NODES:
+        if len(nodes) >= _TREE_NODES + len(leaf):  # a new part would read all of the leaf
             yield list(nodes)
             nodes = {}
         nodes |= dict.fromkeys(leaf[:length] for length in range(1, len(leaf) + 1))

@@ -199,6 +199,7 @@ class _Backend(TokenizerBackend):
             **(of_beams if sampling.num_beams > 1 else {}),
             "max_new_tokens": request.max_new_tokens,
             "max_length": None,
+            **({"min_length": 0, "min_new_tokens": 0} if request.only_scores else {}),
             "do_sample": sampling.do_sample,
             "temperature": sampling.temperature,
             "top_k": sampling.top_k or None,

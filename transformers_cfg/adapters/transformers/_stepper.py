@@ -94,7 +94,9 @@ class TransformersStepper(ResolvedSettings, Stepper):
         mask = torch.zeros(len(paths), past + len(paths), dtype=self._model.dtype)
         mask[:, past:] = torch.finfo(mask.dtype).min
         for place, path in enumerate(paths):
-            mask[place, [past + places[path[:n]] for n in range(1, len(path) + 1)]] = 0
+            if len(path) > 1:
+                mask[place] = mask[places[path[:-1]]]
+            mask[place, past + place] = 0
         result = self._model(
             input_ids=self._mask.new_tensor([[path[-1] for path in paths]]),
             position_ids=self._mask.new_tensor([[past + len(path) - 1 for path in paths]]),
