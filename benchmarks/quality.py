@@ -1,7 +1,8 @@
 """How often each way of decoding finds a message's intent: python benchmarks/quality.py CORPUS
 
 The data is Banking77, which PolyAI labelled (Casanueva et al., 2020). Each answer is kept in the
-folder of --results, so a run that was interrupted goes on where it stopped.
+folder of --results, so a run that was interrupted goes on where it stopped. Empty that folder
+after a change to the library.
 """
 
 import argparse

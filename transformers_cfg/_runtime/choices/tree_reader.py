@@ -29,9 +29,7 @@ class TreeReader:
     def __init__(self, backend: Backend, prompts: Sequence[Prompt], catalogue: Catalogue) -> None:
         longest = max(len(prompt.ids) for prompt in prompts)
         room = backend.room_after(longest)
-        most_tokens = (
-            catalogue.most_bytes + 1
-        )  # a first token may be a space that the decoder strips
+        most_tokens = catalogue.most_bytes + 1  # the first may be a space that the decoder strips
         self._depth = most_tokens if room is None else min(most_tokens, room - 1)  # and the end
         self._check_room(0)
         self._backend, self._length = backend, longest + self._depth + 1
