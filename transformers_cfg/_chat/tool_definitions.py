@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 from transformers_cfg._errors import GrammarError, did_you_mean
+from transformers_cfg._readers.json_schema.document.dialects import is_unset, standard_types
 from transformers_cfg._readers.json_schema.document.drafts import KEYWORDS, UNSTATED
 
 Tool = Mapping[str, Any] | Callable[..., Any]
@@ -81,7 +82,10 @@ def _may_be_schema(value: Any) -> bool:
 
 def _checked(name: str, schema: Any) -> dict[str, Any]:
     place = f"the parameters of the tool {name!r}"
-    if not isinstance(schema, Mapping) or not _allows_objects(schema.get("type", "object")):
+    if isinstance(schema, Mapping):
+        given = dict(schema)
+        schema = {key: value for key, value in given.items() if not is_unset(given, key)}
+    if not isinstance(schema, dict) or not _allows_objects(schema.get("type", "object")):
         raise GrammarError(
             f'{place} must have the type "object". Give a JSON Schema as a dict, such as '
             '{"type": "object", "properties": {...}}, or leave it out if there are no arguments'
@@ -93,11 +97,11 @@ def _checked(name: str, schema: Any) -> dict[str, Any]:
             if isinstance(value, Mapping) and not is_known:
                 hint = did_you_mean(str(key), keywords) or '; list arguments under "properties"'
                 raise GrammarError(f"{place}: {key!r:.60} is not a keyword of JSON Schema{hint}")
-    return dict(schema) or {"properties": {}}
+    return schema or {"properties": {}}
 
 
 def _allows_objects(types: Any) -> bool:
-    return "object" in (types if isinstance(types, list) else [types])
+    return "object" in (standard_types(types) or ())
 
 
 def _of_function(function: Callable[..., Any]) -> tuple[str, Any]:

@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from transformers_cfg._errors import did_you_mean
 from transformers_cfg._readers.json_schema.document import drafts
+from transformers_cfg._readers.json_schema.document.dialects import is_unset, standard_types
 from transformers_cfg._readers.json_schema.document.fields import Fields
-from transformers_cfg._readers.json_schema.logic.constants import TYPES
 from transformers_cfg._readers.json_schema.report import Place
 from transformers_cfg._readers.json_schema.text.formats import FORMATS
 
@@ -61,7 +61,7 @@ def missing_type(fields: Fields) -> Iterator[tuple[Place, str]]:
 
 
 def _why_ineffective(fields: Fields, key: str) -> str | None:
-    if key in _ANNOTATIONS:
+    if key in _ANNOTATIONS or is_unset(fields.schema, key):
         return None
     if key not in _CONSTRAINING:
         return _why_unknown(fields, key)
@@ -83,7 +83,7 @@ def _why_unknown(fields: Fields, key: str) -> str | None:
     fault = f"{key!r:.100} is not a keyword, and constrains nothing"
     if key == "nullable" and value is True:
         return f'{fault}; add "null" to the type'
-    if isinstance(value, dict) and value.get("type") in list(TYPES) and "object" in _types(fields):
+    if isinstance(value, dict) and standard_types(value.get("type")) and "object" in _types(fields):
         return f"{fault}; if it is a property, move it into 'properties'"
     fields.report.spend(_SUGGESTION_WORK)
     meant = _keyword_like(key[:100])
@@ -115,8 +115,5 @@ def _why_not_for_this_type(fields: Fields, key: str) -> str | None:
 
 def _types(fields: Fields) -> set[str]:
     """Returns the types that `type` names, with integer as number, or none if one is misspelt."""
-    given = fields.schema.get("type", [])
-    names = given if isinstance(given, list) else [given]
-    if not all(name in list(TYPES) for name in names):
-        return set()
+    names = standard_types(fields.schema.get("type")) or []
     return {"number" if name == "integer" else name for name in names}

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from transformers_cfg._readers.json_schema.document.fields import Fields
-from transformers_cfg._readers.json_schema.logic.constants import TYPES, NotJson, any_of_values
+from transformers_cfg._readers.json_schema.logic.constants import NotJson, any_of_values
 from transformers_cfg._readers.json_schema.logic.costs import matching_cost
 from transformers_cfg._readers.json_schema.logic.shapes import String, as_written
 from transformers_cfg._readers.json_schema.report import Place
@@ -45,14 +45,10 @@ def assertions(fields: Fields, value: Value) -> Iterator[Verdict]:
 
 
 def _type(fields: Fields, value: Value) -> Iterator[Verdict]:
-    given = fields.get("type", (str, list, tuple), "a type")
-    names = [given] if isinstance(given, str) else given
+    names = fields.types()
     if names is None or value.kind in names:
         return
-    if not all(isinstance(name, str) and name in TYPES for name in names):
-        yield UNDECIDED
-        return
-    predicate = f"is not of the type {' or '.join(dict.fromkeys(names))}"
+    predicate = f"is not of the type {' or '.join(names)}"
     if value.kind != "number" or "integer" not in names:
         fault = fault_in(fields.place("type"), value, predicate)
         yield Verdict(fault._replace(last=value.start), fails=True)  # its first character shows it

@@ -87,7 +87,7 @@ class Validator:
         if "not" in fields.keywords:
             yield self._not(fields.place("not"), judge(fields.schema["not"], "not"), value)
         if "if" in fields.keywords:
-            yield self._if(*(judge(fields.schema.get(k, True), k) for k in ("if", "then", "else")))
+            yield self._if(*(judge(*schema) for schema in fields.conditional()))
         present = {key.scalar for key in value.keys if key.is_complete}
         for keyword in ("dependentSchemas", "dependencies"):
             for name, schema in fields.mapping(keyword).items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from transformers_cfg._errors import did_you_mean
 from transformers_cfg._work_meter import SUBSCHEMA
 
 from ..logic.constants import TYPES, is_number
@@ -13,6 +14,7 @@ from ..logic.shapes import Local
 from ..report import Place
 from ..text.formats import FORMATS, read_format
 from ..text.patterns import Pattern, read_pattern
+from .dialects import is_unset, standard_types
 from .drafts import KEYWORDS
 from .references import Site
 
@@ -57,6 +59,16 @@ class Fields:
             return value
         self.refuse(f"this must be {described}", keyword)
         return None
+
+    def types(self) -> list[str] | None:
+        """Returns the standard names of the types that `type` allows."""
+        if "type" not in self.keywords:
+            return None
+        if (names := standard_types(given := self.schema["type"])) is None:
+            listed = given if isinstance(given, (list, tuple)) else [given]
+            unknown = next(name for name in listed if standard_types([name]) is None)
+            self.refuse(_why_no_type(unknown), "type")
+        return names
 
     def number(self, keyword: str) -> float | None:
         if keyword not in self.keywords:
@@ -108,11 +120,25 @@ class Fields:
     def one(self, keyword: str) -> Formula | None:
         return self.subschema(self.schema[keyword], keyword) if keyword in self.keywords else None
 
+    def conditional(self) -> list[tuple[Any, str]]:
+        """Returns the schemas of `if`, `then` and `else`, each with its keyword."""
+        keys = ("if", "then", "else")
+        return [(is_unset(self.schema, key) or self.schema[key], key) for key in keys]
+
     def each(self, keyword: str) -> list[Formula] | None:
         schemas = self.get(keyword, (list, tuple), "a list of schemas")
         if schemas is None:
             return None
         return [self.subschema(schema, keyword, index) for index, schema in enumerate(schemas)]
+
+
+def _why_no_type(name: object) -> str:
+    if name is None:
+        return 'null is not the name of a type; for the type of null, write "null" in quotes'
+    if not isinstance(name, str):
+        return "this must be a type's name, or a list of them"
+    hint = did_you_mean(name, TYPES) or f"; there are: {', '.join(TYPES)}"
+    return f"there is no type {name!r}{hint}".removesuffix("?")
 
 
 def _are_strings(values: Iterable[object]) -> bool:

@@ -105,9 +105,8 @@ class Reader:
                 # property as evaluated.
                 yield ~AnyOf(fields.subschema(fields.schema[keyword], keyword))
             elif keyword == "if":
-                schemas = ((fields.schema.get(key, True), key) for key in ("if", "then", "else"))
                 test = fields.site.child(fields.schema[keyword], keyword)
-                branches = (fields.subschema(*schema) for schema in schemas)
+                branches = (fields.subschema(*schema) for schema in fields.conditional())
                 yield Conditional(*branches, tests_format=self._reaches_format(test))
             elif keyword.startswith("depend"):
                 yield from _dependencies(fields, keyword)

@@ -4,9 +4,7 @@ from collections.abc import Callable
 from math import inf
 from typing import Any
 
-from transformers_cfg._errors import did_you_mean
-
-from ..logic.constants import TYPES, shapes_of_types
+from ..logic.constants import shapes_of_types
 from ..logic.formulas import FALSE, TRUE, AnyOf, Formula, Schema
 from ..logic.intersection import intersect
 from ..logic.shapes import (
@@ -39,18 +37,8 @@ def read_local(fields: Fields) -> Local:
 
 
 def _types(fields: Fields) -> dict[type, Shape]:
-    names = fields.get("type", (str, list, tuple), "a type's name, or a list of them")
-    if names is None:
-        return UNCONSTRAINED
-    if isinstance(names, str) and names in TYPES:
-        return {type(TYPES[names]): TYPES[names]}
-    for name in [names] if isinstance(names, str) else names:
-        if not isinstance(name, str) or name not in TYPES:
-            name = name if isinstance(name, str) else type(name).__name__
-            hint = did_you_mean(name, TYPES) or f"; there are: {', '.join(TYPES)}"
-            fields.refuse(f"there is no type {name!r}{hint}".removesuffix("?"), "type")
-            return UNCONSTRAINED
-    return shapes_of_types(names)
+    names = fields.types()
+    return UNCONSTRAINED if names is None else shapes_of_types(names)
 
 
 def _number(fields: Fields, shape: Number) -> Shape | None:

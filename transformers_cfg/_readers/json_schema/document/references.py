@@ -12,6 +12,7 @@ from transformers_cfg._errors import did_you_mean
 from transformers_cfg._work_meter import LOOP, SCAN
 
 from ..report import ROOT, Place, Report
+from .dialects import is_unset
 from .drafts import KEYWORDS, UNSTATED, draft_of
 from .source import parse_document
 
@@ -72,9 +73,10 @@ class Site(NamedTuple):
 
     def keywords(self) -> set[str]:
         """Returns the keywords of this schema object that constrain a value in its draft."""
-        if self.resource.draft <= 7 and "$ref" in self.schema:
-            return {"$ref"}
-        return KEYWORDS[self.resource.draft].intersection(self.schema)
+        schema, draft = self.schema, self.resource.draft
+        found = KEYWORDS[draft].intersection(schema)
+        found -= {key for key in found if schema[key] is None and is_unset(schema, key)}
+        return {"$ref"} if draft <= 7 and "$ref" in found else found
 
     def open(self, keywords: Iterable[str], work: float = 1) -> None:
         """Charges `work` and one pass over these keywords. Whatever reads a schema calls this."""
@@ -213,7 +215,7 @@ def _document(schema: Any, place: Place, uri: str, inherited: int, report: Repor
 
 def _identifier(schema: dict[str, Any], draft: int, is_root: bool = False) -> str:
     found = schema.get("id" if draft == 4 else "$id")
-    is_hidden = draft <= 7 and "$ref" in schema and not is_root
+    is_hidden = draft <= 7 and not is_unset(schema, "$ref") and not is_root
     return found if isinstance(found, str) and not is_hidden else ""
 
 
