@@ -50,7 +50,7 @@ REGEXES = [
     ("§(?x:a # b*\n)\\s*", "the pattern allows unbounded"),
     ("[§A-z][§+-/]", "write A-Za-z", "if you meant a dash"),
     ("§[yes|no]", r"write \(...\) for a choice"),
-    ("[§[:digit:]]+", "write its ranges"),
+    ("§[:digit:]+", "write its ranges"),
     ("[§9-0]", "is reversed"),
     (r"\[A-z\][]a-z|][\x41-z][+-][ -~]\s{0,9}[a-z ]*(a )+",),
 ]
@@ -66,6 +66,8 @@ SCHEMAS = [
     ('{"type": "string", §"format": "datetime"}', "did you mean 'date-time'"),
     ('{"type": "string", §"pattern": "[a-z]+"}', "a pattern is a search"),
     ('{"type": "string", §"pattern": "^[A-z]$"}', "write A-Za-z"),
+    ('{"type": "string", §"pattern": "^[:alpha:]$"}', "is only these characters"),
+    ('{"type": "string", "pattern": "^[[:alpha:][:digit:]_]$"}',),
     ('{§"then": {"type": "string"}}', "without 'if'"),
     ('{"type": "array", §"additionalItems": false}', "unless 'items' is a list"),
     ('{"$schema": "http://json-schema.org/draft-04/schema#", §"const": 1}', "draft 4 lacks it"),

@@ -126,7 +126,7 @@ def test_a_compiled_pattern_keeps_its_flags():
         ("(a)?(?(1)b|c)", "1:5: a back-reference, or a condition"),
         ("ab(c", "1:3: missing \\)"),
         ("[z-a]", "1:2: bad character range"),
-        (r"\p{L}", "Python has no"),
+        (r"\p{L", "property is written as"),
         ("(?<name>a)", "a named group is"),
         ("a(?<!a)", "no text matches"),
     ],

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from transformers_cfg._analysis.notation import show_text
-from transformers_cfg._readers.regex.spans import classes
+from transformers_cfg._readers.regex.spans import classes, posix_classes
 
 from .linter import Finding
 
@@ -37,8 +37,11 @@ def in_range(low: str, high: str, offset: int, *, may_be_a_dash: bool) -> Iterat
 
 def in_classes_of(pattern: str, offset: int) -> Iterator[Finding]:
     """Checks the classes of a regex at this offset. A range with an escaped end is deliberate."""
+    # A reader has enforced or refused a POSIX class, and the scanner ends a class at its bracket.
+    has_posix = any(posix_classes(pattern))
     for found, members in classes(pattern):
-        yield from in_class(found[0], offset + found.start())
+        if not has_posix:
+            yield from in_class(found[0], offset + found.start())
         for member in members:
             low, high = member.groups("")
             if len(low) == len(high) == 1:

@@ -1,7 +1,8 @@
 """Reads the patterns of ECMA-262, which JSON Schema uses.
 
 The meanings are those of Unicode mode. What that mode refuses and Annex B allows, such as `\\-` or
-a lone `]`, is read as Annex B reads it, since real schemas are full of it.
+a lone `]`, is read as Annex B reads it, since real schemas are full of it. The exceptions are
+`[[:alpha:]]` and `\\pL`, which mean what they mean to the validators of pydantic and Go.
 """
 
 import re
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from transformers_cfg._errors import GrammarError, Source
+from transformers_cfg._errors import GrammarError, Source, did_you_mean
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.nodes import Expression
 from transformers_cfg._limits import limits
@@ -19,6 +20,8 @@ from ..guards import check_size, refusing_deep_nesting, too_deep
 from . import tree, unicode
 from .builder import build
 from .costs import charge_class, charge_pattern
+from .posix import POSIX, POSIX_MEMBERS, posix_class
+from .properties import PROPERTY, Properties, unknown_property
 from .tree import AHEAD, BEHIND, CharClass, Node
 
 _NAME = "the pattern"
@@ -54,11 +57,10 @@ _ESCAPE = re.compile(
     r"|(?P<hex>x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|u\{[0-9a-fA-F]+\})"
     r"|(?P<octal>[0-3][0-7]{0,2}|[4-7][0-7]?)"
     r"|c(?P<control>[a-zA-Z])"
-    r"|[pP]\{(?P<property>[\w=& -]*)\}"
+    rf"|(?P<property>{PROPERTY})"
     r"|.",
     re.DOTALL,
 )
-_GENERAL_CATEGORY = re.compile(r"[CLMNPSZ][a-z]?")
 _BACK_REFERENCE = re.compile(r"[1-9]|k<")
 
 
@@ -88,7 +90,7 @@ class _Parser:
         self.offset = 0
         self.meter = meter
         self.folded: dict[_ranges.Ranges, _ranges.Ranges] = {}
-        self.properties: set[str] = set()
+        self.properties = Properties(meter)
         charge_pattern(meter, text)
 
     def parse(self) -> Node:
@@ -209,6 +211,13 @@ class _Parser:
     def read_member(self, class_start: int) -> int | _ranges.Ranges:
         if self.offset == len(self.text):
             raise self.error(class_start, "this [ is never closed")
+        if named := POSIX.match(self.text, self.offset):
+            if named["name"] not in POSIX_MEMBERS:
+                hint = did_you_mean(named["name"], POSIX_MEMBERS) or r"; write \[ for a bracket"
+                raise self.error(self.offset, f"there is no such POSIX class{hint}".rstrip("?"))
+            self.offset = named.end()
+            ranges = posix_class(named["name"])
+            return _ranges.complement(ranges) if named["negated"] else ranges
         self.offset += 1
         character = self.text[self.offset - 1]
         return self.read_escape() if character == "\\" else ord(character)
@@ -230,17 +239,8 @@ class _Parser:
             if (code := int(match["hex"].strip("xu{}"), 16)) > _ranges.LAST_CODE_POINT:
                 raise self.error(start, "there is no such code point")
             return code
-        ranges = self.read_property(match["property"], start)
-        return _ranges.complement(ranges) if match[0][0] == "P" else ranges
-
-    def read_property(self, name: str, start: int) -> _ranges.Ranges:
-        if (ranges := unicode.with_property(name)) is None:
-            raise self.error(start, f"there is no Unicode property {name!r}")
-        # Each pattern pays for the scan of a property, whether or not that was cached. General
-        # categories, such as L and Lu, are exempt: they are common, and there are few of them.
-        is_exempt = name in self.properties or _GENERAL_CATEGORY.fullmatch(name)
-        charge_class(self.meter, len(ranges), scans=not is_exempt)
-        self.properties.add(name)
+        if (ranges := self.properties.read(match["property"])) is None:
+            raise self.error(start, unknown_property(match["property"]))
         return ranges
 
     def skip(self, character: str) -> bool:

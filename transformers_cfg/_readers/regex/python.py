@@ -16,6 +16,9 @@ from ..guards import check_size, refusing_deep_nesting, too_deep
 from . import spans, tree, unicode
 from .builder import build
 from .costs import charge_class, charge_pattern
+from .placeholders import Placeholders
+from .posix import POSIX_MEMBERS
+from .properties import Properties, unknown_property
 from .tree import AHEAD, BEHIND, CharClass, Node
 
 # `re` has no public parser. tests/readers/test_private_names.py checks what is used of this one.
@@ -30,7 +33,7 @@ _HUGE_COUNT = re.compile(r"[{,][0-9]{11}")
 
 # Hints for the syntax of other dialects, by the text at the place of the error.
 _HINTS = {
-    r"\p": r"; Python has no \p{...}, so write a class such as [^\W\d_] for letters",
+    **dict.fromkeys((r"\p", r"\P"), r"; a Unicode property is written as in \p{L} or \p{Greek}"),
     r"\z": r"; write \Z",
     "(?<": "; a named group is (?P<name>...)",
     "(?R": "; for recursion, write a GBNF or Lark grammar",
@@ -56,6 +59,7 @@ class PatternReader:
     def __init__(self, meter: WorkMeter) -> None:
         self.meter = meter
         self.classes: dict[tuple[Any, ...], CharClass] = {}
+        self.properties = Properties(meter)
 
     def expression(self, source: Source, flags: int = 0) -> Expression:
         """Reads a source that is one whole pattern."""
@@ -71,20 +75,25 @@ class PatternReader:
         """Makes the syntax tree of a pattern, or raises `PatternError`."""
         check_size(source)
         charge_pattern(self.meter, source.text, flags)
+        _refuse_posix_classes(source.text)
+        placeholders = Placeholders(source.text)
         try:
-            parsed = _parser.parse(source.text, flags)
+            parsed = _parser.parse(placeholders.text, flags)
         except re.error as error:
-            at = error.pos or 0
+            at = placeholders.original_offset(error.pos or 0)
             found = source.text[at : at + 2]
             # `re` points past the bracket of a group. In (?(...), that bracket opens a condition.
             if source.text.endswith("(?", 0, at + 1) and not source.text.endswith("(?(", 0, at):
                 found = "(" + found
-            raise PatternError(error.msg + _HINTS.get(found, ""), at) from None
+            raise PatternError(
+                placeholders.restored(error.msg) + _HINTS.get(found, ""), at
+            ) from None
         except (OverflowError, ValueError) as error:  # `int` refuses thousands of digits
             if isinstance(error, OverflowError) or _HUGE_COUNT.search(source.text):
                 most = _parser.MAXREPEAT - 1
                 raise PatternError(f"a count is over the limit of {most:,}") from None
             raise PatternError(str(error)) from None
+        self.escapes = placeholders.escapes
         self.source, self.verbose = source, bool(parsed.state.flags & re.VERBOSE)
         self.repetitions: list[Node | None] = []  # None for one that has a maximum
         return self.read_items(parsed, parsed.state.flags, 0)
@@ -103,7 +112,7 @@ class PatternReader:
         keeps_case = not flags & re.IGNORECASE.value
         for operation, value in items.data:
             kind = operation.name
-            if kind == "LITERAL" and keeps_case:
+            if kind == "LITERAL" and keeps_case and value not in self.escapes:
                 parts.append(tree.literal(value))
             elif kind == "SUBPATTERN":
                 _, on, off, body = value
@@ -128,7 +137,7 @@ class PatternReader:
             members = value if kind == "IN" else [(_parser.LITERAL, value)]
             if kind == "NOT_LITERAL":
                 members.append((_parser.NEGATE, None))
-            key = (tuple((operation.name, value) for operation, value in members), flags)
+            key = (tuple(self.member(operation.name, value) for operation, value in members), flags)
             if key not in self.classes:
                 self.classes[key] = CharClass(self.read_class(*key))
             return self.classes[key]
@@ -145,9 +154,26 @@ class PatternReader:
             place.start(1) if place else 0,
         )
 
+    def member(self, kind: str, value: Any) -> tuple[str, Any]:
+        """Returns a member of a class, with a Unicode property in place of its placeholder."""
+        if kind == "LITERAL" and value in self.escapes:
+            return "PROPERTY", self.escapes[value][0]
+        if kind == "RANGE" and (ends := [self.escapes[e] for e in value if e in self.escapes]):
+            raise PatternError(
+                r"a Unicode property cannot end a range; write \- for a dash", ends[0][1]
+            )
+        return kind, value
+
+    def read_property(self, escape: str) -> _ranges.Ranges:
+        if (ranges := self.properties.read(escape)) is None:
+            raise PatternError(unknown_property(escape), dict(self.escapes.values())[escape])
+        return ranges
+
     def read_class(self, members: tuple[tuple[str, Any], ...], flags: int) -> _ranges.Ranges:
         listed: list[tuple[int, int]] = []
         written = ""
+        named = (self.read_property(value) for kind, value in members if kind == "PROPERTY")
+        members += tuple(("RANGE", each) for ranges in named for each in ranges)
         for kind, value in dict.fromkeys(members):
             if kind == "CATEGORY":
                 letter = _CATEGORIES[value.name.rpartition("_")[2]]
@@ -168,6 +194,16 @@ class PatternReader:
         if folds:
             ranges = _ignoring_case(ranges, f"[{written}]", flags & re.ASCII)
         return _ranges.complement(ranges) if ("NEGATE", None) in members else ranges
+
+
+def _refuse_posix_classes(pattern: str) -> None:
+    """Refuses `[[:alpha:]]`, since no reading of it suits both `re` and the other engines."""
+    for found in spans.posix_classes(pattern) if "[:" in pattern else ():
+        if members := POSIX_MEMBERS.get(found["name"].lower()):
+            hint = f"a class without {members}" if found["negated"] else members
+            raise PatternError(
+                f"Python's re has no POSIX classes; write {hint} for {found[0]}", found.start()
+            )
 
 
 def _repeat(kind: str, body: Node, least: int, most: int) -> Node:

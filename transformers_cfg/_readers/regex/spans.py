@@ -6,6 +6,8 @@ The scanner accepts any text, so it can also point into a pattern that the parse
 import re
 from collections.abc import Iterator
 
+from .posix import POSIX
+
 _ESCAPE = r"\\(?:x\w\w|u\{\w{,9}\}|u\w{4}|U\w{8}|[pPN]\{[^}]{,99}\}|.)"
 # A ] that comes first in a class is a member of it.
 _LEXEMES = rf"""
@@ -32,6 +34,15 @@ def classes(pattern: str) -> Iterator[tuple[re.Match[str], Iterator[re.Match[str
     for lexeme in lexemes(pattern):
         if lexeme["closed"]:
             yield lexeme, _MEMBER.finditer(pattern, *lexeme.span("members"))
+
+
+def posix_classes(pattern: str) -> Iterator[re.Match[str]]:
+    """Yields the first member such as `[:alpha:]` of each class that has one."""
+    for whole, members in classes(pattern):
+        for member in members:
+            start = member.start(member.lastindex or 0)
+            if found := POSIX.match(pattern, start, whole.end()):
+                yield found
 
 
 def repetitions(pattern: str, verbose: bool) -> Iterator[range]:
