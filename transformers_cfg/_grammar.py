@@ -93,6 +93,7 @@ class Grammar:
         additional_properties: bool | None = None,
         strict: bool = True,
         references: Mapping[str, Any] | None = None,
+        dialect: Literal["standard", "openapi", "tool"] = "standard",
     ) -> Grammar:
         """The JSON that is valid for `schema_or_type`: a dict, a bool, JSON text or a Python type.
 
@@ -100,7 +101,8 @@ class Grammar:
         keys in their declared order, or allows any. `additional_properties` allows or forbids
         undeclared keys where the schema does not say; by default they are allowed for a schema and
         forbidden for a type. `references` maps URIs to schemas for remote `$ref`s, which are never
-        fetched.
+        fetched. `dialect` says what `"nullable": true` does: nothing, add null to `type` as in
+        OpenAPI 3.0, or allow null whatever the other keywords say, as in a tool's parameters.
 
         A keyword that cannot be enforced raises a `GrammarError` with its pointer. With
         `strict=False`, it is left out with a warning.
@@ -117,6 +119,7 @@ class Grammar:
             additional_properties=additional_properties,
             strict=strict,
             references=references or {},
+            dialect=dialect,
         )
         return cls._new(expression, "<schema>", format="schema", recipe=recipe)
 
@@ -142,11 +145,14 @@ class Grammar:
         return cls._new(read_fsm(fsm), "<fsm>")
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str], start: str | None = None) -> Grammar:
-        """The grammar in the file at `path`: Lark for `.lark`, a schema for `.json`, and else GBNF.
+    def from_file(
+        cls, path: str | os.PathLike[str], start: str | None = None, **schema_options: Any
+    ) -> Grammar:
+        """The grammar in the file at `path`, whose extension gives its format.
 
-        `start` names the rule for a whole sentence. A file that cannot be read raises an `OSError`,
-        and a mistake in it raises a `GrammarError`.
+        That is Lark for `.lark`, a schema for `.json`, `.yaml` and `.yml`, and else GBNF. `start`
+        names the rule for a whole sentence, and `schema_options` are those of `from_json_schema`.
+        A file that cannot be read raises an `OSError`, and a mistake in it raises a `GrammarError`.
 
         >>> from pathlib import Path
         >>> _ = Path("answer.gbnf").write_text('root ::= "yes" | "no"')
@@ -156,8 +162,10 @@ class Grammar:
         source, format = read_file(path), format_of(path)
         if format == "schema" and start is not None:
             raise GrammarError(f"{source.name} is a JSON Schema, which has no start rule to choose")
+        if format != "schema" and schema_options:
+            raise GrammarError(f"{source.name} is not a JSON Schema, so it takes no schema options")
         with naming_the_cause(source, format):
-            return cls._read(source, format, start, Path(source.name))
+            return cls._read(source, format, start, Path(source.name), **schema_options)
 
     @classmethod
     def builtin(cls, name: str) -> Grammar:
@@ -320,7 +328,12 @@ class Grammar:
 
     @classmethod
     def _read(
-        cls, source: Source, format: Format, start: str | None = None, path: Path | None = None
+        cls,
+        source: Source,
+        format: Format,
+        start: str | None = None,
+        path: Path | None = None,
+        **schema_options: Any,
     ) -> Grammar:
         check_size(source)
         recipe = None
@@ -333,7 +346,7 @@ class Grammar:
         else:
             from ._readers.json_schema import read_json_schema
 
-            expression, recipe = read_json_schema(source)
+            expression, recipe = read_json_schema(source, **schema_options)
         return cls._new(expression, source.name, source, format, recipe=recipe)
 
     @classmethod

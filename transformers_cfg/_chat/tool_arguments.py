@@ -27,6 +27,7 @@ _OTHER_KEYS = {"additionalProperties", "unevaluatedProperties"}
 
 def arguments_grammar(name: str, schema: Any, options: dict[str, Any]) -> Grammar:
     """Returns the grammar for a schema or a function, given options of `from_json_schema`."""
+    options = {"dialect": "tool", **options}
     try:
         if isinstance(schema, dict):
             with refusing_deep_nesting("the schema"):
@@ -47,7 +48,7 @@ def _restricted(schema: dict[str, Any], options: dict[str, Any]) -> tuple[Any, d
             found, options = {"properties": {}}, {**options, "additional_properties": False}
         closure = found
     if _IN_PLACE.isdisjoint(schema) and not _may_refer_to_root(schema):
-        restricted = {**closure, **schema, "type": "object"}
+        restricted = {**closure, **schema, "type": "object", "nullable": False}
         if closure and isinstance(schema.get("properties"), dict):
             restricted["properties"] = closure["properties"] | schema["properties"]
         return restricted, options
@@ -88,7 +89,7 @@ class _Keys:
     """
 
     def __init__(self, schema: dict[str, Any], references: Mapping[str, Any]) -> None:
-        self._documents = Documents(schema, references, Report(strict=False))
+        self._documents = Documents(schema, references, "standard", Report(strict=False))
         self._names: dict[_Role, list[str]] = {role: [] for role in _Role}
         self._patterns: dict[_Role, list[str]] = {role: [] for role in _Role}
         self._mentioned: list[str] = []  # as by `required`, with no entry in `properties` beside it

@@ -18,7 +18,7 @@ from transformers_cfg._readers.files import builtin_names, format_of, read_built
 from transformers_cfg._tokens.vocabulary import Vocabulary
 
 from .models import load_tokenizer
-from .options import AddParser, add_grammar_options, chosen_grammar
+from .options import AddParser, add_grammar_options, chosen_grammar, schema_options
 
 _PATIENCE = 2  # seconds
 
@@ -57,9 +57,10 @@ def _review(arguments: argparse.Namespace) -> tuple[Grammar, str]:
     from transformers_cfg._lint import review, review_text
 
     name, pattern, choices = arguments.grammar, arguments.regex, arguments.choice
+    options = schema_options(arguments)
     is_named = name is not None and pattern is None and not choices
     if is_named and os.path.exists(name) and not os.path.isdir(name):
-        found = review(read_file(name), format_of(name), Path(name))
+        found = review(read_file(name), format_of(name), Path(name), **options)
     elif is_named and name in builtin_names():
         found = review(read_builtin(name), "gbnf")
     elif pattern is not None and name is None and not choices:

@@ -4,40 +4,90 @@ import argparse
 import math
 import os
 from collections.abc import Callable
+from typing import Any, get_args, get_type_hints
 
 from transformers_cfg._errors import GrammarError, did_you_mean
 from transformers_cfg._grammar import Grammar
-from transformers_cfg._readers.files import builtin_names
+from transformers_cfg._readers.files import builtin_names, format_of, read_file
 
 AddParser = Callable[..., argparse.ArgumentParser]
+
+# The keywords of `Grammar.from_json_schema` whose value is one of some words.
+_SCHEMA_CHOICES = {
+    "whitespace": "how much whitespace the JSON may have",
+    "key_order": "the order of an object's keys",
+    "dialect": 'what "nullable": true does: nothing, add null to the type, or always allow null',
+}
+_SCHEMA_OPTIONS = (*_SCHEMA_CHOICES, "additional_properties", "strict", "references")
 
 
 def add_grammar_options(parser: argparse.ArgumentParser, *, positional: bool = False) -> None:
     """Adds the ways to give a grammar, of which `chosen_grammar` needs exactly one."""
     add = parser.add_mutually_exclusive_group(required=not positional).add_argument
-    where = "a .gbnf, .lark or .json (schema) file, or a built-in name such as json"
+    where = "a .gbnf or .lark file, a schema in .json or .yaml, or a built-in name such as json"
     if positional:  # which an intermixed parse does not allow in a group
         parser.add_argument("grammar", nargs="?", help=where)
     else:
         add("--grammar", help=where)
     add("--regex", metavar="PATTERN", help="a Python regular expression for the whole text")
     add("--choice", action="append", metavar="TEXT", help="an allowed text; repeat it for each")
+    _add_schema_options(parser)
+
+
+def _add_schema_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("options for a JSON Schema").add_argument
+    types = get_type_hints(Grammar.from_json_schema)
+    defaults = Grammar.from_json_schema.__kwdefaults__ or {}
+    for name, meaning in _SCHEMA_CHOICES.items():
+        flag = f"--{name.replace('_', '-')}"
+        add(flag, choices=get_args(types[name]), help=f"{meaning}; default: {defaults[name]}")
+    add(
+        "--additional-properties",
+        action=argparse.BooleanOptionalAction,
+        help="allow undeclared keys where the schema does not say; by default they are allowed",
+    )
+    add(
+        "--strict",
+        action=argparse.BooleanOptionalAction,
+        help="refuse a keyword that cannot be enforced, which is the default, or only warn",
+    )
+    add(
+        "--reference",
+        action="append",
+        dest="references",
+        metavar="[URI=]FILE",
+        help="the schema for a $ref to this URI, or else to the file's name; repeat it for each",
+    )
+
+
+def schema_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for `Grammar.from_json_schema` that were given, which need a schema file."""
+    given = {name: getattr(arguments, name) for name in _SCHEMA_OPTIONS}
+    options = {name: value for name, value in given.items() if value is not None}
+    if options and format_of(arguments.grammar or "") != "schema":
+        flag = next(iter(options)).replace("_", "-").replace("references", "reference")
+        raise ValueError(f"--{flag} is only for a schema, in a .json or .yaml file; leave it out")
+    if "references" in options:
+        pairs = (each.rpartition("=") for each in options["references"])
+        options["references"] = {uri or file: read_file(file) for uri, _, file in pairs}
+    return options
 
 
 def chosen_grammar(arguments: argparse.Namespace) -> Grammar:
     if [arguments.grammar, arguments.regex, arguments.choice].count(None) != 2:
         raise ValueError("give one grammar: a file or a built-in name, or --regex, or --choice")
+    options = schema_options(arguments)
     if arguments.regex is not None:
         return Grammar.from_regex(arguments.regex)
     if arguments.choice:
         return Grammar.from_choices(arguments.choice)
-    return load_grammar(arguments.grammar)
+    return load_grammar(arguments.grammar, **options)
 
 
-def load_grammar(name: str) -> Grammar:
+def load_grammar(name: str, **options: Any) -> Grammar:
     """The grammar in the file of this name, or else the built-in one."""
     if os.path.exists(name) and not os.path.isdir(name):
-        return Grammar.from_file(name)
+        return Grammar.from_file(name, **options)
     names = builtin_names()
     if name in names:
         return Grammar.builtin(name)

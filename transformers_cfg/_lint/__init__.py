@@ -9,10 +9,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from transformers_cfg._errors import GrammarError, Source
 from transformers_cfg._grammar import Grammar, grammar_of
-from transformers_cfg._readers.files import Format, naming_the_cause
+from transformers_cfg._readers.files import YAML_SCHEMA, Format, naming_the_cause
 from transformers_cfg._readers.guards import check_size, refusing_deep_nesting
 
 from .linter import Finding, Linter
@@ -32,16 +33,22 @@ class Review:
 
 def review_text(text: str, format: Format) -> Review:
     """Reviews a text, under the name that `Grammar` gives to one of its format."""
+    if format == "schema" and YAML_SCHEMA.sign.search(text):
+        name = f"schema{YAML_SCHEMA.extension}"
+        return review(Source(text.removeprefix("\ufeff"), name), format, Path(name))
     name = f"<{format}>" if format in ("regex", "schema") else "<grammar>"
     return review(Source(text.removeprefix("\ufeff") if format == "schema" else text, name), format)
 
 
-def review(source: Source, format: Format, path: Path | None = None) -> Review:
+def review(
+    source: Source, format: Format, path: Path | None = None, **schema_options: Any
+) -> Review:
     """Makes the grammar of a source, and finds its mistakes. If it fails, a warning may say why.
 
     `path` is the file that the source came from, if there is one.
     """
-    linter: Linter = import_module(f".{format}", __name__).FormatLinter(source, path)
+    module = import_module(f".{format}", __name__)
+    linter: Linter = module.FormatLinter(source, path, **schema_options)
     grammar: Grammar | GrammarError
     mistakes: list[Finding] = []
     notes: list[Finding] = []
@@ -53,7 +60,9 @@ def review(source: Source, format: Format, path: Path | None = None) -> Review:
                 grammar = grammar_of(linter.read())
         except GrammarError as error:
             grammar = error
+        # A subclass is for what the linter reports itself, with its place.
         from_reader = [str(each.message) for each in caught if each.category is UserWarning]
+        from_reader = list(dict.fromkeys(from_reader))
         try:
             check_size(source)
             with refusing_deep_nesting(source.name):

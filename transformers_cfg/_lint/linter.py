@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from transformers_cfg._definition import Definition
 from transformers_cfg._errors import Source
@@ -13,8 +14,8 @@ Finding = tuple[int, str]  # an offset and a message
 class Linter(ABC):
     """A search for mistakes in one source. It runs the reader, and works on what that has kept."""
 
-    def __init__(self, source: Source, path: Path | None) -> None:
-        self.source, self.path = source, path
+    def __init__(self, source: Source, path: Path | None, **schema_options: Any) -> None:
+        self.source, self.path, self.schema_options = source, path, schema_options
 
     @abstractmethod
     def read(self) -> Definition:

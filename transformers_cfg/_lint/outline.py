@@ -1,7 +1,8 @@
 """Finds the places of a schema in its text, which the `json` module does not report."""
 
+from collections.abc import Iterable
+
 from transformers_cfg._analysis.schema.instance import Instance, Value
-from transformers_cfg._readers.json_schema.report import Place
 
 
 class Outline:
@@ -18,10 +19,10 @@ class Outline:
                     self.repeated.append((key.start, value.keys[earlier].start, key.scalar))
                 self._members[value, key.scalar] = index
 
-    def path_to(self, place: Place) -> list[int]:
-        """Returns the offsets on the path from the root to a place, with both ends."""
+    def path_to(self, keys: Iterable[str | int]) -> list[int]:
+        """Returns the offsets on the path from the root along these keys, with both ends."""
         value, offsets = self._root, [self._root.start]
-        for key in place.path():
+        for key in keys:
             index = self._members[value, str(key)] if value.keys else int(key)
             offsets.append((value.keys or value.items)[index].start)
             value = value.items[index]

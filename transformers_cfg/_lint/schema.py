@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from transformers_cfg._definition import Definition
+from transformers_cfg._readers.files import is_yaml
 from transformers_cfg._readers.guards import refusing_deep_nesting
 from transformers_cfg._readers.json_schema import read_json_schema
 from transformers_cfg._readers.json_schema.document import references
@@ -12,7 +13,8 @@ from transformers_cfg._readers.json_schema.document.fields import Fields
 from transformers_cfg._readers.json_schema.document.keywords import Reader
 from transformers_cfg._readers.json_schema.document.references import Documents, Site, Unresolved
 from transformers_cfg._readers.json_schema.document.source import parse_document
-from transformers_cfg._readers.json_schema.report import Place, Report
+from transformers_cfg._readers.json_schema.report import ROOT, Place, Report
+from transformers_cfg._readers.yaml_files import YamlFile
 
 from .linter import Finding, Linter
 from .outline import Outline
@@ -40,24 +42,31 @@ class FormatLinter(Linter):
         with refusing_deep_nesting("the schema"):
             self._document = parse_document(self.source)
         # The reader would take a string for JSON text, and a list for a Python type.
-        is_object = isinstance(self._document, dict)
-        expression, recipe = read_json_schema(self._document if is_object else self.source)
+        given = self._document if isinstance(self._document, dict) else self.source
+        expression, recipe = read_json_schema(given, **self.schema_options)
         return Definition(expression, self.source.name, self.source, "schema", recipe)
 
     def mistakes(self) -> Iterator[Finding]:
         if self._document is None:
             return
         report = Report(strict=False)  # what the reader refuses, it has reported
-        documents, outline = Documents(self._document, {}, report), Outline(self.source.text)
-        for later, earlier, key in sorted(outline.repeated)[:_REPEATS]:
-            line, _ = self.source.position(earlier)
-            yield later, f"this {key!r} replaces the one on line {line}"
+        dialect = self.schema_options.get("dialect", "standard")
+        others = self.schema_options.get("references", {})
+        documents = Documents(self._document, others, dialect, report)
+        outline: Outline | YamlFile
+        if is_yaml(self.source.name):
+            outline = YamlFile(self.source)
+        else:
+            outline = Outline(self.source.text)
+            for later, earlier, key in sorted(outline.repeated)[:_REPEATS]:
+                line, _ = self.source.position(earlier)
+                yield later, f"this {key!r} replaces the one on line {line}"
         for place, message in _Schema(documents, report, outline).mistakes():
-            yield outline.path_to(place)[-1], message
+            yield outline.path_to(place.path())[-1], message
 
 
 class _Schema:
-    def __init__(self, documents: Documents, report: Report, outline: Outline) -> None:
+    def __init__(self, documents: Documents, report: Report, outline: Outline | YamlFile) -> None:
         self._documents, self._report, self._outline = documents, report, outline
         self._formula_at = Reader(documents).formula_at
         self._targets: list[Place] = []
@@ -87,18 +96,19 @@ class _Schema:
             with suppress(Unresolved):
                 if (reference := fields.get(keyword, str, "a string")) is not None:
                     target = self._documents.resolve(reference, fields.site.resource, keyword)
-                    self._targets.append(target.place)
-                    yield target
+                    if target.place.root() is ROOT:  # another document has its own text
+                        self._targets.append(target.place)
+                        yield target
 
     def _unused_definitions(self, reached: list[Fields]) -> Iterator[tuple[Place, str]]:
         path_to = self._outline.path_to
-        used = {offset for target in self._targets for offset in path_to(target)}
+        used = {offset for target in self._targets for offset in path_to(target.path())}
         for fields in reached:
             for keyword in ("$defs", "definitions"):
                 definitions = fields.schema.get(keyword)
                 for name in definitions if isinstance(definitions, dict) else ():
                     place = fields.site.place.child(keyword, name)
-                    if path_to(place)[-1] not in used:
+                    if path_to(place.path())[-1] not in used:
                         yield place, f"the definition {name!r} is unreachable: no $ref leads to it"
 
 

@@ -8,6 +8,7 @@ from transformers_cfg._errors import did_you_mean
 from transformers_cfg._readers.json_schema.document import drafts
 from transformers_cfg._readers.json_schema.document.dialects import is_unset, standard_types
 from transformers_cfg._readers.json_schema.document.fields import Fields
+from transformers_cfg._readers.json_schema.document.nullable import why_nullable_is_ignored
 from transformers_cfg._readers.json_schema.report import Place
 from transformers_cfg._readers.json_schema.text.formats import FORMATS
 
@@ -63,6 +64,8 @@ def missing_type(fields: Fields) -> Iterator[tuple[Place, str]]:
 def _why_ineffective(fields: Fields, key: str) -> str | None:
     if key in _ANNOTATIONS or is_unset(fields.schema, key):
         return None
+    if key == "nullable" and not isinstance(fields.schema[key], dict):
+        return why_nullable_is_ignored(fields)
     if key not in _CONSTRAINING:
         return _why_unknown(fields, key)
     if ("if" if key in ("then", "else") else key) not in drafts.KEYWORDS[fields.draft]:
@@ -81,8 +84,6 @@ def _why_unknown(fields: Fields, key: str) -> str | None:
     """Explains an unknown key, but only if it looks like more than an annotation."""
     value = fields.schema[key]
     fault = f"{key!r:.100} is not a keyword, and constrains nothing"
-    if key == "nullable" and value is True:
-        return f'{fault}; add "null" to the type'
     if isinstance(value, dict) and standard_types(value.get("type")) and "object" in _types(fields):
         return f"{fault}; if it is a property, move it into 'properties'"
     fields.report.spend(_SUGGESTION_WORK)

@@ -33,11 +33,27 @@ KINDS: dict[Format, _Kind] = {
         re.compile(r"^[ \t]*(?:[?!]*[\w.]+[ \t]*:(?![:=])|%import|%ignore)", re.MULTILINE),
     ),
 }
+# Its sign is narrow, since nearly any YAML also looks like Lark.
+YAML_SCHEMA = _Kind(
+    "a JSON Schema in YAML",
+    ".yaml",
+    re.compile(
+        r"^(?:\$\w+:|(?:properties|(?:any|one|all)Of):[ \t]*$|type: +(?:object|array|string)\b)",
+        re.MULTILINE,
+    ),
+)
 _TRAILING_COMMA = re.compile(r",\s*[\]}]")
 _FENCE = re.compile(r"^[ \t]*(```|~~~)", re.MULTILINE)
+_UNINDENTED_FENCE = re.compile(r"^(```|~~~)", re.MULTILINE)
+
+
+def is_yaml(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in (".yaml", ".yml")
 
 
 def format_of(path: str | os.PathLike[str]) -> Format:
+    if is_yaml(path):
+        return "schema"
     extension = Path(path).suffix.lower()
     return next((name for name, kind in KINDS.items() if kind.extension == extension), "gbnf")
 
@@ -69,7 +85,7 @@ def naming_the_cause(source: Source, format: Format) -> Iterator[None]:
     try:
         yield
     except GrammarError as error:
-        cause = _cause(source, format) or error
+        cause = _cause(source, format) or _with_line(source, error)
         raise with_name(source.name, cause, note_on_quotes(source, cause)) from None
 
 
@@ -77,17 +93,34 @@ def _cause(source: Source, format: Format) -> GrammarError | None:
     text, name = source.text, source.name
     if not text.strip():
         return about(name, GrammarError(f"{name} is empty"))
-    if fence := _FENCE.search(text):
+    own, others = KINDS[format], [YAML_SCHEMA, *KINDS.values()]
+    fence = _FENCE.search(text)
+    if is_yaml(name):  # which may be JSON, may look like Lark, and may have Markdown in its strings
+        own, others = YAML_SCHEMA, [KINDS["gbnf"]]
+        fence = _UNINDENTED_FENCE.search(text)
+    if fence:
         return source.error(fence.start(1), "remove the Markdown fence, and any prose around it")
-    if not KINDS[format].sign.search(text):
-        for kind in KINDS.values():
+    if not own.sign.search(text):
+        for kind in others:
             if kind.sign.search(text):
                 message = (
                     f"{name} looks like {kind.title}, but its name has it read as "
-                    f"{KINDS[format].title}; give it the extension {kind.extension}"
+                    f"{own.title}; give it the extension {kind.extension}"
                 )
                 return about(name, GrammarError(message))
-    return _json_fault(source) if format == "schema" else None
+    return _json_fault(source) if own is KINDS["schema"] else None
+
+
+def _with_line(source: Source, error: GrammarError) -> GrammarError:
+    """Adds the line to an error that has only a JSON pointer into a YAML file."""
+    if not (is_yaml(source.name) and error.pointer and error.pointer.startswith("#")):
+        return error
+    from .yaml_files import YamlFile
+
+    keys = (key.replace("~1", "/").replace("~0", "~") for key in error.pointer.split("/")[1:])
+    located = source.error(YamlFile(source).path_to(keys)[-1], str(error))
+    located.pointer = error.pointer
+    return located
 
 
 def _json_fault(source: Source) -> GrammarError | None:

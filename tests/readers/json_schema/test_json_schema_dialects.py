@@ -2,10 +2,14 @@
 
 import json
 import pickle
+import re
+from typing import Literal
 
 import jsonschema
 import pytest
 from helpers import read_jsonl
+from pydantic import TypeAdapter
+from transformers.utils import get_json_schema
 
 from transformers_cfg import Grammar, GrammarError, parse_tool_calls, tool_grammar
 from transformers_cfg._lint import review_text
@@ -26,7 +30,8 @@ def check_means(sent, standard, **options):
     for value in VALUES:
         text = json.dumps(value)
         assert grammar.accepts(text) == judge.is_valid(value), text
-        assert ("\nreason: #" in grammar.explain(text)) != judge.is_valid(value), text
+        has_reason = bool(re.search(r"\n(reason|so far): \w*#", grammar.explain(text)))
+        assert has_reason != judge.is_valid(value), text
 
 
 def allowed_arguments(parameters, **options):
@@ -117,3 +122,117 @@ def test_each_function_of_bfcl(corpus):
         calls = tool_grammar(question["function"], tool_choice="required").sample(seed)
         for name, arguments in parse_tool_calls(calls)[1]:
             jsonschema.Draft202012Validator(standard_form(schemas[name])).validate(arguments)
+
+
+def or_null(schema):
+    return {"anyOf": [schema, {"type": "null"}]}
+
+
+TYPED = [
+    {"type": "integer"},
+    {"type": "STRING", "minLength": 1},
+    {"type": ["boolean", "array"]},
+    {"type": "object", "required": ["a"], "unevaluatedProperties": {"type": "integer"}},
+]
+OVERRIDDEN = [
+    {"type": "string", "enum": ["a"]},
+    {"const": 1},
+    {"allOf": [{"type": "object", "required": ["a"]}]},
+    {"anyOf": [{"type": "integer"}, {"type": "array"}]},
+]
+
+
+@pytest.mark.parametrize("dialect", ["openapi", "tool"])
+@pytest.mark.parametrize("schema", TYPED, ids=json.dumps)
+def test_nullable_adds_null_to_the_type(schema, dialect):
+    standard = json.loads(json.dumps(schema).replace("STRING", "string"))
+    sent = {**schema, "nullable": True}
+    check_means(sent, or_null(standard), dialect=dialect)
+    check_means({"items": sent}, {"items": or_null(standard)}, dialect=dialect)
+    check_means(
+        {"not": {"type": "integer", "nullable": True}}, {"not": or_null(TYPED[0])}, dialect=dialect
+    )
+    check_means({**schema, "nullable": False}, standard, dialect=dialect)
+
+
+@pytest.mark.parametrize("schema", OVERRIDDEN, ids=json.dumps)
+def test_only_in_a_tool_does_nullable_override_other_keywords(schema):
+    sent = {**schema, "nullable": True}
+    check_means(sent, or_null(schema), dialect="tool")
+    with pytest.warns(UserWarning, match='#/nullable: in OpenAPI, .* the dialect "tool"'):
+        check_means(sent, schema, dialect="openapi")
+
+
+def test_nullable_in_another_document_and_beside_a_reference():
+    references = {"n": {"type": "integer", "nullable": True}, "s": {"type": "string"}}
+    check_means(
+        {"$ref": "n"}, or_null({"type": "integer"}), dialect="openapi", references=references
+    )
+    sent = {"$schema": DRAFT_7, "$ref": "s", "nullable": True}
+    check_means(sent, or_null({"type": "string"}), dialect="tool", references=references)
+
+
+def test_elsewhere_nullable_is_an_annotation_with_one_warning():
+    sent = {"properties": {key: {"type": "integer", "nullable": True} for key in "ab"}}
+    with pytest.warns(UserWarning, match='#/properties/./nullable: .*"openapi". 1 more') as caught:
+        check_means(sent, sent)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize(
+    "schema", [{}, {"type": ["string", "null"]}, {"enum": [1, None]}, or_null({"type": "array"})]
+)
+def test_no_warning_where_null_is_allowed_anyway(schema):
+    check_means({**schema, "nullable": True}, schema)
+
+
+def test_a_nullable_that_is_not_a_boolean_is_reported():
+    with pytest.warns(UserWarning, match="unless its value is the boolean true"):
+        check_means({"type": "integer", "nullable": "yes"}, TYPED[0], dialect="openapi")
+
+
+def test_an_unknown_dialect():
+    with pytest.raises(ValueError, match="dialect must be one of 'standard', 'openapi', 'tool'"):
+        Grammar.from_json_schema({}, dialect="swagger")
+
+
+@pytest.mark.parametrize("hint", [int, Literal["a", "b"], list[int], int | str], ids=str)
+def test_optional_arguments_as_transformers_describes_them(hint):
+    def f(a):
+        """Does nothing.
+
+        Args:
+            a: Anything.
+        """
+
+    f.__annotations__["a"] = hint | None
+    parameters = get_json_schema(f)["function"]["parameters"]
+    assert parameters["properties"]["a"]["nullable"] is True
+    allowed = allowed_arguments(parameters)
+    assert {"a": None} in allowed
+    for arguments in allowed:
+        TypeAdapter(hint | None).validate_python(arguments["a"], strict=True)
+    with pytest.warns(UserWarning, match="nullable"):
+        assert {"a": None} not in allowed_arguments(parameters, dialect="standard")
+
+
+@pytest.mark.parametrize("more", [{}, {"allOf": [True]}])
+def test_the_arguments_themselves_are_never_null(more):
+    parameters = {"type": "object", "nullable": True, "properties": {"a": TYPED[0]}, **more}
+    assert allowed_arguments(parameters) == [{}, {"a": 1}]
+
+
+def test_a_nullable_object_keeps_its_key_order_and_stays_closed():
+    inner = {"allOf": [{"type": "object", "properties": {"b": {}, "a": {}}}], "nullable": True}
+    grammar = Grammar.from_json_schema(inner, dialect="tool", additional_properties=False)
+    texts = ["null", '{"b":1,"a":1}', '{"a":1,"b":1}', '{"c":1}']
+    assert list(filter(grammar.accepts, texts)) == texts[:2]
+
+
+@pytest.mark.parametrize(
+    "name", ["required-is-null", "posix-class-in-pattern", "oneof-told-apart-by-format"]
+)
+def test_a_reported_case(corpus, name):
+    [case] = (case for case in read_jsonl(corpus / "reported-cases.jsonl") if case["id"] == name)
+    grammar = Grammar.from_json_schema(case["source"])
+    assert list(filter(grammar.accepts, case["accept"] + case["reject"])) == case["accept"]

@@ -45,6 +45,8 @@ class Validator:
         return self._verdicts[key]
 
     def _keywords(self, fields: Fields, value: Value) -> Verdict:
+        if value.kind == "null" and fields.always_allows_null():
+            return HOLDS
         if self._left_out:
             dropped = {key for key in fields.keywords if str(fields.place(key)) in self._left_out}
             fields.keywords -= dropped

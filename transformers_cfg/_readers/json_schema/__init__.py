@@ -7,12 +7,14 @@ never read.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 from transformers_cfg._expression.nodes import NOTHING, Expression, Sequence
 
 from ..guards import refusing_deep_nesting
+from .document.dialects import Dialect
 from .document.keywords import Reader
+from .document.nullable import warn_of_nullables
 from .document.references import Documents
 from .document.source import describe_type, is_document, parse_document
 from .emit.builder import Builder
@@ -30,10 +32,12 @@ def read_json_schema(
     additional_properties: bool | None = None,
     strict: bool = True,
     references: Mapping[str, Any] | None = None,
+    dialect: Dialect = "standard",
 ) -> tuple[Expression, Recipe]:
     _check_option("whitespace", whitespace, *WHITESPACE)
     _check_option("key_order", key_order, "declared", "any")
     _check_option("additional_properties", additional_properties, None, True, False)
+    _check_option("dialect", dialect, *get_args(Dialect))
     follows_specification = is_document(schema_or_type)
     if additional_properties is None:
         additional_properties = follows_specification
@@ -42,7 +46,7 @@ def read_json_schema(
     options = ObjectOptions(key_order == "any", additional_properties)
     with refusing_deep_nesting("the schema"):
         schema = (parse_document if follows_specification else describe_type)(schema_or_type)
-        documents = Documents(schema, references or {}, report)
+        documents = Documents(schema, references or {}, dialect, report)
         grammar, negated_format = build(documents, whitespace, options, strict)
     recipe = Recipe(
         snapshot(schema, documents.references_read()),
@@ -51,10 +55,12 @@ def read_json_schema(
         strict,
         frozenset(report.left_out),
         str(negated_format) if negated_format else None,
+        dialect,
     )
     if grammar is NOTHING:
         raise recipe.no_value()
     report.warn()
+    warn_of_nullables(documents.ignored_nullables)
     return grammar, recipe
 
 

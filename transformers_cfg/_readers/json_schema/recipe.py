@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from transformers_cfg._errors import GrammarError
 
+from .document.dialects import Dialect
 from .document.references import Documents
 from .emit.objects import ObjectOptions
 from .report import ROOT, Report
@@ -20,11 +21,12 @@ class Recipe(NamedTuple):
     strict: bool
     left_out: frozenset[str]  # the pointers of the keywords that strict=False dropped
     negated_format: str | None  # the pointer of a format for which strings were left out
+    dialect: Dialect = "standard"
 
     def documents(self, report: Report) -> Documents:
         assert self.snapshot
         schema, references = pickle.loads(self.snapshot)
-        return Documents(schema, references, report)
+        return Documents(schema, references, self.dialect, report)
 
     def property_names(self) -> list[str]:
         """The names of the schema's properties, in the order in which a text would have them."""

@@ -74,7 +74,7 @@ class Report(WorkMeter):
     def refuse(self, keyword: Place, reason: str) -> None:
         """Raises for a keyword that cannot be enforced. Without `strict`, the caller skips it."""
         if self._strict:
-            hint = "Take the keyword out, or in Python pass strict=False"
+            hint = "Take the keyword out, or pass strict=False (--no-strict in a command)"
             raise keyword.error(f"{reason}. {hint}")
         self._note(self._refusals, f"{keyword}: {reason}")
         self.left_out.add(str(keyword))

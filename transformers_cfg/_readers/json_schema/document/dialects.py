@@ -1,9 +1,12 @@
 """What clients and APIs write in place of standard JSON Schema."""
 
-from typing import Any
+from typing import Any, Literal
 
 from ..logic.constants import TYPES
 from .drafts import KEYWORDS, UNSTATED
+
+# They differ in what `"nullable": true` does: nothing, add null to `type`, or allow null outright.
+Dialect = Literal["standard", "openapi", "tool"]
 
 # Gemini writes the names in capitals, and the Berkeley Function Calling Leaderboard has Python's.
 _TYPE_NAMES: dict[str, tuple[str, ...]] = {

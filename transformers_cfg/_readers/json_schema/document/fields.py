@@ -24,7 +24,7 @@ _PLAIN = {name: Local(shape) for name, shape in TYPES.items()}
 
 def plain_formula(schema: dict[str, Any], draft: int) -> Formula | None:
     """Returns a shared formula if the schema has no keyword but `type`, or else None."""
-    if len(schema) > _LARGE:
+    if len(schema) > _LARGE or schema.get("nullable"):
         return None
     count = len(KEYWORDS[draft].intersection(schema))
     if count == 1 and type(name := schema.get("type")) is str:
@@ -39,6 +39,8 @@ class Fields:
         self.site = site
         self.schema: dict[str, Any] = site.schema
         self.draft = site.resource.draft
+        self.dialect = site.resource.dialect
+        self.is_nullable = self.schema.get("nullable") is True and self.dialect != "standard"
         self.keywords = site.keywords()
         site.open(self.keywords, SUBSCHEMA)
         self.report = site.resource.report
@@ -68,7 +70,13 @@ class Fields:
             listed = given if isinstance(given, (list, tuple)) else [given]
             unknown = next(name for name in listed if standard_types([name]) is None)
             self.refuse(_why_no_type(unknown), "type")
+        elif self.is_nullable and "null" not in names:
+            names.append("null")
         return names
+
+    def always_allows_null(self) -> bool:
+        """Tells whether `nullable` overrides all other keywords, as it does for `Optional[...]`."""
+        return self.is_nullable and self.dialect == "tool"
 
     def number(self, keyword: str) -> float | None:
         if keyword not in self.keywords:

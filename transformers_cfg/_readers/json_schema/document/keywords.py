@@ -6,7 +6,7 @@ from functools import partial
 
 from transformers_cfg._limits import limits, over_limit
 
-from ..logic.constants import NotJson, any_of_values
+from ..logic.constants import TYPES, NotJson, any_of_values
 from ..logic.formulas import (
     FALSE,
     TRUE,
@@ -23,6 +23,7 @@ from ..text.formats import FORMATS
 from .drafts import LOCAL_KEYWORDS
 from .fields import Fields, plain_formula
 from .local import read_local
+from .nullable import why_nullable_is_ignored
 from .references import Documents, Site, Unresolved, children
 from .unevaluated import Evaluation
 
@@ -68,12 +69,16 @@ class Reader:
 
     def _read(self, site: Site) -> Formula:
         fields = Fields(site, self.formula_at)
+        if reason := why_nullable_is_ignored(fields):
+            self._documents.ignored_nullables.append((fields.place("nullable"), reason))
         if fields.keywords <= LOCAL_KEYWORDS:
             parts: list[Formula] = [read_local(fields)]
         else:
             parts = list(self._parts(fields))
             if "unevaluatedItems" in fields.keywords or "unevaluatedProperties" in fields.keywords:
                 parts += self._evaluation.conditions(fields, parts)
+            if fields.always_allows_null():
+                parts = [AnyOf(AllOf(*parts), Local(TYPES["null"]))]
         if not fields.is_complete:
             parts.append(UNKNOWN)
         return parts[0] if len(parts) == 1 else AllOf(*parts)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
@@ -12,7 +12,7 @@ from transformers_cfg._errors import did_you_mean
 from transformers_cfg._work_meter import LOOP, SCAN
 
 from ..report import ROOT, Place, Report
-from .dialects import is_unset
+from .dialects import Dialect, is_unset
 from .drafts import KEYWORDS, UNSTATED, draft_of
 from .source import parse_document
 
@@ -46,6 +46,7 @@ class Resource:
     place: Place
     uri: str
     draft: int
+    dialect: Dialect
     report: Report
 
     def locate(self, reference: str) -> tuple[str, str]:
@@ -68,7 +69,7 @@ class Site(NamedTuple):
         if isinstance(schema, dict) and ("$id" in schema or "id" in schema):
             draft = draft_of(schema, place, resource.draft)
             if uri := resource.locate(_identifier(schema, draft))[0]:
-                resource = Resource(schema, place, uri, draft, resource.report)
+                resource = Resource(schema, place, uri, draft, resource.dialect, resource.report)
         return Site(schema, place, resource)
 
     def keywords(self) -> set[str]:
@@ -95,8 +96,11 @@ class Site(NamedTuple):
 class Documents:
     """The root schema and the documents that it may refer to, with an index of their URIs."""
 
-    def __init__(self, schema: Any, references: Mapping[str, Any], report: Report) -> None:
-        self.root = _document(schema, ROOT, "", UNSTATED, report)
+    def __init__(
+        self, schema: Any, references: Mapping[str, Any], dialect: Dialect, report: Report
+    ) -> None:
+        self.root = _document(schema, ROOT, "", Resource(None, ROOT, "", UNSTATED, dialect, report))
+        self.ignored_nullables: list[tuple[Place, str]] = []  # found by the reader, with reasons
         self._main = self.root  # the user's schema
         self._references = references
         self.report = report
@@ -129,7 +133,7 @@ class Documents:
             if uri not in self._index():
                 raise Unresolved(
                     f"{uri!r} is not in this document, and nothing is ever fetched. Give its "
-                    f"schema with references={{{uri!r}: schema}}"
+                    f"schema with references={{{uri!r}: schema}} (--reference in a command)"
                 )
             site = self._sites[uri]
         if not fragment or fragment.startswith("/"):
@@ -171,9 +175,8 @@ class Documents:
             self._add(self.root)
             for uri, given in self._references.items():
                 uri = uri.removesuffix("#")
-                schema, draft = parse_document(given, uri), self.root.resource.draft
                 place = ROOT if uri == WRAPPED_URI else Place(None, (uri,))
-                site = _document(schema, place, uri, draft, self.report)
+                site = _document(parse_document(given, uri), place, uri, self.root.resource)
                 if uri == WRAPPED_URI:
                     self._main = site
                 self._sites.setdefault(uri, site)
@@ -206,11 +209,11 @@ class Documents:
                 (stack if keyword in _KNOWN else unknown).append(child)
 
 
-def _document(schema: Any, place: Place, uri: str, inherited: int, report: Report) -> Site:
-    draft = draft_of(schema, place, inherited)
+def _document(schema: Any, place: Place, uri: str, defaults: Resource) -> Site:
+    draft = draft_of(schema, place, defaults.draft)
     if isinstance(schema, dict):
         uri = _join(uri, _identifier(schema, draft, is_root=True).partition("#")[0])
-    return Site(schema, place, Resource(schema, place, uri, draft, report))
+    return Site(schema, place, replace(defaults, schema=schema, place=place, uri=uri, draft=draft))
 
 
 def _identifier(schema: dict[str, Any], draft: int, is_root: bool = False) -> str:

@@ -1,13 +1,15 @@
-"""Gets the schema document out of what the user gave: a dict, JSON text or a Python type."""
+"""Gets the schema document out of what the user gave: a dict, a text, a file or a type."""
 
 import json
 import os
 from collections.abc import Mapping
 from typing import Any
 
-from transformers_cfg._errors import GrammarError, Source, with_name
+from transformers_cfg._errors import GrammarError, Source, warn, with_name
 
+from ...files import is_yaml
 from ...guards import check_size
+from .drafts import KEYWORDS, UNSTATED
 
 
 def is_document(given: object) -> bool:
@@ -15,6 +17,10 @@ def is_document(given: object) -> bool:
 
 
 def parse_document(given: Any, name: str = "<schema>") -> Any:
+    if isinstance(given, Source) and is_yaml(given.name):
+        from ...yaml_files import YamlFile  # PyYAML is slow to import
+
+        return _checked(YamlFile(given).value, given.name)
     if isinstance(given, bytes):
         given = given.decode(json.detect_encoding(given), "replace")
     if isinstance(given, str):
@@ -30,6 +36,16 @@ def parse_document(given: Any, name: str = "<schema>") -> Any:
         raise given.error(error.pos, f"this is not JSON: {error.msg}{hint}") from None
     except ValueError:
         raise with_name(given.name, GrammarError("a number has too many digits")) from None
+
+
+def _checked(schema: Any, name: str) -> Any:
+    """Warns of a file that is something else, since any mapping is a valid schema."""
+    if isinstance(schema, dict) and schema and KEYWORDS[UNSTATED].isdisjoint(schema):
+        hint = 'add "type", and list any keys under "properties"'
+        if "openapi" in schema or "swagger" in schema:
+            hint = "choose one of this API's schemas with a $ref at the top"
+        warn(f"{name} has no keyword of JSON Schema at its top, so it allows any JSON; {hint}")
+    return schema
 
 
 def describe_type(given: Any) -> Any:
