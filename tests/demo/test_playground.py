@@ -13,7 +13,9 @@ from helpers import ROOT
 from playwright.sync_api import expect
 from servers import running
 
+from transformers_cfg import Grammar
 from transformers_cfg._demo import actions
+from transformers_cfg._demo.choices import few_sentences
 from transformers_cfg._demo.examples import EXAMPLES
 
 HOSTILE = "<img src=x onerror=window.hit=1>${window.hit=1}{{1}}&amp;"
@@ -55,6 +57,57 @@ def test_generating_side_by_side_with_beams(page):
     expect(page.locator("#beams li").nth(1)).to_be_visible()
     for text in page.locator("#beams li").all_text_contents():
         assert json.loads(text).keys() == {"name", "born", "field"}
+    expect(page.locator("#choices li")).to_have_count(0)
+
+
+def shown_choices(page, count):
+    expect(page.locator("#choices li")).to_have_count(count)
+    shares = page.locator("#choices data").evaluate_all("all => all.map(each => +each.value)")
+    return dict(zip(page.locator("#choices pre").all_text_contents(), shares, strict=True))
+
+
+def test_a_few_sentences_are_shown_with_their_probabilities(page):
+    write_grammar(page, "Regex", "Rome|Paris|Oslo")
+    page.get_by_label("Prompt").fill("What is the capital of France? Answer in one word.")
+    generate(page, 8, 1)
+    assert next(iter(shown_choices(page, 3))) == "Paris"
+
+    write_grammar(page, "Regex", "[A-Z][a-z]+")
+    generate(page, 8, 1)
+    expect(page.locator("#choices li")).to_have_count(0)
+
+    press(page, "A label")
+    generate(page, 8, 1)
+    shown = shown_choices(page, 3)
+    assert shown.keys() == {"Positive", "Negative", "Neutral"}
+    assert list(shown.values()) == sorted(shown.values(), reverse=True)
+    assert sum(shown.values()) == pytest.approx(1, abs=1e-4)
+    expect(page.locator("#choices data").first).to_have_text(f"{max(shown.values()):.1%}")
+    expect(page.locator("#status")).to_have_text("Done.")
+
+
+@pytest.mark.parametrize(
+    ("grammar", "sentences"),
+    [
+        (Grammar.from_regex("(é|日)b?|"), ["", "é", "éb", "日", "日b"]),
+        (Grammar.from_json_schema({"enum": ["a", None]}), ['"a"', "null"]),
+        (Grammar.from_gbnf('root ::= ("a" | "a") ("" | "")'), ["a"]),
+        (Grammar.from_regex("[0-3][0-7]"), [f"{n:02o}" for n in range(32)]),
+        (Grammar.from_regex("[0-3][0-7]|x"), None),
+        (Grammar.from_regex("a*"), None),
+        (Grammar.from_regex("a{1000000}|b"), None),
+        (Grammar.from_gbnf('root ::= "(" root ")" | "x"'), None),
+        (Grammar.token("</think>") | "a" | "b", None),
+    ],
+)
+def test_which_grammars_have_few_sentences(grammar, sentences):
+    assert few_sentences(grammar) == sentences
+
+
+def test_a_schema_may_be_in_yaml():
+    source = "type: object\nproperties:\n  a: {type: integer}"
+    assert "#/properties/a/type" in actions.check("schema", source, '{"a": ""}')[1]
+    assert "schema.yaml:3:7" in actions.check("schema", source.replace("integer", "int"), "")[0]
 
 
 def test_from_a_broken_grammar_to_valid_output(page):
@@ -98,6 +151,9 @@ def test_text_from_users_and_models_stays_text(page):
     generate(page, 40, 2)
     assert constrained_text(page) == HOSTILE
     expect(page.locator("#beams")).to_contain_text(HOSTILE)
+    write_grammar(page, "GBNF", f'root ::= "{HOSTILE}" | ""')
+    generate(page, 40, 1)
+    assert shown_choices(page, 2).keys() == {HOSTILE, "the empty text"}
     assert page.locator("img[src=x]").count() == 0
     assert page.evaluate("window.hit") is None
 

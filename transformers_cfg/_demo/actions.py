@@ -6,7 +6,7 @@ from functools import lru_cache
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._lint import Review, review_text
-from transformers_cfg._readers.files import KINDS, Format
+from transformers_cfg._readers.files import KINDS, YAML_SCHEMA, Format
 
 from . import markup
 
@@ -49,6 +49,8 @@ def _cached_review(format: Format, source: str) -> Review:
         note = "the line end after the pattern is ignored; write \\n to match one"
         found = replace(found, notes=[*found.notes, note])
     likely = [name for name, kind in KINDS.items() if kind.sign.search(source)]
+    if YAML_SCHEMA.sign.search(source):
+        likely.insert(0, "schema")
     is_in_doubt = isinstance(found.grammar, GrammarError) or likely == ["gbnf"]
     if likely and format not in likely and is_in_doubt:  # nearly any text is a pattern
         hint = f"this looks like {KINDS[likely[0]].title}; choose that format above the editor"

@@ -53,6 +53,12 @@ NUMBER: /[0-9]{1,4}/""",
         "When did people first land on the Moon?",
         "1969-07-20",
     ),
+    "A label (GBNF)": Example(
+        "gbnf",
+        'root ::= "Positive" | "Negative" | "Neutral"',
+        'Is this review positive, negative or neutral? "The soup was wonderful." Answer in a word.',
+        "Neutral",
+    ),
     "Only emoji (GBNF)": Example(
         "gbnf",
         r"root ::= [\U0001F300-\U0001F64F]{3,6}",

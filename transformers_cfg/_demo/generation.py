@@ -1,4 +1,4 @@
-"""One run of the model: the constrained text, then the free text, and then the beams."""
+"""One run of the model: the constrained text, the free text, the choices and then the beams."""
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._readers.files import Format
+from transformers_cfg._runtime.choices.choose import choose
 from transformers_cfg._runtime.generate import generate, stream
 from transformers_cfg._runtime.outputs import Completion
 from transformers_cfg._runtime.registry import as_prompt, backend_for
@@ -15,6 +16,7 @@ from transformers_cfg._runtime.trace import Step, traced
 
 from . import markup, status
 from .actions import bounded, grammar_of
+from .choices import few_sentences
 
 MAX_TOKENS_LABEL = "Max tokens"
 
@@ -36,6 +38,7 @@ class Frame(NamedTuple):
     status: str = status.running("the constrained text")
     constrained: str = markup.generated([])
     unconstrained: str = markup.generated([])
+    choices: str = ""
     beams: str = ""
 
 
@@ -79,6 +82,11 @@ class Generation:
                         pieces.append(piece)
                         yield (frame := frame._replace(**{panel: markup.generated(pieces)}))
                         check_stop()
+            panel = "choices"
+            if self._shows_logits and len(sentences := few_sentences(grammar) or []) > 1:
+                yield frame._replace(status=status.running("the scoring of the choices"))
+                yield (frame := frame._replace(choices=self._scored(prompt, sentences)))
+                check_stop()
             if (beams := settings.beams or 1) > 1:
                 panel = "beams"
                 yield frame._replace(status=status.running("the beam search"))
@@ -91,6 +99,12 @@ class Generation:
             yield frame._replace(status=status.FAILED, **{panel: markup.error(reason)})
         else:
             yield frame._replace(status=status.DONE)
+
+    def _scored(self, prompt: Any, sentences: list[str]) -> str:
+        try:
+            return markup.choices(choose(self._model, prompt, sentences, tokenizer=self._tokenizer))
+        except ValueError as error:  # such as a sentence that the tokenizer cannot spell
+            return markup.message(f"note: the sentences have no probabilities: {error}", "note")
 
     def _stream(
         self, prompt: Any, grammar: Grammar | None, options: dict[str, Any]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from transformers_cfg._errors import GrammarError, _width
 from transformers_cfg._lint import Review
+from transformers_cfg._runtime.choices.choose import Choice
 from transformers_cfg._runtime.outputs import Completion
 from transformers_cfg._runtime.trace import Step, summary
 
@@ -31,6 +32,11 @@ p.cfg { margin: 0; font-size: 13px; opacity: 0.75; }
 .html-container.pending { opacity: 1 !important; }
 #examples { gap: 6px; align-items: center; }
 #examples > * { flex: 0 0 auto; width: auto; min-width: 0; }
+#choices ol { margin: 6px 0; padding: 0; }
+#choices li { display: flex; gap: 12px; align-items: center; margin: 0 0 4px; }
+#choices pre.cfg { flex: 1; min-width: 0; margin: 0; padding-block: 2px; }
+#choices meter { flex: 0 0 25%; }
+#choices data { flex: 0 0 7ch; text-align: right; font-variant-numeric: tabular-nums; }
 #beams ol { display: flex; flex-wrap: wrap; gap: 0 32px; }
 #beams li { flex: 1 1 280px; }
 """
@@ -105,6 +111,20 @@ def generated(pieces: Sequence[tuple[Completion, list[Step]]]) -> str:
     reason = pieces[-1][0].finish_reason if pieces else None
     remarks = [summary(steps) if steps else "", _ENDINGS.get(reason or "", "")] if reason else []
     return _pre("".join(spans), "text") + f'<p class="cfg">{" ".join(remarks)}</p>'
+
+
+def choices(scored: Sequence[Choice]) -> str:
+    rows = (
+        f"<li>{_pre(_escape(each.text) or '<i>the empty text</i>', 'choice')}"
+        f'<meter value="{each.probability:.6f}"></meter>'
+        f'<data value="{each.probability:.6f}">{each.probability:.1%}</data></li>'
+        for each in scored
+    )
+    return (
+        f"<b>All {len(scored)} sentences, the likeliest first</b><ol>{''.join(rows)}</ol>"
+        '<p class="cfg">Each sentence is scored whole, and the probabilities are shares among '
+        "them. The constrained text is chosen token by token, so it may not be the first.</p>"
+    )
 
 
 def beams(completions: Sequence[Completion]) -> str:

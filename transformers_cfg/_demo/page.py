@@ -71,6 +71,7 @@ def _build(runner: Runner, name: str) -> gr.Blocks:
                 with gr.Row():
                     frame += [_panel("Constrained"), _panel("Unconstrained")]
                 gr.HTML(markup.LEGEND, elem_id="legend")
+                frame.append(gr.HTML(elem_id="choices"))
         frame.append(gr.HTML(elem_id="beams"))
 
         draft = [*settings, text]
