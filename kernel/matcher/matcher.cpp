@@ -81,6 +81,12 @@ std::string Matcher::forced_text(size_t most) const {
   return text;
 }
 
+std::vector<Alternative> Matcher::alternatives(std::string_view wanted, size_t most) const {
+  Engine& engine = language_->engine();
+  engine.store.begin_step();
+  return cfg::alternatives(engine.parser, last_->term.get(), wanted, most);
+}
+
 uint32_t Matcher::tokens_left(const Step& step) const {
   return step.length < budget_ ? static_cast<uint32_t>(budget_ - step.length) : 0;
 }

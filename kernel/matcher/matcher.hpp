@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "matcher/alternatives.hpp"
 #include "matcher/token_budget.hpp"
 
 namespace cfg {
@@ -38,6 +39,9 @@ class Matcher {
   // Returns the text for jump-forward decoding: the bytes that every continuation starts with, up
   // to `most` of them.
   std::string forced_text(size_t most) const;
+
+  // Returns the few texts that may come next, as alternatives.hpp describes them.
+  std::vector<Alternative> alternatives(std::string_view wanted, size_t most) const;
 
  private:
   struct Step {

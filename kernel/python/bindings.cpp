@@ -193,6 +193,13 @@ void bind_matcher(nb::module_& module) {
            })
       .def_prop_ro("budget_was_active",
                    [](Self self) { return self.call(&Matcher::budget_was_active); })
+      .def("alternatives",
+           [](Self self, nb::bytes wanted, size_t most) {
+             nb::list found;
+             for (auto& [text, is_end] : self.call(&Matcher::alternatives, view(wanted), most))
+               found.append(nb::make_tuple(nb::bytes(text.data(), text.size()), is_end));
+             return found;
+           })
       .def("forced_text", [](Self self, size_t most) {
         std::string text = self.call(&Matcher::forced_text, most);
         return nb::bytes(text.data(), text.size());

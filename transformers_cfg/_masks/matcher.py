@@ -130,6 +130,14 @@ def is_complete_with(matcher: Matcher, text: bytes) -> bool:
     return matcher._state.is_complete_with(text)
 
 
+def alternatives(matcher: Matcher, wanted: bytes, most: int) -> list[tuple[bytes, bool]]:
+    """The texts of the choice that comes next, if at most `most`, and whether each ends the text.
+
+    They have the optional blanks with which `wanted` begins. A token budget may rule some out.
+    """
+    return matcher._state.alternatives(wanted, most)
+
+
 def _attributes_of_subclass(matcher: Matcher) -> dict[str, Any]:
     classes = [cls for cls in type(matcher).__mro__ if cls is not Matcher]
     slots = [

@@ -11,7 +11,7 @@ from transformers_cfg._tokens.vocabulary import Vocabulary
 
 from .bitmasks import Bitmask, clear_from, fill, pack, unpack, word_count
 from .constraints import ConstraintFactory, ConstraintState
-from .matcher import Matcher, budget_was_active
+from .matcher import Matcher, alternatives, budget_was_active
 
 Constraint = Grammar | ConstraintFactory | None
 
@@ -101,6 +101,10 @@ class SequenceState:
     def forced_text(self) -> bytes:
         """The bytes that a grammar forces next."""
         return self._parser.forced_text() if isinstance(self._parser, Matcher) else b""
+
+    def alternatives(self, wanted: bytes, most: int) -> list[tuple[bytes, bool]]:
+        """The texts of the choice that a grammar offers next; see `matcher.alternatives`."""
+        return alternatives(self._parser, wanted, most) if isinstance(self._parser, Matcher) else []
 
     def fork(self) -> SequenceState:
         """An independent copy. After the end the constraint no longer changes, and is shared."""

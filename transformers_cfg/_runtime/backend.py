@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # the command line lists the engines, and must start quickly
     from .stepper import Stepper
 
 Messages = Sequence[Mapping[str, Any]]
+Check = Callable[[str, bool], float]  # takes a text and whether it is final, and gives a weight
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Prompt:
 
     ids: list[int]
     inputs: Mapping[str, Any] = field(default_factory=dict)  # tensors of images and audio
+    healed: str = ""  # the end of the prompt that `ids` lacks, and that the model writes again
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Request:
     # The engine's own options. It must raise for one that it does not know.
     options: dict[str, Any] = field(default_factory=dict)
     only_scores: bool = False  # whether a stepper only scores given text, and generates none
+    score_choices: bool = False
+    check: Check | None = None  # the user's judge of each particle
 
     @property
     def may_jump(self) -> bool:

@@ -11,8 +11,9 @@ from typing import Any
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.constraints import ConstraintFactory
 
-from .backend import Backend, Request
+from .backend import Backend, Check, Request
 from .decoding.dispatch import loop_for
+from .healing import heal
 from .outputs import Completion, Output
 from .prompts import AnyPrompt, as_batch, encode_prompt
 from .registry import backend_for
@@ -42,6 +43,10 @@ def generate(
     stop: str | Sequence[str] | None = None,
     chat_template_kwargs: Mapping[str, Any] | None = None,
     logprobs: int | None = None,
+    score_choices: bool | None = None,
+    num_particles: int | None = None,
+    check: Check | None = None,
+    token_healing: bool | None = None,
     **options: Any,
 ) -> list[Completion]:
     """The texts that a `model` of any engine writes for a `prompt`, under a `grammar`.
@@ -67,11 +72,20 @@ def generate(
         stop: A string or several. The text ends before the first that appears.
         chat_template_kwargs: Further variables for the chat template, such as `tools`.
         logprobs: A number k, to fill the scores of each `Completion`, with the k likeliest tokens.
+        score_choices: Whether to decide each finite choice, such as an enum or a tool's name, by
+            the probabilities of its whole alternatives.
+        num_particles: A number of candidates from which each text is drawn, by sequential Monte
+            Carlo. The more there are, the less the mask distorts the model's distribution.
+        check: With particles, a function of a text and whether it is final. It returns a weight,
+            or a bool. A weight of 0 ends the particle, and so does a `ValueError`.
+        token_healing: Whether the first token may also cover the end of the prompt, such as a
+            trailing space. That part is then in `token_ids`, but not in `text`.
         options: Any other keyword goes to the engine as it is.
 
     Raises:
         GrammarError: The tokenizer can spell no sentence, or none that fits the budget.
-        ValueError: An option is out of range, or the engine cannot honour it or a message.
+        ValueError: An option is out of range, or the engine cannot honour it or a message. Or
+            `check` has ended all particles.
         TypeError: The model, the prompt or the grammar is of the wrong kind.
 
     >>> chat = [{"role": "user", "content": "What is the capital of France?"}]
@@ -108,20 +122,24 @@ def stream(
     stop: str | Sequence[str] | None = None,
     chat_template_kwargs: Mapping[str, Any] | None = None,
     logprobs: int | None = None,
+    score_choices: bool | None = None,
+    num_particles: int | None = None,
+    check: Check | None = None,
+    token_healing: bool | None = None,
     **options: Any,
 ) -> Generator[Completion, None, None]:
     """An iterator over the pieces of the texts that `generate` would return, as they come.
 
     It takes the same arguments and raises the same errors. A piece has the new text and tokens of
-    the completion `index`, and the last piece of each has its `finish_reason`. Beam search knows
-    its texts only at the end, so it yields them whole. Closing the iterator stops the model.
+    the completion `index`, and the last piece of each has its `finish_reason`. Beams and particles
+    have their texts only at the end, so those come whole. Closing the iterator stops the model.
 
     >>> pieces = stream(model, "Count:", Grammar.from_choices([" one two"]))
     >>> "".join(piece.text for piece in pieces)
     ' one two'
     """
     arguments = dict(locals())
-    if num_beams not in (None, 1):
+    if num_beams not in (None, 1) or num_particles:
         # In a relay's thread, which stops only at a piece, Ctrl-C would wait for the whole search.
         found: list[Completion] = []
         _, search = _prepare(found.append, **arguments)
@@ -188,6 +206,9 @@ def _prepare(
     forced_text = _switch(common, "forced_text")
     logprobs = common["logprobs"]
     logprobs = None if logprobs is None else whole_number("logprobs", logprobs, 0)
+    score_choices, check = bool(_switch(common, "score_choices")), common["check"]
+    if check is not None and not (callable(check) and sampling.num_particles):
+        raise ValueError("check must be a function (text, is_final), and needs num_particles")
     # These two are for the trace and the playground.
     on_scores = options.pop("_on_scores", lambda scores: None)
     on_step = options.pop("_on_step", lambda: None)
@@ -201,6 +222,8 @@ def _prepare(
         if (value := options.pop(name)) is not None and value is not False:
             raise ValueError(f"generate cannot take {name}; {backend.refused_options[name]}")
     encoded = [encode_prompt(backend, each, variables) for each in prompts]
+    if _switch(common, "token_healing"):
+        encoded, constraints = heal(backend, encoded, constraints)
     limit = _limit(backend, max((len(each.ids) for each in encoded), default=0), max_new_tokens)
     budget = limit if uses_budget else None
     copies = sampling.num_return_sequences
@@ -224,6 +247,7 @@ def _prepare(
         for index in range(len(prompts) * copies)
     ]
     request = Request(outputs, sampling, limit, budget, forced_text, logprobs, on_step, options)
+    request = replace(request, score_choices=score_choices, check=check)
     loop = loop_for(backend, request)
 
     def run() -> None:

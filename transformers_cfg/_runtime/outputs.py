@@ -82,7 +82,9 @@ class Output:
         deliver: Callable[[Completion, list[Score]], None] = lambda piece, scores: None,
     ) -> None:
         self.index = index
-        self.prompt, self.inputs = prompt.ids, prompt.inputs
+        self.prompt, self.inputs, self.healed = prompt.ids, prompt.inputs, prompt.healed.encode()
+        # A healed text begins inside the prompt, where a decoder strips no space.
+        vocabulary = variant(vocabulary, leading_space=bool(prompt.healed))
         self.constraint, self.vocabulary = constraint, vocabulary
         self.max_new_tokens, self.stop, self.logprobs = max_new_tokens, stop, logprobs
         self.budget = budget if isinstance(constraint, Grammar) else None
@@ -91,7 +93,7 @@ class Output:
         self._ends = vocabulary.eos_token_ids
         self._deliver = deliver
         self._observed: deque[Distribution] = deque()
-        self._text = _Text(vocabulary, stop, names_specials=constraint is not None)
+        self._text = _Text(stop)
         self._mask = np.empty(word_count(len(vocabulary)), np.int32)
         self._matcher = None
         if isinstance(constraint, Grammar):
@@ -105,6 +107,21 @@ class Output:
         return SequenceState.start(
             self.constraint, variant(self.vocabulary, width=width), self.budget
         )
+
+    @property
+    def context(self) -> list[int]:
+        """The tokens that the next text is tokenized after. There are none where the text opens."""
+        if self.healed:
+            return self.prompt + self.tokens
+        return self.tokens if has_text(self.vocabulary, self.tokens) else []
+
+    def spell(self, token: int, before: Sequence[int]) -> bytes:
+        """What a token adds to the text, after the tokens `before` it."""
+        vocabulary = self.vocabulary
+        spelling = spelling_of(vocabulary, token, opens=not has_text(vocabulary, before))
+        if spelling is None:
+            return b"" if self.constraint is None else name_of(vocabulary, token).encode()
+        return spelling[len(self._unhealed(before)) :]
 
     def observe(self, logits: Logits, mask: Bitmask) -> None:
         """Takes the model's own logits and the mask for the next token, to score it if wanted."""
@@ -133,9 +150,9 @@ class Output:
                     f"the engine chose token {token}, which the grammar does not allow after "
                     f"{len(self.tokens)} tokens; remove any option that overrides its choice"
                 )
+            text += self._text.add(self.spell(token, self.tokens))
             taken.append(token)
             self.tokens.append(token)
-            text += self._text.add(token)
             if self._text.stopped:
                 reason = self._reason_at_stop_string()
                 break
@@ -156,7 +173,12 @@ class Output:
             return []
         if self._must_end():
             return [self._ends[0]]
-        return forced_tokens(self._matcher, self.tokens, encode)
+        return forced_tokens(self._matcher, self.context, encode)
+
+    def _unhealed(self, tokens: Sequence[int]) -> bytes:
+        """The part of the prompt's end that is still to be written after these tokens."""
+        first = (spelling_of(self.vocabulary, token) for token in tokens[: len(self.healed)])
+        return self.healed[sum(len(spelling or b"") for spelling in first) :]
 
     def _send(
         self, text: str, tokens: list[int], scores: list[Score], reason: FinishReason | None
@@ -203,6 +225,7 @@ class Output:
         matcher = self._matcher.fork()
         count, rest = self._text.tokens_cut_by_stop()
         matcher.rollback(count)
+        rest = self._unhealed(self.tokens[: len(self.tokens) - count]) + rest
         return self._whole() if is_complete_with(matcher, rest) else "length"
 
 
@@ -230,22 +253,18 @@ class _Text:
     It holds back half a character, and what may be the start of a stop string.
     """
 
-    def __init__(self, vocabulary: Vocabulary, stop: Sequence[str], names_specials: bool) -> None:
+    def __init__(self, stop: Sequence[str]) -> None:
         self.stopped = False
-        self._vocabulary = vocabulary
         self._stop = stop
-        self._names_specials = names_specials
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._opens = True
         self._spellings: list[bytes] = []
         self._pieces: list[str] = []
         self._held = ""
 
-    def add(self, token: int) -> str:
-        """Takes a token, and returns the new text that no later token can change."""
-        self._spellings.append(self._spell(token))
-        self._opens = self._opens and not has_text(self._vocabulary, [token])
-        text = self._held + self._decoder.decode(self._spellings[-1])
+    def add(self, spelling: bytes) -> str:
+        """Takes a token's bytes, and returns the new text that no later token can change."""
+        self._spellings.append(spelling)
+        text = self._held + self._decoder.decode(spelling)
         places = [place for stop in self._stop if (place := text.find(stop)) >= 0]
         self.stopped = bool(places)
         end = min(places or (_start_of_partial(text, stop) for stop in self._stop), default=None)
@@ -264,12 +283,6 @@ class _Text:
         starts = list(accumulate(map(len, self._spellings), initial=0))
         whole = bisect_right(starts, len(shown)) - 1
         return len(self._spellings) - whole, shown[starts[whole] :]
-
-    def _spell(self, token: int) -> bytes:
-        spelling = spelling_of(self._vocabulary, token, opens=self._opens)
-        if spelling is None and self._names_specials:
-            return name_of(self._vocabulary, token).encode()
-        return spelling or b""
 
 
 def _start_of_partial(text: str, stop: str) -> int:

@@ -27,6 +27,7 @@ class Sampling:
     num_return_sequences: int
     length_penalty: float = 1.0
     early_stopping: bool | str = False
+    num_particles: int | None = None
 
     @classmethod
     def take_from(cls, options: dict[str, Any]) -> Sampling:
@@ -37,11 +38,15 @@ class Sampling:
         seed = _whole(options, "seed", -math.inf)
         beams = _whole(options, "num_beams", 1) or 1
         sequences = _whole(options, "num_return_sequences", 1) or 1
+        particles = _whole(options, "num_particles", 1)
         do_sample = options.pop("do_sample", None)
         if do_sample is None:
-            do_sample = (temperature, top_k, top_p) != (None, None, None)
+            do_sample = (temperature, top_k, top_p, particles) != (None, None, None, None)
         do_sample = bool(do_sample) and (temperature is None or temperature >= COLDEST)
 
+        if particles and (beams > 1 or not do_sample):
+            other = "num_beams" if beams > 1 else "do_sample=False and a temperature of 0"
+            raise ValueError(f"num_particles samples each text; leave out {other}")
         if sequences > beams and (beams > 1 or not do_sample):
             hint = "raise num_beams" if beams > 1 else "set do_sample=True, or num_beams"
             raise ValueError(f"this search cannot give {sequences} sequences for a prompt; {hint}")
@@ -49,7 +54,8 @@ class Sampling:
             return cls(False, 1.0, 0, 1.0, None, beams, sequences)
         if top_p == 0:  # engines disagree on whether that is one token or all of them
             top_k, top_p = 1, 1.0
-        return cls(True, temperature or 1.0, top_k or 0, top_p or 1.0, seed, beams, sequences)
+        narrowing = temperature or 1.0, top_k or 0, top_p or 1.0
+        return cls(True, *narrowing, seed, beams, sequences, num_particles=particles)
 
     def with_beam_options(self, options: dict[str, Any], defaults: Mapping[str, Any]) -> Sampling:
         """Checks the options of a beam search, and removes them."""

@@ -41,6 +41,12 @@ def log_softmax(logits: Logits) -> Logits:
     return result
 
 
+def log_sum(logprobs: NDArray[np.floating]) -> float:
+    """The logarithm of the sum of these probabilities."""
+    best = float(logprobs.max(initial=-np.inf))
+    return best + float(np.log(np.exp(logprobs - best).sum())) if best > -np.inf else best
+
+
 def largest(values: NDArray[np.floating], count: int) -> NDArray[np.intp]:
     """The indices of the `count` largest values, the largest first, and the lowest among equals."""
     if count < 1:

@@ -47,7 +47,7 @@ class EngineSettings:
 class Stepper(EngineSettings, ABC):
     """A model with a cache of rows, for one call of `generate`. A row is one sequence of tokens."""
 
-    max_rows: int | None = None  # at one time, but a beam search always gets the rows it asked for
+    max_rows: int | None = None  # at one time, but a search always gets the rows it asked for
     can_cut = True
     takes_trees = False  # whether it has `read_tree`
     is_ragged = True  # whether the rows of one pass may take different numbers of tokens

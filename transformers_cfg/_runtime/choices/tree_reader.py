@@ -70,7 +70,7 @@ class TreeReader:
         yield (), self._root
         assert self._stepper
         if self._stepper.takes_trees:
-            for nodes in _subtrees(leaves):
+            for nodes in subtrees(leaves):
                 yield from zip(nodes, map(_logprobs, self._stepper.read_tree(nodes)), strict=True)
         else:
             for first in range(0, len(leaves), self._rows):
@@ -128,7 +128,7 @@ def _shared_length(prompts: Sequence[Prompt]) -> int:
     return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, columns))
 
 
-def _subtrees(leaves: list[Path]) -> Iterator[list[Path]]:
+def subtrees(leaves: list[Path]) -> Iterator[list[Path]]:
     """The prefixes of sorted paths, in parts that each have all their own prefixes."""
     nodes: dict[Path, None] = {}
     for leaf in leaves:

@@ -13,39 +13,32 @@ for, it keeps further hypotheses, which lead where no other does.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import chain, cycle, islice, pairwise
 
 import numpy as np
 
 from transformers_cfg._grammar import Grammar, definition_of
-from transformers_cfg._masks.sequence import SequenceState
 from transformers_cfg._runtime.backend import Request
 from transformers_cfg._runtime.outputs import Output
 from transformers_cfg._runtime.scores import Distribution, Score, largest, log_softmax
-from transformers_cfg._runtime.stepper import Logits, Stepper
-from transformers_cfg._tokens.text import has_text, name_of, spelling_of
+from transformers_cfg._runtime.stepper import Logits
 
 from .choosing import Chooser
+from .hypotheses import Hypothesis, before_stop
 
 _END = b"\xff"  # no UTF-8 text has this byte
 _STRING_OR_BLANKS = re.compile(rb'("(?:[^"\\]|\\.)*"?)|\s+', re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Hypothesis:
-    """A sequence of tokens that the search has reached."""
+class Beam(Hypothesis):
+    """A hypothesis with what a beam search ranks and recombines it by."""
 
-    state: SequenceState
-    tokens: tuple[int, ...] = ()
     total: float = 0.0  # of the scores that its tokens were chosen by
-    scores: tuple[Score, ...] = ()  # if the caller wants them
-    parent: int = 0  # the row that it continues
-    text: bytes = b""
     answer: bytes = b""  # the text without its layout
     outlook: bytes = b""  # the same for the text and what is forced after it
-    is_finished: bool = False
 
 
 class BeamSearch:
@@ -53,15 +46,14 @@ class BeamSearch:
 
     def __init__(self, outputs: list[Output], request: Request, chooser: Chooser) -> None:
         self.output = first = outputs[0]
-        self.beams = [Hypothesis(first.start(chooser.settings.width))]
+        self.beams = [Beam(first.start(chooser.settings.width))]
         self._outputs, self._chooser, self._sampling = outputs, chooser, request.sampling
         self._generator = chooser.generator(first)
         # This many candidates fill the beams, even if each beam's end tokens are among them.
         self._shortlist = self._sampling.num_beams * (1 + len(first.vocabulary.eos_token_ids))
-        self._stop = [string.encode() for string in first.stop]
         grammar = first.constraint
         self._is_json = isinstance(grammar, Grammar) and definition_of(grammar).format == "schema"
-        self._answers: dict[bytes, Hypothesis] = {}  # the best finished hypothesis for each
+        self._answers: dict[bytes, Beam] = {}  # the best finished hypothesis for each
         self._ranks: list[float] = []  # of all finished hypotheses, repeats included
 
     def step(self, logits: Logits, scores: Logits | None = None) -> None:
@@ -87,9 +79,9 @@ class BeamSearch:
             output.add(hypothesis.tokens, hypothesis.scores)
         self.beams = []
 
-    def _next_beams(self, totals: Logits, distributions: list[Distribution]) -> list[Hypothesis]:
+    def _next_beams(self, totals: Logits, distributions: list[Distribution]) -> list[Beam]:
         sampling = self._sampling
-        kept: dict[bytes, Hypothesis] = {}
+        kept: dict[bytes, Beam] = {}
         skipped: set[int] = set()  # rows whose candidates all lead where a kept beam does
         children = self._children(totals, distributions, skipped)
         rank = 0
@@ -117,7 +109,7 @@ class BeamSearch:
 
     def _children(
         self, totals: Logits, distributions: list[Distribution], skipped: set[int]
-    ) -> Iterator[Hypothesis]:
+    ) -> Iterator[Beam]:
         """The beams with one more token, the best first."""
         favourites = totals.argmax(axis=1)
         for row, token in self._candidates(totals, skipped):
@@ -138,55 +130,33 @@ class BeamSearch:
         drawn = _descending(totals + self._generator.gumbel(size=totals.shape), count, skipped)
         return chain(sorted(islice(drawn, count), key=lambda place: -totals[place]), drawn)
 
-    def _extend(self, row: int, token: int, total: float, scores: list[Score]) -> Hypothesis:
-        output, parent = self.output, self.beams[row]
-        state, tokens, text = parent.state.fork(), (*parent.tokens, token), parent.text
-        state.advance(token)
-        is_finished = token in output.vocabulary.eos_token_ids
-        if not is_finished:
-            text += self._spell(token, parent)
-            text, has_stop = self._before_stop(text)
-            is_finished = (
-                has_stop
-                or len(tokens) == output.max_new_tokens
-                or self._chooser.settings.should_stop(output, tokens)
-            )
-        ahead, ends = (text, True) if is_finished else self._before_stop(text + state.forced_text())
-        answer, outlook = self._without_layout(text), self._without_layout(ahead) + _END * ends
-        all_scores = (*parent.scores, *scores)
-        return Hypothesis(state, tokens, total, all_scores, row, text, answer, outlook, is_finished)
-
-    def _before_stop(self, text: bytes) -> tuple[bytes, bool]:
-        """The text before the first stop string, and whether it has one."""
-        places = [place for stop in self._stop if (place := text.find(stop)) >= 0]
-        return text[: min(places, default=None)], bool(places)
-
-    def _spell(self, token: int, parent: Hypothesis) -> bytes:
-        vocabulary = self.output.vocabulary
-        spelling = spelling_of(vocabulary, token, opens=not has_text(vocabulary, parent.tokens))
-        if spelling is None and self.output.constraint is not None:
-            return name_of(vocabulary, token).encode()
-        return spelling or b""
+    def _extend(self, row: int, token: int, total: float, scores: list[Score]) -> Beam:
+        child = self.beams[row].extend(row, token, scores, self.output, self._chooser.settings)
+        ahead, ends = child.text, True
+        if not child.is_finished:
+            ahead, ends = before_stop(child.text + child.state.forced_text(), self.output)
+        answer, outlook = self._without_layout(child.text), self._without_layout(ahead)
+        return replace(child, total=total, answer=answer, outlook=outlook + _END * ends)
 
     def _without_layout(self, text: bytes) -> bytes:
         return _STRING_OR_BLANKS.sub(rb"\1", text) if self._is_json else text
 
-    def _keep_finished(self, hypothesis: Hypothesis) -> None:
+    def _keep_finished(self, hypothesis: Beam) -> None:
         self._ranks.append(self._rank(hypothesis))
         rival = self._answers.get(hypothesis.outlook, hypothesis)
         self._answers[hypothesis.outlook] = max(rival, hypothesis, key=self._rank)
 
-    def _outlooks(self, kept: dict[bytes, Hypothesis]) -> tuple[bytes, ...]:
+    def _outlooks(self, kept: dict[bytes, Beam]) -> tuple[bytes, ...]:
         """Those of the finished hypotheses and the kept ones, sorted and without repeats."""
         return tuple(sorted({*self._answers, *(beam.outlook for beam in kept.values())}))
 
-    def _lacks_answers(self, kept: dict[bytes, Hypothesis]) -> bool:
+    def _lacks_answers(self, kept: dict[bytes, Beam]) -> bool:
         """Whether too few answers are in sight. An outlook that begins another does not count."""
         outlooks = self._outlooks(kept)
         nested = sum(later.startswith(earlier) for earlier, later in pairwise(outlooks))
         return len(outlooks) - nested < len(self._outputs)
 
-    def _rank(self, hypothesis: Hypothesis, length: int = 0) -> float:
+    def _rank(self, hypothesis: Beam, length: int = 0) -> float:
         length = length or len(hypothesis.tokens) or 1
         return float(hypothesis.total / length**self._sampling.length_penalty)
 
@@ -204,26 +174,6 @@ class BeamSearch:
         may_grow = sampling.early_stopping == "never" and sampling.length_penalty > 0
         length = self.output.max_new_tokens if may_grow else 0
         return max(self._rank(beam, length) for beam in self.beams) <= worst
-
-
-def run_searches(
-    stepper: Stepper, searches: Sequence[BeamSearch], on_step: Callable[[], None]
-) -> None:
-    """Runs the searches together until all are over."""
-    stepper.start([search.output for search in searches])
-    while True:
-        on_step()
-        tokens = [list(beam.tokens[-1:]) for search in searches for beam in search.beams]
-        logits = np.concatenate(stepper.append(tokens, [1] * len(tokens)))
-        parents, first = [], 0
-        for search in searches:
-            if count := len(search.beams):
-                search.step(logits[first : first + count])
-                parents += [first + beam.parent for beam in search.beams]
-                first += count
-        if not parents:
-            return
-        stepper.select(parents)
 
 
 def _descending(values: np.ndarray, count: int, skipped: set[int]) -> Iterator[tuple[int, int]]:

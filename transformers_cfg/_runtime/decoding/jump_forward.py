@@ -18,20 +18,28 @@ from transformers_cfg._runtime.stepper import Logits, Stepper
 
 from .choosing import Chooser
 from .drafts import Drafter
+from .whole_choices import ChoiceScorer
 
 _MOST_LOGITS = 32  # positions of one row in one pass, since each is as wide as the vocabulary
 _BOLD_DRAFT_COST = 32  # such a draft has about 8 tokens, and is right about one time in 4
 
 
 class Row:
-    """One text while it is decoded. Without `encode`, nothing is forced or drafted."""
+    """One text while it is decoded. Without `encode`, nothing is forced or drafted.
+
+    With a `scorer`, the tokens that it gives for a finite choice count as forced.
+    """
 
     def __init__(
-        self, output: Output, chooser: Chooser, encode: Callable[[str], list[int]] | None
+        self,
+        output: Output,
+        chooser: Chooser,
+        encode: Callable[[str], list[int]] | None,
+        scorer: ChoiceScorer | None = None,
     ) -> None:
         self.output = output
         self.read = 0  # how many of its tokens the cache has
-        self._chooser, self._encode = chooser, encode
+        self._chooser, self._encode, self._scorer = chooser, encode, scorer
         self._settings = chooser.settings
         self._generator = chooser.generator(output)
         self._state = output.start(self._settings.width)
@@ -73,9 +81,9 @@ class Row:
         return len(ahead)
 
     def _next_forced(self) -> bool:
-        if self._encode and not self._forced:
+        encode = None if self._forced else self._encode
+        if encode and (forced := self.output.forced_tokens(encode)):
             # The output's matcher also knows tokens for which the model has no logits.
-            forced = self.output.forced_tokens(self._encode)
             self._forced.extend(takewhile(self._state.fork().advance, forced))
         return bool(self._forced)
 
@@ -88,7 +96,13 @@ class Row:
         output.observe(logits, mask)
         if not self._next_forced():
             scores = chooser.scores(output, output.tokens, logits, mask)
-            return chooser.choose(scores, self._generator)
+            token = chooser.choose(scores, self._generator)
+            if self._scorer:
+                self._forced.extend(
+                    self._scorer.decide(self._state, token, logits, self._generator)
+                )
+            if not self._forced:
+                return token
         token, ends = self._forced.popleft(), output.vocabulary.eos_token_ids
         if token in ends:  # the likeliest of them gives the fairest score
             return max((end for end in ends if end < len(logits)), key=logits.__getitem__)

@@ -50,19 +50,20 @@ class LlamaStepper(Stepper):
         length = prompt + request.max_new_tokens
         tokens_each = prompt + rows_each * request.max_new_tokens
         wanted = len(request.groups if request.sampling.num_beams > 1 else request.outputs)
+        wanted = 1 if request.score_choices else wanted
         fitting = min(_BATCH_ROWS // rows_each, max(_BATCH_TOKENS, llama.n_ctx()) // tokens_each)
         prompts = max(1, min(wanted, fitting))
         rows = prompts * rows_each
         if rows > (most := llama_cpp.llama_max_parallel_sequences()):
             raise ValueError(
-                f"this search needs {rows} sequences, and llama.cpp has {most}; lower num_beams "
-                "or num_return_sequences"
+                f"this search needs {rows} sequences, and llama.cpp has {most}; lower num_beams, "
+                "num_particles or num_return_sequences"
             )
         shared = new_context(llama, rows, length, prompts * tokens_each) if rows > 1 else None
         if shared is None and rows_each > 1:
             raise RuntimeError(
-                f"llama.cpp has no memory for {rows} beams of {length} tokens; lower num_beams or "
-                "max_new_tokens"
+                f"llama.cpp has no memory for {rows} sequences of {length} tokens; lower "
+                "num_beams, num_particles or max_new_tokens"
             )
         self._context: Context = shared or OwnContext(llama)
         self.max_rows = rows if shared else 1

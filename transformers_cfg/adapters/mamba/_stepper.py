@@ -45,7 +45,8 @@ class MambaStepper(Stepper):
         self.width = model.lm_head.out_features
         self.pass_cost = pass_cost(self._device)
         # It has no attention mask, so only the rows of one prompt can share a pass.
-        self.max_rows = request.sampling.num_return_sequences
+        sampling = request.sampling
+        self.max_rows = 1 if sampling.num_particles else sampling.num_return_sequences
 
     def draw_seed(self) -> int:
         return draw_seed()

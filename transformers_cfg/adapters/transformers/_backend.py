@@ -65,7 +65,7 @@ class _Backend(TokenizerBackend):
     refused_options = _REFUSED
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        if not self.handles(model):
+        if not _Backend.handles(model):
             raise TypeError(
                 f"a {type(model).__name__} cannot generate; load the model with "
                 "AutoModelForCausalLM or AutoModelForSeq2SeqLM, or give a pipeline's .model"
@@ -199,7 +199,7 @@ class _Backend(TokenizerBackend):
             **(of_beams if sampling.num_beams > 1 else {}),
             "max_new_tokens": request.max_new_tokens,
             "max_length": None,
-            **({"min_length": 0, "min_new_tokens": 0} if request.only_scores else {}),
+            **({"min_length": 0, "min_new_tokens": None} if request.only_scores else {}),
             "do_sample": sampling.do_sample,
             "temperature": sampling.temperature,
             "top_k": sampling.top_k or None,

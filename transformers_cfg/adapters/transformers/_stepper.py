@@ -7,6 +7,7 @@ over its padding and its cut tokens, so the model always continues an ordinary l
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -44,7 +45,7 @@ class TransformersStepper(ResolvedSettings, Stepper):
         kinds = {type(layer) for layer in _layers(self._cache)}
         is_short = self.prompts.shape[1] + request.max_new_tokens <= _LONGEST_UNWINDOWED
         has_window = kinds - {DynamicLayer} == {DynamicSlidingWindowLayer}
-        may_cut = request.sampling.num_beams == 1
+        may_cut = request.sampling.num_beams == 1 and not request.sampling.num_particles
         if has_window and is_short and may_cut and not self._has_encoder:
             self._cache.layers, kinds = [DynamicLayer() for _ in self._cache.layers], set()
         self.can_cut = self._cache is not None and kinds <= {DynamicLayer}
@@ -53,8 +54,10 @@ class TransformersStepper(ResolvedSettings, Stepper):
         self.is_ragged = self.can_cut and takes_positions and not self._has_encoder
         length = self.prompts.shape[1] + request.max_new_tokens
         self.takes_trees = self.is_ragged and takes_any_mask(model, length)
+        self._empty_cache = self._cache
 
     def start(self, outputs: Sequence[Output]) -> None:
+        self._cache = copy.deepcopy(self._empty_cache)
         self._sources = [self.row_of(output) for output in outputs]
         has_encoder = self._has_encoder
         rows = zip(self._sources, outputs, strict=True)

@@ -51,7 +51,8 @@ def why_not_step(model: Any, request: Request) -> str | None:
     if others := request.options.keys() - _SUPPORTED_OPTIONS:
         return f"{min(others)} needs the model's own loop"
     has_batch = len(request.outputs) > 1 and request.sampling.num_beams == 1
-    if has_batch and request.options.get("stopping_criteria") and not request.forced_text:
+    is_asked_for = request.forced_text or request.score_choices or request.sampling.num_particles
+    if has_batch and request.options.get("stopping_criteria") and not is_asked_for:
         return "stopping_criteria may expect to see the whole batch at each step"
     return (
         _why_not_settings(model.generation_config)
