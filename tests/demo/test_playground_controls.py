@@ -3,6 +3,7 @@
 import asyncio
 import re
 import socket
+import string
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from threading import Event
@@ -152,13 +153,13 @@ def test_stop_stops_the_model_and_the_next_run_works(page, gate, stage):
 @pytest.mark.parametrize("stage", ["constrained text", "beam search"])
 def test_generate_replaces_the_run_that_is_going(page, gate, stage):
     held = hold_a_run(page, gate, stage)
-    write_grammar(page, "Regex", "[ab]")
+    write_grammar(page, "Regex", "[A-Za-z]")  # with too many sentences to score
     expect(page.locator("#out-of-date")).to_contain_text("Out of date")
     generate(page, 1, 1)
     expect_status(page, "Queued behind 1 run.")
     gate.opened.set()
     expect_status(page, "Done.")
-    assert constrained_text(page) in ("a", "b")
+    assert constrained_text(page) in list(string.ascii_letters)
     assert gate.steps == held + 2  # one constrained token, and one free
     expect(page.locator("#out-of-date")).to_have_text("")
 

@@ -123,7 +123,7 @@ def choices(scored: Sequence[Choice]) -> str:
     return (
         f"<b>All {len(scored)} sentences, the likeliest first</b><ol>{''.join(rows)}</ol>"
         '<p class="cfg">Each sentence is scored whole, and the probabilities are shares among '
-        "them. The constrained text is chosen token by token, so it may not be the first.</p>"
+        "these sentences alone.</p>"
     )
 
 
