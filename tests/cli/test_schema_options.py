@@ -1,6 +1,7 @@
 """The options for a JSON Schema, which `check`, `sample` and `generate` share."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,16 @@ def test_references_come_from_files(run, command):
     assert (status, "--reference" in output) == (2, True)
     status, output = run(schema, *words, "--reference=https://example.com/n?v=1=one.yaml")
     assert (status, "warning" in output) == (0, False)
+
+
+@pytest.mark.parametrize("name", ["whitespace", "key_order", "dialect"])
+def test_the_choices_are_those_that_the_reader_takes(run, capsys, name):
+    with pytest.raises(ValueError, match="must be one of") as caught:
+        Grammar.from_json_schema({}, **{name: "?"})
+    choices = re.findall(r"'(\w+)'", str(caught.value))
+    with pytest.raises(SystemExit):
+        main(["sample", "--help"])
+    assert f"--{name.replace('_', '-')} {{{','.join(choices)}}}" in capsys.readouterr().out
 
 
 def test_the_linter_reads_the_dialect(run):

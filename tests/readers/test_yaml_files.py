@@ -94,6 +94,7 @@ def test_values_are_those_of_yaml_1_2(text, value):
         ("items:\n  $ref:§ #\n", "quote the value"),
         ("items: {type: string, §maxLength:3}", "space after the colon"),
         ("items:\n§\xa0\xa0type: string", "non-breaking space"),
+        ("type:§\xa0array\nitems: true", "non-breaking space"),
         ("§“type”: string", "straight quotes"),
         ("enum: [§“a”]", "straight quotes"),
         ("enum:\n  -§ #fff", "quote the value"),

@@ -33,6 +33,7 @@ _VALUE_AS_COMMENT = re.compile(r"[ \t]+#(?![ \t#])")  # as in `$ref: #/$defs/a`
 _COLON = re.compile(r"\s*:")
 # What a web page or a word processor makes of an indent, and of the quotes around a whole value.
 _PASTED = re.compile("[\xa0\u200b\ufeff]|[\u201c\u2018][^\u201d\u2019]*[\u201d\u2019]$")
+_FALSE_BLANK = re.compile("(?<=:)\xa0")
 _MAX_DIGITS = 1000
 
 
@@ -181,6 +182,8 @@ class YamlFile:
 
     def _syntax_error(self, error: Any) -> GrammarError:
         text, offset = self._source.text, error.problem_mark.index
+        if blank := _FALSE_BLANK.search(text, 0, offset + 1):  # the parser notices it only later
+            return unexpected(self._source, blank.start(), "this is not YAML")
         fault = f"this is not YAML ({error.problem}"
         if error.context_mark and error.context_mark.line != error.problem_mark.line:
             fault += f", {error.context} from line {error.context_mark.line + 1}"
