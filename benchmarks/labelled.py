@@ -6,8 +6,10 @@ Each data set is shuffled and halved. Methods are developed on one half, and rep
 import csv
 import json
 import random
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import permutations
 
 from transformers_cfg import parse_tool_calls
@@ -20,6 +22,7 @@ class Item:
     prompt: str | list[dict]
     is_right: Callable[[str], bool]
     tools: list[dict] | None = None
+    check: Callable[[str, bool], float] | None = None  # a rule that needs no known answer
 
 
 @dataclass
@@ -104,7 +107,7 @@ def slots(corpus):
         cases.remove(example)
         chat += [_turn("user", text), _turn("assistant", json.dumps(fields))]
     items = [
-        Item([*chat, _turn("user", text)], lambda answer, fields=fields: _has(answer, fields))
+        Item([*chat, _turn("user", text)], partial(_has, fields), check=partial(_copied, text))
         for text, fields in cases
     ]
     return Task(GRANITE, items, 64, schema=_BOOKING)
@@ -126,7 +129,16 @@ def _booking(row):
     return (f"(Asked for {asked}.) {text}" if asked else text), fields
 
 
-def _has(answer, fields):
+def _copied(message, answer, is_final):
+    """A weight that falls with each value that is not a part of the message, or repeats one."""
+    weight = 1.0
+    for value in re.findall(r':\s*"([^"]*)', answer):
+        weight *= 1.0 if value in message else 0.001
+        message = message.replace(value, "", 1)
+    return weight
+
+
+def _has(fields, answer):
     """Whether the first object in the answer has just these fields. An empty one is left out."""
     try:
         found, _ = json.JSONDecoder().raw_decode(answer, answer.index("{"))
@@ -152,9 +164,7 @@ def calls(corpus):
         for question, answer in zip(questions, answers, strict=True):
             tools = [{"type": "function", "function": _standard(f)} for f in question["function"]]
             truth = answer["ground_truth"]
-            items.append(
-                Item(question["question"][0], lambda text, t=truth: _makes(text, t), tools)
-            )
+            items.append(Item(question["question"][0], partial(_makes, truth), tools))
     return Task(GRANITE, shuffled(items), 256)
 
 
@@ -168,7 +178,7 @@ def _standard(value):
     }
 
 
-def _makes(text, truth):
+def _makes(truth, text):
     """Whether the text has the accepted calls in any order, and no other."""
     try:
         _, made = parse_tool_calls(text)

@@ -23,6 +23,7 @@ from workloads import machine, print_table
 from transformers_cfg import Grammar, choose, generate, tool_grammar
 
 BASELINE = "default"
+PARTICLES = {"num_particles": 8, "temperature": 0.5, "seed": 0}
 
 
 class Methods:
@@ -35,6 +36,7 @@ class Methods:
         self.task, self.model = task, loader.from_pretrained(task.model, dtype=dtype)
         tokenizer = AutoTokenizer.from_pretrained(task.model)
         self.peer = cache(lambda library: library(tokenizer, config.vocab_size))
+        self.plain_model = self.model
         if shares_logits:
             self.model = SharedLogits(self.model)
         generate(self.model, "Warm up.", Grammar.from_choices(["a", "b"]))
@@ -47,8 +49,8 @@ class Methods:
             "llguidance": partial(self.with_peer, Llguidance),
             BASELINE: self.ours,
             "score_choices": partial(self.ours, score_choices=True),
-            "particles": partial(self.ours, num_particles=8, temperature=0.3, seed=0),
-            "beams": partial(self.ours, num_beams=4),
+            "particles": partial(self.searched, **PARTICLES),
+            "beams": partial(self.searched, num_beams=4),
         }
         if self.has_encoder:
             del methods["llguidance"]  # it cannot read T5's tokenizer
@@ -59,6 +61,8 @@ class Methods:
             methods["required-order"] = partial(self.ours, key_order="required")
             methods["any-order"] = partial(self.ours, key_order="any")
             methods["draft-first"] = self.draft_first
+        if task.items[0].check:
+            methods["checked-particles"] = self.checked
         if task.labels and task.labels[0].startswith(" "):
             methods["trailing-space"] = self.after_a_space
             methods["healed"] = partial(self.after_a_space, token_healing=True)
@@ -72,6 +76,13 @@ class Methods:
 
     def ours(self, item, key_order="declared", **options):
         return self.text(item, item.prompt, self.grammar(item, key_order), **options)
+
+    def searched(self, item, **options):
+        """The rows of a search part ways, so sharing their logits would be slower than a batch."""
+        return self.ours(item, model=self.plain_model, **options)
+
+    def checked(self, item):
+        return self.searched(item, check=item.check, **PARTICLES)
 
     def chosen(self, item, **options):
         return choose(self.model, item.prompt, self.task.labels, **options)[0].text
@@ -93,10 +104,10 @@ class Methods:
             return Grammar.from_json_schema(self.task.schema, key_order=key_order)
         return tool_grammar(item.tools, tool_choice="required", key_order=key_order)
 
-    def text(self, item, prompt, constraint, **options):
+    def text(self, item, prompt, constraint, model=None, **options):
         options["max_new_tokens"] = self.task.max_new_tokens
         options["chat_template_kwargs"] = item.tools and {"tools": item.tools}
-        return generate(self.model, prompt, constraint, **options)[0].text
+        return generate(model or self.model, prompt, constraint, **options)[0].text
 
 
 def answers(methods, items, folder):

@@ -23,7 +23,7 @@ WORD = Grammar.from_regex("[a-z]{8}")
 
 LABELS = ["positive", "negative", "neutral", "mixed"]
 
-# `forced_text=False` takes the engine's own loop, and the last four take the shared loops.
+# `forced_text=False` takes the engine's own loop, and the others take the shared loops.
 COMMON_SAMPLERS = [
     {"forced_text": False},
     {"forced_text": False, "temperature": 1.5},
@@ -33,6 +33,8 @@ COMMON_SAMPLERS = [
     {"forced_text": True, "temperature": 1.5, "top_k": 50, "top_p": 0.9},
     {"num_beams": 2},
     {"num_beams": 2, "do_sample": True},
+    {"score_choices": True, "token_healing": True},
+    {"num_particles": 2},
 ]
 OWN_SAMPLERS = {
     "transformers": [
@@ -124,6 +126,8 @@ def reference(engine, model_path):
         {"forced_text": True},
         {"forced_text": True, "temperature": 1.0, "seed": 1},
         {"num_beams": 2, "num_return_sequences": 2},
+        {"score_choices": True, "token_healing": True},
+        {"num_particles": 3, "num_return_sequences": 2, "seed": 1},
     ],
     ids=str,
 )
@@ -164,6 +168,13 @@ def test_choose_scores_each_choice_as_generate_does(call, loaded, engine, monkey
         tolerance = math.log(len(ends)) + (0.5 if engine == "llama.cpp" else 0.02)
         expected = [completion.logprob for completion in forced]
         assert [choice.logprob for choice in choices] == pytest.approx(expected, abs=tolerance)
+
+
+def test_score_choices_takes_the_likeliest_choice(call, loaded):
+    prompts, labels = ["It is a", "It is the"], ["the one", "the end", "a day", "an hour"]
+    completions = call(prompts, Grammar.from_choices(labels), score_choices=True)
+    results = choose(loaded[0], prompts, labels, tokenizer=loaded[1])
+    assert texts(completions) == [choices[0].text for choices in results]
 
 
 def test_jump_forward_takes_the_tokenizers_own_tokens(call, loaded):
