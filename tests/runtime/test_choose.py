@@ -242,3 +242,10 @@ def test_the_command(tmp_path, capfd):
         file.write_bytes(content)
         assert main(arguments) == 2
         assert message in capfd.readouterr().err
+
+
+def test_the_command_reports_a_failure_of_the_engine(capsys, monkeypatch):
+    model = Table("ab", sharpness=math.nan)
+    monkeypatch.setattr("transformers_cfg._cli.choose.load_from_arguments", lambda _: (model, None))
+    assert main(["choose", "--model", "m", "--prompt", "a", "--choice", "b"]) == 2
+    assert "the engine failed: the model's logits are not finite" in capsys.readouterr().err

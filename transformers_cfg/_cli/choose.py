@@ -35,12 +35,16 @@ def run(arguments: argparse.Namespace) -> int:
 
     from transformers_cfg._runtime.choices.choose import choose
 
+    from .printing import engine_failures
+
     model, tokenizer = load_from_arguments(arguments)
     prompt, *blanks = (
         as_prompt(model, tokenizer, text) for text in [arguments.prompt, *arguments.calibrate]
     )
     options = {"tokenizer": tokenizer, "calibrate": blanks, "top_k": arguments.top_k}
-    for choice in choose(model, prompt, choices, **options):
+    with engine_failures():
+        results = choose(model, prompt, choices, **options)
+    for choice in results:
         print(f"{choice.probability:.4f}\t{choice.text}")
     return 0
 

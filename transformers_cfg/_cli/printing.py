@@ -1,13 +1,22 @@
 """Prints a text as it is generated, and says on standard error if it was cut short."""
 
 import sys
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._runtime.generate import join, stream
 from transformers_cfg._runtime.outputs import Completion
+
+
+@contextmanager
+def engine_failures() -> Iterator[None]:
+    """Turns a failure of the engine, such as a lack of memory, into an error with no traceback."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise ValueError(f"the engine failed: {error}") from error
 
 
 def print_generated(
@@ -16,12 +25,10 @@ def print_generated(
     """Generates one text with the arguments of `generate`, and prints it as it comes."""
     pieces: list[Completion] = []
     try:
-        with closing(stream(model, prompt, grammar, **options)) as coming:
+        with engine_failures(), closing(stream(model, prompt, grammar, **options)) as coming:
             for piece in coming:
                 pieces.append(piece)
                 print(piece.text, end="", flush=True)
-    except RuntimeError as error:  # such as a device that is out of memory
-        raise ValueError(f"the engine failed: {error}") from error
     finally:
         if pieces:
             print(flush=True)
