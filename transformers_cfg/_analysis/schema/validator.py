@@ -45,6 +45,8 @@ class Validator:
         return self._verdicts[key]
 
     def _keywords(self, fields: Fields, value: Value) -> Verdict:
+        if value.kind == "null" and fields.always_allows_null():
+            return HOLDS
         if self._left_out:
             dropped = {key for key in fields.keywords if str(fields.place(key)) in self._left_out}
             fields.keywords -= dropped
@@ -87,7 +89,7 @@ class Validator:
         if "not" in fields.keywords:
             yield self._not(fields.place("not"), judge(fields.schema["not"], "not"), value)
         if "if" in fields.keywords:
-            yield self._if(*(judge(fields.schema.get(k, True), k) for k in ("if", "then", "else")))
+            yield self._if(*(judge(*schema) for schema in fields.conditional()))
         present = {key.scalar for key in value.keys if key.is_complete}
         for keyword in ("dependentSchemas", "dependencies"):
             for name, schema in fields.mapping(keyword).items():
