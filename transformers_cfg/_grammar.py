@@ -89,7 +89,7 @@ class Grammar:
         schema_or_type: Any,
         *,
         whitespace: Literal["bounded", "compact", "any"] = "bounded",
-        key_order: Literal["declared", "any"] = "declared",
+        key_order: Literal["declared", "required", "any"] = "declared",
         additional_properties: bool | None = None,
         strict: bool = True,
         references: Mapping[str, Any] | None = None,
@@ -97,10 +97,10 @@ class Grammar:
         """The JSON that is valid for `schema_or_type`: a dict, a bool, JSON text or a Python type.
 
         `whitespace` allows a bounded amount of blanks, none or any. `key_order` keeps an object's
-        keys in their declared order, or allows any. `additional_properties` allows or forbids
-        undeclared keys where the schema does not say; by default they are allowed for a schema and
-        forbidden for a type. `references` maps URIs to schemas for remote `$ref`s, which are never
-        fetched.
+        keys, or its required keys only, in their declared order, or allows any.
+        `additional_properties` allows or forbids undeclared keys where the schema does not say; by
+        default they are allowed for a schema and forbidden for a type. `references` maps URIs to
+        schemas for remote `$ref`s, which are never fetched.
 
         A keyword that cannot be enforced raises a `GrammarError` with its pointer. With
         `strict=False`, it is left out with a warning.

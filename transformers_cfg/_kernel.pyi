@@ -18,6 +18,19 @@ class Program:
     def strings(self, values: list[bytes], /) -> int: ...
     def span(self, text: bytes, /) -> int: ...
     def tagged(self, text: bytes, tags: list[tuple[bytes, bytes]], /) -> int: ...
+    def unordered(
+        self,
+        parts: list[int],
+        slots: Sequence[
+            tuple[Sequence[tuple[bytes, Sequence[int]]], bool, int, Sequence[int], bool]
+        ],
+        min: int,
+        max: int,
+        clauses: int,
+        distinct: bool,
+        has_spare: bool,
+        /,
+    ) -> int: ...
     def rule(self) -> int: ...
     def define(self, rule: int, body: int, /) -> None: ...
 

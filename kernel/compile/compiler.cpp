@@ -22,6 +22,7 @@ class Compiler {
       : meter_(engine.store.meter),
         terms_(engine.terms),
         boolean_ops_(engine.parser.boolean_ops()),
+        unordered_(engine.parser.unordered()),
         program_(program),
         nodes_(program.nodes),
         alphabet_(alphabet),
@@ -37,7 +38,7 @@ class Compiler {
           else
             built_[members[0]] = build(nodes_[members[0]]);
         });
-    return {Pin(built_[program_.start]), used_};
+    return {Pin(built_[program_.start]), used_, has_captures_, has_spares_};
   }
 
  private:
@@ -70,8 +71,39 @@ class Compiler {
       case Op::automaton:
         used_ |= node.automaton->bytes();
         return node.automaton->within(alphabet_)->start(terms_);
+      case Op::unordered:
+        return container(node, [&](uint32_t part) { return built_[part]; });
     }
     return terms_.nothing();
+  }
+
+  Term* container(const Node& node, const std::function<Term*(uint32_t)>& term_of) {
+    Layout layout = *node.layout;
+    auto part = node.parts.begin();
+    layout.for_each_term([&](Term*& term) { term = term_of(*part++); });
+    for (const Term* mark : {layout.opening, layout.separator, layout.closing})
+      if (mark->recursive || mark->nullable() || mark->starts_with_boolean_op)
+        throw std::invalid_argument("the punctuation of a container must be plain text");
+    for (Slot& slot : layout.slots) {
+      has_captures_ |= slot.is_open && layout.distinct;
+      has_spares_ |= slot.is_open && layout.distinct && layout.has_spare;
+      for (Option& option : slot.options) {
+        used_.add(option.literal);
+        if (!alphabet_.has(option.literal)) option.rest = terms_.nothing();
+      }
+    }
+    return unordered_.container(std::move(layout));
+  }
+
+  // Throws if a container in a cycle would have to list keys that are themselves in that cycle.
+  void check_keys(const Node& node) const {
+    if (!node.layout->distinct || (node.layout->min < 2 && !node.layout->clauses)) return;
+    auto part = node.parts.begin() + 3;
+    for (const Slot& slot : node.layout->slots) {
+      if (slot.is_open && !built_[*part++])
+        throw std::invalid_argument("a set that must have several items contains itself");
+      part += slot.options.size();
+    }
   }
 
   Term* characters(const utf8::Ranges& ranges) {
@@ -104,9 +136,11 @@ class Compiler {
 
   // Builds mutually recursive rules. A rule that derives no sentence becomes `nothing`.
   void build_cycle(std::span<const uint32_t> members) {
-    for (uint32_t i : members)
+    for (uint32_t i : members) {
       if (nodes_[i].op == Op::intersection || nodes_[i].op == Op::difference)
         throw std::invalid_argument("an intersection or a difference contains itself");
+      if (nodes_[i].op == Op::unordered) check_keys(nodes_[i]);
+    }
     Map<uint32_t, uint32_t> shortest = shortest_sentences(members);
     for (uint32_t i : members)
       if (nodes_[i].op == Op::rule)
@@ -129,9 +163,22 @@ class Compiler {
     using Candidate = std::pair<uint32_t, uint32_t>;  // length, node
     std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
     Map<uint32_t, Progress> progress;
+    Map<uint32_t, uint32_t> shortest;
+
+    // A container is built with a stand-in of the right length for each part that is known so far.
+    auto measure_container = [&](uint32_t i) {
+      if (shortest.count(i)) return;
+      Term* term = container(nodes_[i], [&](uint32_t part) {
+        if (built_[part] || !shortest.count(part))
+          return built_[part] ? built_[part] : terms_.nothing();
+        return terms_.repeat(terms_.literal(" "), shortest[part], shortest[part]);
+      });
+      if (term != terms_.nothing()) queue.emplace(term->shortest, i);
+    };
 
     auto part_known = [&](uint32_t i, uint64_t length) {
       const Node& node = nodes_[i];
+      if (node.op == Op::unordered) return measure_container(i);
       if (node.op != Op::sequence) {
         queue.emplace(capped(node.op == Op::repeat ? length * node.min : length), i);
         return;
@@ -147,11 +194,11 @@ class Compiler {
       for (uint32_t part : nodes_[i].parts) {
         if (!built_[part])
           progress[part].users.push_back(i);
-        else if (built_[part] != terms_.nothing())
+        else if (built_[part] != terms_.nothing() && nodes_[i].op != Op::unordered)
           part_known(i, built_[part]->shortest);
       }
+      if (nodes_[i].op == Op::unordered) measure_container(i);
     }
-    Map<uint32_t, uint32_t> shortest;
     while (!queue.empty()) {
       auto [length, i] = queue.top();
       queue.pop();
@@ -164,12 +211,15 @@ class Compiler {
   WorkMeter& meter_;
   Terms& terms_;
   BooleanOps& boolean_ops_;
+  Unordered& unordered_;
   const Program& program_;
   const std::vector<Node>& nodes_;
   const Alphabet& alphabet_;
   const std::function<bool(uint32_t)>& can_match_;
   std::vector<Term*> built_;
   ByteSet used_;
+  bool has_captures_ = false;
+  bool has_spares_ = false;
 };
 
 }  // namespace

@@ -12,6 +12,8 @@ namespace cfg {
 struct Compiled {
   Pin start;
   ByteSet bytes;  // a superset of the bytes that occur in its sentences
+  bool has_captures;
+  bool has_spares;  // whether a container with captures has `Layout::has_spare`
 };
 
 // Compiles `program`, keeping only the sentences that use `alphabet` and whose token references

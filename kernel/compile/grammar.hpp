@@ -32,7 +32,8 @@ class Grammar {
     for (; length < text.size(); ++length) {
       engine_.store.begin_step();
       engine_.store.meter.spend(1);
-      Term* next = engine_.parser.step(state.get(), static_cast<uint8_t>(text[length]));
+      Term* next = engine_.parser.captures().read(state.get(), text.substr(length, 1),
+                                                  {text.substr(0, length)});
       if (next->kind == Kind::nothing) break;
       state = Pin(next);
     }

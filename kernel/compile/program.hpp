@@ -7,6 +7,7 @@
 
 #include "base/utf8.hpp"
 #include "terms/lazy_automaton.hpp"
+#include "terms/member_table.hpp"
 
 namespace cfg {
 
@@ -21,6 +22,7 @@ enum class Op : uint8_t {
   intersection,
   difference,
   automaton,
+  unordered,
 };
 
 struct Node {
@@ -31,6 +33,7 @@ struct Node {
   std::string text{};
   utf8::Ranges ranges{};
   std::shared_ptr<const LazyAutomaton> automaton{};
+  std::shared_ptr<const Layout> layout{};  // `parts` are the nodes for its terms
 };
 
 struct Program {

@@ -20,6 +20,9 @@ bool is_lexeme(const Term* term, FollowByte follow_byte) {
     case Kind::concat:
     case Kind::call:
     case Kind::nonempty:
+    case Kind::capture:
+    case Kind::unordered:
+    case Kind::member_range:
       return false;
     case Kind::choice:
       return term->is_string_list;
@@ -79,13 +82,13 @@ const Masker::Split* Masker::split(Task task, int depth) {
   if (auto known = known_splits_.find(task); known != known_splits_.end()) return known->second;
 
   std::optional<Split> result;
-  if (is_lexeme(term, task.follow_byte) || task.frontier->weight <= engine_.tuning.light_frontier ||
-      depth >= max_depth) {
+  // The state of a container seldom comes again, but the splits of its members do.
+  bool is_light = task.frontier->weight <= engine_.tuning.light_frontier && !term->in_container;
+  if (is_lexeme(term, task.follow_byte) || is_light || depth >= max_depth) {
     result = walk(task);
   } else {
-    bool wrapper = term->kind == Kind::call || term->kind == Kind::nonempty;
-    result = split_by_structure({task.frontier, wrapper ? term->left : term, task.follow_byte},
-                                depth + 1);
+    Term* inner = term->is_wrapper() ? term->left : term;
+    result = split_by_structure({task.frontier, inner, task.follow_byte}, depth + 1);
     if (!result) return nullptr;
     compact(result->context_independent);
     sort_unique(result->context_dependent);
@@ -188,6 +191,10 @@ std::optional<Masker::Split> Masker::split_by_structure(Task task, int depth) {
       head = term->left, tail = term->right;
       if (head->nullable()) visit(frontier, tail);
       if (!frontier->first.intersects(head->first)) continue;
+    } else if (term->is_parametric()) {
+      for (Term* option : engine_.parser.unordered().unfold(term, frontier->first))
+        visit(frontier, option);
+      continue;
     } else if (!is_lexeme(term, follow_byte_of(term, tail, task.follow_byte))) {
       if (term->kind == Kind::repeat) head = term->left, tail = terms.after_one_iteration(term);
       for (Term* option : term->options) visit(frontier, option);

@@ -7,8 +7,12 @@ Vocabulary::Vocabulary(Engine& engine, std::vector<Token> tokens, std::vector<st
       opening_(std::move(opening)),
       alphabet_(alphabet_without({})),
       masker_(engine, entries(false), words()) {
-  for (uint32_t id = 0; id < size(); ++id)
+  for (uint32_t id = 0; id < size(); ++id) {
     if (role(id) == Role::end) end_tokens_.push_back(id);
+    for (bool has_spare : {false, true})
+      if (role(id) == Role::text && Captures::reaches_past_capture(bytes(id), has_spare))
+        tokens_past_captures_[has_spare].push_back(id);
+  }
   if (!opening_.empty()) opening_masker_.emplace(engine, entries(true), words());
 }
 

@@ -45,6 +45,11 @@ class Vocabulary {
 
   Masker& masker(bool opening) { return opening ? *opening_masker_ : masker_; }
 
+  // Returns the text tokens for which `Captures::reaches_past_capture` holds, in ascending order.
+  std::span<const uint32_t> tokens_past_captures(bool has_spare) const {
+    return tokens_past_captures_[has_spare];
+  }
+
   // Returns the bytes of all text tokens except those in `reserved`, which must be sorted.
   std::vector<std::string_view> text_tokens(const std::vector<uint32_t>& reserved,
                                             bool opening) const;
@@ -58,6 +63,7 @@ class Vocabulary {
   std::vector<Token> tokens_;
   std::vector<std::string> opening_;
   std::vector<uint32_t> end_tokens_;
+  std::vector<uint32_t> tokens_past_captures_[2];
   Alphabet alphabet_;
   Masker masker_;
   std::optional<Masker> opening_masker_;

@@ -2,6 +2,8 @@
 
 namespace cfg {
 
+constexpr int max_free_slots = 8;
+
 DeadEndChecker::DeadEndChecker(Engine& engine, std::vector<std::string_view> tokens,
                                std::vector<TokenReference>& references)
     : Cache(engine.store), engine_(engine), references_(references), edges_(utf8::state_count) {
@@ -126,16 +128,32 @@ void DeadEndChecker::expand(Goal* goal) {
     // A `nonempty` term can be treated as its operand, because it only occurs where adding the
     // empty string would not change the rule's language.
     case Kind::nonempty:
+    case Kind::capture:
     case Kind::character:
     case Kind::choice:
     case Kind::call:
       term->for_each_leading([&](Term* part) { add_consumer(part, from, {nullptr, goal}); });
+      break;
+    case Kind::unordered:
+    case Kind::member_range:
+      for (Term* option : ways_through(term)) add_consumer(option, from, {nullptr, goal});
       break;
     default:
       for (Edge edge : edges_[from])
         if (term->first.contains(edge.byte))
           add_consumer(engine_.parser.step(term, edge.byte), edge.target, {nullptr, goal});
   }
+}
+
+// A container has a state for each subset of its slots, so with many free slots only a shortest
+// alternative is tried. That can leave valid text out, but never leads to a dead end.
+List<Term*> DeadEndChecker::ways_through(Term* term) {
+  const Term* state = term->kind == Kind::member_range ? term->right : term;
+  List<Term*> options = engine_.parser.unordered().unfold(term, ByteSet::all());
+  int free_slots = 0;
+  for (uint32_t word : state->bits) free_slots += std::popcount(word);
+  if (free_slots <= max_free_slots) return options;
+  return {std::ranges::min(options, {}, &Term::shortest)};
 }
 
 void DeadEndChecker::add_consumer(Term* term, NfaState from, Consumer consumer) {

@@ -30,6 +30,8 @@ Language::Language(Engine& engine, const Grammar& grammar, std::shared_ptr<Vocab
                           ? grammar.compiled()
                           : compile(engine, grammar.program(), alphabet, can_match);
   start_ = compiled.start;
+  has_captures_ = compiled.has_captures;
+  if (has_captures_) tokens_past_captures_ = vocabulary_->tokens_past_captures(compiled.has_spares);
   may_reach_dead_end_ |= compiled.bytes.intersects(alphabet.non_standalone);
 }
 
@@ -85,15 +87,19 @@ std::vector<ReferenceMove> Language::reference_moves(Term* term) {
   return moves;
 }
 
-State Language::advance(State state, uint32_t token, std::span<const ReferenceMove> moves) {
+State Language::advance(State state, uint32_t token, std::span<const ReferenceMove> moves,
+                        const History* history) {
   Terms& terms = engine_.terms;
   Role role = vocabulary_->role(token);
   if (role == Role::end) return {state.term->nullable() ? terms.empty() : terms.nothing(), false};
 
   const bool opening = state.opening && role != Role::text;
-  Term* next = role == Role::text
-                   ? engine_.parser.step(state.term, vocabulary_->bytes(token, state.opening))
-                   : terms.nothing();
+  Term* next = terms.nothing();
+  if (role == Role::text) {
+    std::string_view text = vocabulary_->bytes(token, state.opening);
+    next = history ? engine_.parser.captures().read(state.term, text, *history)
+                   : engine_.parser.step(state.term, text);
+  }
   if (!allows_as_text(token, next)) next = terms.nothing();
   for (auto [reference, before, continuation] : moves) {
     uint8_t after = reference->match(before, token);

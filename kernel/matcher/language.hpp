@@ -52,7 +52,13 @@ class Language {
 
   // Returns the state after `token`, whose term is `nothing` if the token is not allowed. `moves`
   // must be the reference moves of `state`. After an end token, only end tokens are allowed.
-  State advance(State state, uint32_t token, std::span<const ReferenceMove> moves);
+  // Captures are resolved only if the `history` that led to `state` is given.
+  State advance(State state, uint32_t token, std::span<const ReferenceMove> moves,
+                const History* history = nullptr);
+
+  bool has_captures() const { return has_captures_; }
+  // The tokens that may be allowed only once captures are resolved, in ascending order.
+  std::span<const uint32_t> tokens_past_captures() const { return tokens_past_captures_; }
 
   // Whether a text token is allowed, given that its bytes lead to the term `next`.
   bool allows_as_text(uint32_t token, Term* next);
@@ -73,6 +79,8 @@ class Language {
   std::vector<uint32_t> reserved_;
   Pin start_;
   bool may_reach_dead_end_ = false;
+  bool has_captures_ = false;
+  std::span<const uint32_t> tokens_past_captures_;
   Backoff backoff_;
   std::unique_ptr<DeadEndChecker> dead_end_checker_;
   std::unique_ptr<TokenBudget> budget_;

@@ -2,10 +2,11 @@
 
 namespace cfg {
 
-Matcher::Step::Step(State state, std::shared_ptr<Step> before)
+Matcher::Step::Step(State state, std::string_view bytes, std::shared_ptr<Step> before)
     : term(state.term),
       opening(state.opening),
       length(before ? before->length + 1 : 0),
+      history{bytes, before ? &before->history : nullptr},
       previous(std::move(before)) {}
 
 // Frees the list iteratively, because recursive destructors would overflow the stack on a long
@@ -16,19 +17,36 @@ Matcher::Step::~Step() {
 
 Matcher::Matcher(std::shared_ptr<Language> language, uint32_t budget)
     : language_(std::move(language)),
-      last_(std::allocate_shared<Step>(Pool<Step>(), language_->start(), nullptr)),
+      last_(std::allocate_shared<Step>(Pool<Step>(), language_->start(), "", nullptr)),
       budget_(budget) {}
 
 bool Matcher::is_complete_with(std::string_view text) const {
   Engine& engine = language_->engine();
   engine.store.begin_step();
-  return engine.parser.step(last_->term.get(), text)->nullable();
+  return engine.parser.captures().read(last_->term.get(), text, last_->history)->nullable();
 }
 
 bool Matcher::fill_at(const Step& step, Bitmask mask) const {
   language_->engine().store.begin_step();
-  language_->fill(step.state(), mask);
-  return budget_ != unbounded && language_->budget().narrow(step.state(), tokens_left(step), mask);
+  const State state = step.state();
+  language_->fill(state, mask);
+  bool narrowed =
+      budget_ != unbounded && language_->budget().narrow(state, tokens_left(step), mask);
+  for (uint32_t token : language_->tokens_past_captures()) {
+    if (is_allowed(mask, token)) continue;
+    State next = language_->advance(state, token, {}, &step.history);
+    if (may_follow(step, next))
+      allow(mask, token);
+    else
+      narrowed |= next.term->kind != Kind::nothing;
+  }
+  return narrowed;
+}
+
+bool Matcher::may_follow(const Step& step, State next) const {
+  if (next.term->kind == Kind::nothing) return false;
+  uint32_t left = tokens_left(step);
+  return budget_ == unbounded || (left > 0 && language_->budget().fits(next, left - 1));
 }
 
 bool Matcher::advance(int64_t id) {
@@ -37,13 +55,21 @@ bool Matcher::advance(int64_t id) {
   uint32_t token = static_cast<uint32_t>(id);
   language_->engine().store.begin_step();
   State state = last_->state();
-  State next = language_->advance(state, token, language_->reference_moves(state.term));
-  if (next.term->kind == Kind::nothing) return false;
-  if (budget_ != unbounded && vocabulary.role(token) != Role::end) {
-    uint32_t left = tokens_left(*last_);
-    if (left == 0 || !language_->budget().fits(next, left - 1)) return false;
+  const std::vector<ReferenceMove> moves = language_->reference_moves(state.term);
+  State next = language_->advance(state, token, moves);
+  const Role role = vocabulary.role(token);
+  bool allowed = role == Role::end ? next.term->nullable() : may_follow(*last_, next);
+
+  // The state with its captures resolved has more sentences, but the budget may count more tokens
+  // for it. The other state then stays, since the mask promised that it can be completed.
+  if (language_->has_captures() && role == Role::text &&
+      (allowed || std::ranges::binary_search(language_->tokens_past_captures(), token))) {
+    State resolved = language_->advance(state, token, moves, &last_->history);
+    if (resolved != next && may_follow(*last_, resolved)) next = resolved, allowed = true;
   }
-  last_ = std::allocate_shared<Step>(Pool<Step>(), next, last_);
+  if (!allowed) return false;
+  std::string_view bytes = role == Role::text ? vocabulary.bytes(token, state.opening) : "";
+  last_ = std::allocate_shared<Step>(Pool<Step>(), next, bytes, last_);
   return true;
 }
 
@@ -75,8 +101,9 @@ std::string Matcher::forced_text(size_t most) const {
       only = byte;
     });
     if (ways != 1) break;
-    text.push_back(static_cast<char>(only));
-    term = engine.parser.step(term, only);
+    const char byte = static_cast<char>(only);
+    term = engine.parser.captures().read(term, {&byte, 1}, {text, &last_->history});
+    text.push_back(byte);
   }
   return text;
 }

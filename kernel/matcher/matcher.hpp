@@ -41,7 +41,7 @@ class Matcher {
 
  private:
   struct Step {
-    Step(State state, std::shared_ptr<Step> before);
+    Step(State state, std::string_view bytes, std::shared_ptr<Step> before);
     ~Step();
 
     State state() const { return {term.get(), opening}; }
@@ -49,11 +49,14 @@ class Matcher {
     Pin term;
     bool opening;
     size_t length;
+    History history;  // its bytes belong to the vocabulary
     std::shared_ptr<Step> previous;
   };
 
   // Fills the mask of one step, and returns whether the token budget narrowed it.
   bool fill_at(const Step& step, Bitmask mask) const;
+  // Whether `next` is a state that the token budget allows after `step`.
+  bool may_follow(const Step& step, State next) const;
   uint32_t tokens_left(const Step& step) const;
 
   std::shared_ptr<Language> language_;

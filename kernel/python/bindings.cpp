@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "masks/logits.hpp"
@@ -45,6 +46,31 @@ uint32_t add_tagged(Program& program, nb::bytes text,
                        std::make_shared<TaggedText>(std::string(view(text)), std::move(tags)));
 }
 
+using Clauses = std::vector<uint32_t>;
+using SlotFields =
+    std::tuple<std::vector<std::pair<nb::bytes, Clauses>>, bool, uint32_t, Clauses, bool>;
+
+uint32_t add_unordered(Program& program, std::vector<uint32_t> parts,
+                       const std::vector<SlotFields>& slots, uint32_t min, uint32_t max,
+                       uint32_t clauses, bool distinct, bool has_spare) {
+  auto layout = std::make_shared<Layout>(Layout{{}, min, max, clauses, distinct, has_spare});
+  auto checked = [&](const Clauses& numbers) {
+    if (std::ranges::any_of(numbers, [&](uint32_t number) { return number >= clauses; }))
+      throw nb::index_error("no such clause");
+    return numbers;
+  };
+  for (auto& [options, required, order, absence_satisfies, is_open] : slots) {
+    Slot& slot =
+        layout->slots.emplace_back(Slot{{}, required, order, checked(absence_satisfies), is_open});
+    for (auto& [literal, satisfies] : options)
+      slot.options.push_back({std::string(view(literal)), checked(satisfies)});
+  }
+  size_t terms = 0;
+  layout->for_each_term([&](Term*) { ++terms; });
+  if (terms != parts.size()) throw nb::index_error("the parts do not fit the slots");
+  return add(program, Node{.op = Op::unordered, .parts = std::move(parts), .layout = layout});
+}
+
 void bind_program(nb::module_& module) {
   using Parts = std::vector<uint32_t>;
   module.attr("UNBOUNDED") = unbounded;
@@ -71,6 +97,7 @@ void bind_program(nb::module_& module) {
       .def("span",
            [](Program& p, nb::bytes t) { return add_automaton(p, StringTable::of_spans(view(t))); })
       .def("tagged", add_tagged)
+      .def("unordered", add_unordered)
       .def("rule", [](Program& p) { return add(p, {Op::rule}); })
       .def("define", [](Program& p, uint32_t rule, uint32_t body) {
         if (p.nodes.at(rule).op != Op::rule || body >= p.nodes.size())

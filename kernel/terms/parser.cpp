@@ -6,7 +6,7 @@
 
 namespace cfg {
 
-constexpr int max_boolean_op_depth = 200;
+constexpr int max_depth = 200;
 
 // Pushes onto `branches_` the subterms of `state` that can read the next symbol, each with its
 // continuation. It descends only into subterms for which `wanted` is true. This corresponds to the
@@ -57,6 +57,7 @@ void Parser::expand(Term* state, Wanted wanted, bool keep_string_lists) {
                                           continuation));
         break;
       case Kind::call:
+      case Kind::capture:
       case Kind::character:
       case Kind::nonempty:
         enqueue(term->left, continuation);
@@ -79,8 +80,9 @@ Term* Parser::merge_continuations(const Term* term) {
 Term* Parser::derive(Term* state, uint8_t byte) {
   ByteSet byte_class = state->first;
   Term* next;
-  if (state->kind == Kind::automaton) {
-    next = state->automaton->step(terms_, *state, byte);
+  if (state->kind == Kind::automaton || state->is_parametric()) {
+    next = state->automaton ? state->automaton->step(terms_, *state, byte)
+                            : derive_parametric(state, byte);
     byte_class = ByteSet::range(byte, byte);
   } else {
     next = state->is_boolean_op() ? derive_boolean_op(state, byte, byte_class)
@@ -98,8 +100,16 @@ Term* Parser::derive(Term* state, uint8_t byte) {
   return next;
 }
 
+Term* Parser::derive_parametric(Term* state, uint8_t byte) {
+  if (++depth_ > max_depth) throw LimitExceeded(nullptr, "unique items are nested too deeply");
+  List<Term*> options = unordered_.unfold(state, ByteSet::range(byte, byte));
+  for (Term*& option : options) option = step(option, byte);
+  --depth_;
+  return terms_.choice(options);
+}
+
 Term* Parser::derive_boolean_op(Term* state, uint8_t byte, ByteSet& byte_class) {
-  if (++depth_ > max_boolean_op_depth)
+  if (++depth_ > max_depth)
     throw LimitExceeded(nullptr, "intersections and differences are nested over 200 deep");
   Term* left = step(state->left, byte);
   Term* right = step(state->right, byte);

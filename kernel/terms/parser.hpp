@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "terms/boolean_ops.hpp"
+#include "terms/captures.hpp"
+#include "terms/unordered.hpp"
 
 namespace cfg {
 
@@ -24,9 +26,17 @@ class Parser {
   };
 
   Parser(Store& store, Terms& terms)
-      : store_(store), terms_(terms), boolean_ops_(store.meter, terms, *this) {}
+      : store_(store),
+        terms_(terms),
+        boolean_ops_(store.meter, terms, *this),
+        unordered_(store, terms, *this),
+        json_values_(store, terms, unordered_),
+        captures_(store.meter, terms, *this) {}
 
   BooleanOps& boolean_ops() { return boolean_ops_; }
+  Unordered& unordered() { return unordered_; }
+  JsonValues& json_values() { return json_values_; }
+  Captures& captures() { return captures_; }
 
   // Returns the derivative of `state` by `byte`, which is `nothing` if the byte is not allowed.
   Term* step(Term* state, uint8_t byte) {
@@ -61,6 +71,7 @@ class Parser {
   };
 
   Term* derive(Term* state, uint8_t byte);
+  Term* derive_parametric(Term* state, uint8_t byte);
 
   // These two compute a derivative, and also narrow `byte_class` to bytes that have the same one.
   Term* derive_boolean_op(Term* state, uint8_t byte, ByteSet& byte_class);
@@ -76,7 +87,10 @@ class Parser {
   Store& store_;
   Terms& terms_;
   BooleanOps boolean_ops_;
-  int depth_ = 0;  // the nesting of Boolean operators, which are derived recursively
+  Unordered unordered_;
+  JsonValues json_values_;
+  Captures captures_;
+  int depth_ = 0;  // the nesting of the terms that are derived recursively
   uint64_t visit_ = 0;
   std::vector<std::pair<uint32_t, Term*>> queue_;  // a heap, highest rank first
   std::vector<Caller> callers_;

@@ -2,17 +2,26 @@
 
 #include <algorithm>
 
+#include "terms/member_table.hpp"
+
 namespace cfg {
 
 namespace {
 
 constexpr size_t term_size = sizeof(Term) + 48;  // includes its entry in the hash table
 
+size_t size_of_lists(const Term& term) {
+  return term.options.capacity() * sizeof(Term*) + term.bits.capacity() * sizeof(uint32_t);
+}
+
 uint64_t content_hash(const Term& term) {
   uint64_t hash = mix(static_cast<uint64_t>(term.kind), uint64_t{term.min} << 32 | term.max);
   hash = mix(mix(hash, term.left), term.right);
   for (Term* option : term.options) hash = mix(hash, option);
-  if (term.automaton) hash = mix(mix(hash, term.automaton.get()), term.depth);
+  if (term.automaton) hash = mix(hash, term.automaton.get());
+  if (term.table) hash = mix(hash, term.table.get());
+  if (term.depth) hash = mix(hash, term.depth);
+  for (uint32_t word : term.bits) hash = mix(hash, word);
   if (term.kind == Kind::bytes)
     for (uint64_t word : term.first.words()) hash = mix(hash, word);
   return hash;
@@ -30,7 +39,7 @@ std::pair<Term*, bool> Store::intern(Term& draft) {
   Term* term = allocate();
   *term = std::move(draft);
   table_.try_emplace(term);
-  charge(term->options.capacity() * sizeof(Term*));
+  charge(size_of_lists(*term));
   return {term, true};
 }
 
@@ -106,7 +115,7 @@ void Store::sweep() {
         term.transitions = nullptr;
         term.sole_transition = nullptr;
         ++term_count_;
-        live_ += term_size + term.options.capacity() * sizeof(Term*);
+        live_ += term_size + size_of_lists(term) + (term.table ? term.table->memory() : 0);
         if (term.kind != Kind::call) table_.try_emplace(&term);
       } else {
         term = Term();

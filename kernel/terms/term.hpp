@@ -42,6 +42,11 @@ enum class Kind : uint8_t {
   difference,     // the sentences of `left` that are not in `right`
   automaton,      // the state (`min`, `max`, `depth`) of `automaton`
   mid_character,  // `left`, after a token reference stopped in UTF-8 state `min`
+  // These belong to `Unordered`. `bits` and `min` hold the `Progress` of a container.
+  table,         // no language: it holds `table`, and keeps the terms in it alive as `options`
+  unordered,     // the rest of a container with the table `right`, or if `max` is 1, all of it
+  member_range,  // the entries [`min`, `max`) of the state `right`, after `depth` bytes
+  capture,       // `left`, after the key of entry `max` of the table `right`
 };
 
 // Emptiness records whether an intersection or a difference has a sentence. `BooleanOps` returns
@@ -49,6 +54,7 @@ enum class Kind : uint8_t {
 enum class Emptiness : uint8_t { unknown, nonempty, empty };
 
 class LazyAutomaton;
+class MemberTable;
 
 struct Term {
   // The fields that a trie walk reads come first, for cache locality.
@@ -62,8 +68,10 @@ struct Term {
   Kind kind = Kind::nothing;
   bool starts_with_boolean_op = false;  // if false, `first` is exact
   bool starts_with_token = false;       // a sentence can begin with a token reference
+  bool starts_with_capture = false;     // one of its leading parts, at any depth, is a capture
 
-  bool recursive = false;       // contains a call
+  bool recursive = false;       // contains a call or an unordered container
+  bool in_container = false;    // contains the state of an unordered container that has begun
   bool is_string_list = false;  // finite, with no repetition and no large character class
   bool finalized = false;       // `Terms::finalize` has set the fields that need the leading parts
   bool self_loops_known = false;
@@ -78,6 +86,8 @@ struct Term {
   uint32_t max = 0;
   List<Term*> options;  // sorted by address
   std::shared_ptr<const LazyAutomaton> automaton;
+  std::shared_ptr<const MemberTable> table;
+  List<uint32_t> bits;
   uint32_t depth = 0;
 
   uint64_t hash = 0;
@@ -103,6 +113,12 @@ struct Term {
   }
   bool loops_over(CharClasses classes) const { return !(classes & ~self_loops); }
   bool is_boolean_op() const { return kind == Kind::intersection || kind == Kind::difference; }
+  // The alternatives of a parametric term are made on demand, by `Unordered::unfold`.
+  bool is_parametric() const { return kind == Kind::unordered || kind == Kind::member_range; }
+  // A wrapper reads what `left` reads.
+  bool is_wrapper() const {
+    return kind == Kind::call || kind == Kind::nonempty || kind == Kind::capture;
+  }
 
   // Returns the leftmost factor of a concatenation, or any other term unchanged.
   const Term* head() const {
@@ -114,7 +130,8 @@ struct Term {
   bool same_content(const Term& other) const {
     return kind == other.kind && left == other.left && right == other.right && min == other.min &&
            max == other.max && options == other.options && automaton == other.automaton &&
-           depth == other.depth && (kind != Kind::bytes || first == other.first);
+           table == other.table && bits == other.bits && depth == other.depth &&
+           (kind != Kind::bytes || first == other.first);
   }
 
   // Calls `visit` for each leading part.
@@ -122,7 +139,8 @@ struct Term {
   void for_each_leading(Visit visit) const {
     if (left) visit(left);
     if (kind == Kind::concat && left->nullable()) visit(right);
-    for (Term* option : options) visit(option);
+    if (kind == Kind::choice)
+      for (Term* option : options) visit(option);
   }
 };
 

@@ -29,7 +29,12 @@ uint32_t shortest_sentence(const Term& term) {
     case Kind::difference:
       return std::max<uint32_t>(term.left->shortest, term.right->nullable());
     case Kind::automaton:
+    case Kind::table:
+    case Kind::unordered:
+    case Kind::member_range:
       return term.shortest;
+    case Kind::capture:
+      return term.left->shortest;
     case Kind::mid_character:
       return unknown_length;
     // This underestimates a `nonempty`, which only occurs at the head of a rule's body.
@@ -231,6 +236,15 @@ Term* Terms::automaton(std::shared_ptr<const LazyAutomaton> automaton,
   return make(draft);
 }
 
+Term* Terms::table(std::shared_ptr<const MemberTable> table, List<Term*> parts) {
+  Term draft;
+  draft.kind = Kind::table;
+  draft.table = std::move(table);
+  draft.options = std::move(parts);
+  draft.recursive = true;
+  return make(draft);
+}
+
 Term* Terms::call(uint32_t shortest) {
   Term* term = store_.allocate();
   term->kind = Kind::call;
@@ -243,10 +257,12 @@ Term* Terms::call(uint32_t shortest) {
 void Terms::finalize(Term* term) {
   term->starts_with_token = term->kind == Kind::token;
   term->starts_with_boolean_op = term->is_boolean_op();
+  term->starts_with_capture = term->kind == Kind::capture;
   term->for_each_leading([&](const Term* part) {
     term->starts_with_boolean_op |= part->starts_with_boolean_op;
     if (term->kind != Kind::mid_character) term->first |= part->first;
     term->starts_with_token |= part->starts_with_token;
+    term->starts_with_capture |= part->starts_with_capture;
     term->rank = std::max(term->rank, part->rank + 1);
   });
   if (term->kind == Kind::intersection) term->first &= term->right->first;
@@ -271,14 +287,17 @@ Term* Terms::make(Term& draft) {
   term->shortest = shortest_sentence(*term);
   term->is_string_list = term->kind == Kind::bytes
                              ? term->first.size() <= narrow_class
-                             : term->kind != Kind::repeat && term->kind != Kind::automaton;
+                             : term->kind != Kind::repeat && term->kind != Kind::automaton &&
+                                   term->kind != Kind::table;
   auto inherit = [term = term](const Term* part) {
     term->recursive |= part->recursive;
+    term->in_container |= part->in_container;
     term->is_string_list &= part->is_string_list;
   };
   if (term->left) inherit(term->left);
   if (term->right) inherit(term->right);
-  for (const Term* option : term->options) inherit(option);
+  if (term->kind == Kind::choice)
+    for (const Term* option : term->options) inherit(option);
 
   bool ready = true;
   term->for_each_leading([&](const Term* part) { ready &= part->finalized; });

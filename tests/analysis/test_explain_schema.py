@@ -164,12 +164,9 @@ def test_a_format_that_would_have_to_fail_is_named():
 def test_key_order_comes_with_its_hint_for_an_object_of_any_size():
     schema = {"items": {"properties": {f"k{n}": INTEGER for n in range(30)}}}
     text = '[{"k1": 1, "k2": 2}, {"k2": 2, "k1": 1}]'
-    assert re.match(
-        'key order: the key "k1" .*key_order="any" lifts this for', reason(schema, text)
-    )
-    with pytest.warns(UserWarning, match="over 12 keys"):
-        grammar = Grammar.from_json_schema(schema, key_order="any")
-    assert "only for objects of up to 12 keys" in reason_of(grammar, text)
+    assert re.match('key order: the key "k1" .*key_order="any" lifts this$', reason(schema, text))
+    schema["items"]["required"] = ["k1", "k2"]
+    assert "since required keys follow" in reason(schema, text, key_order="required")
 
 
 def test_other_options_are_named():
@@ -204,7 +201,7 @@ def test_a_schema_that_pickle_cannot_copy_still_gives_a_grammar():
 
 
 def test_a_keyword_that_was_left_out_is_never_named():
-    schema = {"uniqueItems": True, "minItems": 3, "items": {"pattern": r"(.)\1"}}
+    schema = {"uniqueItems": True, "minItems": 3, "prefixItems": [{"pattern": r"(.)\1"}]}
     with pytest.warns(UserWarning, match="not enforced"):
         grammar = Grammar.from_json_schema(schema, strict=False)
     assert reason_of(grammar, "[[], []]").startswith("#/minItems")

@@ -205,8 +205,8 @@ def test_a_mistake_is_reported_at_its_place(schema, message):
 
 
 def test_a_warning_points_into_the_tools_own_schema():
-    schema = {"allOf": [{"properties": {"a": {"type": "array", "uniqueItems": True}}}]}
-    with pytest.warns(UserWarning, match=r"\s#/allOf/0/properties/a/uniqueItems"):
+    schema = {"allOf": [{"properties": {"a": {"type": "string", "pattern": r"(.)\1"}}}]}
+    with pytest.warns(UserWarning, match=r"\s#/allOf/0/properties/a/pattern"):
         taker(schema, strict=False)
 
 

@@ -148,7 +148,7 @@ class Maker:
             "patternProperties": lambda: {rng.choice(PATTERNS): inner()},
             "propertyNames": lambda: self.schema(min(depth, 1), "string", may_refer=False),
             "dependentRequired" if new else "dependencies": lambda: {rng.choice(KEYS): keys()},
-            "minProperties": lambda: rng.choice([1, 1, 2]),
+            "minProperties": lambda: rng.choice([1, 2, 3]),
             "maxProperties": small,
         }
 
@@ -166,21 +166,11 @@ def orders(value):
     )
 
 
-def may_be_missed(schema, value):
-    """One undeclared key cannot be told from another, if each must fail a different schema.
-
-    A value is also left out if it is valid in one way with a format and in another without.
-    """
+def may_be_missed(schema):
+    """A value is left out if it is valid in one way with a format and in another without."""
     text = json.dumps(schema)
     negates = any(f'"{keyword}"' in text for keyword in ("not", "oneOf", "if", "maxContains"))
-    if negates and '"ipv4"' in text:
-        return True
-    classes = sum(
-        text.count(f'"{kind}Properties"') for kind in ("additional", "pattern", "unevaluated")
-    )
-    return (
-        negates and (classes > 1 or (classes and '"$ref"' in text)) and dumps(value).count('":') > 1
-    )
+    return negates and '"ipv4"' in text
 
 
 def check(seed):
@@ -190,7 +180,7 @@ def check(seed):
     schema = maker.document()
     is_valid = validator_for(schema)
     values = [random_value(rng, 2, rng.choice([maker.kind] * 4 + [None])) for _ in range(40)]
-    key_order = rng.choice(["declared", "any"])
+    key_order = rng.choice(["declared", "required", "any"])
     context = f"seed {seed}, {key_order}: {dumps(schema)}"
     try:
         grammar = Grammar.from_json_schema(schema, key_order=key_order)
@@ -207,7 +197,7 @@ def check(seed):
             seen["valid"] += 1
         else:
             seen["missed"] += 1
-            assert may_be_missed(schema, value), f"refuses {dumps(value)}; {context}"
+            assert may_be_missed(schema), f"refuses {dumps(value)}; {context}"
     if rng.random() < 0.2:
         grammar = None
         with suppress(GrammarError):

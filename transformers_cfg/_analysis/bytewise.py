@@ -24,6 +24,12 @@ def byte_language(root: Expression, specials: int = 0) -> _kernel.Language:
     return _kernel.Language(compiled, _byte_vocabulary(specials), ids)
 
 
+def text_language(root: Expression) -> _kernel.Language:
+    """Compiles an expression over bytes alone, so that its token references match nothing."""
+    compiled, references = lower(root)
+    return _kernel.Language(compiled, _byte_vocabulary(0), [([], False)] * len(references))
+
+
 def matcher_after(language: _kernel.Language, prefix: bytes) -> _kernel.Matcher:
     """Returns a matcher that has read `prefix`, which must be a prefix of a sentence."""
     matcher = _kernel.Matcher(language, _kernel.UNBOUNDED)

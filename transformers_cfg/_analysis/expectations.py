@@ -3,7 +3,8 @@
 The kernel's states do not name rules. So we make a copy of the grammar in which each terminal may
 be preceded by a special token of its own, its probe. The mask at a position then lists the
 terminals that can begin there. A terminal is expected if it can begin at some position, and the
-rest of the prefix does not finish it.
+rest of the prefix does not finish it. The copy lets the members of a container come in any order
+and number, so its findings are then checked against the real grammar.
 """
 
 from bisect import bisect_right
@@ -16,6 +17,7 @@ from itertools import islice, pairwise
 from transformers_cfg import _kernel
 from transformers_cfg._errors import GrammarError, Source
 from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.containers import any_members
 from transformers_cfg._expression.lowering import lower, utf8
 from transformers_cfg._expression.nodes import (
     EMPTY,
@@ -31,10 +33,11 @@ from transformers_cfg._expression.nodes import (
     Strings,
     Text,
     Tokens,
+    Unordered,
     walk,
 )
 
-from .bytewise import END, byte_language, matcher_after, may_follow
+from .bytewise import END, byte_language, matcher_after, may_follow, text_language
 from .notation import show_characters, show_text, show_tokens
 from .terminals import is_writable, texts_of, writable
 
@@ -52,15 +55,29 @@ _LISTED = 100  # items for one rule
 def expectations(root: Expression, prefix: str) -> dict[Rules, list[str]]:
     """Returns what may follow a prefix, in GBNF notation, grouped by the rules that expect it."""
     found: defaultdict[Rules, list[Item]] = defaultdict(list)
+    exact = _exact_matcher(root, utf8(prefix))
     for terminal, rules, begun in _open_terminals(root, utf8(prefix), ()):
         if isinstance(terminal, Intersection | Difference):
             for ranges, inner in _inside_conditions(terminal, rules, begun):
                 found[inner].append(ranges)
         else:
-            found[rules] += _rest_of(terminal, begun)
+            found[rules] += _rest_of(terminal, begun, exact)
+    if exact:
+        allowed = _characters_after(exact, root, prefix)
+        for items in found.values():
+            items[:] = (
+                i if isinstance(i, str) else _ranges.intersection(i, allowed) for i in items
+            )
     if not any(found.values()):  # the terminal began too long ago
         found[()] = [_next_characters(root, utf8(prefix))]
     return {rules: shown for rules, items in found.items() if (shown := _show(items))}
+
+
+def _exact_matcher(root: Expression, prefix: bytes) -> _kernel.Matcher | None:
+    """Returns a matcher after the prefix, if the copy with probes allows more than the grammar."""
+    if not any(isinstance(node, Unordered) for node in walk(root)):
+        return None
+    return matcher_after(text_language(root), prefix)
 
 
 def _show(items: list[Item]) -> list[str]:
@@ -75,7 +92,7 @@ def _show(items: list[Item]) -> list[str]:
     ]
 
 
-def _rest_of(terminal: Expression, begun: bytes) -> list[Item]:
+def _rest_of(terminal: Expression, begun: bytes, exact: _kernel.Matcher | None) -> list[Item]:
     if isinstance(terminal, Tokens):
         return [f"the token {show_tokens(terminal)}"]
     if isinstance(terminal, Characters):
@@ -84,6 +101,7 @@ def _rest_of(terminal: Expression, begun: bytes) -> list[Item]:
         return [_next_characters(terminal, begun)]
     start = begun.decode()
     rests = (text[len(start) :] for text in texts_of(terminal) if text.startswith(start))
+    rests = (rest for rest in rests if not exact or may_follow(exact, rest))
     return [
         show_text(rest) if len(rest) > 1 else _ranges.of_characters(rest)
         for rest in islice(filter(is_writable, rests), _LISTED)
@@ -109,17 +127,21 @@ def _inside_conditions(
 
 
 def _next_characters(node: Expression, begun: bytes) -> _ranges.Ranges:
-    """Returns the characters that may follow `begun`, by trying one from each equivalence class."""
+    """Returns the characters that may follow `begun`."""
+    if any(isinstance(part, Tokens) for part in walk(node)):
+        return ()
+    return _characters_after(matcher_after(byte_language(node), begun), node, "")
+
+
+def _characters_after(matcher: _kernel.Matcher, node: Expression, text: str) -> _ranges.Ranges:
+    """Tries one character from each class that a node, or a comparison with `text`, tells apart."""
     cuts = {0, 0xD800, 0xE000, _ranges.LAST_CODE_POINT + 1}
-    characters: set[str] = set()
+    characters = set(text)
     for part in walk(node):
-        if isinstance(part, Tokens):
-            return ()
         if isinstance(part, Characters):
             cuts.update(end for low, high in part.ranges for end in (low, high + 1))
         characters.update(*texts_of(part))
     cuts.update(ord(character) + step for character in characters for step in (0, 1))
-    matcher = matcher_after(byte_language(node), begun)
     kinds = pairwise(sorted(cuts))
     return writable(
         _ranges.union((low, end - 1) for low, end in kinds if may_follow(matcher, chr(low)))
@@ -195,6 +217,8 @@ class _Probed:
                 body = replace(node, body=copy(node.body, rules))
             elif isinstance(node, Rule):
                 body = copy(node.body, rules)
+            elif isinstance(node, Unordered):
+                body = copy(any_members(node), rules)
             else:
                 body = self._with_probe(node, rules)
             copies[node, rules].body = body

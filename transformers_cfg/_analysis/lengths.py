@@ -4,6 +4,7 @@ import heapq
 from collections import defaultdict
 from itertools import count
 
+from transformers_cfg._expression.containers import needed_parts, shortfall
 from transformers_cfg._expression.lowering import lower
 from transformers_cfg._expression.nodes import (
     Characters,
@@ -17,6 +18,7 @@ from transformers_cfg._expression.nodes import (
     Tagged,
     Text,
     Tokens,
+    Unordered,
 )
 
 from .graph import derived_from
@@ -46,7 +48,7 @@ def least_costs(*roots: Expression, with_tokens: bool = True) -> dict[Expression
         node = stack.pop()
         if node in waiting:
             continue
-        parts = derived_from(node)
+        parts = (needed_parts(node),) if isinstance(node, Unordered) else derived_from(node)
         waiting[node] = len(parts) if isinstance(node, Sequence) else 1
         for part in parts:
             users[part].append(node)
@@ -58,7 +60,7 @@ def least_costs(*roots: Expression, with_tokens: bool = True) -> dict[Expression
 
     while queue:
         cost, _, node = heapq.heappop(queue)
-        if node in costs:
+        if node in costs or _is_overconstrained(node):
             continue
         costs[node] = cost
         for user in users[node]:
@@ -68,6 +70,15 @@ def least_costs(*roots: Expression, with_tokens: bool = True) -> dict[Expression
                 total *= user.min if isinstance(user, Repeat) else 1
                 offer(user, total and total + 1)
     return costs
+
+
+def _is_overconstrained(node: Expression) -> bool:
+    """Tells whether a container has no sentence, although each part that it needs has one."""
+    if not isinstance(node, Unordered):
+        return False
+    if node.clauses or shortfall(node) > 1:
+        return not lower(node)[0].has_sentences
+    return node.max is not None and sum(slot.required for slot in node.slots) > node.max
 
 
 def _cost_of_terminal(node: Expression) -> int | None:

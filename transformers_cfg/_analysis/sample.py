@@ -14,24 +14,29 @@ from random import Random
 
 from transformers_cfg import _kernel
 from transformers_cfg._errors import GrammarError, warn
+from transformers_cfg._expression.lowering import lower, utf8
 from transformers_cfg._expression.nodes import (
     Characters,
     Choice,
     Expression,
+    Option,
     Repeat,
     Rule,
     Sequence,
+    Slot,
     Span,
     Strings,
     Tagged,
     Text,
     Tokens,
+    Unordered,
 )
 from transformers_cfg._limits import limits, over_limit
 
 from .blanks import layout_nodes
 from .bytewise import END, byte_language
 from .lengths import least_costs
+from .members import draw_members
 from .notation import show_tokens
 from .plainness import plain_byte, plain_character, weighted_options
 from .terminals import is_writable
@@ -42,6 +47,7 @@ _NULLABLE_STEPS = 3000  # a grammar can take exponentially many steps to derive 
 _ONE_MORE = 0.6  # the chance of another round of a loop
 _ONE_MORE_CHARACTER = 0.75  # the same, where a round is a single character
 _ODD_LAYOUT = 0.05  # the chance of a random choice in whitespace, which would otherwise dominate
+_PARTS_OF_A_MEMBER = 3  # the mark before it, its key and its rest
 
 
 @dataclass(slots=True)
@@ -51,7 +57,7 @@ class _Derivation:
     node: Expression
     follows_backslash: bool = False
     children: tuple[_Derivation, ...] = ()
-    text: str = ""
+    text: str | None = None  # set once it is drawn, if it has no children
 
 
 class Sampler:
@@ -71,6 +77,7 @@ class Sampler:
             raise self._too_long()
         self._layout = layout_nodes(self._root, self._costs)
         self._options: dict[tuple[Choice, bool], tuple[list[Expression], list[float]]] = {}
+        self._compiled: dict[Unordered, _kernel.Grammar] = {}
         self._walks: dict[Expression, tuple[_kernel.Language, int]] = {}
 
     def sample(self, rng: Random) -> str:
@@ -79,6 +86,7 @@ class Sampler:
         nullable_steps = _NULLABLE_STEPS + self._costs[self._root]
         tree = _Derivation(self._root)
         frontier = [tree]
+        doubtful: list[tuple[_Derivation, Unordered]] = []
         while frontier:
             index = rng.randrange(len(frontier))
             frontier[index], frontier[-1] = frontier[-1], frontier[index]
@@ -102,10 +110,32 @@ class Sampler:
                 rounds, spent = self._count(node, fuel if is_free else 0, rng)
                 current.children = tuple(_Derivation(node.body) for _ in range(rounds))
                 fuel -= spent
+            elif isinstance(node, Unordered):
+                members, spent = draw_members(
+                    node, self._costs, fuel if is_free else 0, _LARGEST_CHOICE, rng
+                )
+                current.children = _parts_of_container(node, members)
+                fuel -= spent
+                if node.clauses or sum(bool(slot.key) for slot, _ in members) > 1:
+                    doubtful.append((current, node))
             else:
                 current.text = self._terminal(node, rng)
-            frontier += current.children
+            frontier += (child for child in current.children if child.text is None)
+        for container, node in reversed(doubtful):  # inner ones first
+            self._mend(container, node, rng)
         return _text_of(tree)
+
+    def _mend(self, container: _Derivation, node: Unordered, rng: Random) -> None:
+        """Drops members that repeat a key or break a clause, or else draws the container anew."""
+        if node not in self._compiled:
+            self._compiled[node] = lower(node)[0]
+        *parts, closing = map(_text_of, container.children)
+        container.children = ()
+        for end in range(len(parts), 0, -_PARTS_OF_A_MEMBER):
+            container.text = "".join(parts[:end]) + closing
+            if self._compiled[node].accepts(utf8(container.text)):
+                return
+        container.text = self._walk(node, rng)
 
     def _choose(
         self, node: Choice, follows_backslash: bool, is_free: bool, rng: Random
@@ -171,6 +201,17 @@ class Sampler:
         return over_limit("source_size", f"{self._name}: its sentences are too long to sample")
 
 
+def _parts_of_container(
+    node: Unordered, members: list[tuple[Slot, Option]]
+) -> tuple[_Derivation, ...]:
+    parts = [] if members else [_Derivation(node.opening)]
+    for slot, option in members:
+        parts.append(_Derivation(node.separator if parts else node.opening))
+        parts.append(_Derivation(slot.key) if slot.key else _Derivation(node, text=option.literal))
+        parts.append(_Derivation(option.rest))
+    return (*parts, _Derivation(node.closing))
+
+
 def _ends_in_backslash(node: Expression) -> bool:
     return isinstance(node, Text) and node.value.endswith("\\")
 
@@ -179,7 +220,7 @@ def _text_of(tree: _Derivation) -> str:
     pieces, stack = [], [tree]
     while stack:
         current = stack.pop()
-        pieces.append(current.text)
+        pieces.append(current.text or "")
         stack += reversed(current.children)
     return "".join(pieces)
 

@@ -1,7 +1,7 @@
 """The text that a terminal holds, and the part of it that UTF-8 can encode."""
 
 from transformers_cfg._expression import ranges as _ranges
-from transformers_cfg._expression.nodes import Expression, Span, Strings, Tagged, Text
+from transformers_cfg._expression.nodes import Expression, Span, Strings, Tagged, Text, Unordered
 
 _SCALARS = _ranges.complement(((0xD800, 0xDFFF),))
 
@@ -10,6 +10,8 @@ def texts_of(node: Expression) -> tuple[str, ...]:
     """Returns the strings that are stored in the node itself."""
     if isinstance(node, Tagged):
         return (node.text, *map("".join, node.tags))
+    if isinstance(node, Unordered):
+        return tuple(option.literal for slot in node.slots for option in slot.options)
     if isinstance(node, Strings):
         return node.values
     return (

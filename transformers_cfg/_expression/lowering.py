@@ -17,6 +17,7 @@ from .nodes import (
     Tagged,
     Text,
     Tokens,
+    Unordered,
     parts_of,
 )
 
@@ -51,6 +52,8 @@ def lower(root: Expression) -> tuple[_kernel.Grammar, list[Tokens]]:
                 numbers[node] = program.intersection(number(node.left), number(node.right))
             elif type(node) is Difference:
                 numbers[node] = program.difference(number(node.left), number(node.right))
+            elif type(node) is Unordered:
+                numbers[node] = _unordered(program, node, list(map(number, parts_of(node))))
         elif node in numbers:
             continue
         elif type(node) is Text:
@@ -88,7 +91,22 @@ def utf8(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
-def _counts(repeat: Repeat) -> tuple[int, int]:
+def _unordered(program: _kernel.Program, node: Unordered, parts: list[int]) -> int:
+    slots = [
+        (
+            [(utf8(option.literal), option.satisfies) for option in slot.options],
+            slot.required,
+            slot.order,
+            slot.absence_satisfies,
+            slot.key is not None,
+        )
+        for slot in node.slots
+    ]
+    least, most = _counts(node)
+    return program.unordered(parts, slots, least, most, node.clauses, node.distinct, node.has_spare)
+
+
+def _counts(repeat: Repeat | Unordered) -> tuple[int, int]:
     if repeat.min > MAX_COUNT:
         raise GrammarError(f"a count of {repeat.min:,} is over the limit of {MAX_COUNT:,}")
     # No model writes four billion of anything, so a larger maximum is the same as none.

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from transformers_cfg._errors import Source
 
@@ -106,6 +107,48 @@ class Tagged:
     tags: tuple[tuple[str, str], ...]
 
 
+class Option(NamedTuple):
+    """One way to fill a slot: `literal` or the slot's key, and then `rest`."""
+
+    literal: str
+    rest: Expression
+    satisfies: tuple[int, ...] = ()  # the numbers of clauses
+
+
+class Slot(NamedTuple):
+    """The place of one member in an `Unordered`, such as a property of an object.
+
+    A slot with a `key` is open: it holds any number of members, whose keys differ as JSON values.
+    A key is one JSON value with no exponent in a numeral, and belongs to only one open slot.
+    """
+
+    options: tuple[Option, ...]
+    key: Expression | None = None
+    required: bool = False
+    order: int = 0  # slots with a positive order are listed, and filled, in that order
+    absence_satisfies: tuple[int, ...] = ()
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Unordered:
+    """A container with from `min` to `max` members, which fill its slots in any order.
+
+    Each of its clauses must be satisfied by a member or by an absence. Its opening, separator and
+    closing are plain text that is not empty, and no part has `Tokens`.
+    """
+
+    opening: Expression
+    separator: Expression
+    closing: Expression
+    slots: tuple[Slot, ...]
+    min: int = 0
+    max: int | None = None
+    clauses: int = 0
+    distinct: bool = True  # if false, the keys of an open slot may repeat
+    # Whether the kernel looks one key further ahead, as it must in and around unique items.
+    has_spare: bool = False
+
+
 Expression = (
     Text
     | Characters
@@ -119,6 +162,7 @@ Expression = (
     | Strings
     | Span
     | Tagged
+    | Unordered
 )
 
 EMPTY = Sequence(())
@@ -141,6 +185,12 @@ def parts_of(node: Expression) -> tuple[Expression, ...]:
         return (node.body,)
     if isinstance(node, (Intersection, Difference)):
         return (node.left, node.right)
+    if isinstance(node, Unordered):
+        parts = [node.opening, node.separator, node.closing]
+        for slot in node.slots:
+            parts += [slot.key] if slot.key else []
+            parts += [option.rest for option in slot.options]
+        return tuple(parts)
     return ()
 
 

@@ -4,6 +4,7 @@ from typing import SupportsIndex
 
 from transformers_cfg._errors import GrammarError
 
+from .containers import with_repeatable_keys
 from .lowering import MAX_COUNT
 from .nodes import Choice, Difference, Expression, Intersection, Repeat, Sequence
 from .regularity import why_not_regular
@@ -16,6 +17,7 @@ def combine(left: Expression, operator: str, right: Expression) -> Expression:
         return Choice(_options(left) + _options(right))
     if operator == "+":
         return Sequence((left, right))
+    left, right = with_repeatable_keys(left), with_repeatable_keys(right)
     for name, side in (("left", left), ("right", right)):
         if reason := why_not_regular(side):
             raise GrammarError(

@@ -3,9 +3,9 @@
 from dataclasses import fields
 from typing import Any
 
-from .nodes import Expression, parts_of, walk
+from .nodes import Expression, Slot, parts_of, walk
 
-_ONE_PART = ("body", "left", "right")
+ONE_PART = ("body", "left", "right", "opening", "separator", "closing")
 
 Flat = list[tuple[type[Expression], dict[str, Any]]]
 
@@ -29,7 +29,14 @@ def unflatten(flat: Flat) -> Expression:
 
 
 def _relinked(values: dict[str, Any], links: Any) -> dict[str, Any]:
-    changed = {name: links[values[name]] for name in _ONE_PART if name in values}
+    changed = {name: links[values[name]] for name in ONE_PART if name in values}
     if "parts" in values:
         changed["parts"] = tuple(links[part] for part in values["parts"])
+    if "slots" in values:
+        changed["slots"] = tuple(_relinked_slot(slot, links) for slot in values["slots"])
     return values | changed
+
+
+def _relinked_slot(slot: Slot, links: Any) -> Slot:
+    options = tuple(option._replace(rest=links[option.rest]) for option in slot.options)
+    return slot._replace(options=options, key=None if slot.key is None else links[slot.key])

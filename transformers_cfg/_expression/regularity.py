@@ -6,11 +6,14 @@ either every such use comes last in its rule, or every one comes first.
 
 from collections.abc import Iterator
 
-from .nodes import Expression, Repeat, Rule, Sequence, Tokens, parts_of
+from .containers import compares_keys
+from .nodes import Expression, Repeat, Rule, Sequence, Tokens, Unordered, parts_of
 
 
 def why_not_regular(root: Expression) -> str | None:
+    compares = False
     for group in groups(root):
+        compares = compares or any(map(compares_keys, group))
         if isinstance(group[0], Tokens):
             return "it refers to a token, which is not text"
         members = set(group)
@@ -20,13 +23,13 @@ def why_not_regular(root: Expression) -> str | None:
             name = next((node.name for node in reversed(group) if isinstance(node, Rule)), "")
             rule = f"its rule {name!r}" if name else "it"
             return f"{rule} can nest inside itself without limit"
-    return None
+    return "it has items or keys that must differ from each other" if compares else None
 
 
 def _recurses_only_at(end: int, node: Expression, members: set[Expression]) -> bool:
     if isinstance(node, Sequence):
         return members.isdisjoint(node.parts[:-1] if end else node.parts[1:])
-    return not isinstance(node, Repeat) or node.max in (0, 1)
+    return node.max in (0, 1) if isinstance(node, Repeat) else not isinstance(node, Unordered)
 
 
 def groups(root: Expression) -> Iterator[list[Expression]]:

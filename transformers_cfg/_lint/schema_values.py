@@ -95,7 +95,7 @@ class _Satisfiability:
                     yield branch.place, message
 
     def _new_builder(self) -> Builder:
-        return Builder(syntax_for("compact"), ObjectOptions(False, True), self._report)
+        return Builder(syntax_for("compact"), ObjectOptions("declared", True), self._report)
 
     def _negated_format(self, site: Site) -> Place | None:
         """Returns the place of the negated format that makes this schema empty, if there is one."""

@@ -25,12 +25,8 @@ def accepted(schema, texts, **options):
 
 @pytest.mark.parametrize("case", hard_cases("schema"), ids=lambda case: case["id"])
 def test_a_hard_case(case, llama3):
-    if case.get("may_refuse"):
-        with pytest.raises(GrammarError, match="#/minProperties"):
-            Grammar.from_json_schema(case["source"])
-    else:
-        grammar = Grammar.from_json_schema(case["source"], whitespace="any")
-        assert llama3.mistakes(grammar, case) == []
+    grammar = Grammar.from_json_schema(case["source"], whitespace="any")
+    assert llama3.mistakes(grammar, case) == []
 
 
 def test_random_schemas_agree_with_the_jsonschema_library():
@@ -120,25 +116,6 @@ def test_declared_keys_come_in_order_and_once_and_before_the_others():
     assert accepted(PAIR, good + bad, key_order="any") == [*good, bad[0], *bad[2:]]
 
 
-def test_any_order_is_exact_for_twelve_keys():
-    names = list("abcdefghijkl")
-    schema = {"properties": dict.fromkeys(names, INTEGER), "required": names[::2]}
-    grammar = Grammar.from_json_schema(schema, key_order="any")
-
-    def accepts(keys):
-        return grammar.accepts("{" + ",".join(f'"{key}":0' for key in keys) + "}")
-
-    assert accepts("lkjihgfedcba") and accepts("kxaiecyg")
-    assert not accepts("lkjihgfedcb") and not accepts("kaiecgbb") and not accepts("kaiecga")
-
-
-def test_larger_objects_keep_their_order_with_a_warning():
-    schema = {"items": {"properties": dict.fromkeys("abcdefghijklm", INTEGER)}}
-    with pytest.warns(UserWarning, match="#/items: an object of over 12 keys"):
-        found = accepted(schema, ['[{"a":1,"m":1}]', '[{"m":1,"a":1}]'], key_order="any")
-    assert found == ['[{"a":1,"m":1}]']
-
-
 @pytest.mark.parametrize(
     "spelling", ["a/é🦊", r"\u0061/é🦊", r"a\/é🦊", r"a\u002F\u00E9🦊", r"a/\u00e9\uD83E\udd8a"]
 )
@@ -150,7 +127,7 @@ def test_an_extra_key_is_never_a_declared_one(spelling):
 
 def test_a_repeated_extra_key_cannot_undo_what_it_showed():
     schema = {"type": "object", "not": {"additionalProperties": INTEGER}}
-    texts = ['{"x":1,"x":""}', '{"x":"","x":1}', '{"x":1}']
+    texts = ['{"x":"","y":1}', '{"x":1,"x":""}', '{"x":"","x":1}', '{"x":1}']
     assert accepted(schema, texts) == texts[:1]
 
 
@@ -192,14 +169,16 @@ def test_recursion_through_one_of_and_not():
 @pytest.mark.parametrize(
     ("schema", "message"),
     [
-        ({"items": {"uniqueItems": True}}, "#/items/uniqueItems: .* small set"),
+        ({"items": {"not": {"uniqueItems": True}}}, "#/items/not/uniqueItems: .* small set"),
         ({"properties": {"a/b": {"pattern": r"(.)\1"}}}, "#/properties/a~1b/pattern: .*back-ref"),
         ({"patternProperties": {"(": {}}}, r"#/patternProperties/\(: .*never closed"),
         ({"$ref": "https://example.com/a"}, r"#/\$ref: .*references="),
         ({"$ref": "#/$defs/adress", "$defs": {"address": {}}}, "did you mean 'address'"),
         ({"$ref": "#nowhere"}, "no anchor 'nowhere'"),
-        ({"minProperties": 2}, "#/minProperties: .*cannot count"),
-        ({"not": {"maxProperties": 1}}, "#/not/maxProperties: .*cannot count"),
+        (
+            {"items": {"$ref": "#"}, "uniqueItems": True, "minItems": 2},
+            "#/uniqueItems: .*cannot contain such an array",
+        ),
         ({"multipleOf": 123457}, "#/multipleOf: .*states"),
         ({"multipleOf": 0}, "#/multipleOf: .*above 0"),
         ({"type": "str"}, "#/type: .*did you mean 'string'"),
@@ -228,8 +207,8 @@ def test_what_cannot_be_enforced_is_refused_or_left_out_with_a_warning(schema, m
 
 def test_leaving_keywords_out_keeps_the_rest_and_lists_them_all():
     odd = {"type": "string", "pattern": r"(.)\1"}
-    schema = {"type": "array", "uniqueItems": True, "maxItems": 2, "items": {"not": odd}}
-    with pytest.warns(UserWarning, match="(?s)#/items/not/pattern.*#/uniqueItems"):
+    schema = {"type": "array", "not": {"uniqueItems": True}, "maxItems": 2, "items": {"not": odd}}
+    with pytest.warns(UserWarning, match="(?s)#/items/not/pattern.*#/not/uniqueItems"):
         found = accepted(schema, ['["ab","ab"]', "[1,2,3]"], strict=False)
     assert found == ['["ab","ab"]']
 

@@ -45,13 +45,12 @@ class Restrictions:
         if not self._text.startswith(text) and _is_prefix(self._compiled, text):
             return None  # only its spelling is wrong
         options = recipe.options._replace(first_keys=names)
-        if _is_prefix(_rebuilt(recipe._replace(options=options)), text):
-            hint = 'key_order="any" lifts this'
-            if recipe.options.any_order:
-                hint = 'Even key_order="any" lifts this only'
+        is_ordered = recipe.options.key_order != "any"
+        if is_ordered and _is_prefix(_rebuilt(recipe._replace(options=options)), text):
+            keys = "required keys" if recipe.options.key_order == "required" else "keys"
             return (
-                f"key order: the key {quote(key.scalar)} cannot come here, since keys follow the "
-                f"order in which the schema declares them. {hint} for objects of up to 12 keys"
+                f"key order: the key {quote(key.scalar)} cannot come here, since {keys} follow the "
+                'order in which the schema declares them. key_order="any" lifts this'
             )
         if not options.allows_undeclared:
             options = options._replace(allows_undeclared=True)

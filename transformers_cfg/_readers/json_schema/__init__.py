@@ -16,7 +16,7 @@ from .document.keywords import Reader
 from .document.references import Documents
 from .document.source import describe_type, is_document, parse_document
 from .emit.builder import Builder
-from .emit.objects import ObjectOptions
+from .emit.objects import KEY_ORDERS, ObjectOptions
 from .emit.syntax import WHITESPACE, syntax_for
 from .recipe import Recipe, snapshot
 from .report import Place, Report
@@ -32,14 +32,14 @@ def read_json_schema(
     references: Mapping[str, Any] | None = None,
 ) -> tuple[Expression, Recipe]:
     _check_option("whitespace", whitespace, *WHITESPACE)
-    _check_option("key_order", key_order, "declared", "any")
+    _check_option("key_order", key_order, *KEY_ORDERS)
     _check_option("additional_properties", additional_properties, None, True, False)
     follows_specification = is_document(schema_or_type)
     if additional_properties is None:
         additional_properties = follows_specification
 
     report = Report(strict)
-    options = ObjectOptions(key_order == "any", additional_properties)
+    options = ObjectOptions(key_order, additional_properties)
     with refusing_deep_nesting("the schema"):
         schema = (parse_document if follows_specification else describe_type)(schema_or_type)
         documents = Documents(schema, references or {}, report)

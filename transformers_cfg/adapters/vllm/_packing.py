@@ -19,12 +19,16 @@ from transformers_cfg._expression.nodes import (
     Difference,
     Expression,
     Intersection,
+    Option,
     Repeat,
     Rule,
+    Slot,
     Tokens,
+    Unordered,
     parts_of,
+    walk,
 )
-from transformers_cfg._expression.pickling import flatten
+from transformers_cfg._expression.pickling import ONE_PART, flatten
 from transformers_cfg._expression.regularity import groups, why_not_regular
 from transformers_cfg._grammar import Grammar, definition_of, grammar_of
 from transformers_cfg._work_meter import COPY, PACKED_NODE, PACKED_PAIR, SCAN, WorkMeter
@@ -39,7 +43,7 @@ _FIELDS = {
 
 # The work for each item of a field.
 _ITEM_WORK = dict.fromkeys(("ranges", "tags", "which"), PACKED_PAIR)
-_ITEM_WORK |= {"parts": 2 * COPY, "values": COPY, "text": SCAN}
+_ITEM_WORK |= {"parts": 2 * COPY, "values": COPY, "text": SCAN, "slots": PACKED_NODE}
 
 
 def pack(grammar: Grammar) -> str:
@@ -53,6 +57,7 @@ def pack(grammar: Grammar) -> str:
 def unpack(text: str) -> Grammar:
     try:
         root = _read_nodes(_list(json.loads(text)), WorkMeter("the packed grammar"))
+        return grammar_of(Definition(root))
     except GrammarError:
         raise
     except (ValueError, TypeError, LookupError, RecursionError):
@@ -60,7 +65,6 @@ def unpack(text: str) -> Grammar:
             "this is not a packed grammar; make one with grammar_args(grammar), in the same "
             "version of transformers_cfg"
         ) from None
-    return grammar_of(Definition(root))
 
 
 def _read_nodes(rows: list[Any], meter: WorkMeter) -> Expression:
@@ -69,7 +73,20 @@ def _read_nodes(rows: list[Any], meter: WorkMeter) -> Expression:
     def part(number: Any) -> Expression:
         return nodes[_number(number)]  # type: ignore[no-any-return]
 
-    readers = {**_READERS, "parts": _several(part), "body": part, "left": part, "right": part}
+    def option(row: Any) -> Option:
+        literal, rest, satisfies = _list(row)
+        meter.spend(PACKED_PAIR + len(satisfies) * COPY)
+        return Option(_string(literal), part(rest), _numbers(satisfies))
+
+    def slot(row: Any) -> Slot:
+        options, key, required, order, satisfies = _list(row)
+        meter.spend(len(satisfies) * COPY)
+        key = None if key is None else part(key)
+        flag = _boolean(required)
+        return Slot(_several(option)(options), key, flag, _number(order), _numbers(satisfies))
+
+    readers = _READERS | dict.fromkeys(ONE_PART, part)
+    readers |= {"parts": _several(part), "slots": _several(slot)}
     for node, row in zip(nodes, rows, strict=True):
         values = dict(zip(_FIELDS[type(node)], row[1:], strict=True))
         items = sum(_ITEM_WORK[name] * len(values[name]) for name in values if name in _ITEM_WORK)
@@ -78,8 +95,10 @@ def _read_nodes(rows: list[Any], meter: WorkMeter) -> Expression:
             setattr(node, name, readers[name](value))
         if isinstance(node, Tokens):
             node.source, node.offset = _NO_SOURCE, 0
-        _require(not isinstance(node, Repeat) or node.max is None or node.min <= node.max)
+        if isinstance(node, Repeat | Unordered):
+            _require(node.max is None or node.min <= node.max)
     _check_cycles(nodes)
+    _check_containers([node for node in nodes if isinstance(node, Unordered)], meter)
     if filters := {node for node in nodes if isinstance(node, (Intersection, Difference))}:
         _require(all(len(group) == 1 or filters.isdisjoint(group) for group in groups(nodes[0])))
         _require(why_not_regular(Choice(tuple(filters))) is None)
@@ -97,6 +116,18 @@ def _check_cycles(nodes: list[Expression]) -> None:
             if not users[part]:
                 ready.append(part)
     _require(len(ready) == len(nodes))
+
+
+def _check_containers(containers: list[Unordered], meter: WorkMeter) -> None:
+    """Checks what the kernel does not: the order of slots, open slots, and token references."""
+    for node in containers:
+        meter.spend(node.clauses * COPY)
+        orders = [slot.order for slot in node.slots if slot.order]
+        _require(orders == sorted(orders))
+        for slot in (slot for slot in node.slots if slot.key):
+            _require(not slot.required and not any(option.literal for option in slot.options))
+            _require(not slot.absence_satisfies and slot.order in (0, *orders[-1:]))
+    _require(not any(isinstance(node, Tokens) for node in walk(*containers)))
 
 
 def _require(condition: bool) -> None:
@@ -131,15 +162,16 @@ def _token_ids(which: Any) -> str | tuple[range, ...]:
 
 
 _string, _number, _list = _of_type(str), _of_type(int), _of_type(list)
+_boolean, _numbers = _of_type(bool), _several(_number)
 
 # By the name of a node's field, for those that hold no other nodes.
 _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("value", "name", "text"), _string),
-    "min": _number,
+    **dict.fromkeys(("min", "clauses"), _number),
     "max": lambda count: None if count is None else _number(count),
     "values": _several(_string),
     "ranges": lambda ranges: _ranges.union(_pairs(_number)(ranges)),
     "tags": _pairs(_filled),
     "which": _token_ids,
-    "negated": _of_type(bool),
+    **dict.fromkeys(("negated", "distinct", "has_spare"), _boolean),
 }

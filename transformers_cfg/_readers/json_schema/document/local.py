@@ -151,10 +151,7 @@ def _object(fields: Fields, unconstrained: Object) -> Shape | None:
     if "minProperties" not in keywords and "maxProperties" not in keywords:
         return shape
     least, most = _counts(fields, "minProperties", "maxProperties")
-    if least > most:
-        return None
-    lower, upper = fields.place("minProperties"), fields.place("maxProperties")
-    return shape._replace(min=least, max=most, min_keyword=lower, max_keyword=upper)
+    return None if least > most else shape._replace(min=least, max=most)
 
 
 def _schema(formula: Formula | None) -> Schema:

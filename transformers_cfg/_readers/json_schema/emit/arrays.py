@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from math import comb, inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from transformers_cfg._expression.automata import rules_of
 from transformers_cfg._expression.nodes import NOTHING, Expression, Sequence, choice
 
-from ..logic.constants import LITERALS, any_of_values
-from ..logic.formulas import Formula, Schema, both
-from ..logic.shapes import ARRAY, Array, Literal, Number, Shape, String
+from ..logic.formulas import AnyOf, Schema, both
+from ..logic.shapes import ARRAY, Array, Local
 from .context import Context
-from .numbers import listed
+from .sets import listed_values, set_grammar
 
-_MAX_SETS = 4096  # sets of earlier items under `uniqueItems`: all subsets of 12 values
+# Where positions or counts matter beside `uniqueItems`, each set of earlier items is a state.
+_MAX_SETS = 4096  # all subsets of 12 values
 _MAX_VALUES = 256
 
 
@@ -34,7 +34,10 @@ def array_grammar(shape: Array, context: Context) -> Expression:
             )
     if shape.min > shape.max:
         return NOTHING
-    if shape.counts or shape.repeats or (shape.unique and shape.max > 1):
+    is_set = shape.unique and shape.max > 1
+    if is_set and not shape.counts and not shape.prefix:
+        return set_grammar(shape, context)
+    if shape.counts or shape.repeats or is_set:
         items = _ArrayAutomaton(shape, context).items()
     else:
         items = _items_from(0, shape, context)
@@ -65,15 +68,14 @@ class _State(NamedTuple):
 
 
 class _ArrayAutomaton:
-    """An automaton over items, for arrays with `contains` or `uniqueItems`."""
+    """An automaton over items, for `contains`, and for `uniqueItems` in a tuple or negated."""
 
     def __init__(self, shape: Array, context: Context) -> None:
         self._shape, self._context = shape, context
         starts = [count.start for count in shape.counts]
         self._alike = max([len(shape.prefix), *starts])  # from here on, all positions are alike
         self._last = shape.max if shape.max < inf else max(self._alike, shape.min)
-        self._constants: dict[Hashable, Formula] = {}
-        self._values: dict[Schema, list[Hashable]] = {}
+        self._values: dict[Schema, dict[Hashable, Schema]] = {}
         self._transitions: dict[Hashable, list[tuple[Expression, tuple[int, ...]]]] = {}
 
     def items(self) -> Expression:
@@ -82,8 +84,8 @@ class _ArrayAutomaton:
         if keyword and not self._list_values():
             self._context.report.refuse(
                 keyword,
-                "items can be kept apart only if they come from a small set, such as an enum of "
-                "up to 12 values, or of more with a small maxItems",
+                "beside prefixItems or contains, or under a negation, items can be compared only "
+                "if they come from a small set, such as an enum of up to 12 values",
             )
             keyword = None
         start = _State(0, (0,) * len(shape.counts), frozenset() if keyword else None)
@@ -93,14 +95,12 @@ class _ArrayAutomaton:
         shape = self._shape
         for index in range(int(min(len(shape.prefix) + 1, shape.max))):
             schema = shape.item(index)
-            values: dict[Hashable, Formula] = {}
-            for option in self._context.algebra.shapes(schema):
-                if (found := _values_of(option, self._context)) is None:
-                    return False
-                values.update(found)
-            self._values[schema] = list(values)
-            self._constants.update(values)
-        size = len(self._constants)
+            if (found := listed_values(schema, self._context, _MAX_VALUES)) is None:
+                return False
+            self._values[schema] = {
+                value: (AnyOf(*map(Local, shapes)),) for value, shapes in found.items()
+            }
+        size = len(set().union(*self._values.values()))
         if size > _MAX_VALUES:
             return False
         return sum(comb(size, n) for n in range(int(min(size, shape.max)) + 1)) <= _MAX_SETS or (
@@ -123,8 +123,8 @@ class _ArrayAutomaton:
         choices: list[tuple[Schema, frozenset[Hashable] | None]] = [(schema, None)]
         if seen is not None:
             choices = [
-                ((*schema, self._constants[value]), None if value in seen else seen | {value})
-                for value in self._values[schema]
+                (only, None if value in seen else seen | {value})
+                for value, only in self._values[schema].items()
                 if shape.repeats or value not in seen
             ]
         for item, now_seen in choices:
@@ -159,28 +159,3 @@ class _ArrayAutomaton:
                 ]
             self._transitions[key] = [(self._context.value(each), after) for each, after in kinds]
         return self._transitions[key]
-
-
-def _values_of(shape: Shape, context: Context) -> dict[Hashable, Formula] | None:
-    """Returns a formula for each value of a small shape, keyed by JSON equality, or else None."""
-    values: list[Any] | None
-    if isinstance(shape, Literal):
-        values = [value for value, text in LITERALS.items() if text in shape.values]
-    elif isinstance(shape, String):
-        values = None if shape.values is None else list(shape.values)
-    elif isinstance(shape, Number):
-        numbers = listed(shape, _MAX_VALUES)
-        values = None if numbers is None else [float(n) if n % 1 else int(n) for n in numbers]
-    else:
-        values = None if shape.constant is None else [shape.constant]
-    if values is None or len(values) > _MAX_VALUES:
-        return None
-    return {_identity(value): any_of_values([value], context.report) for value in values}
-
-
-def _identity(value: Any) -> Hashable:
-    if isinstance(value, dict):
-        return frozenset((key, _identity(item)) for key, item in value.items())
-    if isinstance(value, (list, tuple)):
-        return tuple(map(_identity, value))
-    return LITERALS[value].encode() if isinstance(value, bool) else value  # since True == 1

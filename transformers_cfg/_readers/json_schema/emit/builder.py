@@ -1,6 +1,10 @@
 """Makes the grammar of a formula, one schema at a time."""
 
+from functools import partial
+
+from transformers_cfg._expression.containers import compares_keys
 from transformers_cfg._expression.nodes import NOTHING, Expression, Rule, Text, choice
+from transformers_cfg._expression.regularity import groups
 from transformers_cfg._work_meter import LOOP
 
 from ..logic.algebra import Algebra
@@ -27,74 +31,102 @@ class Builder:
     ) -> None:
         self.negated_format: Place | None = None  # the first format whose negation omitted strings
         self._options, self._strict = options, strict
-        self._context = Context(Algebra(report), syntax, report, self._value)
-        self._built: dict[Schema | int, Expression] = {id(EVERYTHING): syntax.any_value}
-        self._waiting: list[tuple[Rule, Form, Place]] = []
+        self._report = report
+        algebra = Algebra(report)
+        compared = partial(self._value, syntax.compared)
+        self._root = syntax
+        self._contexts = {
+            each: Context(algebra, each, report, partial(self._value, each), compared)
+            for each in (syntax, syntax.compared)
+        }
+        self._built: dict[Syntax, dict[Schema | int, Expression]] = {
+            each: {id(EVERYTHING): each.any_value} for each in self._contexts
+        }
+        self._waiting: list[tuple[Rule, Form, Place, Context]] = []
+        self._long_sets: dict[Expression, tuple[Rule, Array, Context]] = {}
 
     def build(self, root: Formula) -> Expression:
-        grammar = self._value((root,))
+        grammar = self._value(self._root, (root,))
         while self._waiting:
-            rule, form, self._context.report.place = self._waiting.pop()
-            rule.body = self._union(form)
+            rule, form, self._report.place, context = self._waiting.pop()
+            rule.body = self._union(form, context)
+            if self._long_sets and not self._waiting:
+                self._refuse_recursive_sets()
         return NOTHING if isinstance(grammar, Rule) and grammar.body is NOTHING else grammar
 
-    def _value(self, schema: Schema) -> Expression:
+    def _refuse_recursive_sets(self) -> None:
+        """The kernel lists the shortest items of a set with `minItems` before it builds the set."""
+        sets, self._long_sets = self._long_sets, {}
+        for group in list(groups(choice(*sets))):
+            for rule, shape, context in (sets[n] for n in group if len(group) > 1 and n in sets):
+                assert shape.unique
+                reason = "with a minItems of 2 or more, the items cannot contain such an array"
+                self._report.refuse(shape.unique, reason)
+                rule.body = array_grammar(shape._replace(unique=None), context)
+
+    def _value(self, syntax: Syntax, schema: Schema) -> Expression:
         """Returns a schema's grammar. A container's rule is filled in later, to avoid recursion."""
-        grammar = self._built.get(schema)
+        built = self._built[syntax]
+        grammar = built.get(schema)
         if grammar is None:
-            report = self._context.report
+            context, report = self._contexts[syntax], self._report
             outer = report.place
             if schema and type(schema[0]) is Subschema:
                 report.place = schema[0].place
             # The algebra keeps each form alive, and all references to one schema share its form.
-            form = self._context.algebra.shapes(schema)
-            grammar = self._built.get(id(form))
+            form = context.algebra.shapes(schema)
+            grammar = built.get(id(form))
             if grammar is None:
                 if not _CONTAINERS.isdisjoint(map(type, form)):
                     grammar = Rule(report.place.name(), NOTHING)
-                    self._waiting.append((grammar, form, report.place))
+                    self._waiting.append((grammar, form, report.place, context))
                 elif _needs_failed_format(schema, form):
-                    grammar = self._failing_formats(form)
+                    grammar = self._failing_formats(form, context)
                 else:
-                    grammar = self._union(form)
-            self._built[schema] = self._built[id(form)] = grammar
+                    grammar = self._union(form, context)
+            built[schema] = built[id(form)] = grammar
             report.place = outer
         return grammar
 
-    def _failing_formats(self, form: Form) -> Expression:
+    def _failing_formats(self, form: Form, context: Context) -> Expression:
         """Returns the strings that must fail a format. With `strict` there are none."""
-        report = self._context.report
+        report = self._report
         strings = [shape for shape in form if isinstance(shape, String)]
         if self._strict:
             report.remark(
                 f"no value is ever written here, since it has to fail {strings[0].format_keyword}, "
                 "which many validators ignore. Write anyOf for oneOf, or pass strict=False"
             )
-            return self._union(form)
+            return self._union(form, context)
         for shape in strings:
             assert shape.format_keyword
             report.refuse(shape.format_keyword, "a string fails it only where formats are asserted")
-        return self._union(tuple(shape._replace(format_keyword=None) for shape in strings))
+        return self._union(tuple(shape._replace(format_keyword=None) for shape in strings), context)
 
-    def _union(self, form: Form) -> Expression:
+    def _union(self, form: Form, context: Context) -> Expression:
         if len(form) == 1:
-            return self._shape(form[0])
-        options = [grammar for grammar in map(self._shape, form) if grammar is not NOTHING]
+            return self._shape(form[0], context)
+        options = [each for shape in form if (each := self._shape(shape, context)) is not NOTHING]
         return choice(*options) if options else NOTHING
 
-    def _shape(self, shape: Shape) -> Expression:
-        self._context.report.spend(1 + self._cost(shape))
+    def _shape(self, shape: Shape, context: Context) -> Expression:
+        self._report.spend(1 + self._cost(shape))
         if isinstance(shape, String):
             if shape.format_keyword:  # no string fails a format that the validator ignores
                 self.negated_format = self.negated_format or shape.format_keyword
                 return NOTHING
-            return string_grammar(shape, self._context.report)
+            return string_grammar(shape, self._report)
         if isinstance(shape, Object):
-            return object_grammar(shape, self._context, self._options)
+            return object_grammar(shape, context, self._options)
         if isinstance(shape, Array):
-            return array_grammar(shape, self._context)
+            grammar = array_grammar(shape, context)
+            if shape.min < 2 or not compares_keys(grammar):
+                return grammar
+            rule = Rule("", grammar)
+            self._long_sets[grammar] = rule, shape, context
+            return rule
         if isinstance(shape, Number):
-            return number_grammar(shape, self._context.report)
+            return number_grammar(shape, self._report, is_compared=context.syntax.is_compared)
         return choice(*map(Text, shape.values))
 
     def _cost(self, shape: Shape) -> float:

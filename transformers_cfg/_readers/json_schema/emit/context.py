@@ -17,3 +17,4 @@ class Context:
     syntax: Syntax
     report: Report
     value: Callable[[Schema], Expression]  # the grammar of a schema; NOTHING if it plainly has none
+    compared: Callable[[Schema], Expression]  # the same, in the spellings that can be compared

@@ -53,18 +53,23 @@ ANY_NUMBER = Sequence((_SIGN, _UNSIGNED))
 
 # A double tells apart all numerals of 15 digits.
 _SHORT = Sequence((_SIGN, Repeat(Characters(of_characters("0123456789.")), 1, 16)))
+ANY_COMPARED_NUMBER = Choice(
+    (Sequence((_SIGN, NATURAL)), Intersection(Sequence((_SIGN, NATURAL, FRACTION)), _SHORT))
+)
 _MAX_EXPONENT = 308
 _MAX_LISTED = 1000
 _MAX_STATES = 10_000
 
 
-def number_grammar(shape: Number, report: Report) -> Expression:
+def number_grammar(shape: Number, report: Report, *, is_compared: bool = False) -> Expression:
+    """Returns a number's numerals. Those that are compared are equal only if their digits are."""
     if shape is NUMBER:
-        return ANY_NUMBER
+        return ANY_COMPARED_NUMBER if is_compared else ANY_NUMBER
     if shape.values is not None:
         allowed = filter(shape.admits, shape.values) if shape.not_multiple_of else shape.values
-        return one_of([text for value in allowed for text in _spellings(value, shape.integer)])
-    if not shape.multiple_of and not shape.not_multiple_of:
+        texts = (text for value in allowed for text in _spellings(value, shape.integer))
+        return one_of([text for text in texts if not (is_compared and "e" in text)])
+    if not shape.multiple_of and not shape.not_multiple_of and (shape.integer or not is_compared):
         return _in_range(shape)
 
     if (values := listed(shape, _MAX_LISTED)) is not None:

@@ -1,33 +1,36 @@
-"""The grammar of an object: declared keys in their order, and then any others."""
+"""The grammar of an object, with its keys in the order that the user allows."""
 
+from collections.abc import Iterator
 from math import inf
 from typing import NamedTuple
 
 from transformers_cfg._expression.nodes import (
     NOTHING,
+    Choice,
     Expression,
+    Option,
     Repeat,
     Sequence,
+    Slot,
     Text,
     choice,
     sequence,
 )
 
-from ..logic.formulas import FALSE, Schema
+from ..logic.formulas import FALSE, Schema, both
 from ..logic.shapes import OBJECT, Object
+from .clauses import Clauses, Key
 from .context import Context
 from .members import KeyClass, additional_members, named_members, names_in
-from .object_automaton import ObjectAutomaton
 from .strings import quoted
 
-_MAX_UNORDERED = 12  # with key_order="any"; the grammar has a rule for each subset of them
-_MAX_UNDECLARED = 4  # keys that only `required` and the like mention, which may come in any order
+KEY_ORDERS = ("declared", "required", "any")
 
 
 class ObjectOptions(NamedTuple):
     """The user's options for the order of keys and for undeclared keys."""
 
-    any_order: bool
+    key_order: str
     allows_undeclared: bool
     first_keys: tuple[str, ...] = ()  # another order to allow, for explaining a refusal
 
@@ -37,8 +40,8 @@ def object_grammar(shape: Object, context: Context, options: ObjectOptions) -> E
         return context.syntax.any_object
     grammar = _grammar(shape, context, options, ())
     if options.first_keys:
-        reordered = _grammar(shape, context, options._replace(any_order=False), options.first_keys)
-        return choice(grammar, reordered)
+        declared = options._replace(key_order="declared")
+        return choice(grammar, _grammar(shape, context, declared, options.first_keys))
     return grammar
 
 
@@ -59,30 +62,66 @@ def _grammar(
         return NOTHING
     key_classes = additional_members(shape, names, context, closed)
 
-    unordered = _unordered_keys(shape, [n for n in named if n not in first], context, options)
+    in_order = set() if options.key_order == "any" else {*first, *(shape.declared or ())}
+    if options.key_order == "required":
+        in_order.intersection_update(shape.required)
+    ordered = [name for name in named if name in in_order]
+    # The other keys come after these, or with 0, anywhere.
+    last = len(ordered) + 1 if options.key_order == "declared" else 0
+
+    others = len(named) - len(ordered) + bool(key_classes)
+    has_one_order = others == 0 or (others == 1 and (last or not ordered))
     is_counted = shape.min > len(shape.required) or shape.max < inf
-    if shape.clauses or is_counted or len(unordered) > (0 if key_classes else 1):
-        return ObjectAutomaton(shape, context, named, unordered, key_classes).grammar()
-    return _in_order(shape, context, named, key_classes)
+    if has_one_order and not shape.clauses and not is_counted:
+        return _in_order(shape, context, named, key_classes)
+    orders = {name: number for number, name in enumerate(ordered, 1)}
+    return _in_slots(shape, context, named, key_classes, orders, last)
 
 
-def _unordered_keys(
-    shape: Object, names: list[str], context: Context, options: ObjectOptions
-) -> list[str]:
-    if options.any_order:
-        if len(names) <= _MAX_UNORDERED:
-            return names
-        context.report.remark(f"an object of over {_MAX_UNORDERED} keys keeps their declared order")
-    declared = set(shape.declared or ())
-    undeclared = [name for name in names if name not in declared]
-    return undeclared if len(undeclared) <= _MAX_UNDECLARED else []
+def _in_slots(
+    shape: Object,
+    context: Context,
+    named: dict[str, Schema],
+    key_classes: list[KeyClass],
+    orders: dict[str, int],
+    last: int,
+) -> Expression:
+    """Returns an object in which a member depends on those before it, which the kernel tracks."""
+    syntax, required = context.syntax, set(shape.required)
+    clauses = Clauses(shape.clauses, context, list(named), key_classes)
+
+    def options(key: Key, literal: str, schema: Schema) -> Iterator[Option]:
+        for conditions, satisfied in clauses.split(key, schema):
+            value = context.value(both(schema, conditions) if conditions else schema)
+            yield Option(literal, syntax.after_key(value), satisfied)
+
+    slots = [
+        Slot(
+            tuple(options(name, quoted(name), named[name])),
+            required=name in required,
+            order=orders.get(name, last),
+            absence_satisfies=clauses.by_absence(name),
+        )
+        for name in sorted(named, key=lambda name: orders.get(name, inf))
+    ]
+    for number, each in enumerate(key_classes):
+        slots.append(Slot(tuple(options(number, "", each.value)), each.key, order=last))
+    return syntax.object_of(slots, shape.min, shape.max, clauses.count)
 
 
 def _in_order(
     shape: Object, context: Context, named: dict[str, Schema], key_classes: list[KeyClass]
 ) -> Expression:
+    """Returns an object with the named keys in one order, and then any additional ones."""
     syntax, required = context.syntax, set(shape.required)
     comma, colon, space = syntax.comma, syntax.colon, syntax.space
+    additional = [
+        Slot((Option("", syntax.after_key(context.value(each.value))),), each.key)
+        for each in key_classes
+    ]
+    if not named:
+        return syntax.object_of(additional)
+
     # Any member up to the first required one may open the object. The rest all follow a comma.
     openers: list[tuple[str, tuple[Expression, ...]]] = []
     later: list[Expression] = []
@@ -96,19 +135,19 @@ def _in_order(
             later += (comma, *member)
         else:
             later.append(Repeat(Sequence((comma, *member)), 0, 1))
-    if key_classes:
-        members = (Sequence((e.key, colon, context.value(e.value), space)) for e in key_classes)
-        additional = choice(*members)
-        later.append(Repeat(Sequence((comma, additional)), 0, None))
 
-    rest = sequence(*later, syntax.close_object)
-    options: list[Expression] = []
-    if not is_opened:
-        options = [syntax.close_object, Sequence((additional, rest))] if key_classes else [rest]
+    end: Expression = syntax.close_object
+    if additional:
+        end = Choice((end, syntax.object_of(additional, least=1, opening=comma)))
+    rest = sequence(*later, end)
+    options: list[Expression] = [] if is_opened or additional else [rest]
     for name, opener in reversed(openers):
         options.append(Sequence((*opener, rest)))
         if name in required:
             rest = Sequence((comma, options[-1]))
         else:
             rest = Sequence((Repeat(Sequence((comma, *opener)), 0, 1), rest))
-    return Sequence((syntax.open_object, choice(*options)))
+    grammar = Sequence((syntax.open_object, choice(*options)))
+    return (
+        Choice((grammar, syntax.object_of(additional))) if additional and not is_opened else grammar
+    )

@@ -1,6 +1,8 @@
 """JSON's punctuation and unconstrained values, built once for each kind of whitespace."""
 
+from collections.abc import Iterable
 from functools import cache
+from math import inf
 
 from transformers_cfg._expression.nodes import (
     EMPTY,
@@ -8,15 +10,18 @@ from transformers_cfg._expression.nodes import (
     Characters,
     Choice,
     Expression,
+    Option,
     Repeat,
     Rule,
     Sequence,
+    Slot,
     Text,
+    Unordered,
     sequence,
 )
 from transformers_cfg._expression.ranges import of_characters
 
-from .numbers import ANY_NUMBER
+from .numbers import ANY_COMPARED_NUMBER, ANY_NUMBER
 from .strings import ANY_STRING
 
 _MAX_INDENT = 64
@@ -34,24 +39,54 @@ WHITESPACE: dict[str, Expression] = {
 
 
 class Syntax:
-    """JSON's punctuation. Whitespace belongs to the mark or element before it, never to two."""
+    """JSON's punctuation. Whitespace belongs to the mark or element before it, never to two.
 
-    def __init__(self, space: Expression) -> None:
-        self.space = space
+    Values that are compared for `uniqueItems` have a syntax of their own, with fewer numerals.
+    """
+
+    def __init__(self, space: Expression, *, is_compared: bool = False) -> None:
+        self.space, self.is_compared = space, is_compared
+        self.compared = self if is_compared else Syntax(space, is_compared=True)
         self.comma = Sequence((Text(","), space))
         self.colon = Sequence((space, Text(":"), space))
         self.open_array, self.close_array = Sequence((Text("["), space)), Text("]")
         self.open_object, self.close_object = Sequence((Text("{"), space)), Text("}")
 
         self.any_value = Rule("value", NOTHING)
-        items = self.several(Sequence((self.any_value, space)), 1, None)
-        members = self.several(Sequence((ANY_STRING, self.colon, self.any_value, space)), 1, None)
+        items = self.several(self.spaced(self.any_value), 1, None)
         self.any_array = Sequence((self.open_array, Repeat(items, 0, 1), self.close_array))
-        self.any_object = Sequence((self.open_object, Repeat(members, 0, 1), self.close_object))
-        literals = map(Text, ("null", "true", "false"))
-        self.any_value.body = Choice(
-            (*literals, ANY_NUMBER, ANY_STRING, self.any_array, self.any_object)
+        self.any_object = self.object_of(
+            [Slot((Option("", self.after_key(self.any_value)),), ANY_STRING)]
         )
+        literals = map(Text, ("null", "true", "false"))
+        number = ANY_COMPARED_NUMBER if is_compared else ANY_NUMBER
+        self.any_value.body = Choice(
+            (*literals, number, ANY_STRING, self.any_array, self.any_object)
+        )
+
+    def spaced(self, value: Expression) -> Expression:
+        return Sequence((value, self.space))
+
+    def after_key(self, value: Expression) -> Expression:
+        return Sequence((self.colon, value, self.space))
+
+    def object_of(
+        self,
+        slots: Iterable[Slot],
+        least: int = 0,
+        most: float = inf,
+        clauses: int = 0,
+        opening: Expression | None = None,
+    ) -> Unordered:
+        """Returns an object, or with another `opening`, the members with which one ends."""
+        marks = opening or self.open_object, self.comma, self.close_object
+        limit = None if most == inf else int(most)
+        return Unordered(*marks, tuple(slots), least, limit, clauses, has_spare=self.is_compared)
+
+    def set_of(self, slots: Iterable[Slot], least: int, most: float) -> Unordered:
+        marks = self.open_array, self.comma, self.close_array
+        limit = None if most == inf else int(most)
+        return Unordered(*marks, tuple(slots), least, limit, has_spare=True)
 
     def several(self, element: Expression, least: int, most: int | None) -> Expression:
         """Returns one or more elements, with commas between them."""

@@ -86,7 +86,7 @@ def _objects(shape: Object) -> Iterator[Object]:
     if shape.min:
         yield Object(max=shape.min - 1)
     if shape.max < inf:
-        yield Object(min=int(shape.max) + 1, min_keyword=shape.max_keyword)
+        yield Object(min=int(shape.max) + 1)
     disjuncts: list[Member | AdditionalProperties] = [Member(name, None) for name in shape.required]
     disjuncts += (Member(key, ~part) for key, schema in shape.properties.items() for part in schema)
     disjuncts += (r._replace(value=~r.value) for r in shape.additional if r.value is not TRUE)

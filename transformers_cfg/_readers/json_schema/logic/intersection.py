@@ -105,7 +105,6 @@ def _objects(a: Object, b: Object) -> Object | None:
         max(a.min, b.min),
         most,
         a.clauses + b.clauses,
-        a.min_keyword if a.min >= b.min else b.min_keyword,
         b.constant if a.constant is None else a.constant,
     )
 

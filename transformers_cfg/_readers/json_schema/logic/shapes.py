@@ -138,9 +138,7 @@ class Object(NamedTuple):
     min: int = 0
     max: float = inf
     clauses: tuple[Clause, ...] = ()
-    min_keyword: Place | None = None
     constant: Mapping[str, Any] | None = None  # a hint that no other value has this shape
-    max_keyword: Place | None = None
 
 
 Shape = Literal | Number | String | Array | Object

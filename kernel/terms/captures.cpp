@@ -1,0 +1,75 @@
+#include "terms/captures.hpp"
+
+#include "terms/parser.hpp"
+
+namespace cfg {
+
+namespace {
+
+constexpr int max_depth = 1000;
+
+// A closing bracket can follow a value too, but then no more keys come.
+bool may_follow_value(char byte) {
+  return byte == ',' || byte == ':' || json_blanks.find(byte) != json_blanks.npos;
+}
+
+// Returns the text from the first byte that can start a JSON value and follows `mark` and
+// whitespace. The result is empty if there is no such byte.
+std::string_view value_after(char mark, std::string_view text) {
+  for (size_t at = text.find(mark); at != text.npos; at = text.find(mark, at + 1)) {
+    size_t start = text.find_first_not_of(json_blanks, at + 1);
+    if (start != text.npos && text.find_first_of("\"[{-0123456789tfn", start) == start)
+      return text.substr(start);
+  }
+  return {};
+}
+
+}  // namespace
+
+Term* Captures::read(Term* state, std::string_view text, const History& history) {
+  for (size_t i = 0; i < text.size() && state != terms_.nothing(); ++i) {
+    const uint8_t byte = static_cast<uint8_t>(text[i]);
+    if (state->starts_with_capture && may_follow_value(text[i])) {
+      const std::string value = JsonValues::last_value({text.substr(0, i), &history});
+      meter_.spend(value.size());
+      Map<Term*, Term*> resolved;
+      state = resolve(state, parser_.json_values().spellings(value), resolved, 0);
+    }
+    state = parser_.step(state, byte);
+  }
+  return state;
+}
+
+// After a key of an object, the parser is right until the comma that follows the key's value. With
+// a spare it is right about a comma too, but not about the value that begins after it.
+bool Captures::reaches_past_capture(std::string_view token, bool has_spare) {
+  return value_after(':', token).find(',') != token.npos ||
+         (has_spare && !value_after(',', token).empty());
+}
+
+// Replaces each leading capture by what really follows it. The byte that comes next cannot continue
+// a value, so a nullable rest of a numeral in front of a capture will match the empty string.
+Term* Captures::resolve(Term* term, const Spellings& key, Map<Term*, Term*>& resolved, int depth) {
+  if (!term->starts_with_capture) return term;
+  if (auto known = resolved.find(term); known != resolved.end()) return known->second;
+  if (depth > max_depth) throw LimitExceeded(nullptr, "unique items are nested too deeply");
+  meter_.spend(16);
+  auto inner = [&](Term* part) { return resolve(part, key, resolved, depth + 1); };
+
+  Term* result = term;
+  if (term->kind == Kind::capture) {
+    result = parser_.unordered().reopen(term, key);
+  } else if (term->kind == Kind::concat) {
+    Term* right = term->left->nullable() ? inner(term->right) : term->right;
+    result = terms_.concat(inner(term->left), right);
+  } else if (term->is_boolean_op()) {
+    result = parser_.boolean_ops().make(term->kind, inner(term->left), term->right);
+  } else if (term->kind == Kind::choice) {
+    std::vector<Term*> options;
+    for (Term* option : term->options) options.push_back(inner(option));
+    result = terms_.choice(options);
+  }
+  return resolved[term] = result;
+}
+
+}  // namespace cfg

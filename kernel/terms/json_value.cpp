@@ -1,0 +1,187 @@
+#include "terms/json_value.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "terms/unordered.hpp"
+
+namespace cfg {
+
+namespace {
+
+// The letters of the short escapes, and the characters that they stand for.
+constexpr std::string_view escape_letters = "\"\\/bfnrt", escaped = "\"\\/\b\f\n\r\t";
+constexpr std::string_view punctuation = "\"[]{},: \t\n\r";
+
+bool has(std::string_view set, char byte) { return set.find(byte) != set.npos; }
+
+std::string_view pop(std::string_view& text, size_t count) {
+  std::string_view front = text.substr(0, count);
+  text.remove_prefix(front.size());
+  return front;
+}
+
+uint32_t pop_hexadecimal(std::string_view& text) {
+  std::string_view digits = pop(text, 4);
+  uint32_t unit = 0;
+  std::from_chars(digits.data(), digits.data() + digits.size(), unit, 16);
+  return unit;
+}
+
+// Removes one character or escape from the contents of a string, and returns its code point.
+uint32_t pop_decoded(std::string_view& text) {
+  if (text.size() < 2 || text[0] != '\\') return utf8::pop_character(text);
+  pop(text, 1);
+  if (size_t i = escape_letters.find(text[0]); i != text.npos) return pop(text, 1), escaped[i];
+  if (text[0] != 'u') return '\\';
+  pop(text, 1);
+  uint32_t unit = pop_hexadecimal(text);
+  if (unit >> 10 != 0xD800 >> 10 || !text.starts_with("\\u")) return unit;
+  pop(text, 2);
+  return 0x10000 + ((unit & 0x3FF) << 10 | (pop_hexadecimal(text) & 0x3FF));
+}
+
+}  // namespace
+
+// JSON can be read backwards, since a quote inside a string always follows a backslash, and one
+// that opens a string never does.
+std::string JsonValues::last_value(const History& history) {
+  std::string value;
+  const History* piece = &history;
+  std::string_view unread = history.bytes;
+  auto has_more = [&] {
+    while (unread.empty() && piece->before) piece = piece->before, unread = piece->bytes;
+    return !unread.empty();
+  };
+  auto take = [&] {
+    value.push_back(unread.back());
+    unread.remove_suffix(1);
+    return value.back();
+  };
+
+  while (has_more() && !has(punctuation, unread.back())) take();
+  for (int depth = 0; (value.empty() || depth > 0) && has_more();) {
+    const char mark = take();
+    depth += has("]}", mark) - has("[{", mark);
+    for (bool in_string = mark == '"'; in_string && has_more();)
+      in_string = take() != '"' || (has_more() && unread.back() == '\\');
+  }
+  return {value.rbegin(), value.rend()};
+}
+
+Spellings JsonValues::spellings(const std::string& text) {
+  if (auto known = known_.find(text); known != known_.end()) return known->second;
+  store_.charge(96 + text.size());
+  bool is_well_formed = utf8::step(utf8::boundary, text) == utf8::boundary;
+  Spellings found = is_well_formed ? parse(text) : Spellings{terms_.nothing(), nullptr};
+  return known_[text] = found;
+}
+
+Spellings JsonValues::parse(std::string_view text) {
+  std::vector<Term*> values;   // those that are not in a closed container yet
+  std::vector<size_t> starts;  // for each open container, where its values begin
+  Term* contents = nullptr;
+  const bool is_string = text.starts_with('"');
+  while (!text.empty()) {
+    if (!has(punctuation, text[0])) {
+      values.push_back(scalar(pop(text, text.find_first_of(punctuation))));
+      continue;
+    }
+    const char mark = pop(text, 1)[0];
+    if (mark == '"') {
+      Term* quote = terms_.literal("\"");
+      contents = pop_contents(text);
+      values.push_back(terms_.concat(quote, terms_.concat(contents, quote)));
+    } else if (has("[{", mark)) {
+      starts.push_back(values.size());
+    } else if (has("]}", mark) && !starts.empty()) {
+      auto inside = std::span(values).subspan(starts.back());
+      Term* closed = mark == ']' ? array(inside) : object(inside);
+      values.resize(starts.back());
+      values.push_back(closed);
+      starts.pop_back();
+    }
+  }
+  return {values.empty() ? terms_.nothing() : values[0], is_string ? contents : nullptr};
+}
+
+// Removes the rest of a string, and returns the spellings of what comes before its closing quote.
+Term* JsonValues::pop_contents(std::string_view& text) {
+  std::vector<Term*> characters;
+  while (!text.empty() && text[0] != '"') characters.push_back(character(pop_decoded(text)));
+  pop(text, 1);
+  Term* contents = terms_.empty();
+  for (size_t i = characters.size(); i-- > 0;) contents = terms_.concat(characters[i], contents);
+  return contents;
+}
+
+Term* JsonValues::character(uint32_t code) {
+  if (auto known = characters_.find(code); known != characters_.end()) return known->second;
+  auto escape = [&](uint32_t unit, Term* rest) {
+    for (int shift = 0; shift < 16; shift += 4) {
+      ByteSet digit;
+      digit.add(static_cast<uint8_t>("0123456789abcdef"[unit >> shift & 15]));
+      digit.add(static_cast<uint8_t>("0123456789ABCDEF"[unit >> shift & 15]));
+      rest = terms_.concat(terms_.bytes(digit), rest);
+    }
+    return terms_.concat(terms_.literal("\\"), terms_.concat(terms_.literal("u"), rest));
+  };
+  std::vector<Term*> options{
+      code < 0x10000 ? escape(code, terms_.empty())
+                     : escape(0xD7C0 + (code >> 10), escape(0xDC00 + code % 1024, terms_.empty()))};
+  if (code >= ' ' && code != '"' && code != '\\')
+    options.push_back(terms_.encodings({{code, code}}, ByteSet::all()));
+  if (size_t i = code < 0x80 ? escaped.find(static_cast<char>(code)) : escaped.npos;
+      i != escaped.npos)
+    options.push_back(terms_.literal(std::string{'\\', escape_letters[i]}));
+  store_.charge(32);
+  return characters_[code] = terms_.choice(options);
+}
+
+Term* JsonValues::scalar(std::string_view text) {
+  if (text.find_first_not_of("-.0123456789") != text.npos) return terms_.literal(text);
+  if (has(text, '.')) text = text.substr(0, text.find_last_not_of('0') + 1);
+  if (text.ends_with('.')) text.remove_suffix(1);
+  Term* zero = terms_.literal("0");
+  Term* digits = text == "0" || text == "-0" ? terms_.choice(zero, terms_.literal("-0"))
+                                             : terms_.literal(text);
+  if (has(text, '.')) return terms_.concat(digits, terms_.repeat(zero, 0, unbounded));
+  Term* fraction = terms_.concat(terms_.literal("."), terms_.repeat(zero, 1, unbounded));
+  return terms_.concat(digits, terms_.repeat(fraction, 0, 1));
+}
+
+Term* JsonValues::spaced(std::string_view mark) {
+  ByteSet blanks;
+  blanks.add(json_blanks);
+  return terms_.concat(terms_.literal(mark), terms_.repeat(terms_.bytes(blanks), 0, unbounded));
+}
+
+Term* JsonValues::array(std::span<Term* const> items) {
+  Term *space = spaced(""), *comma = spaced(","), *rest = terms_.literal("]");
+  for (size_t i = items.size(); i-- > 0;) {
+    rest = terms_.concat(items[i], terms_.concat(space, rest));
+    if (i > 0) rest = terms_.concat(comma, rest);
+  }
+  return terms_.concat(spaced("["), rest);
+}
+
+Term* JsonValues::object(std::span<Term* const> keys_and_values) {
+  Layout layout;
+  layout.opening = spaced("{"), layout.separator = spaced(",");
+  layout.closing = terms_.literal("}");
+  Term *space = spaced(""), *colon = terms_.concat(space, spaced(":"));
+  for (size_t i = 0; i + 1 < keys_and_values.size(); i += 2) {
+    Term* value = terms_.concat(colon, terms_.concat(keys_and_values[i + 1], space));
+    Slot& slot = layout.slots.emplace_back();
+    slot.options.push_back({"", {}, terms_.concat(keys_and_values[i], value)});
+    slot.required = true;
+  }
+  return unordered_.container(std::move(layout));
+}
+
+void JsonValues::drop() {
+  known_ = {};
+  characters_ = {};
+}
+
+}  // namespace cfg

@@ -1,0 +1,57 @@
+// JsonValues turns a JSON text into a term for all the texts that have the same value. They differ
+// in whitespace, in the order of keys, in escapes, and in the zeros that end a number.
+//
+// Numerals with an exponent are not related to others, so a grammar must not have them in values
+// that it compares. Text that is not JSON gives a term that means nothing, but does no harm.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "terms/terms.hpp"
+
+namespace cfg {
+
+class Unordered;
+
+// A History is the text that has been read, as a list of pieces that starts at its end.
+struct History {
+  std::string_view bytes;
+  const History* before = nullptr;
+};
+
+struct Spellings {
+  Term* all;
+  Term* contents;  // for a string, what is between its quotes; otherwise null
+};
+
+class JsonValues : Cache {
+ public:
+  JsonValues(Store& store, Terms& terms, Unordered& unordered)
+      : Cache(store), terms_(terms), unordered_(unordered) {}
+
+  // Returns the JSON value with which a text ends.
+  static std::string last_value(const History& history);
+
+  Spellings spellings(const std::string& text);
+
+ private:
+  Spellings parse(std::string_view text);
+  Term* pop_contents(std::string_view& text);
+  Term* character(uint32_t code);
+  Term* scalar(std::string_view text);
+  Term* array(std::span<Term* const> items);
+  Term* object(std::span<Term* const> keys_and_values);
+  Term* spaced(std::string_view mark);
+  void drop() override;
+
+  Terms& terms_;
+  Unordered& unordered_;
+  std::unordered_map<std::string, Spellings> known_;
+  Map<uint32_t, Term*> characters_;
+};
+
+// The bytes that JSON takes for whitespace.
+inline constexpr std::string_view json_blanks = " \t\n\r";
+
+}  // namespace cfg
