@@ -18,7 +18,7 @@ from .document.nullable import warn_of_nullables
 from .document.references import Documents
 from .document.source import describe_type, is_document, parse_document
 from .emit.builder import Builder
-from .emit.objects import ObjectOptions
+from .emit.objects import KEY_ORDERS, ObjectOptions
 from .emit.syntax import WHITESPACE, syntax_for
 from .recipe import Recipe, snapshot
 from .report import Place, Report
@@ -35,7 +35,7 @@ def read_json_schema(
     dialect: Dialect = "standard",
 ) -> tuple[Expression, Recipe]:
     _check_option("whitespace", whitespace, *WHITESPACE)
-    _check_option("key_order", key_order, "declared", "any")
+    _check_option("key_order", key_order, *KEY_ORDERS)
     _check_option("additional_properties", additional_properties, None, True, False)
     _check_option("dialect", dialect, *get_args(Dialect))
     follows_specification = is_document(schema_or_type)
@@ -43,7 +43,7 @@ def read_json_schema(
         additional_properties = follows_specification
 
     report = Report(strict)
-    options = ObjectOptions(key_order == "any", additional_properties)
+    options = ObjectOptions(key_order, additional_properties)
     with refusing_deep_nesting("the schema"):
         schema = (parse_document if follows_specification else describe_type)(schema_or_type)
         documents = Documents(schema, references or {}, dialect, report)
