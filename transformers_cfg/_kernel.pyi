@@ -28,7 +28,7 @@ class Program:
         max: int,
         clauses: int,
         distinct: bool,
-        has_spare: bool,
+        is_set: bool,
         /,
     ) -> int: ...
     def rule(self) -> int: ...

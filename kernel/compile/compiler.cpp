@@ -38,7 +38,7 @@ class Compiler {
           else
             built_[members[0]] = build(nodes_[members[0]]);
         });
-    return {Pin(built_[program_.start]), used_, has_captures_, has_spares_};
+    return {Pin(built_[program_.start]), used_, has_captures_, has_sets_};
   }
 
  private:
@@ -86,7 +86,7 @@ class Compiler {
         throw std::invalid_argument("the punctuation of a container must be plain text");
     for (Slot& slot : layout.slots) {
       has_captures_ |= slot.is_open && layout.distinct;
-      has_spares_ |= slot.is_open && layout.distinct && layout.has_spare;
+      has_sets_ |= slot.is_open && layout.distinct && layout.is_set;
       for (Option& option : slot.options) {
         used_.add(option.literal);
         if (!alphabet_.has(option.literal)) option.rest = terms_.nothing();
@@ -219,7 +219,7 @@ class Compiler {
   std::vector<Term*> built_;
   ByteSet used_;
   bool has_captures_ = false;
-  bool has_spares_ = false;
+  bool has_sets_ = false;
 };
 
 }  // namespace

@@ -50,17 +50,18 @@ Masker::Masker(Engine& engine, std::vector<Trie::Entry> tokens, size_t words)
       frontiers_(engine.store, trie_),
       walker_(engine, trie_, words) {}
 
-void Masker::fill(Term* state, Bitmask mask, Backoff& backoff) {
+uint32_t Masker::fill(Term* state, Bitmask mask, Backoff& backoff) {
   auto known = known_masks_.find(state);
   if (known == known_masks_.end()) {
-    List<const TokenSet*> sets = allowed_sets(state, backoff);
-    store_.charge(128 + sets.capacity() * sizeof(void*));
-    known = known_masks_.emplace(state, std::move(sets)).first;
+    Split found = allowed_sets(state, backoff);
+    store_.charge(160 + found.context_independent.capacity() * sizeof(void*));
+    known = known_masks_.emplace(state, std::move(found)).first;
   }
-  TokenSet::fill(mask, known->second);
+  TokenSet::fill(mask, known->second.context_independent);
+  return known->second.peak;
 }
 
-List<const TokenSet*> Masker::allowed_sets(Term* state, Backoff& backoff) {
+Masker::Split Masker::allowed_sets(Term* state, Backoff& backoff) {
   if (backoff.should_try()) {
     work_ = 0;
     allowance_ = backoff.allowance(engine_.tuning.split_work);
@@ -68,13 +69,13 @@ List<const TokenSet*> Masker::allowed_sets(Term* state, Backoff& backoff) {
     backoff.record(found.has_value());
     if (found) {
       compact(found->context_independent);
-      return std::move(found->context_independent);
+      return {std::move(found->context_independent), {}, found->peak};
     }
   }
   uint64_t before = store_.meter.work();
   walker_.walk(*frontiers_.whole(), state, std::nullopt);
   backoff.record_walk(store_.meter.work() - before);
-  return {keep(walker_.accepted_tokens())};
+  return {{keep(walker_.accepted_tokens())}, {}, state->ceiling};
 }
 
 const Masker::Split* Masker::split(Task task, int depth) {
@@ -105,16 +106,26 @@ Masker::Split Masker::walk(Task task) {
   if (task.frontier == frontiers_.whole() && task.term->first.size() >= engine_.tuning.wide_term)
     if (Term* relaxed = BaselineMask::relax(task.term, engine_.terms, engine_.parser.boolean_ops()))
       return walk_against_baseline(relaxed, task);
-  walker_.walk(*task.frontier, task.term, task.follow_byte);
-  return split_of_last_walk();
+  uint32_t peak = task.term->ceiling;
+  if (peak == unbounded)
+    peak = walker_.walk_and_measure(*task.frontier, task.term, task.follow_byte);
+  else
+    walker_.walk(*task.frontier, task.term, task.follow_byte);
+  Split result = split_of_last_walk();
+  result.peak = peak;
+  return result;
 }
 
 // Starts from the baseline's split, and corrects it where the stricter term differs.
 Masker::Split Masker::walk_against_baseline(Term* baseline_term, Task task) {
   const auto& [baseline, baseline_split] = baseline_for(baseline_term, task.follow_byte);
   Split result = baseline_split;
+  result.peak = task.term->ceiling;
   if (baseline.equivalent_up_to(task.term, baseline_term, trie_.height())) return result;
   walker_.walk_against_baseline(baseline, *task.frontier, task.term, task.follow_byte);
+  // Unless its baseline is a star, a difference is walked until it equals the baseline's state.
+  if (task.term->kind == Kind::difference && !baseline_term->is_star())
+    result.peak = walker_.max_completion();
   if (walker_.exits() != baseline.exits) result.context_dependent = exits_of_last_walk();
   if (walker_.rejects_more()) {
     List<uint32_t> mask(words_);
@@ -183,6 +194,7 @@ std::optional<Masker::Split> Masker::split_by_structure(Task task, int depth) {
   while (!todo.empty()) {
     if ((work_ += lookup_cost) > allowance_) return std::nullopt;
     const Frontier* frontier = todo.back().first;
+    if (widening_shortens(todo.back().second)) result.peak = unbounded;
     Term* term = widen_bounds(todo.back().second);
     todo.pop_back();
 
@@ -203,6 +215,9 @@ std::optional<Masker::Split> Masker::split_by_structure(Task task, int depth) {
     const Split* part =
         split({frontier, head, follow_byte_of(head, tail, task.follow_byte)}, depth);
     if (!part) return std::nullopt;
+    if (widening_shortens(head)) result.peak = unbounded;
+    if (!part->context_independent.empty())
+      result.peak = std::max(result.peak, saturated(uint64_t{part->peak} + tail->shortest));
     result.context_independent.insert(result.context_independent.end(),
                                       part->context_independent.begin(),
                                       part->context_independent.end());
@@ -221,6 +236,10 @@ Term* Masker::widen_bounds(Term* term) {
   uint32_t min = std::min(term->min, trie_.height());
   if (min == term->min && term->max == unbounded) return term;
   return engine_.terms.repeat(term->left, min, unbounded);
+}
+
+bool Masker::widening_shortens(const Term* term) const {
+  return term->kind == Kind::repeat && term->min > trie_.height();
 }
 
 Term* Masker::widen_frame(Term* frame) {

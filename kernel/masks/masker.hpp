@@ -58,8 +58,8 @@ class Masker : Cache {
 
   const Trie& trie() const { return trie_; }
 
-  // Overwrites `mask` with the text tokens that `state` allows.
-  void fill(Term* state, Bitmask mask, Backoff& backoff);
+  // Overwrites `mask` with the text tokens that `state` allows. Returns their `Split::peak`.
+  uint32_t fill(Term* state, Bitmask mask, Backoff& backoff);
 
   // Returns `frame` without its upper repetition bound, if one token followed by the shortest
   // completion cannot reach that bound. Otherwise returns `frame`.
@@ -71,6 +71,9 @@ class Masker : Cache {
   struct Split {
     List<const TokenSet*> context_independent;
     List<const Frontier*> context_dependent;
+    // After a context-independent token, the rest of the term needs at most this many bytes. It is
+    // `unbounded` if that is not known.
+    uint32_t peak = 0;
   };
   // A Task is the input of a split, and its cache key.
   struct Task {
@@ -82,7 +85,7 @@ class Masker : Cache {
     size_t hash() const { return mix(mix(follow_byte.value_or(0), frontier), term); }
   };
 
-  List<const TokenSet*> allowed_sets(Term* state, Backoff& backoff);
+  Split allowed_sets(Term* state, Backoff& backoff);
 
   // `split` is the memoized entry point, and either walks the term or calls `split_by_structure`.
   // Both return no result once the allowance for the current mask is used up.
@@ -96,6 +99,7 @@ class Masker : Cache {
   Split split_of_last_walk();
   List<const Frontier*> exits_of_last_walk();
   Term* widen_bounds(Term* term);
+  bool widening_shortens(const Term* term) const;
   void compact(List<const TokenSet*>& sets);
   const TokenSet* keep(TokenSet set);
   void drop() override;
@@ -112,7 +116,7 @@ class Masker : Cache {
   std::deque<Split> splits_;
   Map<Task, const Split*> known_splits_;
   Map<Task, std::pair<BaselineMask, Split>> baselines_;
-  Map<Term*, List<const TokenSet*>> known_masks_;
+  Map<Term*, Split> known_masks_;
 };
 
 }  // namespace cfg

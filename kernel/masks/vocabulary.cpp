@@ -9,9 +9,12 @@ Vocabulary::Vocabulary(Engine& engine, std::vector<Token> tokens, std::vector<st
       masker_(engine, entries(false), words()) {
   for (uint32_t id = 0; id < size(); ++id) {
     if (role(id) == Role::end) end_tokens_.push_back(id);
-    for (bool has_spare : {false, true})
-      if (role(id) == Role::text && Captures::reaches_past_capture(bytes(id), has_spare))
-        tokens_past_captures_[has_spare].push_back(id);
+    const size_t comma = role(id) == Role::text ? bytes(id).find(',') : std::string_view::npos;
+    if (comma == std::string_view::npos) continue;
+    for (bool in_set : {false, true})
+      if (Captures::reaches_past_capture(bytes(id), in_set))
+        tokens_past_captures_[in_set].push_back(
+            {id, longest_token_at(bytes(id).substr(0, comma + 1))});
   }
   if (!opening_.empty()) opening_masker_.emplace(engine, entries(true), words());
 }
@@ -21,6 +24,17 @@ std::vector<Trie::Entry> Vocabulary::entries(bool opening) const {
   for (uint32_t id = 0; id < size(); ++id)
     if (role(id) == Role::text) entries.push_back({bytes(id, opening), id});
   return entries;
+}
+
+std::optional<uint32_t> Vocabulary::longest_token_at(std::string_view text) const {
+  const Trie& trie = masker_.trie();
+  std::optional<uint32_t> longest;
+  uint32_t node = 0;
+  for (char byte : text) {
+    if (!(node = trie.child(node, static_cast<uint8_t>(byte)))) break;
+    if (auto tokens = trie.tokens(node, node + 1); !tokens.empty()) longest = tokens[0];
+  }
+  return longest;
 }
 
 std::vector<std::string_view> Vocabulary::text_tokens(const std::vector<uint32_t>& reserved,

@@ -27,6 +27,14 @@ struct Token {
   std::string bytes;
 };
 
+// A LongToken is a token that reaches past a capture.
+struct LongToken {
+  uint32_t token;
+  // The longest token that spells its start up to the first comma, if there is one. A state that
+  // does not allow that one does not allow the long token either.
+  std::optional<uint32_t> prefix;
+};
+
 class Vocabulary {
  public:
   // `opening` holds the opening bytes of each token by id, or is empty if the decoder has none.
@@ -45,9 +53,9 @@ class Vocabulary {
 
   Masker& masker(bool opening) { return opening ? *opening_masker_ : masker_; }
 
-  // Returns the text tokens for which `Captures::reaches_past_capture` holds, in ascending order.
-  std::span<const uint32_t> tokens_past_captures(bool has_spare) const {
-    return tokens_past_captures_[has_spare];
+  // Returns the text tokens for which `Captures::reaches_past_capture` holds.
+  std::span<const LongToken> tokens_past_captures(bool in_set) const {
+    return tokens_past_captures_[in_set];
   }
 
   // Returns the bytes of all text tokens except those in `reserved`, which must be sorted.
@@ -59,11 +67,12 @@ class Vocabulary {
 
  private:
   std::vector<Trie::Entry> entries(bool opening) const;
+  std::optional<uint32_t> longest_token_at(std::string_view text) const;
 
   std::vector<Token> tokens_;
   std::vector<std::string> opening_;
   std::vector<uint32_t> end_tokens_;
-  std::vector<uint32_t> tokens_past_captures_[2];
+  std::vector<LongToken> tokens_past_captures_[2];
   Alphabet alphabet_;
   Masker masker_;
   std::optional<Masker> opening_masker_;

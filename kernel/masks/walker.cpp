@@ -15,6 +15,19 @@ std::span<const uint32_t> take_before(std::span<const uint32_t>& nodes, uint32_t
 
 }  // namespace
 
+uint32_t length_after_loop(Term* const& term, const Trie::Node& node) {
+  if (!term->viable_prefixes.contains(node.classes, node.height)) return unbounded;
+  for (const Term* option :
+       term->kind == Kind::choice ? std::span<Term* const>(term->options) : std::span(&term, 1)) {
+    const Term* head = option->head();
+    if (head->kind == Kind::repeat &&
+        Slice{head->left->one_char_matches, Slice::at_most(head->max)}.contains(node.classes,
+                                                                                node.height))
+      return capped(uint64_t{option->shortest} + utf8::max_pending_bytes);
+  }
+  return unbounded;
+}
+
 // A Path is the chain of parser states from the top of a subtree down to the current node.
 //
 // It reports exits lazily. A state on the path may be nullable, but that matters only if the term
@@ -85,25 +98,30 @@ void Walker::walk(const Frontier& frontier, Term* term, FollowByte follow_byte) 
   walk_frontier<false>(frontier, term);
 }
 
-BaselineMask Walker::walk_baseline(const Frontier& whole, Term* term, FollowByte follow_byte) {
+uint32_t Walker::walk_and_measure(const Frontier& frontier, Term* term, FollowByte follow_byte) {
   begin(follow_byte);
   max_completion_ = term->shortest;
-  walk_frontier<true>(whole, term);
-  return {term, ranges_, exits_, capped(uint64_t{max_completion_} + utf8::max_pending_bytes)};
+  walk_frontier<true>(frontier, term);
+  return capped(uint64_t{max_completion_} + utf8::max_pending_bytes);
 }
 
-template <bool for_baseline>
+BaselineMask Walker::walk_baseline(const Frontier& whole, Term* term, FollowByte follow_byte) {
+  const uint32_t max_completion = walk_and_measure(whole, term, follow_byte);
+  return {term, ranges_, exits_, max_completion};
+}
+
+template <bool measures>
 void Walker::walk_frontier(const Frontier& frontier, Term* term) {
   (frontier.first & term->first).for_each([&](uint8_t byte) {
     size_t before = visited_;
-    for (uint32_t node : frontier.nodes_with(byte)) walk_subtree<for_baseline>(node, term);
+    for (uint32_t node : frontier.nodes_with(byte)) walk_subtree<measures>(node, term);
     meter_.spend(visited_ - before);
   });
 }
 
 // Walks one subtree in preorder. The accepted nodes are recorded as the ranges between rejected
 // subtrees, so accepting a node costs nothing.
-template <bool for_baseline>
+template <bool measures>
 void Walker::walk_subtree(uint32_t top, Term* term) {
   Path path(*this, top, {term, nullptr, 0, 0});
   const uint32_t end = trie_[top].end;
@@ -116,11 +134,11 @@ void Walker::walk_subtree(uint32_t top, Term* term) {
     if (state->first.contains(node.byte)) {
       // A new derivative is costly, so accept the whole subtree without one where possible: if all
       // of its characters loop back to this state, if the node is a leaf, or if all of its texts
-      // are known viable prefixes. A baseline must see every state, so it may use only the first.
+      // are known viable prefixes. A measuring walk also needs a bound on the states that it skips.
       bool is_last_byte = node.end == i + 1 && !state->starts_with_boolean_op;
       if (state->loops_over(node.classes) ||
-          (!for_baseline &&
-           (is_last_byte || state->viable_prefixes.contains(node.classes, node.height)))) {
+          (measures ? measure_loop(state, node)
+                    : is_last_byte || state->viable_prefixes.contains(node.classes, node.height))) {
         i = node.end;
         continue;
       }
@@ -128,7 +146,7 @@ void Walker::walk_subtree(uint32_t top, Term* term) {
       if (here.state->kind != Kind::nothing) {
         if (here.state == state && node.end - i > tuning_.light_frontier)
           parser_.find_self_loops(state);
-        if (for_baseline) max_completion_ = std::max(max_completion_, here.state->shortest);
+        if (measures) max_completion_ = std::max(max_completion_, here.state->shortest);
         ++i;
         continue;
       }
@@ -140,10 +158,18 @@ void Walker::walk_subtree(uint32_t top, Term* term) {
   add_range(accepted_from, end);
 }
 
+// Records a bound for the whole subtree of `node` if `length_after_loop` has one.
+bool Walker::measure_loop(Term* state, const Trie::Node& node) {
+  const uint32_t length = length_after_loop(state, node);
+  if (length != unbounded) max_completion_ = std::max(max_completion_, length);
+  return length != unbounded;
+}
+
 void Walker::walk_against_baseline(const BaselineMask& baseline, const Frontier& whole, Term* term,
                                    FollowByte follow_byte) {
   begin(follow_byte);
   baseline_exits_ = baseline.exits;
+  max_completion_ = baseline.max_completion;
   counted_ = counted_classes(baseline, term);
   too_long_ = trie_.longer_than(counted_ ? term->max : unbounded);
   auto copy_exits_before = [&](uint32_t node) {
@@ -211,6 +237,7 @@ void Walker::compare_subtree(const BaselineMask& baseline, uint32_t top, Term* t
       equivalent = here.state == here.baseline_state;
     }
     if (!equivalent && here.state->kind != Kind::nothing) {
+      max_completion_ = std::max(max_completion_, here.state->shortest);
       ++i;
       continue;
     }

@@ -20,16 +20,22 @@ namespace cfg {
 // contents of a string. If it is known, exits that start with any other byte are dropped.
 using FollowByte = std::optional<uint8_t>;
 
+// Returns an upper bound on the bytes that complete `term` after any token below `node`, if a
+// repetition at the head of `term` accepts all of those tokens. Otherwise returns `unbounded`.
+uint32_t length_after_loop(Term* const& term, const Trie::Node& node);
+
 class Walker {
  public:
   Walker(Engine& engine, const Trie& trie, size_t words);
 
   // Walks `term` over `frontier`. The results stay valid until the next walk.
   void walk(const Frontier& frontier, Term* term, FollowByte follow_byte);
+  // The same, but it also returns a bound on the bytes that complete the term after any token.
+  uint32_t walk_and_measure(const Frontier& frontier, Term* term, FollowByte follow_byte);
   // Walks `term` over the whole trie, and records the walk as a baseline.
   BaselineMask walk_baseline(const Frontier& whole, Term* term, FollowByte follow_byte);
 
-  // Returns the accepted tokens, after `walk` or `walk_baseline`.
+  // Returns the accepted tokens, after any of these walks.
   TokenSet accepted_tokens() const;
 
   // Walks `term` only where it can differ from `baseline`. Its language must be a subset of the
@@ -46,6 +52,9 @@ class Walker {
   // subtree has tokens that the term does not accept.
   const std::vector<uint32_t>& exits() const { return exits_; }
 
+  // After `walk_against_baseline`, the most bytes that any state that it visited needs to complete.
+  uint32_t max_completion() const { return max_completion_; }
+
   size_t visited() const { return visited_; }
 
  private:
@@ -58,10 +67,11 @@ class Walker {
   class Path;
 
   void begin(FollowByte follow_byte);
-  template <bool for_baseline>
+  template <bool measures>
   void walk_frontier(const Frontier& frontier, Term* term);
-  template <bool for_baseline>
+  template <bool measures>
   void walk_subtree(uint32_t top, Term* term);
+  bool measure_loop(Term* state, const Trie::Node& node);
   CharClasses counted_classes(const BaselineMask& baseline, const Term* term);
   void compare_subtree(const BaselineMask& baseline, uint32_t top, Term* term);
   void add_range(uint32_t begin, uint32_t end);

@@ -8,6 +8,7 @@ namespace {
 constexpr uint32_t longest_counted = 1 << 18;
 
 constexpr size_t entry_size = 64;
+constexpr int max_depth = 200;
 
 }  // namespace
 
@@ -28,6 +29,58 @@ uint32_t CompletionCounter::count_with_lookahead(State state) {
   uint32_t least = count(state);
   for (State next : successors(state)) least = std::min(least, capped(uint64_t{count(next)} + 1));
   return least;
+}
+
+// The completion that is counted may take any of the shortest alternatives, so the worst one
+// counts.
+uint32_t CompletionCounter::sum_of_parts(Term* term, int depth) {
+  const uint32_t length = term->shortest;
+  if (length <= 1 || length > longest_counted || depth > max_depth) return length;
+  if (auto known = sums_.find(term); known != sums_.end()) return known->second;
+
+  uint32_t sum = length;
+  if (term->is_string_list && !term->recursive) {
+    sum = count_shortest({term, false});
+  } else if (term->kind == Kind::concat) {
+    sum = sum_of_parts(term->left, depth + 1) + sum_of_parts(term->right, depth + 1);
+  } else if (term->kind == Kind::capture) {
+    sum = sum_of_parts(term->left, depth + 1);
+  } else if (term->kind == Kind::unordered) {
+    sum = sum_of_members(term, depth + 1);
+  } else if (term->kind == Kind::choice || term->kind == Kind::member_range) {
+    Unordered& unordered = language_.engine().parser.unordered();
+    sum = 0;
+    for (Term* option : term->is_parametric() ? unordered.unfold(term, term->first) : term->options)
+      if (option->shortest == length) sum = std::max(sum, sum_of_parts(option, depth + 1));
+  }
+  store_.charge(entry_size);
+  return sums_[term] = std::min(sum, length);
+}
+
+// If only required members need to come, each saves what its tokens save over its bytes.
+uint32_t CompletionCounter::sum_of_members(Term* state, int depth) {
+  const MemberTable& table = *state->right->table;
+  const std::vector<Slot>& slots = table.layout().slots;
+  const Progress progress = table.progress(state->bits, state->min);
+  if (table.shortest(progress) != progress.required_length) return state->shortest;
+
+  if (!savings_.count(&table)) {
+    std::vector<uint32_t> savings(slots.size(), unbounded);
+    for (auto [option, slot, length] : table.entries()) {
+      if (!slots[slot].required) continue;
+      Terms& terms = language_.engine().terms;
+      Term* member = terms.concat(terms.literal(option->literal), option->rest);
+      savings[slot] = std::min(savings[slot], member->shortest - sum_of_parts(member, depth));
+    }
+    store_.charge(entry_size + slots.size() * sizeof(uint32_t));
+    savings_[&table] = std::move(savings);
+  }
+  const std::vector<uint32_t>& savings = savings_[&table];
+  store_.meter.spend(slots.size() / 2);
+  uint32_t sum = state->shortest;
+  for (uint32_t slot = 0; slot < slots.size(); ++slot)
+    if (slots[slot].required && table.is_free(progress, slot)) sum -= savings[slot];
+  return sum;
 }
 
 // This is a memoized depth-first search with an explicit stack. Every token shortens the remaining
@@ -186,6 +239,8 @@ void CompletionCounter::drop() {
   tokens_by_length_ = {};
   shortest_counts_ = {};
   searched_counts_ = {};
+  sums_ = {};
+  savings_ = {};
   next_bytes_ = {};
 }
 

@@ -22,7 +22,14 @@ class CompletionCounter : Cache {
   // Returns the lowest count that can be reached by trying every allowed token first.
   uint32_t count_with_lookahead(State state);
 
+  // Returns a number that is at least the count, if every byte is a token. It adds up counts for
+  // the parts of `term`. That is much quicker in a container, where each set of free slots would
+  // otherwise be counted anew.
+  uint32_t sum_of_parts(Term* term, int depth = 0);
+
  private:
+  uint32_t sum_of_members(Term* state, int depth);
+
   // Counts the tokens of the chosen shortest completion, or returns `unbounded` if it cannot be
   // tokenized.
   uint32_t count_shortest(State start);
@@ -37,6 +44,8 @@ class CompletionCounter : Cache {
   Language& language_;
   Map<State, uint32_t> shortest_counts_;
   Map<State, uint32_t> searched_counts_;
+  Map<Term*, uint32_t> sums_;
+  Map<const MemberTable*, std::vector<uint32_t>> savings_;  // for each required slot
   Map<Term*, int> next_bytes_;
   Map<std::pair<const Trie*, CharClasses>, std::vector<uint32_t>> tokens_by_length_;
 };

@@ -31,7 +31,7 @@ Language::Language(Engine& engine, const Grammar& grammar, std::shared_ptr<Vocab
                           : compile(engine, grammar.program(), alphabet, can_match);
   start_ = compiled.start;
   has_captures_ = compiled.has_captures;
-  if (has_captures_) tokens_past_captures_ = vocabulary_->tokens_past_captures(compiled.has_spares);
+  if (has_captures_) tokens_past_captures_ = vocabulary_->tokens_past_captures(compiled.has_sets);
   may_reach_dead_end_ |= compiled.bytes.intersects(alphabet.non_standalone);
 }
 
@@ -117,8 +117,8 @@ bool Language::allows_as_text(uint32_t token, Term* next) {
          can_finish(next, utf8::boundary);
 }
 
-void Language::fill(State state, Bitmask mask) {
-  fill_with_text(state, mask);
+uint32_t Language::fill(State state, Bitmask mask) {
+  const uint32_t peak = fill_with_text(state, mask);
   for (const ReferenceMove& move : reference_moves(state.term)) {
     for (uint8_t after = 0; after < utf8::state_count; ++after) {
       const TokenSet& set = move.outcomes()[after];
@@ -137,19 +137,22 @@ void Language::fill(State state, Bitmask mask) {
   }
   if (state.term->nullable())
     for (uint32_t token : vocabulary_->end_tokens()) allow(mask, token);
+  return state.term->starts_with_token ? unbounded : peak;
 }
 
-void Language::fill_with_text(State state, Bitmask mask) {
+uint32_t Language::fill_with_text(State state, Bitmask mask) {
+  uint32_t peak = unbounded;
   Masker& masker = vocabulary_->masker(state.opening);
   if (may_reach_dead_end_) {
     dead_end_checker().fill(state.term, masker.trie(), mask, vocabulary_->words());
   } else {
-    masker.fill(state.term, mask, backoff_);
+    peak = std::max(masker.fill(state.term, mask, backoff_), state.term->shortest);
     // A token may have no opening bytes at all, such as a single space that the decoder strips.
     if (state.opening)
       for (uint32_t token : masker.trie().tokens(0, 1)) allow(mask, token);
   }
   for (uint32_t token : reserved_) forbid(mask, token);
+  return peak;
 }
 
 bool Language::can_finish(Term* term, uint8_t utf8_state) {

@@ -58,16 +58,17 @@ class Language {
 
   bool has_captures() const { return has_captures_; }
   // The tokens that may be allowed only once captures are resolved, in ascending order.
-  std::span<const uint32_t> tokens_past_captures() const { return tokens_past_captures_; }
+  std::span<const LongToken> tokens_past_captures() const { return tokens_past_captures_; }
 
   // Whether a text token is allowed, given that its bytes lead to the term `next`.
   bool allows_as_text(uint32_t token, Term* next);
 
   // Overwrites `mask` with all the tokens that `state` allows, regardless of any token budget.
-  void fill(State state, Bitmask mask);
+  // Returns a bound on the bytes that complete the state after any of them, or `unbounded`.
+  uint32_t fill(State state, Bitmask mask);
 
  private:
-  void fill_with_text(State state, Bitmask mask);
+  uint32_t fill_with_text(State state, Bitmask mask);
   bool can_finish_from_opening(Term* start);
   bool can_finish(Term* term, uint8_t utf8_state);
   DeadEndChecker& dead_end_checker();
@@ -80,7 +81,7 @@ class Language {
   Pin start_;
   bool may_reach_dead_end_ = false;
   bool has_captures_ = false;
-  std::span<const uint32_t> tokens_past_captures_;
+  std::span<const LongToken> tokens_past_captures_;
   Backoff backoff_;
   std::unique_ptr<DeadEndChecker> dead_end_checker_;
   std::unique_ptr<TokenBudget> budget_;

@@ -29,10 +29,14 @@ bool Matcher::is_complete_with(std::string_view text) const {
 bool Matcher::fill_at(const Step& step, Bitmask mask) const {
   language_->engine().store.begin_step();
   const State state = step.state();
-  language_->fill(state, mask);
+  const uint32_t peak = language_->fill(state, mask);
+  List<uint32_t> long_tokens;
+  for (auto [token, prefix] : language_->tokens_past_captures())
+    if (!prefix || is_allowed(mask, *prefix) || language_->may_reach_dead_end())
+      long_tokens.push_back(token);
   bool narrowed =
-      budget_ != unbounded && language_->budget().narrow(state, tokens_left(step), mask);
-  for (uint32_t token : language_->tokens_past_captures()) {
+      budget_ != unbounded && language_->budget().narrow(state, tokens_left(step), peak, mask);
+  for (uint32_t token : long_tokens) {
     if (is_allowed(mask, token)) continue;
     State next = language_->advance(state, token, {}, &step.history);
     if (may_follow(step, next))
@@ -63,7 +67,8 @@ bool Matcher::advance(int64_t id) {
   // The state with its captures resolved has more sentences, but the budget may count more tokens
   // for it. The other state then stays, since the mask promised that it can be completed.
   if (language_->has_captures() && role == Role::text &&
-      (allowed || std::ranges::binary_search(language_->tokens_past_captures(), token))) {
+      (allowed || std::ranges::binary_search(language_->tokens_past_captures(), token, {},
+                                             &LongToken::token))) {
     State resolved = language_->advance(state, token, moves, &last_->history);
     if (resolved != next && may_follow(*last_, resolved)) next = resolved, allowed = true;
   }

@@ -4,21 +4,6 @@ namespace cfg {
 
 namespace {
 
-// Returns an upper bound on the bytes that complete `term` after any token below `node`, if a
-// repetition at the head of `term` accepts all of those tokens. Otherwise returns `unbounded`.
-uint32_t length_after_loop(Term* const& term, const Trie::Node& node) {
-  if (!term->viable_prefixes.contains(node.classes, node.height)) return unbounded;
-  for (const Term* option :
-       term->kind == Kind::choice ? std::span<Term* const>(term->options) : std::span(&term, 1)) {
-    const Term* head = option->head();
-    if (head->kind == Kind::repeat &&
-        Slice{head->left->one_char_matches, Slice::at_most(head->max)}.contains(node.classes,
-                                                                                node.height))
-      return capped(uint64_t{option->shortest} + utf8::max_pending_bytes);
-  }
-  return unbounded;
-}
-
 // Applies `Masker::widen_frame` to the top frames of a state, unless the state is deeply nested or
 // has many alternatives.
 Term* widen_top_frames(Term* state, Masker& masker, Terms& terms, int depth = 0) {
@@ -55,10 +40,13 @@ bool TokenBudget::bytes_suffice(uint32_t length, uint32_t left) const {
 
 uint32_t TokenBudget::cost(State state, uint32_t left) {
   uint32_t length = state.term->shortest;
-  return !state.opening && bytes_suffice(length, left) ? length : counter_.count(state);
+  if (state.opening || language_.may_reach_dead_end()) return counter_.count(state);
+  if (bytes_suffice(length, left)) return length;
+  const uint32_t sum = state.term->in_container ? counter_.sum_of_parts(state.term) : unbounded;
+  return sum <= left ? sum : counter_.count(state);
 }
 
-bool TokenBudget::narrow(State state, uint32_t left, Bitmask mask) {
+bool TokenBudget::narrow(State state, uint32_t left, uint32_t peak, Bitmask mask) {
   if (left == 0) {
     bool lost = false;
     for_each_allowed(mask, [&](uint32_t token) {
@@ -68,6 +56,7 @@ bool TokenBudget::narrow(State state, uint32_t left, Bitmask mask) {
     });
     return lost;
   }
+  if (peak != unbounded && bytes_suffice(peak, left - 1)) return false;
   auto known = max_costs_.find(state);
   if (known != max_costs_.end() && known->second < left) return false;
   if (known == max_costs_.end()) {

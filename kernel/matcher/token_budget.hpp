@@ -5,8 +5,10 @@
 // good bound, but slowly. If every byte that the grammar uses is a token, the length in bytes of
 // the shortest completion is a bound too. It is stored in the term, and it decides most steps.
 //
-// Narrowing walks the trie and checks the cost of the state after each token. The greatest cost is
-// memoized for each state, so a later visit with enough tokens left needs only one lookup.
+// The masker bounds that length for all next states at once, so a step far from the limit costs one
+// comparison. Otherwise narrowing walks the trie and checks the cost of the state after each token.
+// The greatest cost is memoized for each state, so a later visit with enough tokens left needs only
+// one lookup.
 #pragma once
 
 #include "matcher/completion_counter.hpp"
@@ -24,14 +26,14 @@ class TokenBudget : Cache {
   uint32_t min_budget(State state) { return counter_.count_with_lookahead(state); }
 
   // Removes from `mask`, the mask of `state`, the tokens that do not fit in `left` tokens together
-  // with a completion. Returns whether it removed any.
-  bool narrow(State state, uint32_t left, Bitmask mask);
+  // with a completion. Returns whether it removed any. `peak` is the result of `Language::fill`.
+  bool narrow(State state, uint32_t left, uint32_t peak, Bitmask mask);
 
  private:
   struct Pass;
 
-  // Returns the length in bytes of the shortest completion if that fits easily in `left`, and
-  // otherwise the count of `CompletionCounter`.
+  // Returns the length in bytes of the shortest completion if that fits easily in `left`, or
+  // else a quick bound that fits, and otherwise the count of `CompletionCounter`.
   uint32_t cost(State state, uint32_t left);
   bool bytes_suffice(uint32_t length, uint32_t left) const;
 

@@ -40,11 +40,8 @@ Term* Captures::read(Term* state, std::string_view text, const History& history)
   return state;
 }
 
-// After a key of an object, the parser is right until the comma that follows the key's value. With
-// a spare it is right about a comma too, but not about the value that begins after it.
-bool Captures::reaches_past_capture(std::string_view token, bool has_spare) {
-  return value_after(':', token).find(',') != token.npos ||
-         (has_spare && !value_after(',', token).empty());
+bool Captures::reaches_past_capture(std::string_view token, bool in_set) {
+  return !value_after(',', in_set ? token : value_after(':', token)).empty();
 }
 
 // Replaces each leading capture by what really follows it. The byte that comes next cannot continue

@@ -20,8 +20,8 @@ class Captures {
   Term* read(Term* state, std::string_view text, const History& history);
 
   // Whether a token reads far enough past a capture for `read` to allow it where the parser does
-  // not. With `has_spare`, the test covers containers with a spare as well.
-  static bool reaches_past_capture(std::string_view token, bool has_spare);
+  // not: into the key or item after the next separator.
+  static bool reaches_past_capture(std::string_view token, bool in_set);
 
  private:
   Term* resolve(Term* term, const Spellings& key, Map<Term*, Term*>& resolved, int depth);

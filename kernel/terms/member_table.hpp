@@ -39,9 +39,9 @@ struct Layout {
   std::vector<Slot> slots;
   uint32_t min = 0;  // the bounds on the number of members
   uint32_t max = unbounded;
-  uint32_t clauses = 0;    // the number of conditions that some member or absence must satisfy
-  bool distinct = true;    // if false, the keys of an open slot may repeat
-  bool has_spare = false;  // whether an open slot keeps a spare even if no condition needs one
+  uint32_t clauses = 0;  // the number of conditions that some member or absence must satisfy
+  bool distinct = true;  // if false, the keys of an open slot may repeat
+  bool is_set = false;   // whether the keys are items, which a separator follows directly
   Term* opening = nullptr;
   Term* separator = nullptr;
   Term* closing = nullptr;

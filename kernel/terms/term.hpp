@@ -27,6 +27,10 @@ inline uint32_t capped(uint64_t length) {
   return length < unknown_length ? static_cast<uint32_t>(length) : unknown_length - 1;
 }
 
+inline uint32_t saturated(uint64_t length) {
+  return length < unknown_length - 1 ? static_cast<uint32_t>(length) : unbounded;
+}
+
 enum class Kind : uint8_t {
   nothing,        // the empty language; every other term has a sentence
   empty,          // the empty string
@@ -77,6 +81,9 @@ struct Term {
   bool self_loops_known = false;
   bool marked = false;  // for the garbage collector
   Emptiness emptiness = Emptiness::unknown;
+  // No derivative has a greater `shortest` than this. It is `unbounded` if that is not known. For a
+  // list of strings, it is the length of the longest.
+  uint32_t ceiling = 0;
   uint32_t rank = 0;                 // greater than the rank of every leading part
   CharClasses one_char_matches = 0;  // characters that are known to be sentences by themselves
 

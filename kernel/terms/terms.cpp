@@ -43,6 +43,32 @@ uint32_t shortest_sentence(const Term& term) {
   }
 }
 
+uint32_t ceiling_of(const Term& term) {
+  const uint64_t left = term.left ? term.left->ceiling : 0;
+  switch (term.kind) {
+    case Kind::nothing:
+    case Kind::empty:
+    case Kind::bytes:
+    case Kind::token:
+      return term.kind == Kind::bytes || term.kind == Kind::token;
+    case Kind::character:
+      return term.left->ceiling;
+    case Kind::concat:
+      if (term.is_string_list) return saturated(left + term.right->ceiling);
+      return std::max(saturated(left + term.right->shortest), term.right->ceiling);
+    case Kind::choice:
+      return std::ranges::max(term.options, {}, &Term::ceiling)->ceiling;
+    case Kind::repeat:
+      return saturated(left + term.shortest);
+    // The current iteration is finished, and then more are added until no string is that long.
+    case Kind::difference:
+      if (!term.left->is_star() || !term.right->is_string_list) return unbounded;
+      return saturated(2 * left + term.right->ceiling + 1);
+    default:
+      return unbounded;
+  }
+}
+
 // Whether `star` is redundant in front of `term`, as in x* x* = x*.
 bool absorbs(const Term* term, const Term* star) {
   auto leads = [&](const Term* t) {
@@ -249,6 +275,7 @@ Term* Terms::call(uint32_t shortest) {
   Term* term = store_.allocate();
   term->kind = Kind::call;
   term->shortest = shortest;
+  term->ceiling = unbounded;
   term->recursive = true;
   unfinalized_.push_back(term);
   return term;
@@ -298,6 +325,7 @@ Term* Terms::make(Term& draft) {
   if (term->right) inherit(term->right);
   if (term->kind == Kind::choice)
     for (const Term* option : term->options) inherit(option);
+  term->ceiling = ceiling_of(*term);
 
   bool ready = true;
   term->for_each_leading([&](const Term* part) { ready &= part->finalized; });

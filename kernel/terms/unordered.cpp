@@ -11,6 +11,10 @@ namespace {
 
 constexpr uint64_t impossible = MemberTable::impossible;
 
+// With a spare, another key is on offer after any key, unless there are no more. So the parser is
+// right about the next separator, and few tokens have to be read with their captures resolved.
+constexpr uint32_t with_one_spare = 2;
+
 bool is_quote(const Term* term) {
   return term->kind == Kind::bytes && term->first == ByteSet::range('"', '"');
 }
@@ -34,7 +38,8 @@ Term* Unordered::container(Layout layout) {
   for (uint32_t i = 0; i < layout.slots.size(); ++i) layout.slots[i].source = i;
   Term* table = table_of(std::move(layout));
   Progress progress = table->table->start();
-  // An optional spare is added later, since its key may be a rule that is still being built.
+  // A spare that no condition needs is added later, since its key may be a rule that is still being
+  // built.
   table = with_spares(table, progress, 1);
   return state(table, progress, /*is_start=*/true);
 }
@@ -78,7 +83,7 @@ const Unordered::Expansion& Unordered::expand(Term* state) {
   const MemberTable& table = *state->right->table;
   Expansion expansion{table.progress(state->bits, state->min), {}};
   if (state->max) {
-    Term* stocked = with_spares(state->right, expansion.progress, 1 + table.layout().has_spare);
+    Term* stocked = with_spares(state->right, expansion.progress, with_one_spare);
     expansion.members = expand(this->state(stocked, expansion.progress, false)).members;
   } else {
     Progress after;
@@ -192,7 +197,7 @@ Term* Unordered::reopen(Term* capture, const Spellings& key) {
     table = table_of(std::move(layout));
     before.free(progress, entry.slot);
   }
-  table = with_spares(table, progress, 1 + before.layout().has_spare);
+  table = with_spares(table, progress, with_one_spare);
   store_.charge(64);
   Term* rest = terms_.concat(entry.option->rest, state(table, progress, false));
   return reopened_[{capture, key.all}] = rest;

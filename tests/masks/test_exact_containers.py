@@ -82,6 +82,8 @@ def random_set(rng):
     most = rng.randint(2, 4 if len(values) < 6 else 3)
     schema = {"type": "array", "items": item, "uniqueItems": True, "maxItems": most}
     schema["minItems"] = rng.randint(0, most)
+    if rng.random() < 0.3:
+        schema["allOf"] = [{"contains": {"enum": rng.sample(values, 2)}} for _ in range(2)]
     arrays = [list(items) for size in range(most + 1) for items in product(values, repeat=size)]
     if rng.random() < 0.2:  # the same text may also be read as a list that can have repeats
         schema = {"anyOf": [schema, {"type": "array", "items": item, "maxItems": 2}]}

@@ -56,7 +56,7 @@ def with_repeatable_keys(root: Expression) -> Expression:
         return root
     root = unflatten(flatten(root))
     for node in walk(root):
-        if isinstance(node, Unordered) and not node.has_spare and shortfall(node) <= 1:
+        if isinstance(node, Unordered) and not node.is_set and shortfall(node) <= 1:
             open_options = (option for slot in node.slots if slot.key for option in slot.options)
             node.distinct &= any(option.satisfies for option in open_options)
     return root

@@ -103,7 +103,7 @@ def _unordered(program: _kernel.Program, node: Unordered, parts: list[int]) -> i
         for slot in node.slots
     ]
     least, most = _counts(node)
-    return program.unordered(parts, slots, least, most, node.clauses, node.distinct, node.has_spare)
+    return program.unordered(parts, slots, least, most, node.clauses, node.distinct, node.is_set)
 
 
 def _counts(repeat: Repeat | Unordered) -> tuple[int, int]:

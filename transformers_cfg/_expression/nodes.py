@@ -145,8 +145,7 @@ class Unordered:
     max: int | None = None
     clauses: int = 0
     distinct: bool = True  # if false, the keys of an open slot may repeat
-    # Whether the kernel looks one key further ahead, as it must in and around unique items.
-    has_spare: bool = False
+    is_set: bool = False  # whether the keys are whole items, with no colon and value after them
 
 
 Expression = (

@@ -18,6 +18,15 @@ EVERY_KIND_OF_NODE = (
     | (Grammar.from_regex("[a-c]+") & Grammar.from_regex(".{2}")) - "ab"
     | Grammar.from_choices(["yes", "no"]) + Grammar.span("text")
     | Grammar.tagged("it", ["x"])
+    | Grammar.from_json_schema(
+        {
+            "type": "object",
+            "properties": {"a": {"const": 1}, "b": {"const": None}},
+            "additionalProperties": False,
+            "dependentRequired": {"a": ["b"]},
+        },
+        whitespace="compact",
+    )
 )
 
 
@@ -113,6 +122,10 @@ def test_a_deep_grammar_and_a_named_token_are_packed():
     assert Matcher(copy, vocabulary).allowed_tokens() == [0, 1]
 
 
+def container(slots, *others):
+    return [["Unordered", 1, 1, 1, slots, 0, None, 0, True, False], ["Text", "|"], *others]
+
+
 @pytest.mark.parametrize(
     "nodes",
     [
@@ -128,6 +141,11 @@ def test_a_deep_grammar_and_a_named_token_are_packed():
         [["Tagged", "a", [["", ""]]]],
         [["Rule", "r", 1], ["Difference", 2, 0], ["Text", "a"]],
         [["Intersection", 1, 1], ["Tokens", [[1, 2]], False]],
+        container([[[["a", 2, []]], None, False, 0, []]], ["Tokens", [[1, 2]], False]),
+        container([[[["a", 1, [0]]], None, False, 0, []]]),  # there is no clause 0
+        container([[[["a", 1, []]], None, False, order, []] for order in (2, 1)]),
+        container([[[["", 1, []]], 1, True, 0, []]]),  # an open slot cannot be required
+        [["Unordered", 1, 1, 1, [], 0, None, 0, True, False], ["Text", ""]],
     ],
     ids=str,
 )

@@ -177,7 +177,7 @@ def test_recursion_through_one_of_and_not():
         ({"$ref": "#nowhere"}, "no anchor 'nowhere'"),
         (
             {"items": {"$ref": "#"}, "uniqueItems": True, "minItems": 2},
-            "#/uniqueItems: .*cannot contain such an array",
+            "#/uniqueItems: .*cannot hold such an array",
         ),
         ({"multipleOf": 123457}, "#/multipleOf: .*states"),
         ({"multipleOf": 0}, "#/multipleOf: .*above 0"),

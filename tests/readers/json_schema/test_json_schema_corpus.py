@@ -4,11 +4,12 @@ import json
 from collections import Counter
 from random import Random
 
+import pytest
 from schema_oracle import Walker, dumps, validator_for
 
 from transformers_cfg import Grammar, GrammarError
 
-MASKBENCH_FLOOR = 956
+MASKBENCH_FLOORS = {"declared": 957, "required": 957, "any": 994}
 SUITE_FLOOR = 244
 UNEVALUATED_AND_DYNAMIC_FLOOR = 84
 FORMAT_FLOOR = 19
@@ -25,11 +26,11 @@ def suite(corpus, pattern="*.json"):
             yield path.stem, group
 
 
-def judge(group, llama3):
+def judge(group, llama3, key_order="declared"):
     """Fails if an invalid instance is accepted."""
     tests = group.get("tests", [])
     try:
-        grammar = Grammar.from_json_schema(group["schema"], whitespace="any")
+        grammar = Grammar.from_json_schema(group["schema"], whitespace="any", key_order=key_order)
     except GrammarError as error:
         is_empty = "no value satisfies" in str(error) or "no text matches" in str(error)
         return "right" if is_empty and not any(test["valid"] for test in tests) else "refused"
@@ -40,9 +41,10 @@ def judge(group, llama3):
     return "too strict" if wrong else "right"
 
 
-def test_maskbench(corpus, llama3):
-    verdicts = Counter(judge(group, llama3) for _, group in maskbench(corpus))
-    assert verdicts["right"] >= MASKBENCH_FLOOR, verdicts
+@pytest.mark.parametrize("key_order", MASKBENCH_FLOORS)
+def test_maskbench(corpus, llama3, key_order):
+    verdicts = Counter(judge(group, llama3, key_order) for _, group in maskbench(corpus))
+    assert verdicts["right"] >= MASKBENCH_FLOORS[key_order], verdicts
 
 
 def test_the_official_suite(corpus, llama3):
@@ -62,11 +64,14 @@ def test_the_official_format_tests(corpus, llama3):
     assert verdicts["right"] >= FORMAT_FLOOR, verdicts
 
 
-def test_random_walks_validate_and_meet_no_dead_end(corpus, llama3):
+@pytest.mark.parametrize("key_order", ["declared", "any"])
+def test_random_walks_validate_and_meet_no_dead_end(corpus, llama3, key_order):
     walker, ended = Walker(llama3.vocabulary, llama3.token_bytes), 0
     for name, group in [*maskbench(corpus), *suite(corpus)]:
         try:
-            grammar = Grammar.from_json_schema(group["schema"], whitespace="any")
+            grammar = Grammar.from_json_schema(
+                group["schema"], whitespace="any", key_order=key_order
+            )
         except GrammarError:
             continue
         if (text := walker.walk(grammar, Random(name))) is not None:

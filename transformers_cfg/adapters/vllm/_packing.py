@@ -173,5 +173,5 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "ranges": lambda ranges: _ranges.union(_pairs(_number)(ranges)),
     "tags": _pairs(_filled),
     "which": _token_ids,
-    **dict.fromkeys(("negated", "distinct", "has_spare"), _boolean),
+    **dict.fromkeys(("negated", "distinct", "is_set"), _boolean),
 }

@@ -10,7 +10,7 @@ from transformers_cfg._expression.nodes import NOTHING, Expression, Sequence, ch
 from ..logic.formulas import AnyOf, Schema, both
 from ..logic.shapes import ARRAY, Array, Local
 from .context import Context
-from .sets import listed_values, set_grammar
+from .sets import is_plain_set, listed_values, set_grammar
 
 # Where positions or counts matter beside `uniqueItems`, each set of earlier items is a state.
 _MAX_SETS = 4096  # all subsets of 12 values
@@ -35,7 +35,7 @@ def array_grammar(shape: Array, context: Context) -> Expression:
     if shape.min > shape.max:
         return NOTHING
     is_set = shape.unique and shape.max > 1
-    if is_set and not shape.counts and not shape.prefix:
+    if is_set and is_plain_set(shape):
         return set_grammar(shape, context)
     if shape.counts or shape.repeats or is_set:
         items = _ArrayAutomaton(shape, context).items()
@@ -84,8 +84,8 @@ class _ArrayAutomaton:
         if keyword and not self._list_values():
             self._context.report.refuse(
                 keyword,
-                "beside prefixItems or contains, or under a negation, items can be compared only "
-                "if they come from a small set, such as an enum of up to 12 values",
+                "beside prefixItems, minContains or maxContains, or under a negation, items can be "
+                "compared only if they come from a small set, such as an enum of up to 12 values",
             )
             keyword = None
         start = _State(0, (0,) * len(shape.counts), frozenset() if keyword else None)

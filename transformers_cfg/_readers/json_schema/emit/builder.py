@@ -55,12 +55,12 @@ class Builder:
         return NOTHING if isinstance(grammar, Rule) and grammar.body is NOTHING else grammar
 
     def _refuse_recursive_sets(self) -> None:
-        """The kernel lists the shortest items of a set with `minItems` before it builds the set."""
+        """The kernel lists the shortest items that a set needs before it builds that set."""
         sets, self._long_sets = self._long_sets, {}
         for group in list(groups(choice(*sets))):
             for rule, shape, context in (sets[n] for n in group if len(group) > 1 and n in sets):
                 assert shape.unique
-                reason = "with a minItems of 2 or more, the items cannot contain such an array"
+                reason = "beside contains or a minItems above 1, an item cannot hold such an array"
                 self._report.refuse(shape.unique, reason)
                 rule.body = array_grammar(shape._replace(unique=None), context)
 
@@ -120,7 +120,7 @@ class Builder:
             return object_grammar(shape, context, self._options)
         if isinstance(shape, Array):
             grammar = array_grammar(shape, context)
-            if shape.min < 2 or not compares_keys(grammar):
+            if not (compares_keys(grammar) and (shape.min > 1 or shape.counts)):
                 return grammar
             rule = Rule("", grammar)
             self._long_sets[grammar] = rule, shape, context

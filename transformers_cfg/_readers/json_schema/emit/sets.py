@@ -1,12 +1,11 @@
 """The grammar of an array whose items all have one schema and must differ."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from math import inf
 from typing import Any
 
 from transformers_cfg._expression.nodes import (
-    NOTHING,
     Choice,
-    Expression,
     Option,
     Slot,
     Text,
@@ -14,7 +13,7 @@ from transformers_cfg._expression.nodes import (
 )
 
 from ..logic.constants import LITERALS
-from ..logic.formulas import Schema
+from ..logic.formulas import Formula, Schema, both
 from ..logic.intersection import intersect
 from ..logic.shapes import Array, Literal, Local, Number, Shape, String
 from .context import Context
@@ -24,29 +23,49 @@ from .numbers import listed
 _MAX_LISTED = 1000
 
 
+def is_plain_set(shape: Array) -> bool:
+    """Tells whether positions do not matter, and each `contains` asks for just one item or more."""
+    asks_for_one = all((each.start, each.min, each.max) == (0, 1, inf) for each in shape.counts)
+    return asks_for_one and not shape.prefix
+
+
 def set_grammar(shape: Array, context: Context) -> Unordered:
-    syntax = context.syntax
+    """Returns a plain set. Each `contains` becomes a clause."""
+    wanted = [count.item for count in shape.counts]
     found = listed_values(shape.rest, context, _MAX_LISTED)
     if found is None:
-        slots = [Slot((Option("", syntax.space),), key=context.compared(shape.rest))]
+        slots = list(_open_slots(shape.rest, wanted, context))
     else:
-        slots = [Slot(_options(shapes, context)) for shapes in found.values()]
-    return syntax.set_of(slots, shape.min, shape.max)
+        slots = [Slot(tuple(_options(shapes, wanted, context))) for shapes in found.values()]
+    return context.syntax.set_of(slots, shape.min, shape.max, len(wanted))
 
 
-def _options(shapes: list[Shape], context: Context) -> tuple[Option, ...]:
-    """Returns the spellings of one value. The kernel reads those that are literals as a trie."""
-    spellings: list[Expression] = []
+def _open_slots(item: Schema, wanted: list[Formula], context: Context) -> Iterator[Slot]:
+    """Partitions the items by the clauses that they satisfy, and yields a slot for each cell."""
+    cells: list[tuple[Schema, tuple[int, ...]]] = [(item, ())]
+    for number, formula in enumerate(wanted):
+        cells = [
+            (half, satisfied + more)
+            for schema, satisfied in cells
+            for condition, more in ((formula, (number,)), (~formula, ()))
+            if not context.algebra.is_empty(half := both(schema, (condition,)))
+        ]
+    for schema, satisfied in cells:
+        yield Slot((Option("", context.syntax.space, satisfied),), key=context.compared(schema))
+
+
+def _options(shapes: list[Shape], wanted: list[Formula], context: Context) -> Iterator[Option]:
+    """Yields the spellings of one value. The kernel reads those that are literals as a trie."""
+    syntax, implies = context.syntax, context.algebra.implies
     for shape in shapes:
-        grammar = context.value((Local(shape),))
-        spellings += grammar.parts if isinstance(grammar, Choice) else [grammar]
-    return tuple(
-        Option(spelling.value, context.syntax.space)
-        if isinstance(spelling, Text)
-        else Option("", context.syntax.spaced(spelling))
-        for spelling in spellings
-        if spelling is not NOTHING
-    )
+        schema = (Local(shape),)
+        satisfied = tuple(n for n, formula in enumerate(wanted) if implies(schema, formula))
+        grammar = context.value(schema)
+        for spelling in grammar.parts if isinstance(grammar, Choice) else [grammar]:
+            if isinstance(spelling, Text):
+                yield Option(spelling.value, syntax.space, satisfied)
+            else:
+                yield Option("", syntax.spaced(spelling), satisfied)
 
 
 def listed_values(

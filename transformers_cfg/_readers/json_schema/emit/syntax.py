@@ -81,12 +81,12 @@ class Syntax:
         """Returns an object, or with another `opening`, the members with which one ends."""
         marks = opening or self.open_object, self.comma, self.close_object
         limit = None if most == inf else int(most)
-        return Unordered(*marks, tuple(slots), least, limit, clauses, has_spare=self.is_compared)
+        return Unordered(*marks, tuple(slots), least, limit, clauses)
 
-    def set_of(self, slots: Iterable[Slot], least: int, most: float) -> Unordered:
+    def set_of(self, slots: Iterable[Slot], least: int, most: float, clauses: int) -> Unordered:
         marks = self.open_array, self.comma, self.close_array
         limit = None if most == inf else int(most)
-        return Unordered(*marks, tuple(slots), least, limit, has_spare=True)
+        return Unordered(*marks, tuple(slots), least, limit, clauses, is_set=True)
 
     def several(self, element: Expression, least: int, most: int | None) -> Expression:
         """Returns one or more elements, with commas between them."""
