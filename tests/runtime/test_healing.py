@@ -80,6 +80,26 @@ def test_a_stop_string_does_not_match_the_prompt(options):
     assert (answer.text, answer.token_ids, answer.finish_reason) == ("a", [2], "stop")
 
 
+def test_sentencepiece_continues_a_prompt_that_has_nothing_to_take_off():
+    model = tiny_llama(tokenizer := llama_tokenizer())
+    arguments = model, "In the Netherlands", Grammar.from_choices([" today"])
+    [answer] = generate(*arguments, tokenizer=tokenizer, token_healing=True)
+    read = tokenizer.encode(arguments[1])
+    assert answer.prompt_length == len(read)
+    assert tokenizer.decode(read + answer.token_ids) == "In the Netherlands today"
+
+
+def test_a_chat_is_healed_only_where_its_last_message_goes_on(smollm):
+    model, tokenizer = smollm
+    question, begun = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "In New "}
+    goes_on = {"chat_template_kwargs": {"continue_final_message": True}}
+    for chat, options, taken_off in [([question], {}, 0), ([question, begun], goes_on, 1)]:
+        arguments = model, chat, Grammar.from_choices(CITIES)
+        [plain] = generate(*arguments, tokenizer=tokenizer, **options)
+        [healed] = generate(*arguments, tokenizer=tokenizer, token_healing=True, **options)
+        assert plain.prompt_length - healed.prompt_length == taken_off
+
+
 def test_an_encoders_prompt_needs_no_healing():
     model, tokenizer = flan_t5()
     arguments = model, "Is it New", Grammar.from_choices(CITIES)

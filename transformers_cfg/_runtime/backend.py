@@ -27,7 +27,8 @@ class Prompt:
 
     ids: list[int]
     inputs: Mapping[str, Any] = field(default_factory=dict)  # tensors of images and audio
-    healed: str = ""  # the end of the prompt that `ids` lacks, and that the model writes again
+    # With token healing, the end of the prompt that `ids` lacks, and that the model writes again.
+    healed: str | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Request:
     only_scores: bool = False  # whether a stepper only scores given text, and generates none
     score_choices: bool = False
     check: Check | None = None  # the user's judge of each particle
+
+    @property
+    def is_healed(self) -> bool:
+        return any(output.is_healed for output in self.outputs)
 
     @property
     def may_jump(self) -> bool:

@@ -15,7 +15,7 @@ from .backend import Backend, Check, Request
 from .decoding.dispatch import loop_for
 from .healing import heal
 from .outputs import Completion, Output
-from .prompts import AnyPrompt, as_batch, encode_prompt
+from .prompts import AnyPrompt, as_batch, encode_prompt, is_open
 from .registry import backend_for
 from .relay import Relay
 from .sampling import Sampling, whole_number
@@ -223,8 +223,11 @@ def _prepare(
             raise ValueError(f"generate cannot take {name}; {backend.refused_options[name]}")
     encoded = [encode_prompt(backend, each, variables) for each in prompts]
     if _switch(common, "token_healing"):
-        encoded, constraints = heal(backend, encoded, constraints)
-    limit = _limit(backend, max((len(each.ids) for each in encoded), default=0), max_new_tokens)
+        are_open = [is_open(each, variables) for each in prompts]
+        encoded, constraints = heal(backend, encoded, are_open, constraints)
+    longest = max((len(each.ids) for each in encoded), default=0)
+    room = backend.room_after(longest)
+    limit = _limit(room, longest, max_new_tokens)
     budget = limit if uses_budget else None
     copies = sampling.num_return_sequences
 
@@ -240,6 +243,7 @@ def _prepare(
             backend.vocabulary,
             max_new_tokens=limit,
             budget=budget,
+            fills_context=limit == room,
             stop=stop,
             logprobs=logprobs,
             deliver=deliver_scored,
@@ -293,8 +297,7 @@ def _stop_strings(stop: Any) -> list[str]:
     return strings
 
 
-def _limit(backend: Backend, prompt_length: int, max_new_tokens: int | None) -> int:
-    room = backend.room_after(prompt_length)
+def _limit(room: int | None, prompt_length: int, max_new_tokens: int | None) -> int:
     if room is not None and room < 1:
         raise ValueError(
             f"a prompt of {prompt_length} tokens leaves no room in the model's context; shorten it "

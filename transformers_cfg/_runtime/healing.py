@@ -24,15 +24,21 @@ _SORTED: WeakKeyDictionary[Vocabulary, list[bytes]] = WeakKeyDictionary()
 
 
 def heal(
-    backend: Backend, prompts: Sequence[Prompt], constraints: Sequence[Constraint]
+    backend: Backend,
+    prompts: Sequence[Prompt],
+    are_open: Sequence[bool],
+    constraints: Sequence[Constraint],
 ) -> tuple[list[Prompt], list[Constraint]]:
-    """The prompts without their ends, and grammars that begin with those ends."""
+    """The prompts that `are_open` without their ends, and grammars that begin with those ends."""
     if backend.has_encoder:  # its prompt and its text share no token
         return list(prompts), list(constraints)
     grammars = [each for each in constraints if isinstance(each, Grammar)]
     if len(grammars) < len(constraints):
         raise ValueError("token_healing needs a Grammar; for free text, give Grammar.free_text()")
-    healed = [_without_end(prompt, backend.vocabulary) for prompt in prompts]
+    healed = [
+        _without_end(prompt, backend.vocabulary) if is_open else prompt
+        for prompt, is_open in zip(prompts, are_open, strict=True)
+    ]
     after = cache(_after)
     return healed, [after(p.healed, g) for p, g in zip(healed, grammars, strict=True)]
 
@@ -41,7 +47,7 @@ def _without_end(prompt: Prompt, vocabulary: Vocabulary) -> Prompt:
     """The prompt without the most tokens whose text is the start of one longer token."""
     if vocabulary not in _SORTED:
         _SORTED[vocabulary] = sorted(filter(None, table_of(vocabulary).token_bytes))
-    spellings, healed, end = _SORTED[vocabulary], prompt, b""
+    spellings, healed, end = _SORTED[vocabulary], replace(prompt, healed=""), b""
     for count in range(1, min(_MOST_TOKENS + 1, len(prompt.ids))):
         if not (spelling := spelling_of(vocabulary, prompt.ids[-count])):
             break
@@ -53,7 +59,7 @@ def _without_end(prompt: Prompt, vocabulary: Vocabulary) -> Prompt:
     return healed
 
 
-def _after(end: str, grammar: Grammar) -> Grammar:
+def _after(end: str | None, grammar: Grammar) -> Grammar:
     if not end:
         return grammar
     joined, own = end + grammar, definition_of(grammar)

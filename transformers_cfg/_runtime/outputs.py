@@ -77,23 +77,26 @@ class Output:
         *,
         max_new_tokens: int,
         budget: int | None = None,
+        fills_context: bool = False,
         stop: Sequence[str] = (),
         logprobs: int | None = None,
         deliver: Callable[[Completion, list[Score]], None] = lambda piece, scores: None,
     ) -> None:
         self.index = index
-        self.prompt, self.inputs, self.healed = prompt.ids, prompt.inputs, prompt.healed.encode()
-        # A healed text begins inside the prompt, where a decoder strips no space.
-        vocabulary = variant(vocabulary, leading_space=bool(prompt.healed))
+        self.prompt, self.inputs = prompt.ids, prompt.inputs
+        self.is_healed, self._healed = prompt.healed is not None, (prompt.healed or "").encode()
+        # A healed text continues the prompt, so a decoder strips no space from it.
+        vocabulary = variant(vocabulary, leading_space=self.is_healed)
         self.constraint, self.vocabulary = constraint, vocabulary
         self.max_new_tokens, self.stop, self.logprobs = max_new_tokens, stop, logprobs
         self.budget = budget if isinstance(constraint, Grammar) else None
+        self.fills_context = fills_context  # so the model cannot read the last of `max_new_tokens`
         self.tokens: list[int] = []
         self.finished = False
         self._ends = vocabulary.eos_token_ids
         self._deliver = deliver
         self._observed: deque[Distribution] = deque()
-        self._text = _Text(stop)
+        self._text = OutputText(stop)
         self._mask = np.empty(word_count(len(vocabulary)), np.int32)
         self._matcher = None
         if isinstance(constraint, Grammar):
@@ -111,7 +114,7 @@ class Output:
     @property
     def context(self) -> list[int]:
         """The tokens that the next text is tokenized after. There are none where the text opens."""
-        if self.healed:
+        if self.is_healed:
             return self.prompt + self.tokens
         return self.tokens if has_text(self.vocabulary, self.tokens) else []
 
@@ -122,6 +125,10 @@ class Output:
         if spelling is None:
             return b"" if self.constraint is None else name_of(vocabulary, token).encode()
         return spelling[len(self._unhealed(before)) :]
+
+    def written(self) -> bytes:
+        """The text of the tokens so far."""
+        return self._text.spelled()
 
     def observe(self, logits: Logits, mask: Bitmask) -> None:
         """Takes the model's own logits and the mask for the next token, to score it if wanted."""
@@ -177,8 +184,8 @@ class Output:
 
     def _unhealed(self, tokens: Sequence[int]) -> bytes:
         """The part of the prompt's end that is still to be written after these tokens."""
-        first = (spelling_of(self.vocabulary, token) for token in tokens[: len(self.healed)])
-        return self.healed[sum(len(spelling or b"") for spelling in first) :]
+        first = (spelling_of(self.vocabulary, token) for token in tokens[: len(self._healed)])
+        return self._healed[sum(len(spelling or b"") for spelling in first) :]
 
     def _send(
         self, text: str, tokens: list[int], scores: list[Score], reason: FinishReason | None
@@ -247,7 +254,7 @@ class Streamer:
         pass
 
 
-class _Text:
+class OutputText:
     """The text of an output: the very bytes that the grammar saw, which `decode` might tidy up.
 
     It holds back half a character, and what may be the start of a stop string.
@@ -272,6 +279,9 @@ class _Text:
         self._held = "" if self.stopped else text[len(sure) :]
         self._pieces.append(sure)
         return sure
+
+    def spelled(self) -> bytes:
+        return b"".join(self._spellings)
 
     def rest(self) -> str:
         """The text that was held back, without any half of a character at its end."""

@@ -29,6 +29,12 @@ def _plain(prompt: Any) -> Any:
     return prompt
 
 
+def is_open(prompt: Any, variables: Mapping[str, Any]) -> bool:
+    """Whether the answer continues the user's text. A chat's template begins a new one."""
+    is_chat = isinstance(prompt[0], Mapping) if prompt else False
+    return not is_chat or bool(variables.get("continue_final_message"))
+
+
 def encode_prompt(backend: Backend, prompt: Any, variables: Mapping[str, Any]) -> Prompt:
     if isinstance(prompt, str):
         try:

@@ -45,7 +45,9 @@ class Sampling:
         do_sample = bool(do_sample) and (temperature is None or temperature >= COLDEST)
 
         if particles and (beams > 1 or not do_sample):
-            other = "num_beams" if beams > 1 else "do_sample=False and a temperature of 0"
+            other = "num_beams" if beams > 1 else "do_sample=False"
+            if beams == 1 and temperature is not None and temperature < COLDEST:
+                other = f"the temperature of {temperature:g}"
             raise ValueError(f"num_particles samples each text; leave out {other}")
         if sequences > beams and (beams > 1 or not do_sample):
             hint = "raise num_beams" if beams > 1 else "set do_sample=True, or num_beams"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,16 +24,15 @@ class EngineSettings:
     """What an engine adds to the choice of a token. By default, it adds nothing."""
 
     width: int  # of the model's logits
+    has_cutoffs = False  # whether `cut_off` does anything
 
-    def adjust(
-        self,
-        output: Output,
-        tokens: Sequence[int],
-        scores: Logits,
-        mask: Callable[[Logits], Logits],
-    ) -> Logits:
-        """The scores for the token after `tokens`, with the engine's own options around `mask`."""
-        return mask(scores)
+    def penalize(self, output: Output, tokens: Sequence[int], scores: Logits) -> Logits:
+        """The scores for the token after `tokens`, with the options that come before the mask."""
+        return scores
+
+    def cut_off(self, output: Output, tokens: Sequence[int], scores: Logits) -> Logits:
+        """The same for the options after the mask, which drop unlikely scores, as min-p does."""
+        return scores
 
     def should_stop(self, output: Output, tokens: Sequence[int]) -> bool:
         """Whether one of the engine's own options ends a text after these tokens."""

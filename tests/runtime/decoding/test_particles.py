@@ -73,6 +73,32 @@ def test_every_spelling_counts_at_the_temperature():
     assert distance(draws(model, temperature=0.7, num_particles=32), expected) < noise(expected)
 
 
+class Reluctant(Table):
+    """A model that tosses fair coins, and seldom ends."""
+
+    def logits(self, row):
+        return np.log([0.495, 0.495, 0.01]).astype(np.float32)
+
+
+@pytest.mark.parametrize("limit", [3, 20])
+def test_a_short_text_and_one_that_fills_the_budget_both_pay_for_their_ends(limit):
+    model, grammar = Reluctant("01"), Grammar.from_regex("0|111")
+    expected = conditional(model, "0|111")
+    options = {"num_particles": 32, "max_new_tokens": limit, "num_return_sequences": DRAWS}
+    assert distance(generate(model, [0], grammar, seed=0, **options), expected) < noise(expected)
+
+
+def test_a_check_never_sees_half_a_stop_string():
+    seen = set()
+
+    def check(text, is_final):
+        seen.add((text, is_final))
+        return True
+
+    generate(Coin(), [0], Grammar.from_choices(["0110"]), num_particles=2, stop="11", check=check)
+    assert seen == {("0", False), ("0", True)}
+
+
 def test_only_the_final_weight_of_a_check_shapes_the_distribution():
     def check(text, is_final):
         return text.count("0") if is_final else 1 + text.count("1") / 2

@@ -190,6 +190,48 @@ def test_the_engines_bans_count():
         assert answer.text == expected
 
 
+def test_a_ban_on_every_alternative_is_overruled_with_a_warning():
+    model, tokenizer = distilgpt2()
+    arguments = model, "I live in", Grammar.from_choices([" Aardvark", " New York", " Zzz"])
+    with pytest.warns(UserWarning, match="overruled"):
+        [answer] = generate(*arguments, tokenizer=tokenizer, score_choices=True, min_new_tokens=9)
+    assert answer.text == " New York"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"renormalize_logits": True}, {"min_p": 0.999, "temperature": 1.0, "num_return_sequences": 9}],
+    ids=str,
+)
+def test_options_after_the_mask_apply_to_whole_alternatives(options):
+    model, tokenizer = distilgpt2()
+    labels = [" the qzx vbn", " London", " Paris", " Berlin"]
+    best = choose(model, "I live in", labels, tokenizer=tokenizer)[0].text
+    arguments = model, "I live in", Grammar.from_choices(labels)
+    answers = generate(*arguments, tokenizer=tokenizer, score_choices=True, **options)
+    assert {answer.text for answer in answers} == {best} != {labels[0]}
+
+
+def test_a_text_that_fills_the_limit_pays_for_its_end():
+    model, grammar = Believer({"xyz": 0.7, "a": 0.3}), Grammar.from_choices(["xy", "a"])
+    for budget in (True, False):
+        assert text_of(model, grammar, score_choices=True, max_new_tokens=2, budget=budget) == "a"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"max_new_tokens": 2}, {"max_new_tokens": 2, "budget": False}, {"stop": "y"}],
+    ids=str,
+)
+def test_alternatives_that_are_cut_to_the_same_tokens_count_once(options):
+    has_budget = options == {"max_new_tokens": 2}
+    labels = ["a", *(f"xy{digit}" for digit in range(5)), *["xy"] * has_budget]
+    model, grammar = Believer({"a": 0.5, "xy": 0.5}), Grammar.from_choices(labels)
+    options = {"temperature": 1.0, "num_return_sequences": 200, "seed": 0, **options}
+    texts = [c.text for c in generate(model, [0], grammar, score_choices=True, **options)]
+    assert texts.count("a") / 200 == pytest.approx(0.5, abs=0.1)
+
+
 def test_what_cannot_be_scored_whole_is_refused():
     with pytest.raises(ValueError, match="token by token; leave out score_choices"):
         text_of(Table(PIECES), Grammar.from_choices(LABELS), score_choices=True, num_beams=2)

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from transformers_cfg._errors import warn
-from transformers_cfg._masks.bitmasks import ALL_BANNED, Bitmask, mask_scores, unpack, word_count
+from transformers_cfg._masks.bitmasks import ALL_BANNED, Bitmask, mask_scores, word_count
 from transformers_cfg._masks.sequence import SequenceState
 from transformers_cfg._runtime.outputs import Output
 from transformers_cfg._runtime.sampling import Sampling
-from transformers_cfg._runtime.scores import largest, log_softmax, log_sum
+from transformers_cfg._runtime.scores import largest, log_softmax
 from transformers_cfg._runtime.stepper import EngineSettings, Logits
 
+# A log-probability below that of any real text. Where all texts are banned, the ban is overruled.
+BANNED = -1e9
 _LARGE = 1e30  # float32 holds this, even when it is divided by the coldest temperature
 _NAN = "the model's logits are NaN; load it with a wider floating type"
 
@@ -25,6 +27,8 @@ class Chooser:
         if sampling.do_sample and sampling.seed is None:
             sampling = replace(sampling, seed=settings.draw_seed())
         self.sampling, self.settings = sampling, settings
+        has_own_cutoffs = bool(sampling.top_k) or sampling.top_p < 1
+        self.has_cutoffs = has_own_cutoffs or (sampling.do_sample and settings.has_cutoffs)
         self._temperature = min(sampling.temperature, _LARGE)
         self._has_warned = False
 
@@ -41,43 +45,30 @@ class Chooser:
         self, output: Output, tokens: Sequence[int], logits: Logits, mask: Bitmask
     ) -> Logits:
         """The scores to choose by, with minus infinity for each token that is ruled out."""
-        return self.settings.adjust(output, tokens, logits, partial(self._narrow, mask))
+        scores = self._masked(self.settings.penalize(output, tokens, logits), mask)
+        return self.cut_off(output, tokens, scores)
 
-    def weighed_scores(
-        self, output: Output, tokens: Sequence[int], logits: Logits, mask: Bitmask
-    ) -> tuple[Logits, float]:
-        """The same, and the log-probability of all that the mask allows, at the temperature."""
-        weight = 0.0
+    def logprobs(
+        self, output: Output, tokens: Sequence[int], logits: Logits
+    ) -> NDArray[np.float64]:
+        """The distribution after the penalties and at the temperature, but before the mask.
 
-        def narrow(scores: Logits) -> Logits:
-            nonlocal weight
-            allowed = self._logprobs(scores)[unpack(mask)[: len(scores)]]
-            weight = log_sum(allowed)
-            return self._narrow(mask, scores)
+        A token that the engine's options ban has `BANNED` plus the model's own log-probability.
+        """
+        scores = self.settings.penalize(output, tokens, logits)
+        logprobs = self._tempered(scores)
+        if (banned := scores == -np.inf).any():
+            logprobs[banned] = BANNED + self._tempered(logits)[banned]
+        return logprobs
 
-        return self.settings.adjust(output, tokens, logits, narrow), weight
-
-    def logprobs_of(
-        self, wanted: list[int], output: Output, tokens: Sequence[int], logits: Logits
-    ) -> Logits:
-        """The log-probabilities of the `wanted` tokens alone, which are not renormalized."""
-
-        def keep(scores: Logits) -> Logits:
-            kept = np.full_like(scores, -np.inf)
-            kept[wanted] = self._logprobs(scores)[wanted]
-            return kept
-
-        return self.settings.adjust(output, tokens, logits, keep)
-
-    def truncate(self, scores: Logits) -> Logits:
-        """The scores with minus infinity for all that top-k and top-p leave out."""
+    def cut_off(self, output: Output, tokens: Sequence[int], scores: Logits) -> Logits:
+        """The scores with minus infinity for all that top-k, top-p and their kin leave out."""
         top_k, top_p = self.sampling.top_k, self.sampling.top_p
-        if (not top_k and top_p == 1) or scores.max() == -np.inf:
-            return scores
-        kept = _nucleus(scores, top_k, top_p)
-        narrowed = np.full_like(scores, -np.inf)
-        narrowed[kept] = scores[kept]
-        return narrowed
+        if top_k or top_p < 1:
+            kept, whole = _nucleus(scores, top_k, top_p), scores
+            scores = np.full_like(whole, -np.inf)
+            scores[kept] = whole[kept]
+        return self.settings.cut_off(output, tokens, scores)
 
     def choose(self, scores: Logits, generator: np.random.Generator) -> int:
         if not self.sampling.do_sample:
@@ -86,17 +77,22 @@ class Chooser:
         totals = np.exp(scores[tokens] - scores.max()).cumsum(dtype=np.float64)
         return int(tokens[totals.searchsorted(generator.random() * totals[-1], "right")])
 
-    def _logprobs(self, scores: Logits) -> Logits:
+    def warn_of_bans(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warn(ALL_BANNED)
+
+    def _tempered(self, scores: Logits) -> NDArray[np.float64]:
         if np.isnan(scores.max()):
             raise RuntimeError(_NAN)
         # The bounds keep a ban or an infinite bias from making everything NaN.
-        return log_softmax(scores.clip(-_LARGE, _LARGE) / np.float32(self._temperature))
+        bounded = scores.clip(-_LARGE, _LARGE) / np.float32(self._temperature)
+        return log_softmax(bounded).astype(np.float64)
 
-    def _narrow(self, mask: Bitmask, scores: Logits) -> Logits:
+    def _masked(self, scores: Logits, mask: Bitmask) -> Logits:
         scores, is_overruled = mask_scores(scores, mask)
-        if is_overruled and not self._has_warned:
-            self._has_warned = True
-            warn(ALL_BANNED)
+        if is_overruled:
+            self.warn_of_bans()
         sampling, best = self.sampling, scores.max()
         if np.isnan(best):
             raise RuntimeError(_NAN)
@@ -106,7 +102,7 @@ class Chooser:
             scores = np.where(scores == best, np.float32(0), np.float32(-np.inf))
         with np.errstate(over="ignore"):
             scores /= np.float32(self._temperature)
-        return self.truncate(scores)
+        return scores
 
 
 def _nucleus(scores: Logits, top_k: int, top_p: float) -> np.ndarray:

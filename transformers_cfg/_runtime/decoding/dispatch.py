@@ -43,9 +43,10 @@ def loop_for(backend: Backend, request: Request) -> Callable[[], None]:
         "num_particles": request.sampling.num_particles,
         "forced_text": request.forced_text,
         "score_choices": request.score_choices,
-        "token_healing": any(output.healed for output in request.outputs),
+        "token_healing": request.is_healed,
     }
     needs = [name for name, value in given.items() if value]
+    # The searches come first in `given`, so each is paired with all other options.
     for search, name in combinations(needs, 2):
         if search in _SEARCHES and name != "token_healing":
             raise _refusal(name, f"{_SEARCHES[search]} token by token")

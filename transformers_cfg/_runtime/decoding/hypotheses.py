@@ -27,6 +27,10 @@ class Hypothesis:
     text: bytes = b""
     is_finished: bool = False
 
+    @staticmethod
+    def most_tokens(output: Output) -> int:
+        return output.max_new_tokens
+
     def extend(
         self: Self,
         row: int,
@@ -43,7 +47,7 @@ class Hypothesis:
             text, has_stop = before_stop(text + output.spell(token, self.tokens), output)
             is_finished = (
                 has_stop
-                or len(tokens) == output.max_new_tokens
+                or len(tokens) == self.most_tokens(output)
                 or settings.should_stop(output, tokens)
             )
         return replace(

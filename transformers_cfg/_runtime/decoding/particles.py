@@ -10,28 +10,30 @@ Particles with the same tokens share a row, so they cost little where the model 
 
 from __future__ import annotations
 
-import codecs
 import math
 from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
 
+from transformers_cfg._masks.bitmasks import unpack
 from transformers_cfg._runtime.backend import Request
-from transformers_cfg._runtime.outputs import Output
-from transformers_cfg._runtime.scores import Distribution
+from transformers_cfg._runtime.outputs import Output, OutputText
+from transformers_cfg._runtime.scores import Distribution, log_sum
 from transformers_cfg._runtime.stepper import Logits
 
 from .choosing import Chooser
 from .hypotheses import Hypothesis
 
-# A ban of every allowed token is overruled, as in the other loops. This is its log-probability.
-_OVERRULED = -1e9
-
 
 @dataclass(frozen=True)
 class Particle(Hypothesis):
     potential: float = 0.0  # the logarithm of the weight that the user's check gave its text
+
+    @staticmethod
+    def most_tokens(output: Output) -> int:
+        """A text that fills its budget takes one more step, or its end would cost it nothing."""
+        return output.max_new_tokens + bool(output.budget and not output.fills_context)
 
 
 class ParticleFilter:
@@ -50,19 +52,21 @@ class ParticleFilter:
         """Gives each unfinished particle a token. When all are finished, so is the output."""
         for row in range(len(self.beams)):
             self._advance(row, logits[row])
-        weights = self._weights()
-        if 1 / (weights @ weights) < len(weights) / 2:  # the effective sample size
-            self._resample(weights)
+        self._check_survivors()
+        self._resample()
         self.beams = list({id(p): p for p in self._particles if not p.is_finished}.values())
         if not self.beams:
-            drawn = self._particles[self._generator.choice(len(weights), p=self._weights())]
+            shares = np.exp(self._log_weights - log_sum(self._log_weights))
+            drawn = self._particles[self._generator.choice(len(shares), p=shares / shares.sum())]
             self.output.add(drawn.tokens, drawn.scores)
 
     def _advance(self, row: int, logits: Logits) -> None:
         """Samples the next token for each particle in this row."""
         output, chooser, parent = self.output, self._chooser, self.beams[row]
         mask = chooser.mask(parent.state, logits)
-        scores, allowed = chooser.weighed_scores(output, parent.tokens, logits, mask)
+        scores = chooser.scores(output, parent.tokens, logits, mask)
+        logprobs = chooser.logprobs(output, parent.tokens, logits)
+        allowed = log_sum(logprobs[unpack(mask)[: len(logprobs)]])
         own = None if output.logprobs is None else Distribution(logits, mask, output.logprobs)
         children: dict[int, Particle] = {}
         for place, particle in enumerate(self._particles):
@@ -74,15 +78,13 @@ class ParticleFilter:
                 child = parent.extend(row, token, scored, output, chooser.settings)
                 children[token] = self._checked(child)
             self._particles[place] = child = children[token]
-            self._log_weights[place] += (
-                max(allowed, _OVERRULED) + child.potential - parent.potential
-            )
+            self._log_weights[place] += allowed + child.potential - parent.potential
 
     def _checked(self, particle: Particle) -> Particle:
         if self._check is None:
             return particle
-        # Like the output, this leaves out half a character at the end.
-        text = codecs.getincrementaldecoder("utf-8")("replace").decode(particle.text)
+        shown = OutputText(() if particle.is_finished else self.output.stop)
+        text = shown.add(particle.text)
         try:
             weight, reason = self._check(text, particle.is_finished), None
         except ValueError as error:
@@ -97,22 +99,31 @@ class ParticleFilter:
         self._last_rejected = text, reason
         return replace(particle, potential=-math.inf, is_finished=True)
 
-    def _weights(self) -> np.ndarray:
-        best = self._log_weights.max()
-        if best == -np.inf:
+    def _check_survivors(self) -> None:
+        if self._log_weights.max() == -np.inf:
             text, reason = self._last_rejected
             raise ValueError(
                 f"check has ended all {len(self._particles)} particles of completion "
                 f"{self.output.index}, the last with the text {text!r:.200}; raise num_particles "
                 "or the temperature, or put the rule in the grammar or the prompt"
             ) from reason
-        weights: np.ndarray = np.exp(self._log_weights - best)
-        weights /= weights.sum()
-        return weights
 
-    def _resample(self, weights: np.ndarray) -> None:
-        """Systematic resampling: each particle gets its expected number of copies, rounded."""
-        count, totals = len(weights), weights.cumsum()
+    def _resample(self) -> None:
+        """Systematic resampling: each particle gets its expected number of copies, rounded.
+
+        A finished text stays out of it. The others have yet to pay for their ends, so they would
+        crowd it out.
+        """
+        is_open = [not particle.is_finished for particle in self._particles]
+        places = np.flatnonzero(is_open | (self._log_weights == -np.inf))
+        count, total = len(places), log_sum(self._log_weights[places])
+        if total == -np.inf:
+            return
+        shares = np.exp(self._log_weights[places] - total)
+        if 1 / (shares @ shares) >= count / 2:  # the effective sample size
+            return
+        totals, before = shares.cumsum(), list(self._particles)
         marks = (np.arange(count) + self._generator.random()) / count * totals[-1]
-        self._particles = [self._particles[place] for place in totals.searchsorted(marks, "right")]
-        self._log_weights[:] = 0
+        for place, parent in zip(places, places[totals.searchsorted(marks, "right")], strict=True):
+            self._particles[place] = before[parent]
+        self._log_weights[places] = total - math.log(count)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -77,6 +77,7 @@ class ResolvedSettings(EngineSettings):
         self.prompts, self.arguments = call.prompts, call.arguments
         self.width = model.config.get_text_config(decoder=True).vocab_size
         self._copies, self._after, self._criteria = copies, call.after, call.criteria
+        self.has_cutoffs = bool(call.after)
         rows = range(len(self.prompts))
         self._before = [(call.before if penalizes else [], self.prompts[row]) for row in rows]
         if penalizes and call.before and len(rows) > 1:
@@ -88,16 +89,13 @@ class ResolvedSettings(EngineSettings):
         """The row of `prompts` that has an output's prompt."""
         return output.index // self._copies % len(self.prompts)
 
-    def adjust(
-        self,
-        output: Output,
-        tokens: Sequence[int],
-        scores: Logits,
-        mask: Callable[[Logits], Logits],
-    ) -> Logits:
+    def penalize(self, output: Output, tokens: Sequence[int], scores: Logits) -> Logits:
         before, prompt = self._before[self.row_of(output)]
-        scores = _process(before, prompt, tokens, scores)
-        return _process(self._after, prompt, tokens, mask(scores))
+        return _process(before, prompt, tokens, scores)
+
+    def cut_off(self, output: Output, tokens: Sequence[int], scores: Logits) -> Logits:
+        _, prompt = self._before[self.row_of(output)]
+        return _process(self._after, prompt, tokens, scores)
 
     def should_stop(self, output: Output, tokens: Sequence[int]) -> bool:
         if not self._criteria:

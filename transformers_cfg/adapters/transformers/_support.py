@@ -51,7 +51,14 @@ def why_not_step(model: Any, request: Request) -> str | None:
     if others := request.options.keys() - _SUPPORTED_OPTIONS:
         return f"{min(others)} needs the model's own loop"
     has_batch = len(request.outputs) > 1 and request.sampling.num_beams == 1
-    is_asked_for = request.forced_text or request.score_choices or request.sampling.num_particles
+    is_asked_for = any(
+        (
+            request.forced_text,
+            request.score_choices,
+            request.is_healed,
+            request.sampling.num_particles,
+        )
+    )
     if has_batch and request.options.get("stopping_criteria") and not is_asked_for:
         return "stopping_criteria may expect to see the whole batch at each step"
     return (
