@@ -135,7 +135,7 @@ def main():
     parser.add_argument("--items", type=int, default=150)
     parser.add_argument("--half", choices=["report", "develop"], default="report")
     parser.add_argument("--methods", nargs="+", help="by default, all that suit the task")
-    parser.add_argument("--dtype", default="bfloat16")
+    parser.add_argument("--dtype", default="float32")
     parser.add_argument("--share-logits", action="store_true", help="for a decoder-only model")
     parser.add_argument("--results", type=Path, default=Path("build/quality"))
     arguments = parser.parse_args()

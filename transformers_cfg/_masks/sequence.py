@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +12,7 @@ from transformers_cfg._tokens.vocabulary import Vocabulary
 
 from .bitmasks import Bitmask, clear_from, fill, pack, unpack, word_count
 from .constraints import ConstraintFactory, ConstraintState
+from .forced_text import forced_tokens
 from .matcher import Matcher, alternatives, budget_was_active
 
 Constraint = Grammar | ConstraintFactory | None
@@ -101,6 +103,13 @@ class SequenceState:
     def forced_text(self) -> bytes:
         """The bytes that a grammar forces next."""
         return self._parser.forced_text() if isinstance(self._parser, Matcher) else b""
+
+    def forced_tokens(
+        self, written: Sequence[int], encode: Callable[[str], list[int]]
+    ) -> list[int]:
+        """The tokenizer's own tokens for those bytes, after the tokens `written`."""
+        parser = self._parser
+        return forced_tokens(parser, written, encode) if isinstance(parser, Matcher) else []
 
     def alternatives(self, wanted: bytes, most: int) -> list[tuple[bytes, bool]]:
         """The texts of the choice that a grammar offers next; see `matcher.alternatives`."""

@@ -111,12 +111,11 @@ class Output:
             self.constraint, variant(self.vocabulary, width=width), self.budget
         )
 
-    @property
-    def context(self) -> list[int]:
-        """The tokens that the next text is tokenized after. There are none where the text opens."""
+    def context(self, tokens: Sequence[int]) -> Sequence[int]:
+        """What the text after these tokens is tokenized after: nothing, where the text opens."""
         if self.is_healed:
-            return self.prompt + self.tokens
-        return self.tokens if has_text(self.vocabulary, self.tokens) else []
+            return [*self.prompt, *tokens]
+        return tokens if has_text(self.vocabulary, tokens) else []
 
     def spell(self, token: int, before: Sequence[int]) -> bytes:
         """What a token adds to the text, after the tokens `before` it."""
@@ -180,7 +179,7 @@ class Output:
             return []
         if self._must_end():
             return [self._ends[0]]
-        return forced_tokens(self._matcher, self.context, encode)
+        return forced_tokens(self._matcher, self.context(self.tokens), encode)
 
     def _unhealed(self, tokens: Sequence[int]) -> bytes:
         """The part of the prompt's end that is still to be written after these tokens."""

@@ -60,6 +60,15 @@ def test_layout_makes_no_other_answer_and_is_not_heaped_up(smollm):
     assert max(map(len, found)) < 25
 
 
+@loops
+def test_forced_text_is_spelled_as_the_tokenizer_spells_it(loop):
+    model, tokenizer = distilgpt2()
+    arguments = model, "The United States of", Grammar.from_choices([" Americanization"])
+    options = {"tokenizer": tokenizer, "num_beams": 2, **loop}
+    [own], [searched] = (generate(*arguments, forced_text=f, **options) for f in (None, False))
+    assert own.token_ids == tokenizer.encode(" Americanization") != searched.token_ids
+
+
 def test_blanks_do_count_in_other_grammars(tiny):
     assert sorted(beams(tiny, "A", Grammar.from_regex("a ?b"), 2)) == ["a b", "ab"]
 

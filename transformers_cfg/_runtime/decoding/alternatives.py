@@ -52,7 +52,8 @@ class Speller:
     ) -> Alternative:
         """The tokens of a text. It has no last ones if the budget or vocabulary rules it out."""
         output, path = self.output, list[int]()
-        usual = iter(tokenize_after(text, output.context, output.vocabulary, self.encode)[0])
+        context = output.context(output.tokens)
+        usual = iter(tokenize_after(text, context, output.vocabulary, self.encode)[0])
         while text:
             token = next(usual, None)
             if token is None or not state.fork().advance(token):

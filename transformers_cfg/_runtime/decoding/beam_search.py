@@ -8,12 +8,15 @@ That alone would not do, since the best few may all be on their way to the same 
 "pos" and "positive" are. So the search looks at each hypothesis's outlook: its answer so far,
 and then the text that the grammar forces. While the outlooks promise fewer answers than were asked
 for, it keeps further hypotheses, which lead where no other does.
+
+Forced text is spelled in the tokenizer's own tokens. A model that wanted "father" would otherwise
+begin "field" with "f", and judge all that follows by a spelling that it has never seen.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, cycle, islice, pairwise
 
@@ -39,14 +42,22 @@ class Beam(Hypothesis):
     total: float = 0.0  # of the scores that its tokens were chosen by
     answer: bytes = b""  # the text without its layout
     outlook: bytes = b""  # the same for the text and what is forced after it
+    forced: tuple[int, ...] = ()  # the tokens that come next
 
 
 class BeamSearch:
     """The search for one prompt. Each of `beams` is a row, and `step` gives them a token more."""
 
-    def __init__(self, outputs: list[Output], request: Request, chooser: Chooser) -> None:
+    def __init__(
+        self,
+        outputs: list[Output],
+        request: Request,
+        chooser: Chooser,
+        encode: Callable[[str], list[int]],
+    ) -> None:
         self.output = first = outputs[0]
-        self.beams = [Beam(first.start(chooser.settings.width))]
+        self._encode = None if request.forced_text is False else encode
+        self.beams = [self._with_forced(Beam(first.start(chooser.settings.width)))]
         self._outputs, self._chooser, self._sampling = outputs, chooser, request.sampling
         self._generator = chooser.generator(first)
         # This many candidates fill the beams, even if each beam's end tokens are among them.
@@ -65,10 +76,13 @@ class BeamSearch:
         for row, beam in enumerate(self.beams):
             mask = self._chooser.mask(beam.state, logits[row])
             own = log_softmax(logits[row]) if scores is None else scores[row]
-            totals.append(self._chooser.scores(self.output, beam.tokens, own, mask) + beam.total)
+            total = self._chooser.scores(self.output, beam.tokens, own, mask) + beam.total
+            if beam.forced and total[beam.forced[0]] > -np.inf:
+                total[np.arange(len(total)) != beam.forced[0]] = -np.inf
+            totals.append(total)
             if self.output.logprobs is not None:
                 distributions.append(Distribution(logits[row], mask, self.output.logprobs))
-        self.beams = self._next_beams(np.stack(totals), distributions)
+        self.beams = list(map(self._with_forced, self._next_beams(np.stack(totals), distributions)))
         if not self.beams or self._cannot_improve():
             self.finish()
 
@@ -136,7 +150,15 @@ class BeamSearch:
         if not child.is_finished:
             ahead, ends = before_stop(child.text + child.state.forced_text(), self.output)
         answer, outlook = self._without_layout(child.text), self._without_layout(ahead)
-        return replace(child, total=total, answer=answer, outlook=outlook + _END * ends)
+        forced = child.forced[1:] if child.forced[:1] == (token,) else ()
+        outlook += _END * ends
+        return replace(child, total=total, answer=answer, outlook=outlook, forced=forced)
+
+    def _with_forced(self, beam: Beam) -> Beam:
+        if beam.forced or not self._encode:
+            return beam
+        forced = beam.state.forced_tokens(self.output.context(beam.tokens), self._encode)
+        return replace(beam, forced=tuple(forced))
 
     def _without_layout(self, text: bytes) -> bytes:
         return _STRING_OR_BLANKS.sub(rb"\1", text) if self._is_json else text

@@ -78,7 +78,9 @@ def _step(backend: Backend, request: Request) -> None:
         at_once = stepper.max_rows and max(1, stepper.max_rows // rows_each)
         if has_beams:
             for groups in _batches(request.groups, at_once):
-                searches = [BeamSearch(group, request, chooser) for group in groups]
+                searches = [
+                    BeamSearch(group, request, chooser, backend.encode_text) for group in groups
+                ]
                 run_searches(stepper, searches, request.on_step)
         elif sampling.num_particles:
             for outputs in _batches(request.outputs, at_once or -(-_PARTICLE_ROWS // rows_each)):

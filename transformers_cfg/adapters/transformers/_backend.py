@@ -157,7 +157,7 @@ class _Backend(TokenizerBackend):
         has_media = any(output.inputs for output in request.outputs)
         for outputs in request.groups if has_media else [request.outputs]:
             part = replace(request, outputs=outputs)
-            run_in_generate(self._model, part, *self._arguments(part))
+            run_in_generate(self._model, part, self.encode_text, *self._arguments(part))
 
     def _check(self, request: Request) -> None:
         if request.options.get("cache_implementation") == "paged":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -31,7 +31,11 @@ _AFTER_THE_MASK = dict.fromkeys(
 
 
 def run_in_generate(
-    model: Any, request: Request, inputs: Mapping[str, Any], options: dict[str, Any]
+    model: Any,
+    request: Request,
+    encode: Callable[[str], list[int]],
+    inputs: Mapping[str, Any],
+    options: dict[str, Any],
 ) -> None:
     """`inputs` and `options` are the arguments for `model.generate`."""
     sampling, firsts = request.sampling, [group[0] for group in request.groups]
@@ -43,7 +47,9 @@ def run_in_generate(
         # Only the real call may make a cache, since the model keeps a static one for later calls.
         uncached = options | {"use_cache": False, "cache_implementation": None}
         settings = ResolvedSettings(model, inputs, uncached, copies, penalizes=False)
-        beams = _DictatedBeams(model, request, Chooser(sampling, settings), start)
+        chooser = Chooser(sampling, settings)
+        searches = [BeamSearch(group, request, chooser, encode) for group in request.groups]
+        beams = _DictatedBeams(model, request, searches, start)
         options |= LEFT_TO_US | _AFTER_THE_MASK
         options |= {"do_sample": False, "num_beams": sampling.beam_rows}
         options["stopping_criteria"] = StoppingCriteriaList([beams.are_over])
@@ -103,9 +109,11 @@ class _DictatedBeams:
     only runs the model and reorders its cache, which it can do for any model.
     """
 
-    def __init__(self, model: Any, request: Request, chooser: Chooser, start: int) -> None:
+    def __init__(
+        self, model: Any, request: Request, searches: list[BeamSearch], start: int
+    ) -> None:
         self._model, self._request, self._start = unwrapped(model), request, start
-        self._searches = [BeamSearch(group, request, chooser) for group in request.groups]
+        self._searches = searches
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         self._request.on_step()
