@@ -4,6 +4,7 @@ Making a contender sets up the vocabulary. `compile(suite, source)` returns a fu
 a sequence, and that returns two more: one fills `mask`, and one reads a token.
 """
 
+import json
 from functools import partial
 
 import numpy as np
@@ -26,17 +27,20 @@ class Ours(Contender):
     module = "transformers_cfg"
     lazy_modules = ("transformers_cfg._readers.json_schema",)
 
-    def __init__(self, library, token_bytes, max_new_tokens=None):
+    def __init__(self, library, token_bytes, max_new_tokens=None, key_order="declared"):
         super().__init__()
         self.library = library
         self.vocabulary = library.Vocabulary(token_bytes, EOS)
+        self.schema_options = {"whitespace": "any", "key_order": key_order}
         self.options = {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
 
     def compile(self, suite, source):
         if suite == "gbnf":
             grammar = self.library.Grammar.from_gbnf(source)
+        elif suite == "tools":
+            grammar = self.library.tool_grammar(json.loads(source), **self.schema_options)
         else:
-            grammar = self.library.Grammar.from_json_schema(source, whitespace="any")
+            grammar = self.library.Grammar.from_json_schema(source, **self.schema_options)
 
         def start():
             matcher = self.library.Matcher(grammar, self.vocabulary, **self.options)

@@ -26,7 +26,7 @@ def main():
     for name in arguments.only or CONTENDERS:
         if suite in CONTENDERS[name][0].suites:
             print(f"Measuring {name} ...", file=sys.stderr)
-            runs[name] = measure(name, suite, cases, arguments.time_limit)
+            runs[name] = measure(CONTENDERS[name], suite, cases, arguments.time_limit)
 
     common = [case.name for case in cases if all(case.name in run.right for run in runs.values())]
     steps = {name: steps_of(run, common) for name, run in runs.items()}

@@ -8,7 +8,6 @@ import time
 import warnings
 from dataclasses import dataclass, field
 
-from contenders import CONTENDERS
 from workloads import EOS, encoding, resident_megabytes, token_bytes
 
 
@@ -29,14 +28,18 @@ class Run:
     right: dict[str, Timing] = field(default_factory=dict)
 
 
-def measure(name, suite, cases, time_limit):
-    """A case that takes too long, or crashes, counts as wrong; a new process takes the rest."""
+def measure(entry, suite, cases, time_limit, clock=time.perf_counter_ns):
+    """`entry` is a contender's class and its options.
+
+    A case that takes too long, or crashes, counts as wrong; a new process takes the rest.
+    """
     run = Run()
     context = multiprocessing.get_context("spawn")
     cases = list(cases)
     while cases:
         results, sender = context.Pipe(duplex=False)
-        process = context.Process(target=_work, args=(name, suite, cases, sender), daemon=True)
+        work = (entry, suite, cases, clock, sender)
+        process = context.Process(target=_work, args=work, daemon=True)
         process.start()
         sender.close()
         run.setup_seconds, run.setup_megabytes = results.recv()
@@ -55,10 +58,10 @@ def measure(name, suite, cases, time_limit):
     return run
 
 
-def _work(name, suite, cases, results):
+def _work(entry, suite, cases, clock, results):
     os.environ.update(OMP_NUM_THREADS="1", RAYON_NUM_THREADS="1")
     warnings.simplefilter("ignore")
-    kind, options = CONTENDERS[name]
+    kind, options = entry
     library, tokens = importlib.import_module(kind.module), token_bytes()
     for module in kind.lazy_modules:
         importlib.import_module(module)
@@ -73,14 +76,13 @@ def _work(name, suite, cases, results):
     for case in cases:
         accept, reject = (list(map(encode, texts)) for texts in (case.accept, case.reject))
         try:
-            timing = _time_case(contender, suite, case.source, accept, reject)
+            timing = _time_case(contender, suite, case.source, accept, reject, clock)
         except Exception:  # each library refuses a grammar in its own way
             timing = None
         results.send((timing, resident_megabytes() - before))
 
 
-def _time_case(contender, suite, source, accept, reject):
-    clock = time.perf_counter_ns
+def _time_case(contender, suite, source, accept, reject, clock):
     began = clock()
     start = contender.compile(suite, source)
     fill, advance = start()
