@@ -125,10 +125,15 @@ def test_what_describes_no_arguments_is_passed_over():
     assert not any(grammar.accepts(call(name, x=1)) for name in "abcd")
 
 
-def test_the_tools_of_a_real_server_load_together(corpus):
+@pytest.mark.parametrize("key_order", ["declared", "required", "any"])
+def test_the_tools_of_a_real_server_load_together(corpus, key_order):
     tools = json.loads((corpus / "tools/github-mcp-server.json").read_text("utf-8"))
     assert len(tools) == 117
-    grammar = tool_grammar(tools)
+    grammar = tool_grammar(tools, key_order=key_order)
+    swapped = call("list_branches", repo="r", owner="o")
+    assert grammar.accepts(swapped) == (key_order == "any")
+    optional_first = call("list_branches", perPage=1, owner="o", repo="r", page=1)
+    assert grammar.accepts(optional_first) == (key_order != "declared")
     assert grammar.accepts(call("get_me"))
     assert not grammar.accepts(call("get_me", bogus=2))
 

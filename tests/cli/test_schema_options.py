@@ -30,6 +30,7 @@ def run(tmp_path, monkeypatch, capsys):
         (PAIR, '{"a": 1}', "--whitespace=compact", 0, 1),
         (PAIR, '{"a":   1}', "--whitespace=any", 1, 0),
         (PAIR, '{"b":1,"a":1}', "--key-order=any", 1, 0),
+        (PAIR, '{"b":1,"a":1}', "--key-order=required", 1, 0),
         (PAIR, '{"c":1}', "--no-additional-properties", 0, 1),
         ({"type": "integer", "nullable": True}, "null", "--dialect=openapi", 1, 0),
         ({"type": "string", "pattern": r"^(a)\1$"}, '"b"', "--no-strict", 2, 0),

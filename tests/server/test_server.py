@@ -50,9 +50,9 @@ TOOLS = [
 
 
 @contextmanager
-def serving(model, tokenizer, api_key=None, max_queue=8):
+def serving(model, tokenizer, api_key=None, max_queue=8, key_order="declared"):
     """Gives a client, with the server's `service` on it."""
-    settings = Settings(NAME, api_key, 50_000, 1000, max_queue)
+    settings = Settings(NAME, api_key, 50_000, 1000, max_queue, key_order=key_order)
     api = app.create_app(model, tokenizer, settings)
     server = Server(api, settings.read_timeout, log_config=None)
     with reserve("127.0.0.1", 0) as listener:
@@ -122,6 +122,21 @@ def test_chat_gives_what_generate_gives(client, smollm):
         expected.prompt_length,
         8,
     )
+
+
+@pytest.mark.parametrize("key_order", ["declared", "required", "any"])
+def test_the_key_order_holds_for_formats_and_tools(smollm, key_order):
+    """Where it may, the model writes the likelier key first."""
+    fields = {"zq": {"const": 1}, "name": {"const": 2}}
+    schema = {"properties": fields, "minProperties": 2, "type": "object"}
+    tool = {"type": "function", "function": {"name": "f", "parameters": schema}}
+    with serving(*smollm, key_order=key_order) as client:
+        wanted = {"type": "json_object", "schema": {**schema, "additionalProperties": False}}
+        content = ask(client, response_format=wanted, max_tokens=40).choices[0].message.content
+        answer = ask(client, tools=[tool], tool_choice="required", max_tokens=60)
+    arguments = answer.choices[0].message.tool_calls[0].function.arguments
+    order = ["zq", "name"] if key_order == "declared" else ["name", "zq"]
+    assert list(json.loads(content)) == list(json.loads(arguments)) == order
 
 
 def test_a_grammar_and_a_stream(client):

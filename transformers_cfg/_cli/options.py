@@ -34,13 +34,18 @@ def add_grammar_options(parser: argparse.ArgumentParser, *, positional: bool = F
     _add_schema_options(parser)
 
 
+def add_schema_choice(add: Callable[..., object], name: str) -> None:
+    """Adds the flag for a keyword of `Grammar.from_json_schema`. It is None if it is not given."""
+    choices = get_args(get_type_hints(Grammar.from_json_schema)[name])
+    default = (Grammar.from_json_schema.__kwdefaults__ or {})[name]
+    flag = f"--{name.replace('_', '-')}"
+    add(flag, choices=choices, help=f"{_SCHEMA_CHOICES[name]}; default: {default}")
+
+
 def _add_schema_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("options for a JSON Schema").add_argument
-    types = get_type_hints(Grammar.from_json_schema)
-    defaults = Grammar.from_json_schema.__kwdefaults__ or {}
-    for name, meaning in _SCHEMA_CHOICES.items():
-        flag = f"--{name.replace('_', '-')}"
-        add(flag, choices=get_args(types[name]), help=f"{meaning}; default: {defaults[name]}")
+    for name in _SCHEMA_CHOICES:
+        add_schema_choice(add, name)
     add(
         "--additional-properties",
         action=argparse.BooleanOptionalAction,

@@ -6,7 +6,7 @@ import sys
 
 from .listening import add_address_arguments, needs_extra, reserve, url_of
 from .models import add_model_arguments, load_from_arguments
-from .options import AddParser, whole_number
+from .options import AddParser, add_schema_choice, whole_number
 
 _KEY_VARIABLE = "TRANSFORMERS_CFG_API_KEY"
 
@@ -25,6 +25,7 @@ def add_to(add_parser: AddParser) -> None:
         ("--read-timeout", 1, 30, "seconds for a request's headers, and again for its body"),
     ]:
         add(name, type=whole_number(least), default=default, help=f"{what}; default: {default}")
+    add_schema_choice(add, "key_order")
     parser.set_defaults(run=run)
 
 
@@ -44,6 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.max_tokens,
         arguments.max_queue,
         arguments.read_timeout,
+        arguments.key_order or Settings.key_order,
     )
     with reserve(arguments.host, arguments.port, is_guarded=bool(key)) as listener:
         app = create_app(*load_from_arguments(arguments), settings)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 from transformers_cfg._chat.tools import tool_grammar
 from transformers_cfg._errors import GrammarError
@@ -12,8 +13,10 @@ from .chat import CLOSING, OPENING
 from .errors import ApiError
 from .requests import ChatRequest, Request
 
+KeyOrder = Literal["declared", "required", "any"]
 
-def content_grammar(request: Request) -> Grammar | None:
+
+def content_grammar(request: Request, key_order: KeyOrder) -> Grammar | None:
     wanted = request.response_format
     schema = wanted.json_schema.schema_ if wanted.json_schema else wanted.schema_
     with _blaming("response_format"):
@@ -24,15 +27,18 @@ def content_grammar(request: Request) -> Grammar | None:
         if wanted.type != "text":
             if request.grammar:
                 raise GrammarError("give either this or a grammar, not both")
-            return Grammar.from_json_schema({"type": "object"} if schema is None else schema)
+            schema = {"type": "object"} if schema is None else schema
+            return Grammar.from_json_schema(schema, key_order=key_order)
     with _blaming("grammar"):
         # As in llama.cpp, an empty grammar is none.
         return Grammar.from_gbnf(request.grammar) if request.grammar else None
 
 
-def chat_grammar(request: ChatRequest, vocabulary: Vocabulary) -> Grammar | None:
+def chat_grammar(
+    request: ChatRequest, vocabulary: Vocabulary, key_order: KeyOrder
+) -> Grammar | None:
     """The grammar of a chat's answer: content in its format or tool calls, but not both."""
-    content = content_grammar(request)
+    content = content_grammar(request, key_order)
     choice = request.tool_choice
     if choice in ("auto", "none") and not request.tools:
         return content
@@ -46,6 +52,7 @@ def chat_grammar(request: ChatRequest, vocabulary: Vocabulary) -> Grammar | None
             tool_choice="required" if content and choice == "auto" else choice,
             parallel_tool_calls=request.parallel_tool_calls,
             delimiters=(opening, closing),
+            key_order=key_order,
         )
     if content and choice == "none":
         return content

@@ -16,7 +16,7 @@ from transformers_cfg._runtime.sampling import COLDEST
 from transformers_cfg._work_meter import shared_allowance
 
 from .chat import conversation, knows_our_tool_calls
-from .constraints import chat_grammar, content_grammar
+from .constraints import KeyOrder, chat_grammar, content_grammar
 from .errors import ApiError, shutting_down
 from .requests import ChatRequest, CompletionRequest
 
@@ -33,6 +33,7 @@ class Settings:
     max_tokens: int  # of one choice
     max_queue: int  # requests that wait while one is served
     read_timeout: int = 30  # seconds for a request's headers, and again for its body
+    key_order: KeyOrder = "declared"  # for response formats and the arguments of tools
 
 
 class Service:
@@ -132,12 +133,12 @@ class Service:
                 raise ApiError(400, "this model has no chat template; use /v1/completions")
             messages, variables = conversation(request, self._native_tools)
             prompts: list[Any] = [messages]
-            grammar = chat_grammar(request, self._backend.vocabulary)
+            grammar = chat_grammar(request, self._backend.vocabulary, self._settings.key_order)
         else:
             prompt = request.prompt
             is_batch = isinstance(prompt, list) and prompt and not isinstance(prompt[0], int)
             prompts, variables = list(prompt) if is_batch else [prompt], {}
-            grammar = content_grammar(request)
+            grammar = content_grammar(request, self._settings.key_order)
         if len(prompts) * request.n > _MOST_CHOICES:
             message = f"a request may ask for {_MOST_CHOICES} choices at most, over all its prompts"
             raise ApiError(400, message, param="n")

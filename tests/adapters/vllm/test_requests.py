@@ -40,6 +40,7 @@ EVERY_KIND_OF_NODE = (
         ({"grammar_choices": ["yes", "no"]}, "no"),
         ({"grammar_builtin": "json"}, '{"a": 1}'),
         ({"grammar_json_schema": '{"type": "array"}', "grammar_whitespace": "compact"}, "[1,2]"),
+        ({"grammar_json_schema": '{"const": [1]}', "grammar_key_order": "required"}, "[1]"),
         ({"grammar_json_schema": {"type": "integer"}}, "7"),
     ],
     ids=str,
