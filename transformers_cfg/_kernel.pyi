@@ -29,6 +29,7 @@ class Program:
         clauses: int,
         distinct: bool,
         is_set: bool,
+        is_compared: bool,
         /,
     ) -> int: ...
     def rule(self) -> int: ...

@@ -4,6 +4,7 @@
 #include "compile/compiler.hpp"
 
 #include <queue>
+#include <set>
 #include <stdexcept>
 
 #include "base/graph.hpp"
@@ -38,7 +39,7 @@ class Compiler {
           else
             built_[members[0]] = build(nodes_[members[0]]);
         });
-    return {Pin(built_[program_.start]), used_, has_captures_, has_sets_};
+    return {Pin(built_[program_.start]), used_, has_captures_, foresight_};
   }
 
  private:
@@ -79,6 +80,7 @@ class Compiler {
 
   Term* container(const Node& node, const std::function<Term*(uint32_t)>& term_of) {
     Layout layout = *node.layout;
+    layout.holds_itself = holding_themselves_.contains(&node);
     auto part = node.parts.begin();
     layout.for_each_term([&](Term*& term) { term = term_of(*part++); });
     for (const Term* mark : {layout.opening, layout.separator, layout.closing})
@@ -86,7 +88,9 @@ class Compiler {
         throw std::invalid_argument("the punctuation of a container must be plain text");
     for (Slot& slot : layout.slots) {
       has_captures_ |= slot.is_open && layout.distinct;
-      has_sets_ |= slot.is_open && layout.distinct && layout.is_set;
+      if (slot.is_open && layout.distinct && layout.is_set)
+        foresight_ =
+            std::max(foresight_, layout.holds_itself ? Foresight::separator : Foresight::next_item);
       for (Option& option : slot.options) {
         used_.add(option.literal);
         if (!alphabet_.has(option.literal)) option.rest = terms_.nothing();
@@ -95,15 +99,16 @@ class Compiler {
     return unordered_.container(std::move(layout));
   }
 
-  // Throws if a container in a cycle would have to list keys that are themselves in that cycle.
-  void check_keys(const Node& node) const {
-    if (!node.layout->distinct || (node.layout->min < 2 && !node.layout->clauses)) return;
+  // Notes a container in a cycle whose keys are in that cycle too. Throws if it has to list them.
+  void check_keys(const Node& node) {
+    if (!node.layout->distinct) return;
     auto part = node.parts.begin() + 3;
     for (const Slot& slot : node.layout->slots) {
-      if (slot.is_open && !built_[*part++])
-        throw std::invalid_argument("a set that must have several items contains itself");
+      if (slot.is_open && !built_[*part++]) holding_themselves_.insert(&node);
       part += slot.options.size();
     }
+    if (holding_themselves_.contains(&node) && (node.layout->min > 1 || node.layout->clauses))
+      throw std::invalid_argument("a set that must have several items contains itself");
   }
 
   Term* characters(const utf8::Ranges& ranges) {
@@ -219,7 +224,8 @@ class Compiler {
   std::vector<Term*> built_;
   ByteSet used_;
   bool has_captures_ = false;
-  bool has_sets_ = false;
+  Foresight foresight_ = Foresight::next_key;
+  std::set<const Node*> holding_themselves_;
 };
 
 }  // namespace

@@ -13,7 +13,7 @@ struct Compiled {
   Pin start;
   ByteSet bytes;  // a superset of the bytes that occur in its sentences
   bool has_captures;
-  bool has_sets;  // whether some of the captures are those of a set
+  Foresight foresight;
 };
 
 // Compiles `program`, keeping only the sentences that use `alphabet` and whose token references

@@ -11,10 +11,12 @@ Vocabulary::Vocabulary(Engine& engine, std::vector<Token> tokens, std::vector<st
     if (role(id) == Role::end) end_tokens_.push_back(id);
     const size_t comma = role(id) == Role::text ? bytes(id).find(',') : std::string_view::npos;
     if (comma == std::string_view::npos) continue;
-    for (bool in_set : {false, true})
-      if (Captures::reaches_past_capture(bytes(id), in_set))
-        tokens_past_captures_[in_set].push_back(
-            {id, longest_token_at(bytes(id).substr(0, comma + 1))});
+    for (auto foresight : {Foresight::next_key, Foresight::next_item, Foresight::separator}) {
+      if (!Captures::reaches_past_capture(bytes(id), foresight)) continue;
+      const size_t known = foresight == Foresight::separator ? comma : comma + 1;
+      tokens_past_captures_[static_cast<size_t>(foresight)].push_back(
+          {id, longest_token_at(bytes(id).substr(0, known))});
+    }
   }
   if (!opening_.empty()) opening_masker_.emplace(engine, entries(true), words());
 }

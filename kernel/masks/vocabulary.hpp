@@ -30,8 +30,8 @@ struct Token {
 // A LongToken is a token that reaches past a capture.
 struct LongToken {
   uint32_t token;
-  // The longest token that spells its start up to the first comma, if there is one. A state that
-  // does not allow that one does not allow the long token either.
+  // The longest token that spells its start as far as the parser is right, if there is one. A state
+  // that does not allow that one does not allow the long token either.
   std::optional<uint32_t> prefix;
 };
 
@@ -54,8 +54,8 @@ class Vocabulary {
   Masker& masker(bool opening) { return opening ? *opening_masker_ : masker_; }
 
   // Returns the text tokens for which `Captures::reaches_past_capture` holds.
-  std::span<const LongToken> tokens_past_captures(bool in_set) const {
-    return tokens_past_captures_[in_set];
+  std::span<const LongToken> tokens_past_captures(Foresight foresight) const {
+    return tokens_past_captures_[static_cast<size_t>(foresight)];
   }
 
   // Returns the bytes of all text tokens except those in `reserved`, which must be sorted.
@@ -72,7 +72,7 @@ class Vocabulary {
   std::vector<Token> tokens_;
   std::vector<std::string> opening_;
   std::vector<uint32_t> end_tokens_;
-  std::vector<LongToken> tokens_past_captures_[2];
+  std::vector<LongToken> tokens_past_captures_[3];
   Alphabet alphabet_;
   Masker masker_;
   std::optional<Masker> opening_masker_;

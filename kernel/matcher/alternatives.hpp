@@ -17,11 +17,12 @@ namespace cfg {
 // A text, and whether the sentence ends with it.
 using Alternative = std::pair<std::string, bool>;
 
-// Returns the alternatives of `state`, or none if there are more than `most`.
+// Returns the alternatives of `state`, or none if there are more than `most`. `history` is the text
+// that led to `state`.
 //
 // Layout is no choice of an answer, so it is left to the model. `wanted` is the text of the token
 // that the model would take, and the alternatives have the optional blanks that it begins with.
-std::vector<Alternative> alternatives(Parser& parser, Term* state, std::string_view wanted,
-                                      size_t most);
+std::vector<Alternative> alternatives(Parser& parser, Term* state, const History& history,
+                                      std::string_view wanted, size_t most);
 
 }  // namespace cfg

@@ -31,7 +31,7 @@ Language::Language(Engine& engine, const Grammar& grammar, std::shared_ptr<Vocab
                           : compile(engine, grammar.program(), alphabet, can_match);
   start_ = compiled.start;
   has_captures_ = compiled.has_captures;
-  if (has_captures_) tokens_past_captures_ = vocabulary_->tokens_past_captures(compiled.has_sets);
+  if (has_captures_) tokens_past_captures_ = vocabulary_->tokens_past_captures(compiled.foresight);
   may_reach_dead_end_ |= compiled.bytes.intersects(alphabet.non_standalone);
 }
 

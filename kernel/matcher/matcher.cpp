@@ -99,16 +99,17 @@ std::string Matcher::forced_text(size_t most) const {
   Term* term = last_->term.get();
   while (text.size() < most && !term->nullable() && !term->starts_with_token) {
     int ways = 0;
-    uint8_t only = 0;
-    term->first.for_each([&](uint8_t byte) {
-      if (ways > 1 || engine.parser.step(term, byte)->kind == Kind::nothing) return;
-      ++ways;
-      only = byte;
+    char only = 0;
+    Term* after = nullptr;
+    Captures::first(term).for_each([&](uint8_t value) {
+      if (ways > 1) return;
+      const char byte = static_cast<char>(value);
+      Term* next = engine.parser.captures().read(term, {&byte, 1}, {text, &last_->history});
+      if (next->kind != Kind::nothing) ++ways, only = byte, after = next;
     });
     if (ways != 1) break;
-    const char byte = static_cast<char>(only);
-    term = engine.parser.captures().read(term, {&byte, 1}, {text, &last_->history});
-    text.push_back(byte);
+    term = after;
+    text.push_back(only);
   }
   return text;
 }
@@ -116,7 +117,7 @@ std::string Matcher::forced_text(size_t most) const {
 std::vector<Alternative> Matcher::alternatives(std::string_view wanted, size_t most) const {
   Engine& engine = language_->engine();
   engine.store.begin_step();
-  return cfg::alternatives(engine.parser, last_->term.get(), wanted, most);
+  return cfg::alternatives(engine.parser, last_->term.get(), last_->history, wanted, most);
 }
 
 uint32_t Matcher::tokens_left(const Step& step) const {

@@ -38,9 +38,10 @@ Term* BooleanOps::make(Kind kind, Term* left, Term* right) {
 template <class Visit>
 bool BooleanOps::any_successor(Term* term, Visit visit) {
   std::pair<Term*, Term*> last{};
+  Term* reduced = parser_.unordered().reduce_orders(term->left);
   for (unsigned byte = 0; byte < 256; ++byte) {
     if (!term->first.contains(static_cast<uint8_t>(byte))) continue;
-    Term* left = parser_.step(term->left, static_cast<uint8_t>(byte));
+    Term* left = parser_.step(reduced, static_cast<uint8_t>(byte));
     Term* right = parser_.step(term->right, static_cast<uint8_t>(byte));
     if (std::exchange(last, {left, right}) == std::pair{left, right}) continue;
     auto rights =

@@ -40,8 +40,16 @@ Term* Captures::read(Term* state, std::string_view text, const History& history)
   return state;
 }
 
-bool Captures::reaches_past_capture(std::string_view token, bool in_set) {
-  return !value_after(',', in_set ? token : value_after(':', token)).empty();
+bool Captures::reaches_past_capture(std::string_view token, Foresight foresight) {
+  if (foresight == Foresight::separator) return token.find(',') != token.npos;
+  if (foresight == Foresight::next_key) token = value_after(':', token);
+  return !value_after(',', token).empty();
+}
+
+ByteSet Captures::first(const Term* state) {
+  ByteSet bytes = state->first;
+  if (state->starts_with_capture) bytes.add(",");
+  return bytes;
 }
 
 // Replaces each leading capture by what really follows it. The byte that comes next cannot continue

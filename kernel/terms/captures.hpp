@@ -11,6 +11,13 @@ namespace cfg {
 
 class Parser;
 
+// Says how far the parser is right after a capture, for the worst container of a grammar.
+enum class Foresight : uint8_t {
+  next_key,   // a value comes first, and then it is right until the next key begins
+  next_item,  // until the next item begins
+  separator,  // it does not even know of the next separator; see `Layout::holds_itself`
+};
+
 class Captures {
  public:
   Captures(WorkMeter& meter, Terms& terms, Parser& parser)
@@ -20,8 +27,11 @@ class Captures {
   Term* read(Term* state, std::string_view text, const History& history);
 
   // Whether a token reads far enough past a capture for `read` to allow it where the parser does
-  // not: into the key or item after the next separator.
-  static bool reaches_past_capture(std::string_view token, bool in_set);
+  // not.
+  static bool reaches_past_capture(std::string_view token, Foresight foresight);
+
+  // Returns a superset of the bytes that `read` allows next.
+  static ByteSet first(const Term* state);
 
  private:
   Term* resolve(Term* term, const Spellings& key, Map<Term*, Term*>& resolved, int depth);

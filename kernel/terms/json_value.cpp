@@ -77,6 +77,32 @@ Spellings JsonValues::spellings(const std::string& text) {
   return known_[text] = found;
 }
 
+Term* JsonValues::unite(Term* known, Term* value) {
+  struct Branch {
+    Term* head;
+    List<Term*> siblings;
+  };
+  std::vector<Branch> path;
+  while (value->kind == Kind::concat) {
+    List<Term*> options = known->kind == Kind::choice ? known->options : List<Term*>{known};
+    auto same = std::ranges::find_if(options, [&](const Term* option) {
+      return option->kind == Kind::concat && option->left == value->left;
+    });
+    if (same == options.end()) break;
+    known = (*same)->right;
+    options.erase(same);
+    path.push_back({value->left, std::move(options)});
+    value = value->right;
+  }
+  Term* united = terms_.choice(known, value);
+  for (; !path.empty(); path.pop_back()) {
+    auto& [head, siblings] = path.back();
+    siblings.push_back(terms_.concat(head, united));
+    united = terms_.choice(siblings);
+  }
+  return united;
+}
+
 Spellings JsonValues::parse(std::string_view text) {
   std::vector<Term*> values;   // those that are not in a closed container yet
   std::vector<size_t> starts;  // for each open container, where its values begin
@@ -90,8 +116,9 @@ Spellings JsonValues::parse(std::string_view text) {
     const char mark = pop(text, 1)[0];
     if (mark == '"') {
       Term* quote = terms_.literal("\"");
-      contents = pop_contents(text);
-      values.push_back(terms_.concat(quote, terms_.concat(contents, quote)));
+      const std::vector<Term*> characters = pop_characters(text);
+      if (is_string) contents = chain(characters, terms_.empty());
+      values.push_back(terms_.concat(quote, chain(characters, quote)));
     } else if (has("[{", mark)) {
       starts.push_back(values.size());
     } else if (has("]}", mark) && !starts.empty()) {
@@ -105,14 +132,19 @@ Spellings JsonValues::parse(std::string_view text) {
   return {values.empty() ? terms_.nothing() : values[0], is_string ? contents : nullptr};
 }
 
-// Removes the rest of a string, and returns the spellings of what comes before its closing quote.
-Term* JsonValues::pop_contents(std::string_view& text) {
+// Removes the rest of a string, and returns the spellings of each character before its closing
+// quote.
+std::vector<Term*> JsonValues::pop_characters(std::string_view& text) {
   std::vector<Term*> characters;
   while (!text.empty() && text[0] != '"') characters.push_back(character(pop_decoded(text)));
   pop(text, 1);
-  Term* contents = terms_.empty();
-  for (size_t i = characters.size(); i-- > 0;) contents = terms_.concat(characters[i], contents);
-  return contents;
+  return characters;
+}
+
+// The concatenation nests to the right, which is the shape that `unite` can share.
+Term* JsonValues::chain(std::span<Term* const> heads, Term* tail) {
+  for (size_t i = heads.size(); i-- > 0;) tail = terms_.concat(heads[i], tail);
+  return tail;
 }
 
 Term* JsonValues::character(uint32_t code) {
@@ -143,11 +175,12 @@ Term* JsonValues::scalar(std::string_view text) {
   if (has(text, '.')) text = text.substr(0, text.find_last_not_of('0') + 1);
   if (text.ends_with('.')) text.remove_suffix(1);
   Term* zero = terms_.literal("0");
-  Term* digits = text == "0" || text == "-0" ? terms_.choice(zero, terms_.literal("-0"))
-                                             : terms_.literal(text);
-  if (has(text, '.')) return terms_.concat(digits, terms_.repeat(zero, 0, unbounded));
+  std::vector<Term*> digits;
+  for (char digit : text) digits.push_back(terms_.literal({&digit, 1}));
+  if (text == "0" || text == "-0") digits = {terms_.choice(zero, terms_.literal("-0"))};
+  if (has(text, '.')) return chain(digits, terms_.repeat(zero, 0, unbounded));
   Term* fraction = terms_.concat(terms_.literal("."), terms_.repeat(zero, 1, unbounded));
-  return terms_.concat(digits, terms_.repeat(fraction, 0, 1));
+  return chain(digits, terms_.repeat(fraction, 0, 1));
 }
 
 Term* JsonValues::spaced(std::string_view mark) {

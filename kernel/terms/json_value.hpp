@@ -35,9 +35,14 @@ class JsonValues : Cache {
 
   Spellings spellings(const std::string& text);
 
+  // Returns the union of `known` and the spellings of one more value. Equal starts are shared as in
+  // a trie, so that reading the union does not get slower with each value.
+  Term* unite(Term* known, Term* value);
+
  private:
   Spellings parse(std::string_view text);
-  Term* pop_contents(std::string_view& text);
+  std::vector<Term*> pop_characters(std::string_view& text);
+  Term* chain(std::span<Term* const> heads, Term* tail);
   Term* character(uint32_t code);
   Term* scalar(std::string_view text);
   Term* array(std::span<Term* const> items);

@@ -96,7 +96,7 @@ void MemberTable::leave_empty(Progress& progress, uint32_t slot) const {
 }
 
 void MemberTable::fill(Progress& progress, const Entry& entry) const {
-  clear(progress.bits, layout_.clauses + entry.slot);
+  if (!repeats(entry.slot)) clear(progress.bits, layout_.clauses + entry.slot);
   for (uint32_t clause : entry.option->satisfies) clear(progress.bits, clause);
   if (progress.count < layout_.min || layout_.max != unbounded) ++progress.count;
   if (layout_.slots[entry.slot].required) {
@@ -117,7 +117,7 @@ uint64_t MemberTable::write(const Progress& before, const Entry& entry, Progress
     leave_empty(after, i);
   }
   fill(after, entry);
-  if (filled.is_open && !layout_.distinct) free(after, entry.slot);
+  if (!entry.option->satisfies.empty()) clear(after.bits, layout_.clauses + entry.slot);
   return shortest(after);
 }
 
@@ -146,7 +146,10 @@ uint64_t MemberTable::shortest_without_clauses(const Progress& progress) const {
   uint32_t missing = shortfall(progress);
   for (auto slot = by_length_.begin(); missing && slot != by_length_.end(); ++slot) {
     meter_.spend(1);
-    if (is_free(progress, *slot)) length += lengths_[*slot], --missing;
+    if (!is_free(progress, *slot)) continue;
+    const uint64_t members = repeats(*slot) ? missing : 1;
+    length += std::min(members * capped(lengths_[*slot]), impossible);
+    missing -= static_cast<uint32_t>(members);
   }
   return missing ? impossible : std::min(length, impossible);
 }

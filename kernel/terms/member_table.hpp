@@ -40,8 +40,14 @@ struct Layout {
   uint32_t min = 0;  // the bounds on the number of members
   uint32_t max = unbounded;
   uint32_t clauses = 0;  // the number of conditions that some member or absence must satisfy
-  bool distinct = true;  // if false, the keys of an open slot may repeat
-  bool is_set = false;   // whether the keys are items, which a separator follows directly
+  // If false, the keys of an open slot may repeat. A member that satisfies a clause is then the
+  // last of its slot, so that no later one can replace its value.
+  bool distinct = true;
+  bool is_set = false;       // whether the keys are items, which a separator follows directly
+  bool is_compared = false;  // whether it is an object inside an item of a set
+  // Whether a key can contain this container. It then has no spare slots, since finding the
+  // shortest key would need the spare slots themselves.
+  bool holds_itself = false;
   Term* opening = nullptr;
   Term* separator = nullptr;
   Term* closing = nullptr;
@@ -105,6 +111,7 @@ class MemberTable {
   uint32_t keys_needed(const Progress& progress, uint32_t slot) const;
 
  private:
+  bool repeats(uint32_t slot) const { return layout_.slots[slot].is_open && !layout_.distinct; }
   void leave_empty(Progress& progress, uint32_t slot) const;
   void fill(Progress& progress, const Entry& entry) const;
   uint32_t shortfall(const Progress& progress) const;

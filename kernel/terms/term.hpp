@@ -46,7 +46,8 @@ enum class Kind : uint8_t {
   difference,     // the sentences of `left` that are not in `right`
   automaton,      // the state (`min`, `max`, `depth`) of `automaton`
   mid_character,  // `left`, after a token reference stopped in UTF-8 state `min`
-  // These belong to `Unordered`. `bits` and `min` hold the `Progress` of a container.
+  // These belong to `Unordered`. `bits` and `min` hold the `Progress` of a container. An
+  // `unordered` term has a `depth` of 1 if it comes from `Unordered::reduce_orders`.
   table,         // no language: it holds `table`, and keeps the terms in it alive as `options`
   unordered,     // the rest of a container with the table `right`, or if `max` is 1, all of it
   member_range,  // the entries [`min`, `max`) of the state `right`, after `depth` bytes

@@ -243,7 +243,9 @@ Term* Terms::boolean_op(Kind kind, Term* left, Term* right) {
       std::swap(left, right);  // `BaselineMask` expects a counter to be the right operand.
   } else {
     if (covers(right, left)) return nothing();
-    if (disjoint_first && !both_nullable) return left;
+    // Resolving a capture can add a separator to the first bytes of `left`.
+    const bool may_meet = left->starts_with_capture && right->first.contains(',');
+    if (disjoint_first && !both_nullable && !may_meet) return left;
   }
   return make(kind, left, right);
 }

@@ -15,6 +15,8 @@ constexpr uint64_t impossible = MemberTable::impossible;
 // right about the next separator, and few tokens have to be read with their captures resolved.
 constexpr uint32_t with_one_spare = 2;
 
+constexpr int max_reduced_depth = 16;
+
 bool is_quote(const Term* term) {
   return term->kind == Kind::bytes && term->first == ByteSet::range('"', '"');
 }
@@ -84,12 +86,20 @@ const Unordered::Expansion& Unordered::expand(Term* state) {
   Expansion expansion{table.progress(state->bits, state->min), {}};
   if (state->max) {
     Term* stocked = with_spares(state->right, expansion.progress, with_one_spare);
-    expansion.members = expand(this->state(stocked, expansion.progress, false)).members;
+    Term* begun = this->state(stocked, expansion.progress, false);
+    expansion.members = expand(state->depth ? in_one_order(begun) : begun).members;
   } else {
+    const std::vector<Slot>& slots = table.layout().slots;
+    // In a reduced state, the required slots after the first free one must wait.
+    uint32_t first = state->depth ? 0 : unbounded;
+    while (first < slots.size() &&
+           !(slots[first].required && table.is_free(expansion.progress, first)))
+      ++first;
     Progress after;
     expansion.lengths.reserve(table.entries().size());
     for (const auto& entry : table.entries()) {
-      uint64_t rest = table.write(expansion.progress, entry, after);
+      const bool waits = entry.slot > first && slots[entry.slot].required;
+      uint64_t rest = waits ? impossible : table.write(expansion.progress, entry, after);
       expansion.lengths.push_back(rest < impossible ? entry.length + rest : impossible);
     }
     uint32_t end = static_cast<uint32_t>(expansion.lengths.size());
@@ -207,6 +217,7 @@ Term* Unordered::reopen(Term* capture, const Spellings& key) {
 Term* Unordered::with_spares(Term* table, Progress& progress, uint32_t least) {
   const MemberTable& before = *table->table;
   const std::vector<Slot>& slots = before.layout().slots;
+  if (before.layout().holds_itself) return table;
   std::optional<Layout> layout;
   for (uint32_t open = 0; open < slots.size() && before.layout().distinct; ++open) {
     if (!slots[open].is_open || !before.is_free(progress, open)) continue;
@@ -230,12 +241,49 @@ Term* Unordered::with_spares(Term* table, Progress& progress, uint32_t least) {
 
 // A string is subtracted between its quotes, where a difference has a baseline mask.
 Term* Unordered::without(Term* keys, const Spellings& key) {
-  BooleanOps& boolean_ops = parser_.boolean_ops();
   bool is_quoted = key.contents && keys->kind == Kind::concat && is_quote(keys->left) &&
                    keys->right->kind == Kind::concat && is_quote(keys->right->right);
-  if (!is_quoted) return boolean_ops.make(Kind::difference, keys, key.all);
-  Term* contents = boolean_ops.make(Kind::difference, keys->right->left, key.contents);
+  if (!is_quoted) return subtract(keys, key.all);
+  Term* contents = subtract(keys->right->left, key.contents);
   return terms_.concat(keys->left, terms_.concat(contents, keys->left));
+}
+
+Term* Unordered::subtract(Term* keys, Term* key) {
+  if (keys->kind == Kind::difference)
+    key = parser_.json_values().unite(keys->right, key), keys = keys->left;
+  return parser_.boolean_ops().make(Kind::difference, keys, key);
+}
+
+// Leaving a part as it is only makes the search larger.
+Term* Unordered::reduce_orders(Term* term, int depth) {
+  if (!term->recursive || depth > max_reduced_depth) return term;
+  store_.meter.spend(4);
+  auto reduce = [&](Term* part) { return reduce_orders(part, depth + 1); };
+  if (term->kind == Kind::unordered)
+    return term->right->table->layout().is_compared ? in_one_order(term) : term;
+  if (term->kind == Kind::concat)
+    return terms_.concat(reduce(term->left),
+                         term->left->nullable() ? reduce(term->right) : term->right);
+  if (term->is_boolean_op())
+    return parser_.boolean_ops().make(term->kind, reduce(term->left), term->right);
+  if (term->kind != Kind::choice) return term;
+  List<Term*> options;
+  for (Term* option : term->options) options.push_back(reduce(option));
+  return terms_.choice(options);
+}
+
+Term* Unordered::in_one_order(const Term* state) {
+  Term draft;
+  draft.kind = Kind::unordered;
+  draft.right = state->right;
+  draft.bits = state->bits;
+  draft.min = state->min;
+  draft.max = state->max;
+  draft.depth = 1;
+  draft.first = state->first;
+  draft.shortest = state->shortest;
+  draft.in_container = state->in_container;
+  return terms_.parametric(draft);
 }
 
 void Unordered::drop() {

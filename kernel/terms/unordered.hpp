@@ -41,6 +41,11 @@ class Unordered : Cache {
   // Returns what really follows a capture, given the key that ended there.
   Term* reopen(Term* capture, const Spellings& key);
 
+  // Returns `term` with one choice left for the next required member of each compared object that
+  // it begins with. This is a partial-order reduction for `BooleanOps`: a comparison ignores the
+  // order of members, so its shortest sentence is as long as before.
+  Term* reduce_orders(Term* term, int depth = 0);
+
  private:
   // An Expansion is what a state knows about its next member.
   struct Expansion {
@@ -59,6 +64,8 @@ class Unordered : Cache {
 
   Term* with_spares(Term* table, Progress& progress, uint32_t least);
   Term* without(Term* keys, const Spellings& key);
+  Term* subtract(Term* keys, Term* key);
+  Term* in_one_order(const Term* state);
   void drop() override;
 
   Terms& terms_;

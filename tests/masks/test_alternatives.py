@@ -53,3 +53,12 @@ def test_too_many_give_none():
     assert len(listed(Grammar.from_regex("[01]{4}"), most=16)) == 16
     assert listed(Grammar.from_regex("[01]{4}"), most=15) == []
     assert listed(Grammar.from_gbnf('root ::= "a" root "b" | "c"')) == []
+
+
+def test_a_set_that_compares_its_items_lists_all_that_are_left():
+    labels = [f"{letter}{number}" for letter in "abc" for number in range(400)]
+    schema = {"type": "array", "items": {"enum": labels}, "uniqueItems": True, "maxItems": 2}
+    grammar = Grammar.from_json_schema(schema, whitespace="compact")
+    others = [f',"{label}"]$' for label in labels if label != "b7"]
+    assert listed(grammar, '["b7"', most=2000) == sorted([*others, "]$"])
+    assert listed(grammar, '["b7"') == [',"', "]$"]

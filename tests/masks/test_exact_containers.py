@@ -9,6 +9,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
+from transformers_cfg._masks.matcher import alternatives
 from transformers_cfg._readers.json_schema.emit import sets
 
 NEVER = float("inf")
@@ -67,8 +68,10 @@ def random_set(rng):
     letters = {"propertyNames": {"pattern": "^[xy]$"}, "additionalProperties": {"const": "x"}}
     words = {"type": "array", "items": {"enum": ["x", "y"]}, "maxItems": 2}
     lists = [list(items) for size in range(3) for items in product("xy", repeat=size)]
+    both = {"properties": dict.fromkeys("ab", BIT), "required": ["a", "b"], "maxProperties": 2}
     item, values = rng.choice(
         [
+            ({"type": "object", **both}, [v for v in objects("ab", [0, 1]) if len(v) == 2]),
             (WORD, WORDS),
             ({"enum": ["x", "xx", None, True, ["x"]]}, ["x", "xx", None, True, ["x"]]),
             ({"type": "integer", "minimum": 8, "maximum": 11}, [8, 9, 10, 11]),
@@ -204,3 +207,22 @@ def test_forced_text_is_all_that_the_sentences_share(cases):
             byte = rng.choice(ways[0])
             assert matcher.advance(1 + singles.index(byte))
             text += bytes([byte])
+
+
+def test_alternatives_cover_each_sentence_and_lead_nowhere_else(cases):
+    listed = 0
+    for seed, grammar, _, _, fewest in cases(seed for seed in SEEDS if seed % 5):
+        rng, singles = random.Random(seed), [bytes([b]) for b in b'[]{}",:0189abxynultre']
+        matcher, text = Matcher(grammar, Vocabulary([None, *singles], 0)), b""
+        found = []
+        while fewest(text):
+            found.append((text, alternatives(matcher, b"", 30)))
+            byte = rng.choice([byte for byte in singles if fewest(text + byte) < NEVER])
+            assert matcher.advance(1 + singles.index(byte))
+            text += byte
+        for before, texts in (each for each in found if each[1]):
+            for rest, is_end in texts:
+                assert fewest(before + rest) < (1 if is_end else NEVER), (seed, before, rest)
+            assert sum(text.startswith(before + rest) for rest, _ in texts) == 1, (seed, before)
+            listed += len(texts) > 1
+    assert listed > 500

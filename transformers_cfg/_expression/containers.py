@@ -11,9 +11,7 @@ from .nodes import (
     Slot,
     Text,
     Unordered,
-    walk,
 )
-from .pickling import flatten, unflatten
 
 
 def members_of(slot: Slot) -> Iterator[Expression]:
@@ -45,18 +43,3 @@ def needed_parts(node: Unordered) -> Expression:
     optional = chain.from_iterable(members_of(slot) for slot in node.slots if not slot.required)
     more = Repeat(Choice(tuple(optional)), shortfall(node), None)
     return Sequence((node.opening, *required, more, Repeat(node.separator, 0, 1), node.closing))
-
-
-def with_repeatable_keys(root: Expression) -> Expression:
-    """Returns an expression in which an object's undeclared keys may repeat, to make it regular.
-
-    Only those objects change that stay valid for a parser that keeps the last value of a key.
-    """
-    if not any(map(compares_keys, walk(root))):
-        return root
-    root = unflatten(flatten(root))
-    for node in walk(root):
-        if isinstance(node, Unordered) and not node.is_set and shortfall(node) <= 1:
-            open_options = (option for slot in node.slots if slot.key for option in slot.options)
-            node.distinct &= any(option.satisfies for option in open_options)
-    return root

@@ -11,7 +11,6 @@ from transformers_cfg._errors import GrammarError
 
 from . import ranges as _ranges
 from .automata import Automaton, explore, expression_of
-from .containers import with_repeatable_keys
 from .lowering import lower
 from .nodes import (
     ANY_CHARACTER,
@@ -27,6 +26,7 @@ from .nodes import (
     choice,
     sequence,
 )
+from .operands import as_operand
 from .operators import as_count
 from .regularity import why_not_regular
 
@@ -68,7 +68,7 @@ def until(marker: Expression, max_length: int | None, max_tokens: int | None) ->
 def _split(marker: Expression) -> tuple[list[Expression], list[Tokens]]:
     """Splits the alternatives of a marker into those that are text and those that are tokens."""
     options = marker.parts if isinstance(marker, Choice) else (marker,)
-    texts = [with_repeatable_keys(each) for each in options if not isinstance(each, Tokens)]
+    texts = [as_operand(each) for each in options if not isinstance(each, Tokens)]
     if reason := why_not_regular(choice(*texts)):
         raise GrammarError(
             f"a marker must be a Grammar.token(...) or a regular grammar, but {reason}"

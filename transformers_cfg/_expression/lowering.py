@@ -103,7 +103,8 @@ def _unordered(program: _kernel.Program, node: Unordered, parts: list[int]) -> i
         for slot in node.slots
     ]
     least, most = _counts(node)
-    return program.unordered(parts, slots, least, most, node.clauses, node.distinct, node.is_set)
+    flags = node.distinct, node.is_set, node.is_compared
+    return program.unordered(parts, slots, least, most, node.clauses, *flags)
 
 
 def _counts(repeat: Repeat | Unordered) -> tuple[int, int]:

@@ -144,8 +144,11 @@ class Unordered:
     min: int = 0
     max: int | None = None
     clauses: int = 0
-    distinct: bool = True  # if false, the keys of an open slot may repeat
+    # If false, an open slot's keys may repeat, and a member that satisfies a clause is its last.
+    distinct: bool = True
     is_set: bool = False  # whether the keys are whole items, with no colon and value after them
+    is_compared: bool = False  # whether it is an object inside an item of a set
+    waiver: str = ""  # if set, an operator may let the keys repeat, and warns with this text
 
 
 Expression = (

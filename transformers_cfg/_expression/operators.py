@@ -4,9 +4,9 @@ from typing import SupportsIndex
 
 from transformers_cfg._errors import GrammarError
 
-from .containers import with_repeatable_keys
 from .lowering import MAX_COUNT
 from .nodes import Choice, Difference, Expression, Intersection, Repeat, Sequence
+from .operands import as_operand
 from .regularity import why_not_regular
 
 _MAX_FLATTENED = 10_000  # a larger choice is nested and not copied, since `a | a` doubles it
@@ -17,7 +17,7 @@ def combine(left: Expression, operator: str, right: Expression) -> Expression:
         return Choice(_options(left) + _options(right))
     if operator == "+":
         return Sequence((left, right))
-    left, right = with_repeatable_keys(left), with_repeatable_keys(right)
+    left, right = as_operand(left), as_operand(right)
     for name, side in (("left", left), ("right", right)):
         if reason := why_not_regular(side):
             raise GrammarError(

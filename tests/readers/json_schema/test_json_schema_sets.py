@@ -3,6 +3,7 @@
 import json
 import pickle
 from contextlib import suppress
+from itertools import product
 from random import Random
 
 import pytest
@@ -10,7 +11,7 @@ from helpers import BYTES
 from pydantic import TypeAdapter
 from schema_oracle import Walker, dumps, validator_for
 
-from transformers_cfg import Grammar, GrammarError, Matcher
+from transformers_cfg import Grammar, GrammarError, Matcher, set_limits
 from transformers_cfg.adapters.vllm._packing import pack, unpack
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
@@ -233,6 +234,108 @@ def test_objects_stay_regular_for_the_operators_and_free_sets_are_not():
     assert labels.accepts('["topic_1"]') and not labels.accepts("[]")
     with pytest.raises(GrammarError, match="must differ from each other"):
         Grammar.from_json_schema(set[str]) - "[]"
+
+
+@pytest.mark.parametrize("value", [STRING, {"type": "boolean"}])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_set_of_objects_does_not_search_the_orders_of_their_keys(value, is_nested, llama3):
+    names = [f"key_{number}" for number in range(20)]
+    item = {"type": "object", "properties": dict.fromkeys(names, value), "required": names}
+    least, other = ("", "a") if value is STRING else (True, False)
+    first = dict.fromkeys(names, least)
+    reordered = dict(reversed(first.items()))
+    items = [first, reordered, {**reordered, names[0]: other}]
+    if is_nested:
+        item = {"type": "object", "properties": {"in": item}, "required": ["in"]}
+        items = [{"in": each} for each in items]
+    grammar = Grammar.from_json_schema(
+        set_of(item, minItems=2), key_order="any", additional_properties=False
+    )
+    assert llama3.accepts(grammar, dumps([items[0], items[2]]))
+    assert not llama3.accepts(grammar, dumps(items[:2]))
+
+
+@pytest.mark.parametrize(
+    ("schema", "member"),
+    [({}, '"k{}":0'), (set[str], '"k{}"'), ({"uniqueItems": True}, '"k{}"'), (set[int], "{}")],
+)
+def test_a_step_does_not_work_through_all_earlier_keys(schema, member):
+    grammar = Grammar.from_json_schema(schema)
+    text = ("{{{}}}" if ":" in member else "[{}]").format
+    members = [member.format(number) for number in range(4000)]
+    assert grammar.accepts(text(",".join(members[:20])))
+    before = set_limits(step_work=15_000)
+    try:
+        assert grammar.accepts(text(",".join(members)))
+        assert not grammar.accepts(text(",".join([*members, members[1234]])))
+    finally:
+        set_limits(**before)
+
+
+@pytest.mark.parametrize("least", [0, 1])
+def test_an_operand_lets_no_repeated_key_undo_a_condition(least):
+    schema = {"type": "object", "additionalProperties": INTEGER, "minProperties": least}
+    schema["not"] = {"additionalProperties": {"const": 0}}
+    grammar, is_valid = Grammar.from_json_schema(schema) - "{}", validator_for(schema)
+    for size in range(4):
+        for members in product(['"x":0', '"x":1', '"y":0', '"y":1'], repeat=size):
+            text = "{" + ",".join(members) + "}"
+            assert grammar.accepts(text) == text.endswith("1}"), text
+            assert is_valid(json.loads(text)) or not grammar.accepts(text)
+
+
+def test_an_operand_may_need_an_undeclared_key():
+    closed = {"properties": {"a": INTEGER}, "additionalProperties": False}
+    schema = {"type": "object", "oneOf": [closed, {"additionalProperties": INTEGER}]}
+    grammar = Grammar.from_json_schema(schema) & Grammar.from_regex(".{0,20}")
+    assert grammar.accepts('{"a":1,"x":1,"y":2}') and not grammar.accepts('{"a":1}')
+
+
+@pytest.mark.parametrize(
+    ("schema", "enough", "too_few"),
+    [
+        (set_of(STRING, minItems=3, contains={"const": "x"}), '["a","x","x"]', '["a","x"]'),
+        (
+            {"type": "object", "additionalProperties": INTEGER, "minProperties": 3},
+            '{"a":1,"a":1,"b":1}',
+            '{"a":1,"b":1}',
+        ),
+    ],
+)
+def test_without_strict_a_comparison_gives_way_to_an_operator(schema, enough, too_few):
+    alone = unpack(pack(Grammar.from_json_schema(schema, strict=False)))
+    with pytest.warns(UserWarning, match="#: (uniqueItems|minProperties) is not enforced"):
+        grammar = alone - "[]"
+    assert grammar.accepts(enough) and not grammar.accepts(too_few) and not alone.accepts(enough)
+    assert all(grammar.accepts(grammar.sample(seed)) for seed in range(5))
+
+
+def test_a_large_operand_keeps_an_order():
+    names = [f"k{number}" for number in range(30)]
+    schema = {"type": "object", "required": names, "additionalProperties": STRING}
+    text, without = dumps(dict.fromkeys(names, "a")), Grammar.from_regex(".*foo.*")
+    with pytest.warns(UserWarning, match="keeps its declared order"):
+        grammars = [Grammar.from_json_schema(schema, key_order="any") - without]
+    for grammar in [*grammars, Grammar.from_json_schema(schema) - without]:
+        assert grammar.accepts(text) and not grammar.accepts(text.replace("a", "foo", 1))
+
+
+@pytest.mark.parametrize("whitespace", ["compact", "bounded"])
+def test_a_set_may_hold_its_own_kind(whitespace, llama3):
+    children = set_of({"$ref": "#"})
+    tree = {"type": "object", "properties": {"name": STRING, "children": children}}
+    tree["required"] = ["name", "children"]
+    oak, elm = ({"name": name, "children": []} for name in ("oak", "elm"))
+    copse = {"name": "", "children": [oak, elm]}
+    cases = [(tree, {**oak, "children": items}) for items in product([oak, elm, copse], repeat=3)]
+    cases += [(children, items) for items in product([[], [[]], [[[]], []], [[], []]], repeat=2)]
+    for schema, value in cases:
+        grammar = Grammar.from_json_schema(schema, whitespace=whitespace, key_order="any")
+        text = json.dumps(value, separators=(",", ":"))
+        is_valid = validator_for(schema)(json.loads(text))
+        assert llama3.accepts(grammar, text) == grammar.accepts(text) == is_valid, text
+    matcher = Matcher(Grammar.from_json_schema(children, whitespace="compact"), BYTES)
+    assert all(matcher.advance(byte + 1) for byte in b"[[]") and matcher.forced_text() == b""
 
 
 def test_a_fork_keeps_its_own_items():

@@ -4,6 +4,8 @@ A restriction is reported only if the grammar accepts more of the text once it i
 """
 
 import json
+import math
+from decimal import Decimal
 
 from transformers_cfg import _kernel
 from transformers_cfg._expression.lowering import lower, utf8
@@ -68,15 +70,18 @@ class Restrictions:
             return None
         if isinstance(scalar, float) and scalar.is_integer():
             scalar = int(scalar)
-        usual = json.dumps(scalar, ensure_ascii=False)
+        spellings = [json.dumps(scalar, ensure_ascii=False)]
+        if isinstance(scalar, float) and math.isfinite(scalar):
+            spellings.append(f"{Decimal(spellings[0]):f}")  # an item of a set has no exponent
         ends = ("",) if value.kind == "string" else ",]}"  # a number must also be able to end here
-        respelled = text[: value.start] + usual
-        if usual == text[value.start : value.end] or not (
-            self._compiled.accepts(utf8(respelled))
-            or any(_is_prefix(self._compiled, respelled + end) for end in ends)
-        ):
-            return None
-        return f"spelling: the grammar takes {value} as {excerpt(usual)}"
+        for usual in spellings:
+            respelled = text[: value.start] + usual
+            if usual != text[value.start : value.end] and (
+                self._compiled.accepts(utf8(respelled))
+                or any(_is_prefix(self._compiled, respelled + end) for end in ends)
+            ):
+                return f"spelling: the grammar takes {value} as {excerpt(usual)}"
+        return None
 
 
 def _rebuilt(recipe: Recipe) -> _kernel.Grammar:

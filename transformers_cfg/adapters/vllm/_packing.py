@@ -166,12 +166,12 @@ _boolean, _numbers = _of_type(bool), _several(_number)
 
 # By the name of a node's field, for those that hold no other nodes.
 _READERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("value", "name", "text"), _string),
+    **dict.fromkeys(("value", "name", "text", "waiver"), _string),
     **dict.fromkeys(("min", "clauses"), _number),
     "max": lambda count: None if count is None else _number(count),
     "values": _several(_string),
     "ranges": lambda ranges: _ranges.union(_pairs(_number)(ranges)),
     "tags": _pairs(_filled),
     "which": _token_ids,
-    **dict.fromkeys(("negated", "distinct", "is_set"), _boolean),
+    **dict.fromkeys(("negated", "distinct", "is_set", "is_compared"), _boolean),
 }

@@ -1,9 +1,10 @@
 """Makes the grammar of a formula, one schema at a time."""
 
+from dataclasses import replace
 from functools import partial
 
-from transformers_cfg._expression.containers import compares_keys
-from transformers_cfg._expression.nodes import NOTHING, Expression, Rule, Text, choice
+from transformers_cfg._expression.containers import compares_keys, shortfall
+from transformers_cfg._expression.nodes import NOTHING, Expression, Rule, Text, Unordered, choice
 from transformers_cfg._expression.regularity import groups
 from transformers_cfg._work_meter import LOOP
 
@@ -117,9 +118,9 @@ class Builder:
                 return NOTHING
             return string_grammar(shape, self._report)
         if isinstance(shape, Object):
-            return object_grammar(shape, context, self._options)
+            return self._with_waiver(object_grammar(shape, context, self._options))
         if isinstance(shape, Array):
-            grammar = array_grammar(shape, context)
+            grammar = self._with_waiver(array_grammar(shape, context))
             if not (compares_keys(grammar) and (shape.min > 1 or shape.counts)):
                 return grammar
             rule = Rule("", grammar)
@@ -128,6 +129,16 @@ class Builder:
         if isinstance(shape, Number):
             return number_grammar(shape, self._report, is_compared=context.syntax.is_compared)
         return choice(*map(Text, shape.values))
+
+    def _with_waiver(self, grammar: Expression) -> Expression:
+        """Without `strict`, a keyword that compares texts gives way to `&`, `-` or a marker."""
+        if self._strict or not isinstance(grammar, Unordered):
+            return grammar
+        if not grammar.is_set and shortfall(grammar) <= 1:
+            return grammar
+        keyword = "uniqueItems" if grammar.is_set else "minProperties"
+        reason = "is not enforced inside &, - or a marker, so output may not validate"
+        return replace(grammar, waiver=f"{self._report.place}: {keyword} {reason}")
 
     def _cost(self, shape: Shape) -> float:
         """The work of a shape's grammar, apart from its items, values and automaton states."""

@@ -102,7 +102,7 @@ def _in_slots(
             order=orders.get(name, last),
             absence_satisfies=clauses.by_absence(name),
         )
-        for name in sorted(named, key=lambda name: orders.get(name, inf))
+        for name in (sorted(named, key=lambda name: orders.get(name, last)) if last else named)
     ]
     for number, each in enumerate(key_classes):
         slots.append(Slot(tuple(options(number, "", each.value)), each.key, order=last))

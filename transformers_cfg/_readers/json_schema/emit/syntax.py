@@ -81,7 +81,7 @@ class Syntax:
         """Returns an object, or with another `opening`, the members with which one ends."""
         marks = opening or self.open_object, self.comma, self.close_object
         limit = None if most == inf else int(most)
-        return Unordered(*marks, tuple(slots), least, limit, clauses)
+        return Unordered(*marks, tuple(slots), least, limit, clauses, is_compared=self.is_compared)
 
     def set_of(self, slots: Iterable[Slot], least: int, most: float, clauses: int) -> Unordered:
         marks = self.open_array, self.comma, self.close_array
