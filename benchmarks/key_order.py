@@ -38,6 +38,13 @@ def all_tools(corpus):
     return Case("tools", source, calls, [])
 
 
+WORKLOADS = {
+    "maskbench": ("schemas", lambda corpus: list(schema_cases(corpus))),
+    "wide": ("schemas", lambda _: [wide_object()]),
+    "tools": ("tools", lambda corpus: [all_tools(corpus)]),
+}
+
+
 def compare(title, suite, cases, rounds, budget):
     """The orders take turns, so that a change in the machine's load falls on all of them."""
     runs = {order: [] for order in ORDERS}
@@ -66,17 +73,15 @@ def compare(title, suite, cases, rounds, budget):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--budget", type=int, help="max_new_tokens; default: no budget")
     arguments = parser.parse_args()
 
     print(f"{machine()}. Times are in microseconds, as the median of {arguments.rounds} rounds.")
-    for title, suite, cases in [
-        ("MaskBench", "schemas", list(schema_cases(arguments.corpus))),
-        ("500 properties", "schemas", [wide_object()]),
-        ("The tools of a server", "tools", [all_tools(arguments.corpus)]),
-    ]:
-        compare(title, suite, cases, arguments.rounds, arguments.budget)
+    for title in arguments.only:
+        suite, cases = WORKLOADS[title]
+        compare(title, suite, cases(arguments.corpus), arguments.rounds, arguments.budget)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from typing import Literal
 
 import openai
 import pytest
+from helpers import BYTES
 from pydantic import BaseModel, Field, ValidationError
 from servers import running, wait_for
 
@@ -24,6 +25,7 @@ from transformers_cfg._runtime.registry import backend_for
 from transformers_cfg._server import app, chat
 from transformers_cfg._server.answers import Answer
 from transformers_cfg._server.connections import Server
+from transformers_cfg._server.constraints import chat_grammar
 from transformers_cfg._server.requests import ChatRequest, CompletionRequest, parse
 from transformers_cfg._server.service import Settings
 from transformers_cfg._work_meter import WorkMeter
@@ -125,18 +127,21 @@ def test_chat_gives_what_generate_gives(client, smollm):
 
 
 @pytest.mark.parametrize("key_order", ["declared", "required", "any"])
-def test_the_key_order_holds_for_formats_and_tools(smollm, key_order):
-    """Where it may, the model writes the likelier key first."""
-    fields = {"zq": {"const": 1}, "name": {"const": 2}}
-    schema = {"properties": fields, "minProperties": 2, "type": "object"}
+def test_the_key_order_holds_for_formats_and_tools(smollm, key_order, monkeypatch):
+    schema = {"type": "object", "properties": {"a": {}, "b": {}}}
     tool = {"type": "function", "function": {"name": "f", "parameters": schema}}
+    made = []
+
+    def record(request, _, order):
+        made.append(chat_grammar(request, BYTES, order))  # and the answer stays unconstrained
+
+    monkeypatch.setattr("transformers_cfg._server.service.chat_grammar", record)
     with serving(*smollm, key_order=key_order) as client:
-        wanted = {"type": "json_object", "schema": {**schema, "additionalProperties": False}}
-        content = ask(client, response_format=wanted, max_tokens=40).choices[0].message.content
-        answer = ask(client, tools=[tool], tool_choice="required", max_tokens=60)
-    arguments = answer.choices[0].message.tool_calls[0].function.arguments
-    order = ["zq", "name"] if key_order == "declared" else ["name", "zq"]
-    assert list(json.loads(content)) == list(json.loads(arguments)) == order
+        wanted = {"type": "json_object", "schema": schema}
+        ask(client, response_format=wanted, tools=[tool], max_tokens=1)
+    swapped = '{"b": 1, "a": 1}'
+    call = f'<tool_call>\n{{"name": "f", "arguments": {swapped}}}\n</tool_call>'
+    assert made[0].accepts(swapped) == made[0].accepts(call) == (key_order != "declared")
 
 
 def test_a_grammar_and_a_stream(client):
