@@ -10,7 +10,7 @@ from schema_oracle import Walker, dumps, validator_for
 from transformers_cfg import Grammar, GrammarError
 
 MASKBENCH_FLOORS = {"declared": 957, "required": 978, "any": 994}
-SUITE_FLOOR = 244
+SUITE_FLOOR = 246
 UNEVALUATED_AND_DYNAMIC_FLOOR = 84
 FORMAT_FLOOR = 19
 
