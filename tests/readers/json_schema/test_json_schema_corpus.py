@@ -64,13 +64,18 @@ def test_the_official_format_tests(corpus, llama3):
     assert verdicts["right"] >= FORMAT_FLOOR, verdicts
 
 
-@pytest.mark.parametrize("key_order", ["declared", "any"])
-def test_random_walks_validate_and_meet_no_dead_end(corpus, llama3, key_order):
+# Where undeclared keys may come first, a random walk seldom spells a required one, and so does not
+# end. Without them, nearly all walks end and are validated.
+@pytest.mark.parametrize(("key_order", "is_open"), [("declared", True), ("any", False)])
+def test_random_walks_validate_and_meet_no_dead_end(corpus, llama3, key_order, is_open):
     walker, ended = Walker(llama3.vocabulary, llama3.token_bytes), 0
     for name, group in [*maskbench(corpus), *suite(corpus)]:
         try:
             grammar = Grammar.from_json_schema(
-                group["schema"], whitespace="any", key_order=key_order
+                group["schema"],
+                whitespace="any",
+                key_order=key_order,
+                additional_properties=is_open,
             )
         except GrammarError:
             continue
