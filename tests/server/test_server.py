@@ -14,6 +14,7 @@ from typing import Literal
 
 import openai
 import pytest
+from helpers import BYTES
 from pydantic import BaseModel, Field, ValidationError
 from servers import running, wait_for
 
@@ -24,6 +25,7 @@ from transformers_cfg._runtime.registry import backend_for
 from transformers_cfg._server import app, chat
 from transformers_cfg._server.answers import Answer
 from transformers_cfg._server.connections import Server
+from transformers_cfg._server.constraints import chat_grammar
 from transformers_cfg._server.requests import ChatRequest, CompletionRequest, parse
 from transformers_cfg._server.service import Settings
 from transformers_cfg._work_meter import WorkMeter
@@ -50,9 +52,9 @@ TOOLS = [
 
 
 @contextmanager
-def serving(model, tokenizer, api_key=None, max_queue=8):
+def serving(model, tokenizer, api_key=None, max_queue=8, key_order="declared"):
     """Gives a client, with the server's `service` on it."""
-    settings = Settings(NAME, api_key, 50_000, 1000, max_queue)
+    settings = Settings(NAME, api_key, 50_000, 1000, max_queue, key_order=key_order)
     api = app.create_app(model, tokenizer, settings)
     server = Server(api, settings.read_timeout, log_config=None)
     with reserve("127.0.0.1", 0) as listener:
@@ -122,6 +124,24 @@ def test_chat_gives_what_generate_gives(client, smollm):
         expected.prompt_length,
         8,
     )
+
+
+@pytest.mark.parametrize("key_order", ["declared", "required", "any"])
+def test_the_key_order_holds_for_formats_and_tools(smollm, key_order, monkeypatch):
+    schema = {"type": "object", "properties": {"a": {}, "b": {}}}
+    tool = {"type": "function", "function": {"name": "f", "parameters": schema}}
+    made = []
+
+    def record(request, _, order):
+        made.append(chat_grammar(request, BYTES, order))  # and the answer stays unconstrained
+
+    monkeypatch.setattr("transformers_cfg._server.service.chat_grammar", record)
+    with serving(*smollm, key_order=key_order) as client:
+        wanted = {"type": "json_object", "schema": schema}
+        ask(client, response_format=wanted, tools=[tool], max_tokens=1)
+    swapped = '{"b": 1, "a": 1}'
+    call = f'<tool_call>\n{{"name": "f", "arguments": {swapped}}}\n</tool_call>'
+    assert made[0].accepts(swapped) == made[0].accepts(call) == (key_order != "declared")
 
 
 def test_a_grammar_and_a_stream(client):
