@@ -185,7 +185,9 @@ def plain_logits(llama, tokens):
 def stepper_for(llama, prompts, rows_each, max_new_tokens=60):
     outputs = [SimpleNamespace(prompt=prompt) for prompt in prompts]
     sampling = SimpleNamespace(num_beams=1)
-    request = SimpleNamespace(outputs=outputs, sampling=sampling, max_new_tokens=max_new_tokens)
+    request = SimpleNamespace(
+        outputs=outputs, sampling=sampling, max_new_tokens=max_new_tokens, score_choices=False
+    )
     stepper = backend_for(llama).stepper(request, rows_each)
     stepper.start(outputs)
     return closing(stepper)
