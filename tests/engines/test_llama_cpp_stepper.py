@@ -403,7 +403,7 @@ def test_without_memory_for_it_a_batch_takes_turns(llama, monkeypatch):
     expected = generate(llama, ["A", "B"], RECORD)
     monkeypatch.setattr(llama_cpp.llama_cpp, "llama_init_from_model", lambda *_: None)
     assert generate(llama, ["A", "B"], RECORD) == expected
-    with pytest.raises(RuntimeError, match="no memory for 2 beams"):
+    with pytest.raises(RuntimeError, match="no memory for 2 sequences"):
         generate(llama, "A", RECORD, num_beams=2)
 
 
