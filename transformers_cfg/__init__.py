@@ -24,6 +24,7 @@ __all__ = [
     "Grammar",
     "GrammarError",
     "GrammarLogitsProcessor",
+    "InvalidOutput",
     "Matcher",
     "StatefulLogitsProcessor",
     "TaggedSpan",
@@ -31,8 +32,10 @@ __all__ = [
     "ToolCall",
     "Vocabulary",
     "after_thinking",
+    "agenerate",
     "all_of",
     "any_of",
+    "astream",
     "attach",
     "choose",
     "generate",
@@ -51,13 +54,16 @@ _LAZY = {
     "Choice": "._runtime.choices.choose",
     "Completion": "._runtime.outputs",
     "GrammarLogitsProcessor": ".adapters.transformers._processors",
+    "InvalidOutput": "._runtime.parsing",
     "StatefulLogitsProcessor": ".adapters.transformers._processors",
     "TaggedSpan": "._readers.tagging",
     "TokenConstraint": "._masks.constraints",
     "ToolCall": "._chat.tools",
     "after_thinking": "._chat.thinking",
+    "agenerate": "._runtime.asynchronous",
     "all_of": "._masks.constraints",
     "any_of": "._masks.constraints",
+    "astream": "._runtime.asynchronous",
     "attach": ".adapters.transformers._attach",
     "choose": "._runtime.choices.choose",
     "generate": "._runtime.generate",
@@ -73,10 +79,12 @@ if _TYPE_CHECKING:
     from ._chat.tools import ToolCall, parse_tool_calls, tool_grammar
     from ._masks.constraints import TokenConstraint, all_of, any_of
     from ._readers.tagging import TaggedSpan, tagged_spans
+    from ._runtime.asynchronous import agenerate, astream
     from ._runtime.backend import Backend
     from ._runtime.choices.choose import Choice, choose
     from ._runtime.generate import generate, stream
     from ._runtime.outputs import Completion
+    from ._runtime.parsing import InvalidOutput
     from ._runtime.registry import register_backend
     from .adapters.transformers._attach import Attachment, attach
     from .adapters.transformers._processors import GrammarLogitsProcessor, StatefulLogitsProcessor

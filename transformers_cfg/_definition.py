@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -29,6 +30,7 @@ class Definition:
     source: Source | None = None
     format: Format | None = None
     recipe: Recipe | None = None
+    validate: Callable[[str], object] | None = None  # makes a Python type's object from a sentence
     # The grammar as compiled for each vocabulary that is still alive.
     languages: WeakKeyDictionary[object, _kernel.Language] = field(
         default_factory=WeakKeyDictionary

@@ -112,6 +112,7 @@ class Grammar:
         True
         """
         from ._readers.json_schema import read_json_schema
+        from ._readers.json_schema.document.source import validator_for
 
         expression, recipe = read_json_schema(
             schema_or_type,
@@ -122,7 +123,8 @@ class Grammar:
             references=references or {},
             dialect=dialect,
         )
-        return cls._new(expression, "<schema>", format="schema", recipe=recipe)
+        validate = validator_for(schema_or_type)
+        return cls._new(expression, "<schema>", format="schema", recipe=recipe, validate=validate)
 
     @classmethod
     def from_choices(cls, strings: Iterable[str]) -> Grammar:

@@ -371,7 +371,7 @@ def test_a_forced_first_token_is_not_part_of_the_text():
         ([10**6], ANSWER, {}, "token ids must be"),
         ("\ud800", ANSWER, {}, "not Unicode"),
         ("A", 'root ::= "a"', {}, "Grammar.from_gbnf"),
-        ("A", dict, {}, "from_json_schema"),
+        ("A", 7, {}, "from_json_schema"),
         ("A", [ANSWER, ANSWER], {}, "2 grammars for 1 prompts"),
         ("A", ANSWER, {"max_new_tokens": 0}, "max_new_tokens must be"),
         ("A", ANSWER, {"temperature": float("nan")}, "temperature must be"),

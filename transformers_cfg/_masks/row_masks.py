@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,10 @@ from transformers_cfg._tokens.vocabulary import Vocabulary, token_ids, variant
 
 from .beam_tracker import BeamTracker, Ids
 from .bitmasks import Bitmask, word_count
-from .constraints import ConstraintFactory, ConstraintState
+from .constraints import ConstraintState
 from .matcher import BudgetTooSmall
 from .sequence import DeadEnd, SequenceState, fill_with_ends
-
-BatchConstraint = Grammar | Sequence[Grammar | None] | ConstraintFactory
+from .typed import is_factory, with_grammars
 
 _ANOTHER_TOKENIZER = (
     "An assistant model with another tokenizer is not supported: use one with the same tokenizer, "
@@ -37,7 +36,7 @@ class RowMasks:
 
     def __init__(
         self,
-        constraint: BatchConstraint,
+        constraint: Any,
         vocabulary: Vocabulary | None,
         *,
         prompt_length: int | None = None,
@@ -47,8 +46,8 @@ class RowMasks:
     ) -> None:
         self.vocabulary = vocabulary
         self.ends = token_ids(eos_token_ids) if vocabulary is None else vocabulary.eos_token_ids
-        self._factory = constraint if callable(constraint) else None
-        self._grammars = [] if callable(constraint) else as_grammars(constraint)
+        self._factory = constraint if is_factory(constraint) else None
+        self._grammars = [] if self._factory else as_grammars(constraint)
         self._prompt_length = _count("prompt_length", prompt_length)
         self._max_new_tokens = _count("max_new_tokens", max_new_tokens)
         self._reserved = reserved
@@ -197,21 +196,21 @@ class RowMasks:
 
 
 def as_grammars(grammars: Any) -> list[Grammar | None]:
-    several = list(grammars) if isinstance(grammars, (list, tuple)) else [grammars]
+    several = with_grammars(grammars if isinstance(grammars, (list, tuple)) else [grammars])
     if not several:
         raise ValueError("the list of grammars is empty; give a Grammar or None for each prompt")
     for grammar in several:
         if grammars is None or not isinstance(grammar, Grammar | None):
             raise TypeError(
-                "expected a Grammar, or a list with a Grammar or None for each prompt, not "
-                f"{type(grammar).__name__}; make one with Grammar.from_gbnf(text)"
+                "expected a Grammar, a type, a schema dict, or a list with one or None for each "
+                f"prompt, not {type(grammar).__name__}; make one with Grammar.from_gbnf(text)"
             )
     return several
 
 
 def as_constraint(constraint: Any) -> Any:
     """The constraint for a host that has one sequence. A list must have exactly one grammar."""
-    grammars = [constraint] if callable(constraint) else as_grammars(constraint)
+    grammars = [constraint] if is_factory(constraint) else as_grammars(constraint)
     if len(grammars) > 1:
         raise ValueError(f"there are {len(grammars)} grammars for one sequence; give one")
     return grammars[0]

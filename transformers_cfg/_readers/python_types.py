@@ -54,13 +54,13 @@ class _Generator(GenerateJsonSchema):
 
 def schema_of_type(given: Any) -> dict[str, Any]:
     try:
-        return _adapter(given).json_schema(schema_generator=_Generator)
+        return adapter_for(given).json_schema(schema_generator=_Generator)
     except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
         reason = error.message.splitlines()[0]
         raise GrammarError(f"pydantic cannot describe {given!r} as JSON: {reason}") from error
 
 
-def _adapter(given: Any) -> pydantic.TypeAdapter[Any]:
+def adapter_for(given: Any) -> pydantic.TypeAdapter[Any]:
     try:
         return given if isinstance(given, pydantic.TypeAdapter) else pydantic.TypeAdapter(given)
     except pydantic.PydanticUserError as error:

@@ -33,7 +33,7 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Request:
-    """One call of `generate`, with its options checked."""
+    """One batch of a call of `generate`, with its options checked."""
 
     outputs: list[Output]  # `sampling.num_return_sequences` in a row for each prompt
     sampling: Sampling
@@ -41,7 +41,7 @@ class Request:
     budget: int | None = None  # the same number, or None if the token budget is off
     forced_text: bool | None = None  # whether to use jump-forward decoding; None for "if possible"
     logprobs: int | None = None  # how many of the likeliest tokens to report; None for no scores
-    on_step: Callable[[], None] = lambda: None  # a beam search calls it at each step; it may raise
+    on_step: Callable[[], None] = lambda: None  # a search calls it at each step; it may raise
     # The engine's own options. It must raise for one that it does not know.
     options: dict[str, Any] = field(default_factory=dict)
     only_scores: bool = False  # whether a stepper only scores given text, and generates none
@@ -98,6 +98,7 @@ class Backend(ABC):
     vocabulary: Vocabulary
     can_step = False  # whether it has a `stepper`
     has_encoder = False  # whether a prompt goes to an encoder, apart from the text after it
+    batch_size: int | None = None  # the default for how many prompts a request has; None for all
     run_has_beams = False
     run_has_scores = False  # whether `run` calls `output.observe` before each token
     # The engine's own options that `generate` cannot honour, and what to do instead.

@@ -4,30 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from typing import Any
 
-from transformers_cfg._grammar import Grammar
-from transformers_cfg._masks.constraints import ConstraintFactory
-
-from .backend import Backend, Check, Request
-from .decoding.dispatch import loop_for
-from .healing import heal
-from .outputs import Completion, Output
-from .prompts import AnyPrompt, as_batch, encode_prompt, is_open
-from .registry import backend_for
+from .backend import Backend, Check
+from .call import Call
+from .outputs import Completion
+from .parsing import Parser
+from .prompts import AnyPrompt
 from .relay import Relay
-from .sampling import Sampling, whole_number
-from .scores import Score
+from .retries import retry_arguments
+from .sampling import whole_number
 
-Constraints = Grammar | ConstraintFactory | Sequence[Grammar | None] | None
+_LISTS = ("token_ids", "token_logprobs", "top_logprobs", "allowed_probabilities")
 
 
 def generate(
     model: Any,
     prompt: AnyPrompt | Sequence[AnyPrompt],
-    grammar: Constraints,
+    grammar: Any,
     *,
     tokenizer: Any = None,
     max_new_tokens: int | None = 256,
@@ -47,6 +43,9 @@ def generate(
     num_particles: int | None = None,
     check: Check | None = None,
     token_healing: bool | None = None,
+    batch_size: int | None = None,
+    progress: bool | None = None,
+    retries: int = 0,
     **options: Any,
 ) -> list[Completion]:
     """The texts that a `model` of any engine writes for a `prompt`, under a `grammar`.
@@ -56,8 +55,8 @@ def generate(
     Args:
         model: A model of transformers, llama.cpp, vLLM, ExLlamaV2, mamba-ssm or a `Backend`.
         prompt: A text, chat messages or token ids, or a list of those.
-        grammar: A `Grammar`, a list with one for each prompt, a `TokenConstraint` class, or None
-            for free text.
+        grammar: A `Grammar`, a Python type, a schema dict, None for free text, a list with one of
+            those for each prompt, or a `TokenConstraint` class.
         tokenizer: By default the model's own. For images and audio, the model's processor.
         max_new_tokens: None for all that the model's context holds, which is the limit anyway.
         budget: Whether to steer each text to a whole sentence within that many tokens.
@@ -80,12 +79,17 @@ def generate(
             or a bool. A weight of 0 ends the particle, and so does a `ValueError`.
         token_healing: Whether the first token may also cover the end of the prompt, such as a
             trailing space. That part is then in `token_ids`, but not in `text`.
+        batch_size: The most prompts that the model reads together. By default, a size that suits
+            the engine.
+        progress: Whether to show a progress bar. By default, many prompts get one on a terminal.
+        retries: How often to ask again for a text that a type's own validator rejects.
         options: Any other keyword goes to the engine as it is.
 
     Raises:
         GrammarError: The tokenizer can spell no sentence, or none that fits the budget.
         ValueError: An option is out of range, or the engine cannot honour it or a message. Or
             `check` has ended all particles.
+        InvalidOutput: A text for a type or a schema dict is cut short, or a validator rejects it.
         TypeError: The model, the prompt or the grammar is of the wrong kind.
 
     >>> chat = [{"role": "user", "content": "What is the capital of France?"}]
@@ -93,20 +97,26 @@ def generate(
     'Paris'
     """
     arguments = dict(locals())
-    pieces: dict[int, list[Completion]] = {}
-
-    def keep(piece: Completion) -> None:
-        pieces.setdefault(piece.index, []).append(piece)
-
-    _, run = _prepare(keep, **arguments)
-    run()
-    return [join(pieces[index]) for index in sorted(pieces)]
+    retries = whole_number("retries", arguments.pop("retries"), 0)
+    texts = _Texts()
+    call = Call(texts.add, **arguments)
+    call.run()
+    parser = Parser(call.constraint_at)
+    completions = list(map(parser.whole, texts.whole()))
+    for attempt in range(1, retries + 1):
+        failed = [(completions[index], error) for index, error in parser.errors.items()]
+        if failed:
+            again = _retry(arguments, *retry_arguments(call, failed, attempt))
+            for (old, _), new in zip(failed, again, strict=True):
+                completions[old.index] = parser.whole(replace(new, index=old.index))
+    parser.report(completions, call.is_typed)
+    return completions
 
 
 def stream(
     model: Any,
     prompt: AnyPrompt | Sequence[AnyPrompt],
-    grammar: Constraints,
+    grammar: Any,
     *,
     tokenizer: Any = None,
     max_new_tokens: int | None = 256,
@@ -126,27 +136,33 @@ def stream(
     num_particles: int | None = None,
     check: Check | None = None,
     token_healing: bool | None = None,
+    batch_size: int | None = None,
+    progress: bool | None = None,
     **options: Any,
 ) -> Generator[Completion, None, None]:
     """An iterator over the pieces of the texts that `generate` would return, as they come.
 
-    It takes the same arguments and raises the same errors. A piece has the new text and tokens of
-    the completion `index`, and the last piece of each has its `finish_reason`. Beams and particles
-    have their texts only at the end, so those come whole. Closing the iterator stops the model.
+    It takes the same arguments, except for `retries`, and raises the same errors. A piece has the
+    new text and tokens of the completion `index`, and the last piece of each has its
+    `finish_reason`. Beams and particles have their texts only at the end, so those come whole.
+    Closing the iterator stops the model.
 
     >>> pieces = stream(model, "Count:", Grammar.from_choices([" one two"]))
     >>> "".join(piece.text for piece in pieces)
     ' one two'
     """
     arguments = dict(locals())
+    arguments["progress"] = False if progress is None else progress
+    if "retries" in options:
+        raise ValueError("a stream cannot take back its text; leave out retries, or use generate")
     if num_beams not in (None, 1) or num_particles:
         # In a relay's thread, which stops only at a piece, Ctrl-C would wait for the whole search.
         found: list[Completion] = []
-        _, search = _prepare(found.append, **arguments)
-        return _after(search, found)
+        call = Call(found.append, **arguments)
+        return _parsed(call, _after(call.run, found))
     relay: Relay[Completion] = Relay()
-    backend, run = _prepare(relay.put, **arguments)
-    return _relayed(relay, run, backend, backend.thread_settings())
+    call = Call(relay.put, **arguments)
+    return _parsed(call, _relayed(relay, call.run, call.backend, call.backend.thread_settings()))
 
 
 def join(pieces: Sequence[Completion]) -> Completion:
@@ -154,13 +170,54 @@ def join(pieces: Sequence[Completion]) -> Completion:
     text = "".join(piece.text for piece in pieces)
     lists: dict[str, Any] = {
         name: [item for piece in pieces for item in getattr(piece, name)]
-        for name, value in vars(pieces[-1]).items()
-        if isinstance(value, list)
+        for name in _LISTS
+        if getattr(pieces[-1], name) is not None
     }
     logprobs = [piece.logprob for piece in pieces if piece.logprob is not None]
     return replace(
         pieces[-1], text=text, logprob=math.fsum(logprobs) if logprobs else None, **lists
     )
+
+
+class _Texts:
+    """The completions of a call, as they are put together from their pieces."""
+
+    def __init__(self) -> None:
+        self._pieces: dict[int, list[Completion]] = {}
+
+    def add(self, piece: Completion) -> None:
+        own = self._pieces.setdefault(piece.index, [])
+        own.append(piece)
+        if piece.finish_reason:  # pieces take far more memory than their text
+            own[:] = [join(own)]
+
+    def whole(self) -> list[Completion]:
+        return [self._pieces[index][0] for index in sorted(self._pieces)]
+
+
+def _retry(
+    arguments: dict[str, Any], with_feedback: dict[str, Any], without: dict[str, Any]
+) -> list[Completion]:
+    texts = _Texts()
+    try:
+        call = Call(texts.add, **arguments | with_feedback)
+    except ValueError:  # the longer chats do not fit the context
+        call = Call(texts.add, **arguments | without)
+    call.run()
+    return texts.whole()
+
+
+def _parsed(
+    call: Call, pieces: Generator[Completion, None, None]
+) -> Generator[Completion, None, None]:
+    """The pieces with their objects. A failure is raised at the end, so the other texts finish."""
+    parser, texts = Parser(call.constraint_at), _Texts()
+    with closing(pieces):
+        for piece in map(parser.piece, pieces):
+            is_object = piece.finish_reason and piece.index not in parser.errors
+            texts.add(piece if is_object else replace(piece, parsed=None))
+            yield piece
+    parser.report(texts.whole(), call.is_typed)
 
 
 def _after(run: Callable[[], None], pieces: list[Completion]) -> Generator[Completion, None, None]:
@@ -185,127 +242,3 @@ def _relayed(
             run()
 
     yield from relay.run(run_as_the_caller)
-
-
-def _prepare(
-    deliver: Callable[[Completion], None],
-    *,
-    model: Any,
-    prompt: Any,
-    grammar: Constraints,
-    tokenizer: Any,
-    max_new_tokens: int | None,
-    options: dict[str, Any],
-    **common: Any,
-) -> tuple[Backend, Callable[[], None]]:
-    """Checks all that it can before the model runs. Returns the backend, and what runs it."""
-    sampling = Sampling.take_from(common)
-    stop = _stop_strings(common["stop"])
-    variables = common["chat_template_kwargs"] or {}
-    uses_budget = _switch(common, "budget") is not False
-    forced_text = _switch(common, "forced_text")
-    logprobs = common["logprobs"]
-    logprobs = None if logprobs is None else whole_number("logprobs", logprobs, 0)
-    score_choices, check = bool(_switch(common, "score_choices")), common["check"]
-    if check is not None and not (callable(check) and sampling.num_particles):
-        raise ValueError("check must be a function (text, is_final), and needs num_particles")
-    # These two are for the trace and the playground.
-    on_scores = options.pop("_on_scores", lambda scores: None)
-    on_step = options.pop("_on_step", lambda: None)
-    prompts = as_batch(prompt)
-    constraints = _one_for_each(grammar, len(prompts))
-
-    backend = backend_for(model, tokenizer)
-    if sampling.num_beams > 1:
-        sampling = sampling.with_beam_options(options, backend.beam_defaults(options))
-    for name in sorted(backend.refused_options.keys() & options.keys()):
-        if (value := options.pop(name)) is not None and value is not False:
-            raise ValueError(f"generate cannot take {name}; {backend.refused_options[name]}")
-    encoded = [encode_prompt(backend, each, variables) for each in prompts]
-    if _switch(common, "token_healing"):
-        are_open = [is_open(each, variables) for each in prompts]
-        encoded, constraints = heal(backend, encoded, are_open, constraints)
-    longest = max((len(each.ids) for each in encoded), default=0)
-    room = backend.room_after(longest)
-    limit = _limit(room, longest, max_new_tokens)
-    budget = limit if uses_budget else None
-    copies = sampling.num_return_sequences
-
-    def deliver_scored(piece: Completion, scores: list[Score]) -> None:
-        on_scores(scores)
-        deliver(piece)
-
-    outputs = [
-        Output(
-            index,
-            encoded[index // copies],
-            constraints[index // copies],
-            backend.vocabulary,
-            max_new_tokens=limit,
-            budget=budget,
-            fills_context=limit == room,
-            stop=stop,
-            logprobs=logprobs,
-            deliver=deliver_scored,
-        )
-        for index in range(len(prompts) * copies)
-    ]
-    request = Request(outputs, sampling, limit, budget, forced_text, logprobs, on_step, options)
-    request = replace(request, score_choices=score_choices, check=check)
-    loop = loop_for(backend, request)
-
-    def run() -> None:
-        if outputs:
-            loop()
-        for output in outputs:
-            output.close()
-
-    return backend, run
-
-
-def _one_for_each(grammar: Any, count: int) -> list[Grammar | ConstraintFactory | None]:
-    is_list = isinstance(grammar, (list, tuple))
-    if callable(grammar) and (not isinstance(grammar, type) or hasattr(grammar, "advance")):
-        return [grammar] * count
-    for each in grammar if is_list else [grammar]:
-        if not isinstance(each, Grammar | None):
-            raise TypeError(
-                f"expected a Grammar, a list of them or a TokenConstraint class, not {each!r:.60}; "
-                "make a Grammar with Grammar.from_gbnf(text) or Grammar.from_json_schema(schema)"
-            )
-    if is_list and len(grammar) != count:
-        raise ValueError(
-            f"there are {len(grammar)} grammars for {count} prompts; give one for each prompt, "
-            "or a single grammar for all"
-        )
-    return list(grammar) if is_list else [grammar] * count
-
-
-def _switch(options: dict[str, Any], name: str) -> bool | None:
-    value = options.pop(name, None)
-    if value is None or isinstance(value, bool):
-        return value
-    raise ValueError(f"{name} must be True or False, not {value!r:.60}")
-
-
-def _stop_strings(stop: Any) -> list[str]:
-    strings = [] if stop is None else list(stop) if isinstance(stop, (list, tuple)) else [stop]
-    if not all(isinstance(string, str) and string for string in strings):
-        raise ValueError(
-            f"stop must be a string that is not empty, or a list of them: {stop!r:.60}"
-        )
-    return strings
-
-
-def _limit(room: int | None, prompt_length: int, max_new_tokens: int | None) -> int:
-    if room is not None and room < 1:
-        raise ValueError(
-            f"a prompt of {prompt_length} tokens leaves no room in the model's context; shorten it "
-            f"by at least {1 - room} tokens"
-        )
-    if max_new_tokens is not None:
-        wanted = whole_number("max_new_tokens", max_new_tokens, 1)
-        return wanted if room is None else min(wanted, room)
-    if room is None:
-        raise ValueError("this model's context has no limit; give max_new_tokens")
-    return room

@@ -7,7 +7,7 @@ import math
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, Literal
 
@@ -43,6 +43,9 @@ class Completion:
     has the k likeliest tokens with theirs, and `allowed_probabilities` has the probability of all
     the tokens that the grammar allowed. `logprob` is the sum, with the end token's if any.
 
+    `parsed` is the object that the text stands for, under a type or a JSON Schema. A piece that is
+    not the last has what is known of it so far, in plain dicts and lists.
+
     >>> [completion] = generate(model, "Say hello.", Grammar.from_choices(["Hello"]))
     >>> completion.text, completion.finish_reason
     ('Hello', 'stop')
@@ -59,6 +62,7 @@ class Completion:
     logprob: float | None = None
     top_logprobs: list[dict[int, float]] | None = None
     allowed_probabilities: list[float] | None = None
+    parsed: Any = field(default=None, compare=False)
 
 
 class Output:

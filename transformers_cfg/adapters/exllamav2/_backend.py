@@ -28,6 +28,7 @@ class _Backend(TokenizerBackend):
     """The backend for a dynamic generator, or a loaded model, which gets a cache for a call."""
 
     can_step = True
+    batch_size = 64
 
     @staticmethod
     def handles(model: Any) -> bool:

@@ -28,6 +28,7 @@ _CONTEXT = 8192  # when we load a model; its whole context can take many gigabyt
 
 class _Backend(Backend):
     can_step = True
+    batch_size = 64
     run_has_scores = True
 
     @staticmethod

@@ -38,6 +38,7 @@ class _Stopper(Streamer):
 
 class _Backend(TokenizerBackend):
     can_step = True
+    batch_size = 32
     refused_options = dict.fromkeys(
         ("output_scores", "return_dict_in_generate"), "give logprobs, or use constrain"
     )

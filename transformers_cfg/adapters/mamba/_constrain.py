@@ -11,7 +11,8 @@ import torch
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.bitmasks import Bitmask
 from transformers_cfg._masks.constraints import ConstraintFactory
-from transformers_cfg._masks.row_masks import RowMasks
+from transformers_cfg._masks.row_masks import RowMasks, as_grammars
+from transformers_cfg._masks.typed import is_factory
 from transformers_cfg._runtime.outputs import Output
 from transformers_cfg._tokens.vocabulary import Vocabulary, as_vocabulary
 from transformers_cfg.adapters._shared import importing
@@ -34,8 +35,9 @@ def constrain(
     grammar's sentence is completed within `max_length`. `model` itself stays unconstrained.
     """
     check_model(model)
-    RowMasks(grammar, as_vocabulary(tokenizer))  # a grammar that it cannot follow raises now
-    return Constrained(model, grammar, tokenizer, budget and not callable(grammar))
+    constraint = grammar if is_factory(grammar) else as_grammars(grammar)
+    RowMasks(constraint, as_vocabulary(tokenizer))  # a grammar that it cannot follow raises now
+    return Constrained(model, constraint, tokenizer, budget and not callable(constraint))
 
 
 class Constrained:

@@ -62,6 +62,7 @@ _WHERE_FROM = {
 
 class _Backend(TokenizerBackend):
     can_step = run_has_beams = run_has_scores = True
+    batch_size = 32
     refused_options = _REFUSED
 
     def __init__(self, model: Any, tokenizer: Any) -> None:

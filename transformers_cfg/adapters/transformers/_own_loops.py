@@ -43,10 +43,9 @@ def run_in_generate(
     processors = LogitsProcessorList(options.pop("logits_processor", None) or ())
     has_beams = sampling.num_beams > 1
     if has_beams and not options.get("trust_remote_code"):  # which may bring another search
-        copies = sampling.num_return_sequences
         # Only the real call may make a cache, since the model keeps a static one for later calls.
         uncached = options | {"use_cache": False, "cache_implementation": None}
-        settings = ResolvedSettings(model, inputs, uncached, copies, penalizes=False)
+        settings = ResolvedSettings(model, inputs, uncached, request.groups, penalizes=False)
         chooser = Chooser(sampling, settings)
         searches = [BeamSearch(group, request, chooser, encode) for group in request.groups]
         beams = _DictatedBeams(model, request, searches, start)

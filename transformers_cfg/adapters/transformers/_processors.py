@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from transformers import LogitsProcessor
 
 from transformers_cfg._errors import warn
-from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.bitmasks import ALL_BANNED, Bitmask
 from transformers_cfg._masks.constraints import ConstraintFactory
 from transformers_cfg._masks.logits import is_banned, mask_logits, overrule_bans
@@ -104,7 +103,7 @@ class MaskingProcessor(LogitsProcessor):
 class GrammarLogitsProcessor(MaskingProcessor):
     """A logits processor that masks every token that could not continue the `grammar`.
 
-    `grammar` may be a list, with a grammar or None (free text) for each prompt of the batch.
+    `grammar` may also be a type, a schema dict, or a list with one or None for each prompt.
     `tokenizer` may be a `Vocabulary`. `eos_token_ids` are the tokens at which `generate` stops; by
     default, the tokenizer's EOS. Only what follows the prompt is constrained, and the prompt is the
     first input seen unless `prompt_length` says otherwise. With `max_new_tokens`, a token is
@@ -121,7 +120,7 @@ class GrammarLogitsProcessor(MaskingProcessor):
 
     def __init__(
         self,
-        grammar: Grammar | Sequence[Grammar | None],
+        grammar: Any,
         tokenizer: Any,
         *,
         eos_token_ids: int | Iterable[int] | None = None,

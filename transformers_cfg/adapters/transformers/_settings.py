@@ -61,7 +61,7 @@ def _mask_goes_here(input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tens
 class ResolvedSettings(EngineSettings):
     """The logits processors and stopping criteria of a call of `model.generate`.
 
-    `inputs` has a row for each prompt, and each prompt has `copies` outputs. Without `penalizes`,
+    `inputs` has a row for each prompt, and `groups` has its outputs. Without `penalizes`,
     the processors that come before the mask are left to the caller.
     """
 
@@ -70,13 +70,14 @@ class ResolvedSettings(EngineSettings):
         model: Any,
         inputs: Mapping[str, Any],
         options: Mapping[str, Any],
-        copies: int,
+        groups: Sequence[Sequence[Output]],
         penalizes: bool = True,
     ) -> None:
         call = _Call(model, inputs, options)
         self.prompts, self.arguments = call.prompts, call.arguments
         self.width = model.config.get_text_config(decoder=True).vocab_size
-        self._copies, self._after, self._criteria = copies, call.after, call.criteria
+        self._after, self._criteria = call.after, call.criteria
+        self._rows = {output: row for row, group in enumerate(groups) for output in group}
         self.has_cutoffs = bool(call.after)
         rows = range(len(self.prompts))
         self._before = [(call.before if penalizes else [], self.prompts[row]) for row in rows]
@@ -87,7 +88,7 @@ class ResolvedSettings(EngineSettings):
 
     def row_of(self, output: Output) -> int:
         """The row of `prompts` that has an output's prompt."""
-        return output.index // self._copies % len(self.prompts)
+        return self._rows[output]
 
     def penalize(self, output: Output, tokens: Sequence[int], scores: Logits) -> Logits:
         before, prompt = self._before[self.row_of(output)]

@@ -33,8 +33,7 @@ class TransformersStepper(ResolvedSettings, Stepper):
     def __init__(
         self, model: Any, inputs: Mapping[str, Any], options: Mapping[str, Any], request: Request
     ) -> None:
-        copies = request.sampling.num_return_sequences
-        super().__init__(model, inputs, {**options, "use_cache": True}, copies)
+        super().__init__(model, inputs, {**options, "use_cache": True}, request.groups)
         self._model, self._parameters = model, forward_parameters(model)
         self._has_encoder = model.config.is_encoder_decoder
         self._cache_name = min(self._parameters & CACHE_NAMES)

@@ -32,6 +32,7 @@ _OURS = (GrammarLogitsProcessor, _PROCESSOR_NAME)
 
 class _Backend(TokenizerBackend):
     can_step = True
+    batch_size = 1024  # its scheduler decides how many of them run at one time
     refused_options = dict.fromkeys(
         ("logprob_token_ids", "prompt_logprobs", "prompt_logprob_token_ids"),
         "give logprobs, or use LLM.generate with grammar_args",

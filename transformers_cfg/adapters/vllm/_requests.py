@@ -11,6 +11,7 @@ from typing import Any
 from transformers_cfg._errors import GrammarError, did_you_mean, reworded
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._limits import limits, over_limit
+from transformers_cfg._masks.typed import with_grammars
 
 from ._packing import pack, unpack
 
@@ -29,13 +30,16 @@ _FORMATS: dict[str, tuple[Callable[..., Grammar], set[str]]] = {
 _BUDGET = "grammar_budget"
 
 
-def grammar_args(grammar: Grammar, *, budget: bool = True) -> dict[str, Any]:
-    """The `extra_args`, or `vllm_xargs`, that make a request follow any `Grammar`.
+def grammar_args(grammar: Any, *, budget: bool = True) -> dict[str, Any]:
+    """The `extra_args`, or `vllm_xargs`, that make a request follow a grammar or a type.
 
     With `budget`, the sentence is completed within the request's `max_tokens`.
     """
+    [grammar] = with_grammars([grammar])
     if not isinstance(grammar, Grammar):
-        raise TypeError(f"expected a Grammar, not {type(grammar).__name__}")
+        raise TypeError(
+            f"expected a Grammar, a type or a schema dict, not {type(grammar).__name__}"
+        )
     return {"grammar_packed": pack(grammar), _BUDGET: int(budget)}
 
 

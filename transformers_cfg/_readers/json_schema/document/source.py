@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from transformers_cfg._errors import GrammarError, Source, warn, with_name
@@ -57,3 +57,12 @@ def describe_type(given: Any) -> Any:
     from ...python_types import schema_of_type  # pydantic is slow to import
 
     return schema_of_type(given)
+
+
+def validator_for(given: Any) -> Callable[[str], object] | None:
+    """Returns the function that makes a type's object from JSON text, or None for a schema."""
+    if is_document(given):
+        return None
+    from ...python_types import adapter_for
+
+    return adapter_for(given).validate_json
