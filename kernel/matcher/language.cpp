@@ -1,6 +1,6 @@
 #include "matcher/language.hpp"
 
-#include "matcher/token_budget.hpp"
+#include "matcher/reserve.hpp"
 
 namespace cfg {
 
@@ -164,6 +164,11 @@ bool Language::can_finish(Term* term, uint8_t utf8_state) {
 TokenBudget& Language::budget() {
   if (!budget_) budget_ = std::make_unique<TokenBudget>(*this);
   return *budget_;
+}
+
+Reserve& Language::reserve() {
+  if (!reserve_) reserve_ = std::make_unique<Reserve>(*this, budget());
+  return *reserve_;
 }
 
 DeadEndChecker& Language::dead_end_checker() {

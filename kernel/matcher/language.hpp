@@ -9,6 +9,7 @@
 
 namespace cfg {
 
+class Reserve;
 class TokenBudget;
 
 // A State is the position of a sequence in a language.
@@ -40,6 +41,7 @@ class Language {
   Engine& engine() const { return engine_; }
   State start() const { return {start_.get(), vocabulary_->has_opening()}; }
   TokenBudget& budget();
+  Reserve& reserve();
 
   // Whether some states may have sentences that no sequence of tokens can write. If so, masks come
   // from the `DeadEndChecker` and not from the masker.
@@ -85,6 +87,7 @@ class Language {
   Backoff backoff_;
   std::unique_ptr<DeadEndChecker> dead_end_checker_;
   std::unique_ptr<TokenBudget> budget_;
+  std::unique_ptr<Reserve> reserve_;
 };
 
 }  // namespace cfg

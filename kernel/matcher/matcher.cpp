@@ -5,6 +5,7 @@ namespace cfg {
 Matcher::Step::Step(State state, std::string_view bytes, std::shared_ptr<Step> before)
     : term(state.term),
       opening(state.opening),
+      runs(before ? before->runs.after(before->term.get(), bytes, state.term) : Runs{}),
       length(before ? before->length + 1 : 0),
       history{bytes, before ? &before->history : nullptr},
       previous(std::move(before)) {}
@@ -34,12 +35,17 @@ bool Matcher::fill_at(const Step& step, Bitmask mask) const {
   for (auto [token, prefix] : language_->tokens_past_captures())
     if (!prefix || is_allowed(mask, *prefix) || language_->may_reach_dead_end())
       long_tokens.push_back(token);
-  bool narrowed =
-      budget_ != unbounded && language_->budget().narrow(state, tokens_left(step), peak, mask);
+  bool narrowed = false;
+  if (budget_ != unbounded) {
+    const uint32_t left = tokens_left(step);
+    narrowed = language_->budget().narrow(state, left, peak, mask);
+    if (left > 0)
+      narrowed |= language_->reserve().narrow({state, step.runs, left - 1}, peak, mask, !narrowed);
+  }
   for (uint32_t token : long_tokens) {
     if (is_allowed(mask, token)) continue;
     State next = language_->advance(state, token, {}, &step.history);
-    if (may_follow(step, next))
+    if (may_follow(step, next) && leaves_room(step, token, next))
       allow(mask, token);
     else
       narrowed |= next.term->kind != Kind::nothing;
@@ -47,10 +53,22 @@ bool Matcher::fill_at(const Step& step, Bitmask mask) const {
   return narrowed;
 }
 
+void Matcher::fill_without_budget(Bitmask mask) const {
+  Matcher free = *this;
+  free.budget_ = unbounded;
+  free.fill(mask);
+}
+
 bool Matcher::may_follow(const Step& step, State next) const {
   if (next.term->kind == Kind::nothing) return false;
   uint32_t left = tokens_left(step);
   return budget_ == unbounded || (left > 0 && language_->budget().fits(next, left - 1));
+}
+
+bool Matcher::leaves_room(const Step& step, uint32_t token, State next) const {
+  return budget_ == unbounded ||
+         language_->reserve().allows({step.state(), step.runs, tokens_left(step) - 1},
+                                     language_->vocabulary().bytes(token, step.opening), next);
 }
 
 bool Matcher::advance(int64_t id) {
@@ -62,7 +80,8 @@ bool Matcher::advance(int64_t id) {
   const std::vector<ReferenceMove> moves = language_->reference_moves(state.term);
   State next = language_->advance(state, token, moves);
   const Role role = vocabulary.role(token);
-  bool allowed = role == Role::end ? next.term->nullable() : may_follow(*last_, next);
+  bool allowed = role == Role::end ? next.term->nullable()
+                                   : may_follow(*last_, next) && leaves_room(*last_, token, next);
 
   // The state with its captures resolved has more sentences, but the budget may count more tokens
   // for it. The other state then stays, since the mask promised that it can be completed.
@@ -70,7 +89,9 @@ bool Matcher::advance(int64_t id) {
       (allowed || std::ranges::binary_search(language_->tokens_past_captures(), token, {},
                                              &LongToken::token))) {
     State resolved = language_->advance(state, token, moves, &last_->history);
-    if (resolved != next && may_follow(*last_, resolved)) next = resolved, allowed = true;
+    if (resolved != next && may_follow(*last_, resolved) &&
+        (allowed || leaves_room(*last_, token, resolved)))
+      next = resolved, allowed = true;
   }
   if (!allowed) return false;
   std::string_view bytes = role == Role::text ? vocabulary.bytes(token, state.opening) : "";
@@ -84,12 +105,14 @@ bool Matcher::rollback(size_t count) {
   return true;
 }
 
-bool Matcher::budget_was_active() const {
-  if (budget_ == unbounded) return false;
+std::vector<size_t> Matcher::narrowed_lengths() const {
+  std::vector<size_t> lengths;
+  if (budget_ == unbounded) return lengths;
   std::vector<uint32_t> mask(words());
   for (const Step* step = last_.get(); step; step = step->previous.get())
-    if (fill_at(*step, mask)) return true;
-  return false;
+    if (fill_at(*step, mask)) lengths.push_back(step->length);
+  std::ranges::reverse(lengths);
+  return lengths;
 }
 
 std::string Matcher::forced_text(size_t most) const {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "matcher/alternatives.hpp"
-#include "matcher/token_budget.hpp"
+#include "matcher/reserve.hpp"
 
 namespace cfg {
 
@@ -24,8 +24,11 @@ class Matcher {
   bool is_complete_with(std::string_view text) const;
 
   // Overwrites `mask` with the allowed tokens. It must have at least `words()` words, and any
-  // further words are cleared.
-  void fill(Bitmask mask) const { fill_at(*last_, mask); }
+  // further words are cleared. Returns whether the token budget removed any token.
+  bool fill(Bitmask mask) const { return fill_at(*last_, mask); }
+
+  // The same, with the tokens that the grammar alone allows.
+  void fill_without_budget(Bitmask mask) const;
 
   // Consumes a token. If the token is not allowed, returns false and changes nothing.
   bool advance(int64_t id);
@@ -33,8 +36,8 @@ class Matcher {
   // Undoes the last `count` tokens. If there are fewer, returns false and changes nothing.
   bool rollback(size_t count);
 
-  // Whether the token budget has removed a token from any mask of this sequence.
-  bool budget_was_active() const;
+  // Returns the lengths, in ascending order, at which the token budget has narrowed the mask.
+  std::vector<size_t> narrowed_lengths() const;
 
   // Returns the text for jump-forward decoding: the bytes that every continuation starts with, up
   // to `most` of them.
@@ -52,6 +55,7 @@ class Matcher {
 
     Pin term;
     bool opening;
+    Runs runs;
     size_t length;
     History history;  // its bytes belong to the vocabulary
     std::shared_ptr<Step> previous;
@@ -61,6 +65,8 @@ class Matcher {
   bool fill_at(const Step& step, Bitmask mask) const;
   // Whether `next` is a state that the token budget allows after `step`.
   bool may_follow(const Step& step, State next) const;
+  // Whether the reserve allows a token that leads there. `may_follow` must hold.
+  bool leaves_room(const Step& step, uint32_t token, State next) const;
   uint32_t tokens_left(const Step& step) const;
 
   std::shared_ptr<Language> language_;

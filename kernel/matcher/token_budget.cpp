@@ -32,12 +32,6 @@ struct TokenBudget::Pass {
 TokenBudget::TokenBudget(Language& language)
     : Cache(language.engine().store), language_(language), counter_(language) {}
 
-// Whether a length in bytes may serve as the cost. It must leave a margin of a quarter, so that a
-// memoized cost stays usable while the number of tokens left goes down.
-bool TokenBudget::bytes_suffice(uint32_t length, uint32_t left) const {
-  return !language_.may_reach_dead_end() && length <= left - left / 4;
-}
-
 uint32_t TokenBudget::cost(State state, uint32_t left) {
   uint32_t length = state.term->shortest;
   if (state.opening || language_.may_reach_dead_end()) return counter_.count(state);
@@ -56,26 +50,23 @@ bool TokenBudget::narrow(State state, uint32_t left, uint32_t peak, Bitmask mask
     });
     return lost;
   }
-  if (peak != unbounded && bytes_suffice(peak, left - 1)) return false;
-  auto known = max_costs_.find(state);
-  if (known != max_costs_.end() && known->second < left) return false;
-  if (known == max_costs_.end()) {
-    // Inside a bounded repetition every step is a new state. Widen the bounds that no token can
-    // reach, so that states hit the cache. This does not change the length of any shortest
-    // completion.
-    if (!language_.may_reach_dead_end()) {
-      Term* widened =
-          widen_top_frames(state.term, language_.masker(state), language_.engine().terms);
-      if (widened != state.term && max_length_after({widened, state.opening}) < left) return false;
-    }
-    store_.charge(64);
-  }
-
+  if (all_fit(state, left - 1, peak)) return false;
+  if (!max_costs_.count(state)) store_.charge(64);
   Pass pass{state, language_.reference_moves(state.term), left - 1, mask};
   check_text(pass);
   check_references(pass);
   max_costs_[state] = pass.max_cost;
   return pass.max_cost > pass.left;
+}
+
+bool TokenBudget::all_fit_by_memo(State state, uint32_t left) {
+  if (auto known = max_costs_.find(state); known != max_costs_.end()) return known->second <= left;
+  if (language_.may_reach_dead_end()) return false;
+  // Inside a bounded repetition every step is a new state. Widen the bounds that no token can
+  // reach, so that states hit the cache. This does not change the length of any shortest
+  // completion.
+  Term* widened = widen_top_frames(state.term, language_.masker(state), language_.engine().terms);
+  return widened != state.term && max_length_after({widened, state.opening}) <= left;
 }
 
 uint32_t TokenBudget::max_length_after(State state) {

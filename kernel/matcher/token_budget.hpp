@@ -29,13 +29,27 @@ class TokenBudget : Cache {
   // with a completion. Returns whether it removed any. `peak` is the result of `Language::fill`.
   bool narrow(State state, uint32_t left, uint32_t peak, Bitmask mask);
 
- private:
-  struct Pass;
+  // Whether it is quick to see that `state` can be completed in `left` tokens after any one token.
+  bool all_fit(State state, uint32_t left, uint32_t peak) {
+    return (peak != unbounded && bytes_suffice(peak, left)) || all_fit_by_memo(state, left);
+  }
 
   // Returns the length in bytes of the shortest completion if that fits easily in `left`, or
   // else a quick bound that fits, and otherwise the count of `CompletionCounter`.
   uint32_t cost(State state, uint32_t left);
-  bool bytes_suffice(uint32_t length, uint32_t left) const;
+
+  // Whether a length in bytes may serve as the cost. It must leave a margin of a quarter, so that a
+  // memoized cost stays usable while the number of tokens left goes down.
+  bool bytes_suffice(uint32_t length, uint32_t left) const {
+    return !language_.may_reach_dead_end() && length <= left - left / 4;
+  }
+
+  CompletionCounter& counter() { return counter_; }
+
+ private:
+  struct Pass;
+
+  bool all_fit_by_memo(State state, uint32_t left);
 
   // Returns the most bytes that a shortest completion can have after any one token, or `unbounded`
   // if lengths in bytes do not bound the cost.

@@ -173,10 +173,11 @@ void bind_language(nb::module_& module) {
            [](Self self, uint32_t budget) { return self.call(budget_needed, budget); });
 }
 
-void fill_bitmask(const Handle<Matcher>& self, nb::handle array) {
+template <auto fill>
+auto fill_bitmask(const Handle<Matcher>& self, nb::handle array) {
   Buffer out(array, "the bitmask");
   out.require(1, /*writable=*/true);
-  self.call(&Matcher::fill, out.words(0, self.object->words()));
+  return self.call(fill, out.words(0, self.object->words()));
 }
 
 std::vector<uint32_t> allowed_tokens(const Handle<Matcher>& self) {
@@ -208,7 +209,8 @@ void bind_matcher(nb::module_& module) {
       .def(nb::new_([](const Handle<Language>& language, uint32_t budget) {
         return Handle<Matcher>::make(language.object, budget);
       }))
-      .def("fill_bitmask", fill_bitmask, nb::arg().none())
+      .def("fill_bitmask", fill_bitmask<&Matcher::fill>, nb::arg().none())
+      .def("fill_without_budget", fill_bitmask<&Matcher::fill_without_budget>)
       .def("allowed_tokens", allowed_tokens)
       .def("advance",
            [](Self self, nb::handle token) { return self.call(&Matcher::advance, clipped(token)); })
@@ -219,8 +221,7 @@ void bind_matcher(nb::module_& module) {
            [](Self self, nb::bytes text) {
              return self.call(&Matcher::is_complete_with, view(text));
            })
-      .def_prop_ro("budget_was_active",
-                   [](Self self) { return self.call(&Matcher::budget_was_active); })
+      .def("narrowed_lengths", [](Self self) { return self.call(&Matcher::narrowed_lengths); })
       .def("alternatives",
            [](Self self, nb::bytes wanted, size_t most) {
              nb::list found;

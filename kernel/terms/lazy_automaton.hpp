@@ -18,6 +18,12 @@ class LazyAutomaton : public std::enable_shared_from_this<LazyAutomaton> {
   // Returns the derivative of one of its states. `byte` must be in `state.first`.
   virtual Term* step(Terms& terms, const Term& state, uint8_t byte) const = 0;
 
+  // Returns a bound on the length of the sentences of one of its states.
+  virtual uint32_t longest(const Term& /*state*/) const { return unbounded; }
+
+  // Whether its sentences are a list of values, and not the parts of a text.
+  virtual bool is_list() const { return false; }
+
   // A superset of the bytes that occur in its sentences.
   const ByteSet& bytes() const { return bytes_; }
 

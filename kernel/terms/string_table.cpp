@@ -76,6 +76,7 @@ StringTable::StringTable(std::shared_ptr<const std::string> storage,
   for (size_t i = 0; i < strings_.size(); ++i) {
     if (i % block == 0) least_sizes_.push_back(SIZE_MAX);
     least_sizes_.back() = std::min(least_sizes_.back(), strings_[i].size());
+    greatest_size_ = std::max(greatest_size_, strings_[i].size());
   }
 }
 

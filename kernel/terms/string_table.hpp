@@ -24,6 +24,10 @@ class StringTable : public LazyAutomaton {
 
   Term* start(Terms& terms) const override;
   Term* step(Terms& terms, const Term& state, uint8_t byte) const override;
+  uint32_t longest(const Term& state) const override {
+    return capped(greatest_size_ - state.depth);
+  }
+  bool is_list() const override { return !prefixes_; }
 
  private:
   std::shared_ptr<const LazyAutomaton> restricted(const Alphabet& alphabet) const override;
@@ -34,6 +38,7 @@ class StringTable : public LazyAutomaton {
   std::shared_ptr<const std::string> storage_;
   std::vector<std::string_view> strings_;
   std::vector<size_t> least_sizes_;  // the length of the shortest string in each block
+  size_t greatest_size_ = 0;
   bool prefixes_;
 };
 

@@ -120,9 +120,24 @@ def vocabulary_of(matcher: Matcher) -> Vocabulary:
     return matcher._vocabulary
 
 
+def fill_within_budget(matcher: Matcher, out: NDArray[np.int32]) -> bool:
+    """Like `fill_bitmask`, and returns whether the token budget has narrowed the mask."""
+    return matcher._state.fill_bitmask(out)
+
+
+def fill_without_budget(matcher: Matcher, out: NDArray[np.int32]) -> None:
+    """Like `fill_bitmask`, with the tokens that the grammar alone allows."""
+    matcher._state.fill_without_budget(out)
+
+
+def narrowed_lengths(matcher: Matcher) -> list[int]:
+    """The lengths so far at which the token budget narrowed the mask. It computes each again."""
+    return matcher._state.narrowed_lengths()
+
+
 def budget_was_active(matcher: Matcher) -> bool:
-    """Whether the token budget has narrowed any mask so far. It computes each one again."""
-    return matcher._state.budget_was_active
+    """Whether the token budget has narrowed any mask so far."""
+    return bool(narrowed_lengths(matcher))
 
 
 def is_complete_with(matcher: Matcher, text: bytes) -> bool:

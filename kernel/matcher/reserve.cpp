@@ -1,0 +1,259 @@
+#include "matcher/reserve.hpp"
+
+#include "terms/lazy_automaton.hpp"
+
+namespace cfg {
+
+namespace {
+
+// Ordinary values. Their lengths in tokens depend on the vocabulary.
+constexpr std::string_view ordinary_text = "Harbour Road Joinery & Sons Ltd";
+constexpr std::string_view ordinary_number = "12345.67";
+
+// These bounds let a step far from the limit skip the reserve.
+constexpr uint32_t largest_reserve = 1024;
+constexpr uint32_t texts_in_optional_part = 8;
+
+constexpr uint8_t widest_layout = 16;
+constexpr int alphabet_size = 26;
+
+bool consists_of(std::string_view bytes, std::string_view members) {
+  return bytes.find_first_not_of(members) == bytes.npos;
+}
+
+bool is_blank(std::string_view bytes) {
+  return !bytes.empty() && bytes.back() <= ' ' && consists_of(bytes, " \t\r\n");
+}
+
+bool is_in_text(const Term* state) {
+  if (state->starts_with_token) return true;
+  if (state->first.size() < alphabet_size) return false;
+  const Term* head = state->head();
+  return head->automaton ? !head->automaton->is_list() : !head->is_string_list;
+}
+
+// Returns a bound on the bytes of any sentence. It gives up after so many `visits`.
+uint32_t longest(const Term* term, int& visits) {
+  if (term->recursive || --visits < 0) return unbounded;
+  if (term->automaton) return term->automaton->longest(*term);
+  if (term->is_string_list && term->ceiling != unbounded) return term->ceiling;
+  uint64_t length = term->left ? longest(term->left, visits) : term->shortest;
+  if (term->kind == Kind::concat && length != unbounded) length += longest(term->right, visits);
+  if (term->kind == Kind::repeat) length *= term->max;
+  if (term->kind == Kind::intersection)
+    length = std::min<uint64_t>(length, longest(term->right, visits));
+  for (const Term* option : term->options)
+    length = std::max<uint64_t>(length, longest(option, visits));
+  return saturated(length);
+}
+
+// Whether even the longest completion fits, so that no value needs a reserve.
+bool fits_at_its_longest(const Position& position) {
+  int visits = 256;
+  return longest(position.state.term, visits) <= position.left + 1;
+}
+
+// Counts the tokens of a text, taking the longest one each time.
+uint32_t count_tokens(const Trie& trie, std::string_view text) {
+  uint32_t count = 0;
+  for (; !text.empty(); ++count) {
+    size_t longest = 1;
+    for (uint32_t i = 0, node = 0; i < text.size() && (node = trie.child(node, text[i]));) {
+      ++i;
+      if (!trie.tokens(node, node + 1).empty()) longest = i;
+    }
+    text.remove_prefix(longest);
+  }
+  return count;
+}
+
+}  // namespace
+
+Runs Runs::after(const Term* from, std::string_view bytes, const Term* to) const {
+  Runs next = *this;
+  if (to->shortest >= from->shortest)
+    next.value += value < UINT8_MAX;
+  else if (value && !is_in_text(to))  // the end of an escape or a character does not end a text
+    next.value = 0;
+  next.blanks = is_blank(bytes) ? blanks + (blanks < widest_layout) : 0;
+  next.widest = std::max(widest, next.blanks);
+  return next;
+}
+
+// A Judge applies the rules of the reserve at one position.
+class Reserve::Judge {
+ public:
+  Judge(Reserve& reserve, const Position& position)
+      : reserve_(reserve),
+        language_(reserve.language_),
+        budget_(reserve.budget_),
+        position_(position),
+        term_(position.state.term),
+        in_text_(is_in_text(term_)),
+        count_(budget_.counter().count(position.state)),
+        most_kept_(reserve.most_kept(position)) {
+    Pending pending = reserve.pending_.of(term_);
+    kept_ = reserve.tokens_for(pending, position.runs);
+    enough_ = capped(uint64_t{count_} + kept_ + utf8::max_pending_bytes);
+    if (in_text_ && pending.texts) --pending.texts;
+    slack_ = int64_t{position.left} - count_ -
+             reserve.tokens_for(pending, position.runs, position.runs.value);
+  }
+
+  bool allows(std::string_view bytes, State next) {
+    if (next.term->shortest < term_->shortest) return true;
+    if (next != last_.state) last_ = assess(next);
+    // Mostly a token lowers the count only if it lowers the length, but not with every vocabulary.
+    return last_.has_room || may_go_without_room(bytes) || budget_.counter().count(next) < count_;
+  }
+
+  bool narrow(Bitmask mask) {
+    const State state = position_.state;
+    const Vocabulary& vocabulary = language_.vocabulary();
+    bool narrowed = false;
+    auto check = [&](uint32_t token, State next) {
+      if (!is_allowed(mask, token) || allows(vocabulary.bytes(token, state.opening), next)) return;
+      forbid(mask, token);
+      narrowed = true;
+    };
+    const std::vector<ReferenceMove> moves = language_.reference_moves(term_);
+    if (moves.empty()) {
+      walk_trie(check);
+      return narrowed;
+    }
+    for_each_allowed(mask, [&](uint32_t token) {
+      reserve_.store_.meter.spend(4);
+      if (vocabulary.role(token) != Role::end) check(token, language_.advance(state, token, moves));
+    });
+    return narrowed;
+  }
+
+  // A number of tokens left with which it would allow all the tokens so far.
+  uint32_t enough() const { return enough_; }
+
+ private:
+  struct Next {
+    State state{};
+    uint32_t longer = 0;    // see `Pending`
+    bool has_more = false;  // whether it needs a larger reserve than the state before it
+    bool has_room = false;  // for that whole reserve
+  };
+
+  // Visits the text tokens with their next states, but skips those that clearly stay in a text.
+  template <class Visit>
+  void walk_trie(Visit visit) {
+    const Trie& trie = language_.masker(position_.state).trie();
+    const bool may_go_on = in_text_ && slack_ >= utf8::max_pending_bytes;
+    std::vector<Term*> path(trie.height() + 1, term_);
+    uint32_t quoted_end = 0;  // the tokens from here to this node have a quote
+    for (uint32_t i = 0; i < trie.size(); ++i) {
+      const Trie::Node& node = trie[i];
+      reserve_.store_.meter.spend(1);
+      Term*& term = path[node.depth];
+      if (i > 0) {
+        Term* before = path[node.depth - 1];
+        if (node.byte == '"') quoted_end = std::max(quoted_end, node.end);
+        const bool stays = may_go_on && i >= quoted_end && !(node.classes & class_of['"']) &&
+                           length_after_loop(before, node) <=
+                               capped(uint64_t{term_->shortest} + utf8::max_pending_bytes);
+        if (stays ||
+            (term = language_.engine().parser.step(before, node.byte))->kind == Kind::nothing) {
+          i = node.end - 1;
+          continue;
+        }
+      }
+      for (uint32_t token : trie.tokens(i, i + 1)) visit(token, State{term, false});
+    }
+  }
+
+  Next assess(State next) {
+    const Pending pending = reserve_.pending_.of(next.term);
+    const uint32_t kept = std::min(reserve_.tokens_for(pending, position_.runs), most_kept_);
+    const uint32_t left = position_.left;
+    const uint32_t needed =
+        capped(uint64_t{budget_.cost(next, left - std::min(left, kept))} + kept);
+    enough_ = std::max(enough_, needed);
+    return {next, pending.longer, kept > kept_, needed <= left};
+  }
+
+  bool may_go_without_room(std::string_view bytes) {
+    const int64_t growth = int64_t{last_.state.term->shortest} - term_->shortest;
+    if (in_text_) {
+      const bool has_left = bytes.find('"') != bytes.npos && !is_in_text(last_.state.term);
+      return !has_left && growth <= slack_;
+    }
+    if (position_.runs.value > reserve_.number_tokens_) return !last_.has_more && growth <= slack_;
+    if (is_blank(bytes))
+      return last_.longer <= position_.left &&
+             budget_.fits(last_.state, position_.left - last_.longer);
+    return consists_of(bytes, "0123456789+-.eE") ||
+           (!last_.has_more && bytes.find(',') == bytes.npos);
+  }
+
+  Reserve& reserve_;
+  Language& language_;
+  TokenBudget& budget_;
+  const Position& position_;
+  Term* const term_;
+  const bool in_text_;
+  const uint32_t count_, most_kept_;
+  uint32_t kept_, enough_;
+  int64_t slack_;  // the tokens that the current value may still take
+  Next last_;
+};
+
+Reserve::Reserve(Language& language, TokenBudget& budget)
+    : Cache(language.engine().store),
+      language_(language),
+      budget_(budget),
+      pending_(language, budget.counter()),
+      text_tokens_(count_tokens(language.masker({}).trie(), ordinary_text)),
+      number_tokens_(count_tokens(language.masker({}).trie(), ordinary_number)) {}
+
+// About half of the gaps get blanks, and a token holds about two characters of a code.
+uint32_t Reserve::tokens_for(const Pending& pending, Runs runs, uint32_t share) const {
+  const uint32_t halves = pending.gaps * std::min(share, 1u + runs.widest) + pending.codes;
+  const uint32_t tokens = pending.longer + (halves + 1) / 2 +
+                          pending.texts * std::min(share, text_tokens_) +
+                          pending.numbers * std::min(share, number_tokens_);
+  return std::min(tokens, largest_reserve);
+}
+
+uint32_t Reserve::most_kept(const Position& position) {
+  const uint32_t kept = tokens_for(pending_.of(position.state.term), position.runs);
+  return std::min(kept + texts_in_optional_part * text_tokens_, largest_reserve);
+}
+
+bool Reserve::allows(const Position& position, std::string_view bytes, State next) {
+  auto fits_with = [&](uint32_t kept) {
+    return kept <= position.left &&
+           budget_.bytes_suffice(next.term->shortest, position.left - kept);
+  };
+  return next.term->shortest < position.state.term->shortest ||
+         (!next.opening && (fits_with(largest_reserve) || fits_with(most_kept(position)))) ||
+         fits_at_its_longest(position) || Judge(*this, position).allows(bytes, next);
+}
+
+bool Reserve::narrow(const Position& position, uint32_t peak, Bitmask mask, bool is_whole) {
+  const auto& [state, runs, left] = position;
+  auto all_fit_with = [&](uint32_t kept) {
+    return kept <= position.left && budget_.all_fit(position.state, position.left - kept, peak);
+  };
+  if (all_fit_with(largest_reserve) || all_fit_with(most_kept(position)) ||
+      fits_at_its_longest(position))
+    return false;
+  const std::pair<Term*, uint32_t> key{state.term, 2 * runs.widest + state.opening};
+  if (auto known = enough_.find(key); known != enough_.end() && known->second <= left) return false;
+
+  Judge judge(*this, position);
+  const bool narrowed = judge.narrow(mask);
+  if (is_whole) {
+    if (!enough_.count(key)) store_.charge(64);
+    enough_[key] = judge.enough();
+  }
+  return narrowed;
+}
+
+void Reserve::drop() { enough_ = {}; }
+
+}  // namespace cfg
