@@ -23,11 +23,12 @@ class Item:
     is_right: Callable[[str], bool]
     tools: list[dict] | None = None
     check: Callable[[str, bool], float] | None = None  # a rule that needs no known answer
+    schema: dict | None = None  # one of its own, with descriptions that the prompt lacks
 
 
 @dataclass
 class Task:
-    """The answer to each item is one of `labels`, an instance of `schema`, or tool calls."""
+    """The answer to each item is one of `labels`, an instance of a schema, or tool calls."""
 
     model: str
     items: list[Item]
@@ -94,8 +95,7 @@ _BOOKING = {
 
 def slots(corpus):
     """The fields that a message states. A few messages that are not items serve as examples."""
-    rows = json.loads((corpus / "labelled/restaurants-8k/test.json").read_bytes())
-    cases = [_booking(row) for row in shuffled(rows) if row.get("labels")]
+    cases = _bookings(corpus)
     instruction = (
         "Extract a restaurant booking from each message as a JSON object. Its optional keys are "
         f"{', '.join(_SLOTS)}. Copy each value from the message, and leave out what it does "
@@ -111,6 +111,33 @@ def slots(corpus):
         for text, fields in cases
     ]
     return Task(GRANITE, items, 64, schema=_BOOKING)
+
+
+def bare_slots(corpus):
+    """The same fields with no examples. Only the schema says what they mean."""
+    meanings = (
+        *("How many people will come", "The day of the booking", "The time of day"),
+        *("The guest's given name", "The guest's family name"),
+    )
+    schema = _BOOKING | {
+        "description": "A restaurant booking. Copy each value from the message, and leave out "
+        "what it does not say.",
+        "properties": {
+            slot: {"type": "string", "description": meaning}
+            for slot, meaning in zip(_SLOTS, meanings, strict=True)
+        },
+    }
+    system = _turn("system", "Extract the restaurant booking from the message.")
+    items = [
+        Item([system, _turn("user", text)], partial(_has, fields), schema=schema)
+        for text, fields in _bookings(corpus)
+    ]
+    return Task(GRANITE, items, 64)
+
+
+def _bookings(corpus):
+    rows = json.loads((corpus / "labelled/restaurants-8k/test.json").read_bytes())
+    return [_booking(row) for row in shuffled(rows) if row.get("labels")]
 
 
 def _turn(role, content):
@@ -157,15 +184,35 @@ def calls(corpus):
     """Questions with one function, with several, and with parallel calls."""
     items = []
     for kind in ("simple_python", "multiple", "parallel"):
-        questions, answers = (
-            map(json.loads, (corpus / "labelled/bfcl" / name).read_bytes().splitlines())
-            for name in (f"{kind}.jsonl", f"{kind}.answers.jsonl")
-        )
-        for question, answer in zip(questions, answers, strict=True):
+        for question, answer in _questions(corpus, kind):
             tools = [{"type": "function", "function": _standard(f)} for f in question["function"]]
             truth = answer["ground_truth"]
             items.append(Item(question["question"][0], partial(_makes, truth), tools))
     return Task(GRANITE, shuffled(items), 256)
+
+
+def arguments(corpus):
+    """The arguments of a question's one function, as an object. Only the schema names them."""
+    system = _turn("system", "Extract the parameters of the request as a JSON object.")
+    items = []
+    for question, answer in _questions(corpus, "simple_python"):
+        [function], [call] = question["function"], answer["ground_truth"]
+        schema = _standard(function["parameters"]) | {"additionalProperties": False}
+        is_right = partial(_is_object, *call.values())
+        items.append(Item([system, question["question"][0][-1]], is_right, schema=schema))
+    return Task(GRANITE, shuffled(items), 128)
+
+
+def _is_object(accepted, text):
+    return _matches(json.loads(text), accepted)
+
+
+def _questions(corpus, kind):
+    questions, answers = (
+        map(json.loads, (corpus / "labelled/bfcl" / name).read_bytes().splitlines())
+        for name in (f"{kind}.jsonl", f"{kind}.answers.jsonl")
+    )
+    return zip(questions, answers, strict=True)
 
 
 def _standard(value):
@@ -216,5 +263,7 @@ TASKS = {
     "few-shot": few_shot_intents,
     "zero-shot": zero_shot_intents,
     "slots": slots,
+    "bare-slots": bare_slots,
     "calls": calls,
+    "arguments": arguments,
 }

@@ -87,3 +87,11 @@ def llama3():
     from helpers import Llama3
 
     return Llama3()
+
+
+@pytest.fixture
+def scripted_backend(monkeypatch):
+    """Lets `generate` take a `Scripted` model, for one test."""
+    from scripted import ScriptedBackend
+
+    monkeypatch.setattr("transformers_cfg._runtime.registry._registered", [ScriptedBackend])

@@ -38,6 +38,7 @@ __all__ = [
     "astream",
     "attach",
     "choose",
+    "describe",
     "generate",
     "parse_tool_calls",
     "register_backend",
@@ -66,6 +67,7 @@ _LAZY = {
     "astream": "._runtime.asynchronous",
     "attach": ".adapters.transformers._attach",
     "choose": "._runtime.choices.choose",
+    "describe": "._analysis.describe",
     "generate": "._runtime.generate",
     "parse_tool_calls": "._chat.tools",
     "register_backend": "._runtime.registry",
@@ -75,6 +77,7 @@ _LAZY = {
 }
 
 if _TYPE_CHECKING:
+    from ._analysis.describe import describe
     from ._chat.thinking import after_thinking
     from ._chat.tools import ToolCall, parse_tool_calls, tool_grammar
     from ._masks.constraints import TokenConstraint, all_of, any_of

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from . import check, choose, demo, generate, sample, serve
 
 _COMMANDS = [generate, choose, check, sample, serve, demo]
-_TEXT_OPTIONS = ("--calibrate", "--choice", "--prompt", "--regex", "--text")
+_TEXT_OPTIONS = ("--calibrate", "--choice", "--prompt", "--regex", "--system", "--text")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -10,6 +10,8 @@ from transformers_cfg._errors import GrammarError, did_you_mean
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._readers.files import builtin_names, format_of, read_file
 
+from .importing import import_type, names_a_type
+
 AddParser = Callable[..., argparse.ArgumentParser]
 
 # The keywords of `Grammar.from_json_schema` whose value is one of some words.
@@ -24,7 +26,10 @@ _SCHEMA_OPTIONS = (*_SCHEMA_CHOICES, "additional_properties", "strict", "referen
 def add_grammar_options(parser: argparse.ArgumentParser, *, positional: bool = False) -> None:
     """Adds the ways to give a grammar, of which `chosen_grammar` needs exactly one."""
     add = parser.add_mutually_exclusive_group(required=not positional).add_argument
-    where = "a .gbnf or .lark file, a schema in .json or .yaml, or a built-in name such as json"
+    where = (
+        "a .gbnf or .lark file, a schema in .json or .yaml, a Python type as module:Class, or a "
+        "built-in name such as json"
+    )
     if positional:  # which an intermixed parse does not allow in a group
         parser.add_argument("grammar", nargs="?", help=where)
     else:
@@ -66,16 +71,30 @@ def _add_schema_options(parser: argparse.ArgumentParser) -> None:
 
 
 def schema_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The keywords for `Grammar.from_json_schema` that were given, which need a schema file."""
+    """The keywords for `Grammar.from_json_schema` that were given, which need a schema or type."""
     given = {name: getattr(arguments, name) for name in _SCHEMA_OPTIONS}
     options = {name: value for name, value in given.items() if value is not None}
-    if options and format_of(arguments.grammar or "") != "schema":
+    if options:
         flag = next(iter(options)).replace("_", "-").replace("references", "reference")
-        raise ValueError(f"--{flag} is only for a schema, in a .json or .yaml file; leave it out")
+        _require_schema(arguments.grammar or "", f"--{flag}")
     if "references" in options:
         pairs = (each.rpartition("=") for each in options["references"])
         options["references"] = {uri or file: read_file(file) for uri, _, file in pairs}
     return options
+
+
+def chosen_schema(arguments: argparse.Namespace, flag: str) -> Any:
+    """The type, or the source of the schema, for a flag that needs one."""
+    name = arguments.grammar or ""
+    _require_schema(name, flag)
+    return import_type(name) if names_a_type(name) else read_file(name)
+
+
+def _require_schema(name: str, flag: str) -> None:
+    if format_of(name) != "schema" and not names_a_type(name):
+        raise ValueError(
+            f"{flag} is only for a schema, in a .json or .yaml file, or a type; leave it out"
+        )
 
 
 def chosen_grammar(arguments: argparse.Namespace) -> Grammar:
@@ -90,7 +109,11 @@ def chosen_grammar(arguments: argparse.Namespace) -> Grammar:
 
 
 def load_grammar(name: str, **options: Any) -> Grammar:
-    """The grammar in the file of this name, or else the built-in one."""
+    """The grammar in the file of this name, or else that of the type or the built-in one."""
+    if names_a_type(name):
+        from transformers_cfg._masks.typed import KEY_ORDER
+
+        return Grammar.from_json_schema(import_type(name), **{"key_order": KEY_ORDER, **options})
     if os.path.exists(name) and not os.path.isdir(name):
         return Grammar.from_file(name, **options)
     names = builtin_names()

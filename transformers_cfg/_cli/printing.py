@@ -11,12 +11,12 @@ from transformers_cfg._runtime.outputs import Completion
 
 
 @contextmanager
-def engine_failures() -> Iterator[None]:
+def engine_failures(hint: str = "") -> Iterator[None]:
     """Turns a failure of the engine, such as a lack of memory, into an error with no traceback."""
     try:
         yield
     except RuntimeError as error:
-        raise ValueError(f"the engine failed: {error}") from error
+        raise ValueError(f"the engine failed: {error}{hint}") from error
 
 
 def print_generated(

@@ -52,7 +52,8 @@ class Call:
         max_new_tokens = optional_count(common, "max_new_tokens", 1)
         self._uses_budget = switch(common, "budget") is not False
         self._heals, self._progress = switch(common, "token_healing"), switch(common, "progress")
-        # These two are for the trace, the playground, asyncio and the command's progress bar.
+        # These three are for the trace, the playground, asyncio and the command line.
+        self._must_parse = options.pop("_must_parse", False)
         self._on_scores = options.pop("_on_scores", lambda scores: None)
         self._on_step = options.pop("_on_step", lambda: None)
         self._deliver = deliver
@@ -80,9 +81,10 @@ class Call:
         """The constraint of the completion with this index."""
         return self._constraints[index // self.sampling.num_return_sequences]
 
-    def is_typed(self, index: int) -> bool:
-        """Whether the caller gave that constraint as a type or a schema."""
-        return is_type_or_schema(self._given[index // self.sampling.num_return_sequences])
+    def must_parse(self, index: int) -> bool:
+        """Whether the caller counts on its object, having given a type or a schema."""
+        given = self._given[index // self.sampling.num_return_sequences]
+        return self._must_parse or is_type_or_schema(given)
 
     def run(self) -> None:
         total = len(self.prompts) * self.sampling.num_return_sequences

@@ -109,7 +109,7 @@ def generate(
             again = _retry(arguments, *retry_arguments(call, failed, attempt))
             for (old, _), new in zip(failed, again, strict=True):
                 completions[old.index] = parser.whole(replace(new, index=old.index))
-    parser.report(completions, call.is_typed)
+    parser.report(completions, call.must_parse)
     return completions
 
 
@@ -138,11 +138,12 @@ def stream(
     token_healing: bool | None = None,
     batch_size: int | None = None,
     progress: bool | None = None,
+    retries: int = 0,
     **options: Any,
 ) -> Generator[Completion, None, None]:
     """An iterator over the pieces of the texts that `generate` would return, as they come.
 
-    It takes the same arguments, except for `retries`, and raises the same errors. A piece has the
+    It takes the same arguments, but cannot retry, and raises the same errors. A piece has the
     new text and tokens of the completion `index`, and the last piece of each has its
     `finish_reason`. Beams and particles have their texts only at the end, so those come whole.
     Closing the iterator stops the model.
@@ -153,7 +154,7 @@ def stream(
     """
     arguments = dict(locals())
     arguments["progress"] = False if progress is None else progress
-    if "retries" in options:
+    if arguments.pop("retries"):
         raise ValueError("a stream cannot take back its text; leave out retries, or use generate")
     if num_beams not in (None, 1) or num_particles:
         # In a relay's thread, which stops only at a piece, Ctrl-C would wait for the whole search.
@@ -217,7 +218,7 @@ def _parsed(
             is_object = piece.finish_reason and piece.index not in parser.errors
             texts.add(piece if is_object else replace(piece, parsed=None))
             yield piece
-    parser.report(texts.whole(), call.is_typed)
+    parser.report(texts.whole(), call.must_parse)
 
 
 def _after(run: Callable[[], None], pieces: list[Completion]) -> Generator[Completion, None, None]:

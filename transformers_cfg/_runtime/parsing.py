@@ -78,13 +78,13 @@ class Parser:
             self._known[index] = from_json(settled, allow_partial="trailing-strings")
         return replace(piece, parsed=self._known.get(index))
 
-    def report(self, completions: list[Completion], is_typed: Callable[[int], bool]) -> None:
+    def report(self, completions: list[Completion], must_parse: Callable[[int], bool]) -> None:
         """Raises for an error where the caller gave a type or a schema, and warns of any other."""
         failed = [each for each in completions if each.index in self.errors]
-        for completion in sorted(failed, key=lambda each: not is_typed(each.index)):
+        for completion in sorted(failed, key=lambda each: not must_parse(each.index)):
             cause = self.errors[completion.index]
             message = f"completion {completion.index} is not valid: {reason_of(cause)}"
-            if is_typed(completion.index):
+            if must_parse(completion.index):
                 others = f" {len(failed) - 1} more failed." if len(failed) > 1 else ""
                 error = InvalidOutput(
                     f"{message}\nIts text is {completion.text!r:.500}.{others} The error's "

@@ -35,6 +35,18 @@ def is_open(prompt: Any, variables: Mapping[str, Any]) -> bool:
     return not is_chat or bool(variables.get("continue_final_message"))
 
 
+def with_system(prompt: str | Messages, system: str) -> str | Messages:
+    """The prompt after an instruction. A chat's own system message follows it."""
+    if not system:
+        return prompt
+    if isinstance(prompt, str):
+        return f"{system}\n\n{prompt}"
+    first, *rest = prompt
+    if first["role"] == "system" and isinstance(first.get("content"), str):
+        return [{**first, "content": f"{system}\n\n{first['content']}"}, *rest]
+    return [{"role": "system", "content": system}, *prompt]
+
+
 def encode_prompt(backend: Backend, prompt: Any, variables: Mapping[str, Any]) -> Prompt:
     if isinstance(prompt, str):
         try:

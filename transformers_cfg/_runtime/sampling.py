@@ -79,9 +79,11 @@ class Sampling:
 
     def seed_for(self, index: int) -> int:
         """A seed for one output: its own, so that the outputs of one prompt differ."""
-        if self.seed is None:
-            return secrets.randbelow(_SEEDS)
-        return (self.seed + index * 0x9E3779B1) % _SEEDS
+        return seed_for(self.seed, index)
+
+
+def seed_for(seed: int | None, index: int) -> int:
+    return secrets.randbelow(_SEEDS) if seed is None else (seed + index * 0x9E3779B1) % _SEEDS
 
 
 def whole_number(name: str, value: Any, least: float) -> int:

@@ -1,0 +1,1 @@
+"""`transformers-cfg generate --input`: a file of prompts in, a file of records out."""
