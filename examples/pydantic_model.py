@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 from transformers import AutoModelForCausalLM
 
-from transformers_cfg import Grammar, generate
+from transformers_cfg import generate
 
 
 class Booking(BaseModel):
@@ -21,5 +21,5 @@ prompt = """\
 Message: This is Ada Okafor. A table for 4 on the terrace on 2031-06-14, please.
 The booking as JSON:
 """
-[completion] = generate(model, prompt, Grammar.from_json_schema(Booking), max_new_tokens=80)
-print(repr(Booking.model_validate_json(completion.text)))
+[completion] = generate(model, prompt, Booking, max_new_tokens=80)
+print(repr(completion.parsed))

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import subprocess
+import sys
 from itertools import pairwise
 
 import pytest
@@ -19,17 +20,23 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "debugging.md"])
-def test_a_session_prints_what_the_page_shows(page, tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
+def commands_of(page, folder):
+    """The arguments of each command, and what it prints. It saves the files that are shown."""
     _, *steps = re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)
     assert steps
     for step in steps:
         command, _, shown = step.partition("\n")
         program, *arguments = shlex.split(command)
-        if program == "cat":  # shows a file that the reader is to save
-            (tmp_path / arguments[0]).write_text(shown, "utf-8")
-            continue
+        if program == "cat":
+            (folder / arguments[0]).write_text(shown, "utf-8")
+        else:
+            yield arguments, shown
+
+
+@pytest.mark.parametrize("page", ["tutorial.md", "debugging.md"])
+def test_a_session_prints_what_the_page_shows(page, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    for arguments, shown in commands_of(page, tmp_path):
         status = main(arguments)
         output, errors = capfd.readouterr()
         if arguments[0] == "generate":  # what the model chooses can depend on the processor
@@ -41,6 +48,19 @@ def test_a_session_prints_what_the_page_shows(page, tmp_path, monkeypatch, capfd
             assert grammar.accepts(output[:-1]) and grammar.accepts(shown.splitlines()[0])
         else:
             assert (errors if status == 2 else output) == shown
+
+
+def test_a_file_of_prompts_becomes_invoices(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", list(sys.path))
+    [(arguments, _)] = commands_of("bulk.md", tmp_path)
+    assert main(arguments) == 0
+    names = {}
+    exec(*blocks("bulk.md", "py"), names)
+    assert list(names["invoices"]) == ["A-1", "A-2"]
+    for invoice in names["invoices"].values():
+        assert invoice.lines and invoice.issued.tzinfo is None and isinstance(invoice.tags, set)
+        assert invoice.total == round(invoice.total, 2)
 
 
 def test_the_examples_of_the_server(tmp_path):
