@@ -89,6 +89,7 @@ BAD_LINES = {
     b'{"id": "x", "text": "Hello"}': "neither prompt nor messages",
     b'{"prompt": "a", "messages": []}': "both prompt and messages",
     b'{"messages": [{"content": "a"}]}': "expected a text or messages",
+    b'[{"role": "User", "content": "a"}]': "write 'user'",
     b'{"prompt": ""}': "empty",
     b"7": "expected a text or messages",
     b'{"prompt": "\\ud800", "id": NaN}': "",

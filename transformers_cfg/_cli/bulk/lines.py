@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 _FORMS = '{"prompt": "..."} or {"messages": [{"role": "user", "content": "..."}]}'
+_ROLES = ("system", "user", "assistant", "tool")
 _PROMPT_KEYS = ("prompt", "messages")
 
 
@@ -34,6 +35,10 @@ class Line:
             raise ValueError(f"expected a text or messages, not {value!r:.60}; write {_FORMS}")
         if not value:
             raise ValueError("the prompt is empty")
+        for role in (str(message["role"]) for message in value if is_chat):
+            # Some templates have roles of their own, but none means these by another spelling.
+            if role not in _ROLES and (meant := role.strip(" .").lower()) in _ROLES:
+                raise ValueError(f"there is no role {role!r}; write {meant!r}")
         prompt: str | list[dict[str, Any]] = value
         return prompt
 
