@@ -10,7 +10,7 @@ if _find_spec("transformers_cfg._kernel") is None:
         "Python in another folder to use an installed copy, or build this one: pip install -e ."
     )
 
-from ._errors import GrammarError
+from ._errors import BudgetWarning, GrammarError
 from ._grammar import Grammar
 from ._limits import set_limits
 from ._masks.matcher import Matcher
@@ -19,6 +19,8 @@ from ._tokens.vocabulary import Vocabulary
 __all__ = [
     "Attachment",
     "Backend",
+    "BudgetError",
+    "BudgetWarning",
     "Choice",
     "Completion",
     "Grammar",
@@ -52,6 +54,7 @@ __all__ = [
 _LAZY = {
     "Attachment": ".adapters.transformers._attach",
     "Backend": "._runtime.backend",
+    "BudgetError": "._runtime.on_budget",
     "Choice": "._runtime.choices.choose",
     "Completion": "._runtime.outputs",
     "GrammarLogitsProcessor": ".adapters.transformers._processors",
@@ -86,6 +89,7 @@ if _TYPE_CHECKING:
     from ._runtime.backend import Backend
     from ._runtime.choices.choose import Choice, choose
     from ._runtime.generate import generate, stream
+    from ._runtime.on_budget import BudgetError
     from ._runtime.outputs import Completion
     from ._runtime.parsing import InvalidOutput
     from ._runtime.registry import register_backend

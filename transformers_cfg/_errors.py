@@ -48,6 +48,17 @@ class GrammarError(ValueError):
         self.line, self.column, self.pointer = line, column, pointer
 
 
+class BudgetWarning(UserWarning):
+    """The warning that the token budget overruled the model, so that values may be made up.
+
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", BudgetWarning)
+    """
+
+    __module__ = "transformers_cfg"
+
+
 def reworded(error: Exception, message: str) -> GrammarError:
     """Returns an error with a new message, and with the location of `error` if it has one."""
     if not isinstance(error, GrammarError):

@@ -53,12 +53,6 @@ bool Matcher::fill_at(const Step& step, Bitmask mask) const {
   return narrowed;
 }
 
-void Matcher::fill_without_budget(Bitmask mask) const {
-  Matcher free = *this;
-  free.budget_ = unbounded;
-  free.fill(mask);
-}
-
 bool Matcher::may_follow(const Step& step, State next) const {
   if (next.term->kind == Kind::nothing) return false;
   uint32_t left = tokens_left(step);

@@ -15,6 +15,8 @@ class Matcher {
   // `budget` is the token budget, or `unbounded` to disable it. It must be at least
   // `TokenBudget::min_budget` of the start state.
   Matcher(std::shared_ptr<Language> language, uint32_t budget);
+  // Makes a copy with another budget, which must not be smaller.
+  Matcher(const Matcher& other, uint32_t budget) : Matcher(other) { budget_ = budget; }
 
   size_t words() const { return language_->vocabulary().words(); }
   size_t length() const { return last_->length; }
@@ -26,9 +28,6 @@ class Matcher {
   // Overwrites `mask` with the allowed tokens. It must have at least `words()` words, and any
   // further words are cleared. Returns whether the token budget removed any token.
   bool fill(Bitmask mask) const { return fill_at(*last_, mask); }
-
-  // The same, with the tokens that the grammar alone allows.
-  void fill_without_budget(Bitmask mask) const;
 
   // Consumes a token. If the token is not allowed, returns false and changes nothing.
   bool advance(int64_t id);

@@ -131,6 +131,8 @@ Pending PendingValues::of_choice(Term* choice, bool in_rule) {
     }
     most.raise_to(pending);
   }
+  // Alternatives of equal length are values too, and their tokens may merge differently.
+  if (takes_any && !choice->first.contains('\\')) most.raise_to({.codes = 1});
   // A number with bounds is a choice of many numerals, of which the longest are not ordinary.
   if (most.numbers && starts_only_with(choice, "-0123456789")) return {.numbers = 1};
   return most;

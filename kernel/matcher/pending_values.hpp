@@ -17,6 +17,7 @@ struct Pending {
   uint32_t numbers = 0;  // the numbers of unbounded length
   uint32_t gaps = 0;     // the places where blanks may come
 
+  bool has_values() const { return longer || codes || texts || numbers; }
   void add(const Pending& other, uint64_t times = 1);
   void raise_to(const Pending& other);
 };

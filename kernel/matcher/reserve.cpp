@@ -97,7 +97,7 @@ class Reserve::Judge {
     enough_ = capped(uint64_t{count_} + kept_ + utf8::max_pending_bytes);
     if (in_text_ && pending.texts) --pending.texts;
     slack_ = int64_t{position.left} - count_ -
-             reserve.tokens_for(pending, position.runs, position.runs.value);
+             reserve.tokens_for(pending, position.runs, position.runs.value + 1u);
   }
 
   bool allows(std::string_view bytes, State next) {
@@ -212,6 +212,7 @@ Reserve::Reserve(Language& language, TokenBudget& budget)
 
 // About half of the gaps get blanks, and a token holds about two characters of a code.
 uint32_t Reserve::tokens_for(const Pending& pending, Runs runs, uint32_t share) const {
+  if (!pending.has_values()) return 0;  // layout alone is no reason to cut a text
   const uint32_t halves = pending.gaps * std::min(share, 1u + runs.widest) + pending.codes;
   const uint32_t tokens = pending.longer + (halves + 1) / 2 +
                           pending.texts * std::min(share, text_tokens_) +

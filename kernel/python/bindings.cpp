@@ -173,11 +173,10 @@ void bind_language(nb::module_& module) {
            [](Self self, uint32_t budget) { return self.call(budget_needed, budget); });
 }
 
-template <auto fill>
-auto fill_bitmask(const Handle<Matcher>& self, nb::handle array) {
+bool fill_bitmask(const Handle<Matcher>& self, nb::handle array) {
   Buffer out(array, "the bitmask");
   out.require(1, /*writable=*/true);
-  return self.call(fill, out.words(0, self.object->words()));
+  return self.call(&Matcher::fill, out.words(0, self.object->words()));
 }
 
 std::vector<uint32_t> allowed_tokens(const Handle<Matcher>& self) {
@@ -209,12 +208,13 @@ void bind_matcher(nb::module_& module) {
       .def(nb::new_([](const Handle<Language>& language, uint32_t budget) {
         return Handle<Matcher>::make(language.object, budget);
       }))
-      .def("fill_bitmask", fill_bitmask<&Matcher::fill>, nb::arg().none())
-      .def("fill_without_budget", fill_bitmask<&Matcher::fill_without_budget>)
+      .def("fill_bitmask", fill_bitmask, nb::arg().none())
       .def("allowed_tokens", allowed_tokens)
       .def("advance",
            [](Self self, nb::handle token) { return self.call(&Matcher::advance, clipped(token)); })
       .def("fork", [](Self self) { return Handle<Matcher>::make(*self.object); })
+      .def("without_budget",
+           [](Self self) { return Handle<Matcher>::make(*self.object, unbounded); })
       .def("rollback", rollback)
       .def_prop_ro("is_complete", [](Self self) { return self.call(&Matcher::is_complete); })
       .def("is_complete_with",

@@ -7,6 +7,7 @@ from typing import Any
 
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._runtime.generate import join, stream
+from transformers_cfg._runtime.on_budget import describe
 from transformers_cfg._runtime.outputs import Completion
 
 
@@ -24,6 +25,7 @@ def print_generated(
 ) -> Completion:
     """Generates one text with the arguments of `generate`, and prints it as it comes."""
     pieces: list[Completion] = []
+    options["on_budget"] = "ignore"  # the note says it
     try:
         with engine_failures(), closing(stream(model, prompt, grammar, **options)) as coming:
             for piece in coming:
@@ -34,10 +36,14 @@ def print_generated(
             print(flush=True)
     completion = join(pieces)
     count = len(completion.token_ids)
-    notices = {
-        "budget": f"the text was cut short, and closed after {count} tokens to fit the limit",
-        "length": f"the text was cut short after {count} tokens, and may not be a whole sentence",
-    }
-    if notice := notices.get(completion.finish_reason or ""):
-        print(f"note: {notice}; allow more new tokens for the rest", file=sys.stderr)
+    if completion.finish_reason == "length":
+        _note(f"the text was cut short after {count} tokens, and may not be a whole sentence")
+    elif completion.overruled_at is not None:
+        _note(f"to finish in {count} tokens, {describe(completion)}")
+    elif completion.finish_reason == "budget":
+        print("note: the limit on tokens was near, but did not overrule the model", file=sys.stderr)
     return completion
+
+
+def _note(notice: str) -> None:
+    print(f"note: {notice}; allow more new tokens for the rest", file=sys.stderr)

@@ -68,6 +68,7 @@ class Generation:
         options: dict[str, Any] = {
             "tokenizer": self._tokenizer,
             "max_new_tokens": settings.tokens or 64,
+            "on_budget": "ignore",  # the page says it
         }
         sampling = {**options, "temperature": settings.temperature or 0}
         frame, panel = Frame(), "constrained"

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from transformers_cfg._errors import GrammarError, _width
 from transformers_cfg._lint import Review
 from transformers_cfg._runtime.choices.choose import Choice
+from transformers_cfg._runtime.on_budget import describe
 from transformers_cfg._runtime.outputs import Completion
 from transformers_cfg._runtime.trace import Step, summary
 
@@ -51,10 +52,6 @@ LEGEND = (
 
 # The two lines that `Source.describe` puts under a message.
 _EXCERPT = re.compile(r"^    (.*)\n    ( *)\^$", re.MULTILINE)
-_ENDINGS = {
-    "budget": "The text was steered to its end to fit the limit on tokens.",
-    "length": "The text was cut short by the limit on tokens.",
-}
 
 
 def heading(title: str, model: str) -> str:
@@ -108,9 +105,17 @@ def generated(pieces: Sequence[tuple[Completion, list[Step]]]) -> str:
             unshown = []
         spans += [_token(_END_MARK, [end]) for end in steps[count:]]
     steps = [step for _, each in pieces for step in each]
-    reason = pieces[-1][0].finish_reason if pieces else None
-    remarks = [summary(steps) if steps else "", _ENDINGS.get(reason or "", "")] if reason else []
+    is_finished = pieces and pieces[-1][0].finish_reason
+    remarks = [summary(steps) if steps else "", _ending(pieces[-1][0])] if is_finished else []
     return _pre("".join(spans), "text") + f'<p class="cfg">{" ".join(remarks)}</p>'
+
+
+def _ending(last: Completion) -> str:
+    if last.finish_reason == "length":
+        return "The text was cut short by the limit on tokens."
+    if last.overruled_at is None:
+        return ""
+    return f"The text was steered to its end to fit the limit: {_escape(describe(last))}."
 
 
 def choices(scored: Sequence[Choice]) -> str:

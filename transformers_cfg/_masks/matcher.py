@@ -29,6 +29,7 @@ class Matcher:
     A token is allowed if and only if the text can still become a sentence after it. An end token
     is allowed when the text is a sentence, and after it only end tokens are. With `max_new_tokens`,
     a token is allowed only if a whole sentence still fits in that many tokens, an end token aside.
+    Free text and optional parts must also leave room for the required values after them.
 
     It raises a `GrammarError` if the vocabulary can spell no sentence, or none that fits.
 
@@ -125,9 +126,11 @@ def fill_within_budget(matcher: Matcher, out: NDArray[np.int32]) -> bool:
     return matcher._state.fill_bitmask(out)
 
 
-def fill_without_budget(matcher: Matcher, out: NDArray[np.int32]) -> None:
-    """Like `fill_bitmask`, with the tokens that the grammar alone allows."""
-    matcher._state.fill_without_budget(out)
+def without_budget(matcher: Matcher) -> Matcher:
+    """A copy that allows all that the grammar does."""
+    twin = matcher.fork()
+    twin._state = matcher._state.without_budget()
+    return twin
 
 
 def narrowed_lengths(matcher: Matcher) -> list[int]:

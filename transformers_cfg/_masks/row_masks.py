@@ -71,11 +71,6 @@ class RowMasks:
     def generated_length(self) -> int:
         return self._tracker.length
 
-    @property
-    def budget_was_active(self) -> bool:
-        """Whether the budget has narrowed a mask of one of the rows last seen."""
-        return any(state and state.budget_was_active for state in self.states)
-
     def masks(
         self, ids: Ids, width: int, has_finished: Callable[[int], bool] = lambda row: False
     ) -> Bitmask:

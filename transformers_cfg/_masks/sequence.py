@@ -13,7 +13,7 @@ from transformers_cfg._tokens.vocabulary import Vocabulary
 from .bitmasks import Bitmask, clear_from, fill, pack, unpack, word_count
 from .constraints import ConstraintFactory, ConstraintState
 from .forced_text import forced_tokens
-from .matcher import Matcher, alternatives, budget_was_active
+from .matcher import Matcher, alternatives, fill_within_budget, without_budget
 
 Constraint = Grammar | ConstraintFactory | None
 
@@ -29,15 +29,16 @@ class SequenceState:
     asking for masks at such rows, so neither is an error.
     """
 
-    __slots__ = ("_ends", "_parser", "_width", "has_ended", "length")
+    __slots__ = ("_ends", "_parser", "has_ended", "is_narrowed", "length", "width")
 
     def __init__(
         self, parser: Matcher | ConstraintState | None, ends: tuple[int, ...], width: int = 0
     ) -> None:
         self._parser = parser  # a grammar's or a user's; None for free text
         self._ends = ends
-        self._width = width
+        self.width = width
         self.has_ended = False
+        self.is_narrowed = False  # whether the token budget narrowed the mask that was filled last
         self.length = 0
 
     @classmethod
@@ -78,11 +79,12 @@ class SequenceState:
 
         `place` names the sequence in an error.
         """
-        parser, width = self._parser, width or self._width
+        parser, width = self._parser, width or self.width
+        self.is_narrowed = False
         if self.has_ended:
             fill_with_ends(out, self._ends, width)
         elif isinstance(parser, Matcher):
-            parser.fill_bitmask(out)
+            self.is_narrowed = fill_within_budget(parser, out)
         else:
             fill(out, parser.mask() if parser else None)
             clear_from(out, width)
@@ -95,7 +97,7 @@ class SequenceState:
 
     def allowed_tokens(self) -> list[int]:
         """The ids that may come next, ascending."""
-        mask = np.empty(word_count(self._width), np.int32)
+        mask = np.empty(word_count(self.width), np.int32)
         self.fill_bitmask(mask)
         ids: list[int] = np.flatnonzero(unpack(mask)).tolist()
         return ids
@@ -118,14 +120,20 @@ class SequenceState:
     def fork(self) -> SequenceState:
         """An independent copy. After the end the constraint no longer changes, and is shared."""
         parser = self._parser if self._parser is None or self.has_ended else self._parser.fork()
-        twin = SequenceState(parser, self._ends, self._width)
+        twin = SequenceState(parser, self._ends, self.width)
         twin.has_ended, twin.length = self.has_ended, self.length
         return twin
 
-    @property
-    def budget_was_active(self) -> bool:
-        """Whether the token budget has narrowed one of this sequence's masks."""
-        return isinstance(self._parser, Matcher) and budget_was_active(self._parser)
+    def without_budget(self) -> SequenceState:
+        """A copy that allows all that the constraint does."""
+        twin = self.fork()
+        if isinstance(twin._parser, Matcher):
+            twin._parser = without_budget(twin._parser)
+        return twin
+
+    def allows(self, tokens: Sequence[int]) -> bool:
+        """Whether these tokens may come next."""
+        return all(map(self.fork().advance, tokens))
 
 
 def fill_with_ends(out: Bitmask, ends: tuple[int, ...], width: int) -> None:

@@ -15,6 +15,7 @@ from .backend import Request
 from .batches import Batch, Batcher
 from .decoding.dispatch import loop_for
 from .healing import heal
+from .on_budget import checked_on_budget
 from .options import (
     default_batch_size,
     drop_refused_options,
@@ -51,6 +52,7 @@ class Call:
         self._variables = common["chat_template_kwargs"] or {}
         max_new_tokens = optional_count(common, "max_new_tokens", 1)
         self._uses_budget = switch(common, "budget") is not False
+        self.on_budget = checked_on_budget(common["on_budget"])
         self._heals, self._progress = switch(common, "token_healing"), switch(common, "progress")
         # These three are for the trace, the playground, asyncio and the command line.
         self._must_parse = options.pop("_must_parse", False)

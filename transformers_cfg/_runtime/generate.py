@@ -10,6 +10,7 @@ from typing import Any
 
 from .backend import Backend, Check
 from .call import Call
+from .on_budget import OnBudget, raise_if_overruled, warn_if_overruled
 from .outputs import Completion
 from .parsing import Parser
 from .prompts import AnyPrompt
@@ -46,6 +47,7 @@ def generate(
     batch_size: int | None = None,
     progress: bool | None = None,
     retries: int = 0,
+    on_budget: OnBudget = "warn",
     **options: Any,
 ) -> list[Completion]:
     """The texts that a `model` of any engine writes for a `prompt`, under a `grammar`.
@@ -83,12 +85,15 @@ def generate(
             the engine.
         progress: Whether to show a progress bar. By default, many prompts get one on a terminal.
         retries: How often to ask again for a text that a type's own validator rejects.
+        on_budget: What to do if the budget overrules the model, so that values may be made up:
+            "warn" with a `BudgetWarning`, "raise" or "ignore".
         options: Any other keyword goes to the engine as it is.
 
     Raises:
         GrammarError: The tokenizer can spell no sentence, or none that fits the budget.
         ValueError: An option is out of range, or the engine cannot honour it or a message. Or
             `check` has ended all particles.
+        BudgetError: The budget overruled the model, and `on_budget` is "raise".
         InvalidOutput: A text for a type or a schema dict is cut short, or a validator rejects it.
         TypeError: The model, the prompt or the grammar is of the wrong kind.
 
@@ -109,6 +114,8 @@ def generate(
             again = _retry(arguments, *retry_arguments(call, failed, attempt))
             for (old, _), new in zip(failed, again, strict=True):
                 completions[old.index] = parser.whole(replace(new, index=old.index))
+    warn_if_overruled(call.on_budget, completions)
+    raise_if_overruled(call.on_budget, completions)
     parser.report(completions, call.must_parse)
     return completions
 
@@ -139,6 +146,7 @@ def stream(
     batch_size: int | None = None,
     progress: bool | None = None,
     retries: int = 0,
+    on_budget: OnBudget = "warn",
     **options: Any,
 ) -> Generator[Completion, None, None]:
     """An iterator over the pieces of the texts that `generate` would return, as they come.
@@ -217,7 +225,9 @@ def _parsed(
         for piece in map(parser.piece, pieces):
             is_object = piece.finish_reason and piece.index not in parser.errors
             texts.add(piece if is_object else replace(piece, parsed=None))
+            warn_if_overruled(call.on_budget, [piece])
             yield piece
+    raise_if_overruled(call.on_budget, texts.whole())
     parser.report(texts.whole(), call.must_parse)
 
 

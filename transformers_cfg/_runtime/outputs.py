@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-import codecs
 import math
-from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
 
-from transformers_cfg._grammar import Grammar
+from transformers_cfg._grammar import Grammar, definition_of
 from transformers_cfg._masks.bitmasks import Bitmask, pack, word_count
 from transformers_cfg._masks.constraints import ConstraintFactory
 from transformers_cfg._masks.forced_text import forced_tokens
-from transformers_cfg._masks.matcher import Matcher, budget_was_active, is_complete_with
+from transformers_cfg._masks.matcher import (
+    Matcher,
+    fill_within_budget,
+    is_complete_with,
+    narrowed_lengths,
+)
 from transformers_cfg._masks.sequence import SequenceState
 from transformers_cfg._tokens.text import has_text, name_of, spelling_of
 from transformers_cfg._tokens.vocabulary import Vocabulary, variant
 
 from .backend import Prompt
+from .fields import Fields
+from .output_text import OutputText
 from .scores import Distribution, Score
 from .stepper import Logits
+from .verdicts import Overrules
 
 FinishReason = Literal["stop", "budget", "length"]
 
@@ -34,7 +39,7 @@ class Completion:
     """One generated `text`, or from `stream` the next piece of one.
 
     `token_ids` has neither the prompt nor the end token. `finish_reason` is "stop" for a natural
-    end; "budget" for a whole sentence that was steered to its end to fit `max_new_tokens`; "length"
+    end; "budget" for a whole sentence in which the token budget narrowed a mask; "length"
     for text that is cut short; and None for a piece that is not the last. `index` is the text's
     place in the list that `generate` returns, and `prompt_length` counts the prompt's tokens.
 
@@ -45,6 +50,10 @@ class Completion:
 
     `parsed` is the object that the text stands for, under a type or a JSON Schema. A piece that is
     not the last has what is known of it so far, in plain dicts and lists.
+
+    `overruled_at` is the offset in the whole text at which the token budget first kept the model
+    from the token that it wanted, or None. From there on, values may be cut short or made up. For
+    JSON, `overruled_fields` has the pointers of those that were. Only a last piece has these two.
 
     >>> [completion] = generate(model, "Say hello.", Grammar.from_choices(["Hello"]))
     >>> completion.text, completion.finish_reason
@@ -63,6 +72,8 @@ class Completion:
     top_logprobs: list[dict[int, float]] | None = None
     allowed_probabilities: list[float] | None = None
     parsed: Any = field(default=None, compare=False)
+    overruled_at: int | None = None
+    overruled_fields: tuple[str, ...] = ()
 
 
 class Output:
@@ -96,6 +107,7 @@ class Output:
         self.budget = budget if isinstance(constraint, Grammar) else None
         self.fills_context = fills_context  # so the model cannot read the last of `max_new_tokens`
         self.tokens: list[int] = []
+        self.verdicts: dict[int, bytes | None] = {}  # see `Verdicts`
         self.finished = False
         self._ends = vocabulary.eos_token_ids
         self._deliver = deliver
@@ -131,12 +143,16 @@ class Output:
 
     def written(self) -> bytes:
         """The text of the tokens so far."""
-        return self._text.spelled()
+        return b"".join(self._text.spellings)
 
     def observe(self, logits: Logits, mask: Bitmask) -> None:
         """Takes the model's own logits and the mask for the next token, to score it if wanted."""
         if self.logprobs is not None and not self.finished:
             self._observed.append(Distribution(logits, mask, self.logprobs))
+
+    def judge(self, tokens: Sequence[int], wanted: int | None) -> None:
+        """Takes the token that the model wanted after these, if the budget removed it."""
+        self.verdicts[len(tokens)] = None if wanted is None else self.spell(wanted, tokens)
 
     def add(self, tokens: Iterable[int], scores: Sequence[Score] = ()) -> None:
         """Takes the next tokens. Those after the text's end are padding, and are ignored.
@@ -153,7 +169,7 @@ class Output:
             allowed = self._matcher is None or self._matcher.advance(token)
             if token in self._ends:
                 # An engine pads a text that it gave up with end tokens.
-                reason = self._whole() if allowed else "length"
+                reason = "stop" if allowed else "length"
                 break
             if not allowed:
                 raise RuntimeError(
@@ -181,7 +197,8 @@ class Output:
         """The next tokens that need no model: those of forced text, or the end."""
         if self._matcher is None:
             return []
-        if self._must_end():
+        # If only the budget ends the text, the model must show whether it wanted to go on.
+        if self._must_end() and not fill_within_budget(self._matcher, self._mask):
             return [self._ends[0]]
         return forced_tokens(self._matcher, self.context(self.tokens), encode)
 
@@ -197,6 +214,8 @@ class Output:
             self.finished = True
             text += self._text.rest()
         piece = Completion(text, tokens, reason, self.index, len(self.prompt))
+        if reason and self.budget:
+            piece = self._with_budget(piece)
         if self.logprobs is not None:
             own = scores[: len(tokens)]  # without the end token's
             piece = replace(
@@ -208,17 +227,27 @@ class Output:
             )
         self._deliver(piece, scores)
 
-    def _whole(self) -> FinishReason:
-        """The reason for a text that is a whole sentence."""
-        was_steered = self._matcher and self.budget and budget_was_active(self._matcher)
-        return "budget" if was_steered else "stop"
+    def _with_budget(self, last: Completion) -> Completion:
+        """The last piece, with what the token budget has done to the text."""
+        assert self._matcher and isinstance(self.constraint, Grammar)
+        narrowed = narrowed_lengths(self._matcher)
+        if narrowed and last.finish_reason == "stop":
+            last = replace(last, finish_reason="budget")
+        if self._text.stopped:  # so no token was chosen after the last one
+            narrowed = [length for length in narrowed if length < len(self.tokens)]
+        if not (overrules := Overrules(self._text.spellings, self.verdicts, narrowed)):
+            return last
+        text = self._text.whole()
+        fields = Fields(text, definition_of(self.constraint), self._healed.decode())
+        offset = min(overrules.offset(), len(text))
+        return replace(last, overruled_at=offset, overruled_fields=overrules.fields(fields))
 
     def _reason_at_limit(self) -> FinishReason:
         """The finish reason at the limit.
 
         The text is whole only if an end token had to come next.
         """
-        return self._whole() if self._must_end() else "length"
+        return "stop" if self._must_end() else "length"
 
     def _must_end(self) -> bool:
         if self._matcher is None or not self._matcher.is_complete:
@@ -236,7 +265,7 @@ class Output:
         count, rest = self._text.tokens_cut_by_stop()
         matcher.rollback(count)
         rest = self._unhealed(self.tokens[: len(self.tokens) - count]) + rest
-        return self._whole() if is_complete_with(matcher, rest) else "length"
+        return "stop" if is_complete_with(matcher, rest) else "length"
 
 
 class Streamer:
@@ -255,49 +284,3 @@ class Streamer:
 
     def end(self) -> None:
         pass
-
-
-class OutputText:
-    """The text of an output: the very bytes that the grammar saw, which `decode` might tidy up.
-
-    It holds back half a character, and what may be the start of a stop string.
-    """
-
-    def __init__(self, stop: Sequence[str]) -> None:
-        self.stopped = False
-        self._stop = stop
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._spellings: list[bytes] = []
-        self._pieces: list[str] = []
-        self._held = ""
-
-    def add(self, spelling: bytes) -> str:
-        """Takes a token's bytes, and returns the new text that no later token can change."""
-        self._spellings.append(spelling)
-        text = self._held + self._decoder.decode(spelling)
-        places = [place for stop in self._stop if (place := text.find(stop)) >= 0]
-        self.stopped = bool(places)
-        end = min(places or (_start_of_partial(text, stop) for stop in self._stop), default=None)
-        sure = text[:end]
-        self._held = "" if self.stopped else text[len(sure) :]
-        self._pieces.append(sure)
-        return sure
-
-    def spelled(self) -> bytes:
-        return b"".join(self._spellings)
-
-    def rest(self) -> str:
-        """The text that was held back, without any half of a character at its end."""
-        return self._held
-
-    def tokens_cut_by_stop(self) -> tuple[int, bytes]:
-        """How many tokens reach into the stop string, and the text that they have before it."""
-        shown = "".join(self._pieces).encode()
-        starts = list(accumulate(map(len, self._spellings), initial=0))
-        whole = bisect_right(starts, len(shown)) - 1
-        return len(self._spellings) - whole, shown[starts[whole] :]
-
-
-def _start_of_partial(text: str, stop: str) -> int:
-    starts = range(max(0, len(text) - len(stop) + 1), len(text))
-    return next((start for start in starts if stop.startswith(text[start:])), len(text))

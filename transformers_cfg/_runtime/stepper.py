@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import takewhile
+from operator import eq
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -87,3 +89,8 @@ class Stepper(EngineSettings, ABC):
 
     def close(self) -> None:
         """Frees the cache."""
+
+
+def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
+    """The length of the prefix that two sequences have in common."""
+    return sum(takewhile(bool, map(eq, one, other)))

@@ -56,6 +56,9 @@ class Answer:
         self._separate_calls(choice, is_finished=piece.finish_reason is not None)
         if piece.finish_reason:
             choice.ending = self._ending(choice, piece.finish_reason)
+            if piece.overruled_at is not None:
+                choice.ending["overruled_at"] = piece.overruled_at
+                choice.ending["overruled_fields"] = list(piece.overruled_fields)
         if new := choice.content[sent:]:
             delta["content"] = new
         if choice.calls:

@@ -108,6 +108,7 @@ class Service:
                 seed=request.seed,
                 num_return_sequences=request.n // repeats,
                 stop=request.stop,
+                on_budget="ignore",  # the answer tells the client
                 chat_template_kwargs=variables,
             )
             with closing(coming):

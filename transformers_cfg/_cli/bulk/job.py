@@ -72,6 +72,7 @@ class Job:
             "seed": seed,
             "_on_step": on_step,
             "_must_parse": True,
+            "on_budget": "ignore",  # the records and the notices say it
         }
         errors: dict[int, Exception] = {}
         try:
@@ -86,7 +87,13 @@ class Job:
         return with_system(given, self._system)
 
     def _fields(self, completion: Completion, error: Exception | None) -> dict[str, Any]:
-        fields = {"text": completion.text, "finish_reason": completion.finish_reason}
+        fields: dict[str, Any] = {
+            "text": completion.text,
+            "finish_reason": completion.finish_reason,
+        }
+        if completion.overruled_at is not None:
+            fields["overruled_at"] = completion.overruled_at
+            fields["overruled_fields"] = list(completion.overruled_fields)
         if completion.finish_reason == "length":
             return fields | {"error": "the text was cut short; raise --max-new-tokens"}
         if error:
@@ -98,6 +105,8 @@ class Job:
         for line, result in results:
             if "error" in result:
                 yield f"error: line {line.number}: {result['error']}"
+            elif "overruled_at" in result:
+                yield f"note: line {line.number}: values may be made up; raise --max-new-tokens"
             for key in sorted(line.other_fields().keys() - self._noted):
                 self._noted.add(key)
                 yield f'note: the model does not see the key {key!r}; it is copied under "extra"'

@@ -35,20 +35,27 @@ class Speller:
     output: Output
     encode: Callable[[str], list[int]]
 
-    def alternatives(self, state: SequenceState, favourite: int) -> list[Alternative]:
-        """Those of the choice at this state. The model's `favourite` token decides the layout."""
+    def alternatives(
+        self, state: SequenceState, favourite: int, is_cut_at_limit: bool = False
+    ) -> list[Alternative]:
+        """Those of the choice at this state. The model's `favourite` token decides the layout.
+
+        `is_cut_at_limit` is for a state with no budget, whose alternatives may be too long.
+        """
         # Alternatives may meet a limit on the kernel's work where the real text would not.
         with suppress(GrammarError):
             texts = state.alternatives(self._spelling(favourite, ()), _MOST_ALTERNATIVES)
             if len(texts) > 1:
                 written = self.output.written()
-                spelled = (self._spell(state.fork(), written, *text) for text in texts)
+                spelled = (
+                    self._spell(state.fork(), written, *text, is_cut_at_limit) for text in texts
+                )
                 # Texts that differ only after the place where they are cut count once.
                 return list(dict.fromkeys(each for each in spelled if each.last))
         return []
 
     def _spell(
-        self, state: SequenceState, written: bytes, text: bytes, is_end: bool
+        self, state: SequenceState, written: bytes, text: bytes, is_end: bool, is_cut_at_limit: bool
     ) -> Alternative:
         """The tokens of a text. It has no last ones if the budget or vocabulary rules it out."""
         output, path = self.output, list[int]()
@@ -64,7 +71,9 @@ class Speller:
             if not rest and not is_end:
                 break
             written += output.spell(token, output.tokens + path)
-            if before_stop(written, output)[1] or self._is_cut_after(len(path) + 1, rest):
+            is_at_limit = len(output.tokens) + len(path) + 1 >= output.max_new_tokens
+            is_cut = is_at_limit and (is_cut_at_limit if rest else output.fills_context)
+            if is_cut or before_stop(written, output)[1]:
                 return Alternative(tuple(path), (token,))
             state.advance(token)
             path.append(token)
@@ -75,13 +84,6 @@ class Speller:
         else:
             last = (t for t in state.allowed_tokens() if self._spelling(t, path).startswith(text))
         return Alternative(tuple(path), tuple(last))
-
-    def _is_cut_after(self, length: int, rest: bytes) -> bool:
-        """Whether the limit ends an alternative after this many tokens, with this text to come."""
-        output = self.output
-        if len(output.tokens) + length < output.max_new_tokens:
-            return False
-        return not output.budget if rest else output.fills_context
 
     def _longest_token(self, state: SequenceState, path: list[int], text: bytes) -> int | None:
         """The longest allowed token that begins the text, for where the tokenizer's will not do."""

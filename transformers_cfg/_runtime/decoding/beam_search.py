@@ -23,13 +23,14 @@ from itertools import chain, cycle, islice, pairwise
 import numpy as np
 
 from transformers_cfg._grammar import Grammar, definition_of
+from transformers_cfg._masks.bitmasks import contains
 from transformers_cfg._runtime.backend import Request
 from transformers_cfg._runtime.outputs import Output
 from transformers_cfg._runtime.scores import Distribution, Score, largest, log_softmax
-from transformers_cfg._runtime.stepper import Logits
+from transformers_cfg._runtime.stepper import Logits, shared_length
 
-from .choosing import Chooser
-from .hypotheses import Hypothesis, before_stop
+from .choosing import Chooser, Position
+from .hypotheses import Hypothesis, Overrule, before_stop
 
 _END = b"\xff"  # no UTF-8 text has this byte
 _STRING_OR_BLANKS = re.compile(rb'("(?:[^"\\]|\\.)*"?)|\s+', re.DOTALL)
@@ -43,6 +44,7 @@ class Beam(Hypothesis):
     answer: bytes = b""  # the text without its layout
     outlook: bytes = b""  # the same for the text and what is forced after it
     forced: tuple[int, ...] = ()  # the tokens that come next
+    overrules: tuple[Overrule, ...] = ()
 
 
 class BeamSearch:
@@ -66,22 +68,26 @@ class BeamSearch:
         self._is_json = isinstance(grammar, Grammar) and definition_of(grammar).format == "schema"
         self._answers: dict[bytes, Beam] = {}  # the best finished hypothesis for each
         self._ranks: list[float] = []  # of all finished hypotheses, repeats included
+        self._lost: list[Beam] = []  # candidates that would have led, but for the token budget
 
     def step(self, logits: Logits, scores: Logits | None = None) -> None:
         """Takes each beam's logits, and its log-probabilities if an engine has adjusted them.
 
         When the search is over, there are no beams left, and the outputs are finished.
         """
-        totals, distributions = [], []
+        totals, distributions, removed = [], [], []
         for row, beam in enumerate(self.beams):
-            mask = self._chooser.mask(beam.state, logits[row])
             own = log_softmax(logits[row]) if scores is None else scores[row]
-            total = self._chooser.scores(self.output, beam.tokens, own, mask) + beam.total
+            position = self._chooser.position(self.output, beam.tokens, beam.state, own)
+            mask, total = position.mask, position.scores + beam.total
+            if position.wider is not None:
+                removed += self._removed_favourite(row, position)
             if beam.forced and total[beam.forced[0]] > -np.inf:
                 total[np.arange(len(total)) != beam.forced[0]] = -np.inf
             totals.append(total)
             if self.output.logprobs is not None:
                 distributions.append(Distribution(logits[row], mask, self.output.logprobs))
+        self._lost += [each for each in removed if each.total > max(map(np.max, totals))]
         self.beams = list(map(self._with_forced, self._next_beams(np.stack(totals), distributions)))
         if not self.beams or self._cannot_improve():
             self.finish()
@@ -90,8 +96,28 @@ class BeamSearch:
         """Ends the search. If an engine gave up before any text was finished, the beams count."""
         best = sorted(self._answers.values() or self.beams, key=self._rank, reverse=True)
         for output, hypothesis in zip(self._outputs, cycle(best), strict=False):
-            output.add(hypothesis.tokens, hypothesis.scores)
+            hypothesis.write_to(output, [*self._displaced(hypothesis), *hypothesis.overrules])
         self.beams = []
+
+    def _removed_favourite(self, row: int, position: Position) -> list[Beam]:
+        """The beam's best candidate if the budget has removed it. The beam then records that."""
+        beam, scores = self.beams[row], position.scores_without_budget
+        if contains(position.mask, wanted := int(scores.argmax())):
+            return []
+        overrule = beam.overrule(wanted, self.output)
+        self.beams[row] = replace(beam, overrules=(*beam.overrules, overrule))
+        tokens, total = (*beam.tokens, wanted), beam.total + float(scores[wanted])
+        return [replace(beam, tokens=tokens, total=total)]
+
+    def _displaced(self, result: Beam) -> Iterator[Overrule]:
+        """Where a result left the path of a better candidate, which the budget then removed.
+
+        Such a result may never have met the budget, and yet have won only because of it.
+        """
+        for lost in self._lost:
+            if self._rank(lost) > self._rank(result):
+                shared = shared_length(lost.tokens, result.tokens)
+                yield shared, self.output.spell(lost.tokens[shared], lost.tokens[:shared])
 
     def _next_beams(self, totals: Logits, distributions: list[Distribution]) -> list[Beam]:
         sampling = self._sampling

@@ -1,13 +1,16 @@
 """Turns logits into the next token: the engine's penalties, the mask, and then sampling."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from transformers_cfg._errors import warn
-from transformers_cfg._masks.bitmasks import ALL_BANNED, Bitmask, mask_scores, word_count
+from transformers_cfg._masks.bitmasks import ALL_BANNED, Bitmask, contains, mask_scores, word_count
 from transformers_cfg._masks.sequence import SequenceState
 from transformers_cfg._runtime.outputs import Output
 from transformers_cfg._runtime.sampling import Sampling
@@ -36,7 +39,7 @@ class Chooser:
         """The random numbers of one output, so that its text does not depend on its batch."""
         return np.random.default_rng(self.sampling.seed_for(output.index))
 
-    def mask(self, state: SequenceState, logits: Logits) -> Bitmask:
+    def _mask(self, state: SequenceState, logits: Logits) -> Bitmask:
         mask = np.empty(word_count(max(len(logits), self.settings.width)), np.int32)
         state.fill_bitmask(mask)
         return mask
@@ -47,6 +50,13 @@ class Chooser:
         """The scores to choose by, with minus infinity for each token that is ruled out."""
         scores = self._masked(self.settings.penalize(output, tokens, logits), mask)
         return self.cut_off(output, tokens, scores)
+
+    def position(
+        self, output: Output, tokens: Sequence[int], state: SequenceState, logits: Logits
+    ) -> Position:
+        mask = self._mask(state, logits)
+        wider = self._mask(state.without_budget(), logits) if state.is_narrowed else None
+        return Position(self, lambda each: self.scores(output, tokens, logits, each), mask, wider)
 
     def logprobs(
         self, output: Output, tokens: Sequence[int], logits: Logits
@@ -103,6 +113,35 @@ class Chooser:
         with np.errstate(over="ignore"):
             scores /= np.float32(self._temperature)
         return scores
+
+
+@dataclass
+class Position:
+    """The choice of one token. `wider` is the grammar's own mask, if the budget narrowed it."""
+
+    chooser: Chooser
+    scores_under: Callable[[Bitmask], Logits]
+    mask: Bitmask
+    wider: Bitmask | None
+
+    @cached_property
+    def scores(self) -> Logits:
+        return self.scores_under(self.mask)
+
+    @cached_property
+    def scores_without_budget(self) -> Logits:
+        return self.scores if self.wider is None else self.scores_under(self.wider)
+
+    def choose(self, generator: np.random.Generator) -> tuple[int, int]:
+        """The token, and the one that the model wanted. They differ if the budget overrules it.
+
+        This is rejection sampling, so a text that is never overruled is the one that the same seed
+        gives with no budget.
+        """
+        wanted = self.chooser.choose(self.scores_without_budget, generator)
+        if contains(self.mask, wanted):
+            return wanted, wanted
+        return self.chooser.choose(self.scores, generator), wanted
 
 
 def _nucleus(scores: Logits, top_k: int, top_p: float) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
@@ -14,6 +14,7 @@ from transformers_cfg._runtime.scores import Score
 from transformers_cfg._runtime.stepper import EngineSettings, Logits, Stepper
 
 Self = TypeVar("Self", bound="Hypothesis")
+Overrule = tuple[int, bytes]  # a place among the tokens, and what the model wanted there
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,14 @@ class Hypothesis:
     @staticmethod
     def most_tokens(output: Output) -> int:
         return output.max_new_tokens
+
+    def overrule(self, wanted: int, output: Output) -> Overrule:
+        """The record that the budget removed the token which the model wanted next."""
+        return len(self.tokens), output.spell(wanted, self.tokens)
+
+    def write_to(self, output: Output, overrules: Iterable[Overrule]) -> None:
+        output.verdicts = dict.fromkeys(range(len(self.tokens))) | dict(overrules)
+        output.add(self.tokens, self.scores)
 
     def extend(
         self: Self,

@@ -92,14 +92,14 @@ class Row:
 
     def _choose(self, logits: Logits) -> int:
         output, chooser = self.output, self._chooser
-        mask = chooser.mask(self._state, logits)
-        output.observe(logits, mask)
+        position = chooser.position(output, output.tokens, self._state, logits)
+        output.observe(logits, position.mask)
         if not self._next_forced():
-            scores = chooser.scores(output, output.tokens, logits, mask)
-            token = chooser.choose(scores, self._generator)
+            token, wanted = position.choose(self._generator)
+            output.judge(output.tokens, None if token == wanted else wanted)
             if self._scorer:
                 self._forced.extend(
-                    self._scorer.decide(self._state, token, logits, self._generator)
+                    self._scorer.decide(self._state, token, wanted, logits, self._generator)
                 )
             if not self._forced:
                 return token
@@ -110,6 +110,7 @@ class Row:
 
     def _take(self, token: int) -> None:
         self._state.advance(token)
+        self.output.verdicts.setdefault(len(self.output.tokens), None)  # for a forced token
         self.output.add([token])
         if not self.output.finished and self._settings.should_stop(self.output, self.output.tokens):
             self.output.close()

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
-from operator import eq
 
 import numpy as np
 
 from transformers_cfg._runtime.choices.tree_reader import subtrees
 from transformers_cfg._runtime.outputs import Output
-from transformers_cfg._runtime.stepper import Logits, Path, Stepper
+from transformers_cfg._runtime.stepper import Logits, Path, Stepper, shared_length
 
 
 class Lookahead(Stepper):
@@ -81,4 +79,4 @@ class Lookahead(Stepper):
         """How many of these tokens the cache has; -1 if it does not even have the prompt."""
         if self._cached is None:
             return -1
-        return sum(takewhile(bool, map(eq, tokens, self._cached)))
+        return shared_length(tokens, self._cached)

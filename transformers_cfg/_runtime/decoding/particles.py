@@ -18,12 +18,13 @@ import numpy as np
 
 from transformers_cfg._masks.bitmasks import unpack
 from transformers_cfg._runtime.backend import Request
-from transformers_cfg._runtime.outputs import Output, OutputText
+from transformers_cfg._runtime.output_text import OutputText
+from transformers_cfg._runtime.outputs import Output
 from transformers_cfg._runtime.scores import Distribution, log_sum
 from transformers_cfg._runtime.stepper import Logits
 
 from .choosing import Chooser
-from .hypotheses import Hypothesis
+from .hypotheses import Hypothesis, Overrule
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class ParticleFilter:
         self._generator = chooser.generator(output)
         self._particles = self.beams * (request.sampling.num_particles or 1)
         self._log_weights = np.zeros(len(self._particles))
+        # Particles with the same tokens are one object, but may have been overruled differently.
+        self._overrules: list[tuple[Overrule, ...]] = [()] * len(self._particles)
         self._last_rejected: tuple[str, ValueError | None] = "", None
 
     def step(self, logits: Logits) -> None:
@@ -57,14 +60,14 @@ class ParticleFilter:
         self.beams = list({id(p): p for p in self._particles if not p.is_finished}.values())
         if not self.beams:
             shares = np.exp(self._log_weights - log_sum(self._log_weights))
-            drawn = self._particles[self._generator.choice(len(shares), p=shares / shares.sum())]
-            self.output.add(drawn.tokens, drawn.scores)
+            drawn = self._generator.choice(len(shares), p=shares / shares.sum())
+            self._particles[drawn].write_to(self.output, self._overrules[drawn])
 
     def _advance(self, row: int, logits: Logits) -> None:
         """Samples the next token for each particle in this row."""
         output, chooser, parent = self.output, self._chooser, self.beams[row]
-        mask = chooser.mask(parent.state, logits)
-        scores = chooser.scores(output, parent.tokens, logits, mask)
+        position = chooser.position(output, parent.tokens, parent.state, logits)
+        mask = position.mask
         logprobs = chooser.logprobs(output, parent.tokens, logits)
         allowed = log_sum(logprobs[unpack(mask)[: len(logprobs)]])
         own = None if output.logprobs is None else Distribution(logits, mask, output.logprobs)
@@ -72,7 +75,9 @@ class ParticleFilter:
         for place, particle in enumerate(self._particles):
             if particle is not parent:
                 continue
-            token = chooser.choose(scores, self._generator)
+            token, wanted = position.choose(self._generator)
+            if token != wanted:
+                self._overrules[place] += (parent.overrule(wanted, output),)
             if token not in children:
                 scored = [own.score(token)] if own else []
                 child = parent.extend(row, token, scored, output, chooser.settings)
@@ -122,8 +127,8 @@ class ParticleFilter:
         shares = np.exp(self._log_weights[places] - total)
         if 1 / (shares @ shares) >= count / 2:  # the effective sample size
             return
-        totals, before = shares.cumsum(), list(self._particles)
+        totals, before = shares.cumsum(), list(zip(self._particles, self._overrules, strict=True))
         marks = (np.arange(count) + self._generator.random()) / count * totals[-1]
         for place, parent in zip(places, places[totals.searchsorted(marks, "right")], strict=True):
-            self._particles[place] = before[parent]
+            self._particles[place], self._overrules[place] = before[parent]
         self._log_weights[places] = total - math.log(count)

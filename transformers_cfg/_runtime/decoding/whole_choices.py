@@ -19,7 +19,7 @@ from transformers_cfg._runtime.outputs import Output
 from transformers_cfg._runtime.scores import log_sum
 from transformers_cfg._runtime.stepper import Logits, Path
 
-from .alternatives import Speller
+from .alternatives import Alternative, Speller
 from .choosing import BANNED, Chooser
 from .lookahead import Lookahead
 
@@ -58,13 +58,34 @@ class ChoiceScorer:
         self._speller = Speller(output, encode)
 
     def decide(
-        self, state: SequenceState, favourite: int, logits: Logits, generator: np.random.Generator
+        self,
+        state: SequenceState,
+        favourite: int,
+        wanted: int,
+        logits: Logits,
+        generator: np.random.Generator,
     ) -> list[int]:
         """The tokens of the winning alternative, or none if there is no finite choice here.
 
-        `logits` are those for the next token, and `favourite` is the one that masking would take.
+        `logits` are those for the next token. `favourite` is the one that masking would take, and
+        `wanted` is the one that it would take with no budget.
         """
-        candidates = [_Candidate(*each) for each in self._speller.alternatives(state, favourite)]
+        output, speller = self._output, self._speller
+        alternatives = speller.alternatives(state.without_budget(), wanted, is_cut_at_limit=True)
+        winner = self._best_of(alternatives, logits, generator)
+        if not winner:
+            return []
+        if state.allows(winner):
+            output.judge(output.tokens, None)
+            return winner
+        spellings = (output.spell(t, output.tokens + winner[:n]) for n, t in enumerate(winner))
+        output.verdicts[len(output.tokens)] = b"".join(spellings)
+        return self._best_of(speller.alternatives(state, favourite), logits, generator)
+
+    def _best_of(
+        self, alternatives: list[Alternative], logits: Logits, generator: np.random.Generator
+    ) -> list[int]:
+        candidates = [_Candidate(*each) for each in alternatives]
         if len(candidates) < 2:
             return []
         self._count(candidates, [((), logits)])

@@ -113,7 +113,13 @@ class _Backend(Backend):
         if "temp" in request.options:
             raise ValueError("generate cannot take temp; use temperature")
         tokens = masked_tokens(
-            self._llama, output.prompt, output.constraint, output.budget, options, output.observe
+            self._llama,
+            output.prompt,
+            output.constraint,
+            output.budget,
+            options,
+            output.judge,
+            output.observe,
         )
         with closing(tokens):
             # The sampler takes its seed with the first token. The caller's own is back by then.

@@ -19,6 +19,7 @@ import numpy as np
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.bitmasks import Bitmask, mask_scores, word_count
 from transformers_cfg._masks.constraints import ConstraintFactory
+from transformers_cfg._masks.overruling import Alarm, Judge, removed_token
 from transformers_cfg._masks.row_masks import as_constraint
 from transformers_cfg._masks.sequence import SequenceState
 from transformers_cfg._runtime.stepper import Logits
@@ -28,6 +29,8 @@ from ._vocabulary import piece_of, vocabulary_of
 
 Processor = Callable[[Any, Logits], Logits]
 Observer = Callable[[Logits, Bitmask], None]
+
+_TEMPERATURE = 0.8  # the default of `Llama.generate`
 
 
 def constrain(llama: Any, grammar: Grammar | ConstraintFactory, *, budget: bool = True) -> Any:
@@ -75,7 +78,8 @@ class _View:
         room = self._llama.n_ctx() - len(tokens)
         limit = min(self._max_tokens, room) if self._max_tokens and self._max_tokens > 0 else room
         budget = limit if self._uses_budget and not callable(self._constraint) else None
-        return masked_tokens(self._llama, tokens, self._constraint, budget, options)
+        alarm = Alarm(vocabulary_of(self._llama))
+        return masked_tokens(self._llama, tokens, self._constraint, budget, options, alarm)
 
     def detokenize(
         self, tokens: list[int], prev_tokens: Any = None, special: bool = False
@@ -111,12 +115,14 @@ def masked_tokens(
     constraint: Grammar | ConstraintFactory | None,
     budget: int | None,
     options: dict[str, Any],
+    judge: Judge,
     observe: Observer | None = None,
 ) -> Generator[int, Any, None]:
     """`Llama.generate` with masks. They are made outside its callback, which would drop errors."""
     vocabulary = vocabulary_of(llama)
     state = SequenceState.start(constraint, vocabulary, budget)
     hook = _Hook(options.pop("logits_processor", None) or (), len(vocabulary), observe)
+    written: list[int] = []
     with closing(llama.generate(prompt, logits_processor=[hook], **options)) as tokens:
         for _ in range(llama.n_ctx() + 1):
             state.fill_bitmask(hook.mask)
@@ -125,6 +131,12 @@ def masked_tokens(
                 raise hook.error
             if token is None:
                 return
+            temperature = options.get("temp", _TEMPERATURE)
+            judge(
+                written,
+                removed_token(state, hook.scores, temperature) if state.is_narrowed else None,
+            )
+            written.append(token)
             if not state.advance(token):  # as after a Ctrl-C that llama.cpp swallowed
                 raise RuntimeError(f"llama.cpp chose token {token}, which was masked")
             if (yield token) is not None:
@@ -141,6 +153,7 @@ class _Hook:
         self, processors: Iterable[Processor], width: int, observe: Observer | None
     ) -> None:
         self.mask = np.empty(word_count(width), np.int32)
+        self.scores = np.empty(width, np.float32)  # the last ones, before the mask
         self._processors, self._observe = list(processors), observe
         self.error: BaseException | None = None
 
@@ -150,6 +163,7 @@ class _Hook:
                 self._observe(scores, self.mask)
             for processor in self._processors:
                 scores = processor(input_ids, scores)
+            self.scores[:] = scores
             scores, _ = mask_scores(scores, self.mask)
         except BaseException as error:
             self.error = error

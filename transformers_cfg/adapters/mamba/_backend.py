@@ -107,7 +107,7 @@ class _Backend(TokenizerBackend):
             prompt_length=len(first.prompt),
             max_new_tokens=first.budget,
         )
-        masker = Masker(rows, self.vocabulary, () if request.logprobs is None else group)
+        masker = Masker(rows, self.vocabulary, group)
         options = dict(
             **request.options,
             top_k=sampling.top_k if sampling.do_sample else 1,

@@ -68,13 +68,17 @@ def check_model(model: Any) -> None:
 
 
 class Masker(MaskingProcessor):
-    """A masking processor that drops the logits' padding, and shows them to outputs to score."""
+    """A masking processor that drops the logits' padding, and shows them to any `outputs`."""
 
     def __init__(
-        self, rows: RowMasks, vocabulary: Vocabulary, scored: Sequence[Output] = ()
+        self, rows: RowMasks, vocabulary: Vocabulary, outputs: Sequence[Output] = ()
     ) -> None:
-        super().__init__(rows)
-        self.vocabulary, self._scored = vocabulary, scored
+        super().__init__(rows, [output.judge for output in outputs] or None)
+        self.vocabulary, self.temperature = vocabulary, 0.0
+        self._scored = [output for output in outputs if output.logprobs is not None]
+
+    def _temperature(self) -> float:
+        return self.temperature
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
         self._logits = scores
@@ -99,6 +103,8 @@ def generate_masked(
         graphs = getattr(model, "_decoding_cache", None)
         size = (*input_ids.shape, max_length)
         model._decoding_cache = generation.update_graph_cache(model, graphs, *size)
+    if options.get("top_k", 1) != 1:
+        masker.temperature = options.get("temperature", 1.0)
     proxy, end = _Proxy(model, masker), masker.vocabulary.eos_token_ids[0]
     return type(model).generate(proxy, input_ids, max_length, eos_token_id=end, **options)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from transformers_cfg._masks.overruling import Alarm
 from transformers_cfg._masks.row_masks import RowMasks, as_grammars
 from transformers_cfg._tokens.vocabulary import as_vocabulary, end_tokens
 
@@ -104,11 +105,6 @@ class Attachment:
             )
         if grammar is not None and (copies := call.whole_beams_returned()) > 1:
             processor.fill_spare_beams(getattr(output, "sequences", output), copies)
-        if processor.budget_was_active:
-            logging.getLogger("transformers_cfg").warning(
-                "The text was steered to be complete within the limit on tokens, so its content "
-                "may be cut short. Raise max_new_tokens to give it more room."
-            )
         return output
 
     def _for_grammar(self, grammar: Any, call: GenerateCall, ends: tuple[int, ...]) -> _OneCall:
@@ -154,7 +150,7 @@ class _OneCall(MaskingProcessor):
     """A processor for one call of `generate`, so the first ids that it sees are the prompt."""
 
     def __init__(self, make_rows: Callable[[int], RowMasks]) -> None:
-        self._make_rows = make_rows
+        self._make_rows, self._judges = make_rows, None
         self._warned = self.was_called = False
         self._prompt_length: int | None = None  # stays unknown with Whisper, which cuts it off
 
@@ -168,9 +164,9 @@ class _OneCall(MaskingProcessor):
         self._rows, self.was_called = self._make_rows(begin_index), True
         super().set_begin_index(begin_index)
 
-    @property
-    def budget_was_active(self) -> bool:
-        return self._rows.budget_was_active
+    def _new_alarm(self) -> Alarm:
+        assert self._rows.vocabulary
+        return Alarm(self._rows.vocabulary, logging.getLogger("transformers_cfg").warning)
 
     def fill_spare_beams(self, sequences: torch.Tensor, copies: int) -> None:
         if self._prompt_length is not None:

@@ -69,6 +69,12 @@ def generate_has_finished(row: int) -> bool:
     return loop is not None and not loop["unfinished_sequences"][row]
 
 
+def generate_temperature() -> float:
+    """The temperature at which the calling `generate` samples; 0 if it is greedy, or is none."""
+    configs = [each["generation_config"] for each in caller_variables(_GENERATION, "generate")]
+    return (configs[-1].temperature or 1.0) if configs and configs[-1].do_sample else 0.0
+
+
 def generate_logits(model: Any, loop: str) -> Any:
     """The logits of this step before any processor, in the calling `_sample` or `_beam_search`."""
     variables = next(caller_variables(_GENERATION, loop), None)

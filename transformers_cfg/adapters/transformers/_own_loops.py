@@ -65,7 +65,9 @@ def run_in_generate(
     if request.logprobs is not None:
         processors.append(_ScoringProcessor(rows, model, request.outputs))
     elif any(constraints):
-        processors.append(MaskingProcessor(rows))  # last, so that nothing undoes its masks
+        # The rows of a beam search are not the outputs, which then assume the worst.
+        judges = [] if has_beams else [output.judge for output in request.outputs]
+        processors.append(MaskingProcessor(rows, judges))  # last, so that nothing undoes its masks
     if not has_beams:
         options["streamer"] = listener = _Listener(request.outputs)
         criteria = options.get("stopping_criteria") or ()
@@ -90,7 +92,7 @@ class _ScoringProcessor(MaskingProcessor):
     """A masking processor that also shows each output the model's own logits."""
 
     def __init__(self, rows: RowMasks, model: Any, outputs: list[Output]) -> None:
-        super().__init__(rows)
+        super().__init__(rows, [output.judge for output in outputs])
         self._model, self._outputs = unwrapped(model), outputs
 
     def _masks(self, ids: Any, width: int) -> Bitmask:

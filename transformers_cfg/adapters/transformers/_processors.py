@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from transformers_cfg._errors import warn
 from transformers_cfg._masks.bitmasks import ALL_BANNED, Bitmask
 from transformers_cfg._masks.constraints import ConstraintFactory
 from transformers_cfg._masks.logits import is_banned, mask_logits, overrule_bans
+from transformers_cfg._masks.overruling import Alarm, Judge, removed_token
 from transformers_cfg._masks.row_masks import RowMasks, as_grammars
 from transformers_cfg._masks.sequence import DeadEnd
 from transformers_cfg._tokens.text import spelling_of
@@ -20,16 +21,23 @@ from transformers_cfg._tokens.vocabulary import as_vocabulary, table_of
 from ._callers import (
     generate_has_finished,
     generate_prompt_length,
+    generate_temperature,
     pipeline_keeps_leading_space,
     turn_off_pipeline_clean_up,
 )
 
 
 class MaskingProcessor(LogitsProcessor):
-    """A logits processor that applies the masks of a `RowMasks`, for one `generate` at a time."""
+    """A logits processor that applies the masks of a `RowMasks`, for one `generate` at a time.
 
-    def __init__(self, rows: RowMasks) -> None:
-        self._rows = rows
+    `judges` has one for each row, to hear where the token budget overrules the model. Without
+    them, the user gets a warning.
+    """
+
+    _alarm: Alarm | None = None  # of the current call
+
+    def __init__(self, rows: RowMasks, judges: Sequence[Judge] | None = None) -> None:
+        self._rows, self._judges = rows, judges
         self._warned = False
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
@@ -42,6 +50,8 @@ class MaskingProcessor(LogitsProcessor):
         masks = self._masks(ids, scores.shape[1])
         if not self._rows.generated_length:
             turn_off_pipeline_clean_up()
+            self._alarm = None
+        self._judge(ids, scores)
         masked, starved = mask_logits(scores, masks)
         return self._rescue(ids, scores, masked, masks, starved) if starved else masked
 
@@ -67,6 +77,29 @@ class MaskingProcessor(LogitsProcessor):
                 raise
         rows.reset()
         return rows.masks(ids, width)
+
+    def _judge(self, ids: Any, scores: torch.Tensor) -> None:
+        for row, state in enumerate(self._rows.states):
+            # A judge hears of each step, since the last one at this place may have been a draft.
+            if state is None or not (state.is_narrowed or self._judges):
+                continue
+            wanted = None
+            if state.is_narrowed:
+                own = scores[row].float().numpy(force=True)
+                wanted = removed_token(state, own, self._temperature())
+            tokens = ids[row, ids.shape[1] - state.length :].tolist()
+            if self._judges:
+                self._judges[row](tokens, wanted)
+            elif self._judges is None:
+                self._alarm = self._alarm or self._new_alarm()
+                self._alarm(tokens, wanted)
+
+    def _new_alarm(self) -> Alarm:
+        assert self._rows.vocabulary
+        return Alarm(self._rows.vocabulary)
+
+    def _temperature(self) -> float:
+        return generate_temperature()
 
     def _is_new_call(self, ids: Any) -> bool:
         """Tells a prompt that holds the last output from a step past the end of that output.
@@ -107,7 +140,8 @@ class GrammarLogitsProcessor(MaskingProcessor):
     `tokenizer` may be a `Vocabulary`. `eos_token_ids` are the tokens at which `generate` stops; by
     default, the tokenizer's EOS. Only what follows the prompt is constrained, and the prompt is the
     first input seen unless `prompt_length` says otherwise. With `max_new_tokens`, a token is
-    allowed only if a whole sentence still fits in that many.
+    allowed only if a whole sentence still fits in that many, and a `BudgetWarning` tells you if
+    that overrules the model.
 
     It raises a `GrammarError` if the tokenizer can spell no sentence, or none that fits.
 
