@@ -6,7 +6,7 @@ namespace cfg {
 
 namespace {
 
-constexpr uint32_t Pending::* fields[] = {&Pending::longer, &Pending::codes, &Pending::texts,
+constexpr uint32_t Pending::* fields[] = {&Pending::longer, &Pending::halves, &Pending::texts,
                                           &Pending::numbers, &Pending::gaps};
 constexpr uint64_t largest_field = 1 << 16;
 
@@ -74,9 +74,10 @@ Pending PendingValues::lookup(Term* term, bool in_rule) {
 Pending PendingValues::compute(Term* term, bool in_rule) {
   if (is_gap(term)) return {.gaps = 1};
   switch (term->kind) {
+    // The shortest completion may have merged such characters, and digits merge more than letters.
     case Kind::bytes:
     case Kind::character:
-      return {.codes = term->first.size() > 1};
+      return {.halves = term->first.size() > 10 ? 2u : term->first.size() > 1};
     case Kind::concat: {
       Pending pending = lookup(term->left, in_rule);
       pending.add(lookup(term->right, in_rule));
@@ -88,7 +89,7 @@ Pending PendingValues::compute(Term* term, bool in_rule) {
       return of_repeat(term, in_rule);
     case Kind::automaton:
       if (!term->automaton->is_list()) return {.texts = 1};
-      return {.codes = 2 * term->automaton->longest(*term)};
+      return {.halves = 2 * term->automaton->longest(*term)};
     case Kind::unordered:
       return of_container(term, in_rule);
     case Kind::member_range:
@@ -105,7 +106,7 @@ Pending PendingValues::of_repeat(const Term* repeat, bool in_rule) {
   if (repeat->min) pending.add(lookup(repeat->left, in_rule), repeat->min);
   if (!repeat->repeats_a_class() && repeat->left->kind != Kind::token) return pending;
   if (const uint32_t optional = repeat->max - repeat->min; optional <= longest_code)
-    pending.add({.codes = 2}, optional);
+    pending.add({.halves = 2}, optional);
   else if (starts_only_with(repeat, "0123456789."))
     pending.add({.numbers = 1});
   else
@@ -116,7 +117,7 @@ Pending PendingValues::of_repeat(const Term* repeat, bool in_rule) {
 Pending PendingValues::of_choice(Term* choice, bool in_rule) {
   const bool is_finite = choice->is_string_list && !choice->nullable();
   if (is_finite && choice->options.size() > most_counted_options)
-    return {.codes = 2 * capped(choice->ceiling) - 2 * choice->shortest};
+    return {.halves = 2 * capped(choice->ceiling) - 2 * choice->shortest};
   const bool takes_any = is_finite || (!choice->nullable() && chooses_a_value(choice));
 
   Pending most;
@@ -127,12 +128,12 @@ Pending PendingValues::of_choice(Term* choice, bool in_rule) {
     Pending pending = lookup(option, in_rule);
     if (is_wanted) {
       const uint32_t tokens = tokens_beyond(option, choice);
-      pending.add(is_finite ? Pending{.longer = 1} : Pending{.codes = 2}, tokens);
+      pending.add(is_finite ? Pending{.longer = 1} : Pending{.halves = 2}, tokens);
     }
     most.raise_to(pending);
   }
   // Alternatives of equal length are values too, and their tokens may merge differently.
-  if (takes_any && !choice->first.contains('\\')) most.raise_to({.codes = 1});
+  if (takes_any && !choice->first.contains('\\')) most.raise_to({.halves = 1});
   // A number with bounds is a choice of many numerals, of which the longest are not ordinary.
   if (most.numbers && starts_only_with(choice, "-0123456789")) return {.numbers = 1};
   return most;

@@ -11,13 +11,14 @@ namespace cfg {
 
 // Pending is what the required values of a term may need beyond its shortest completion.
 struct Pending {
-  uint32_t longer = 0;   // the tokens that the longest alternative of each finite choice adds
-  uint32_t codes = 0;    // the characters of other values of bounded length, such as dates
-  uint32_t texts = 0;    // the free texts, such as strings
+  uint32_t longer = 0;  // the tokens that the longest alternative of each finite choice adds
+  uint32_t halves =
+      0;               // the half tokens that other values of bounded length may add, such as dates
+  uint32_t texts = 0;  // the free texts, such as strings
   uint32_t numbers = 0;  // the numbers of unbounded length
   uint32_t gaps = 0;     // the places where blanks may come
 
-  bool has_values() const { return longer || codes || texts || numbers; }
+  bool has_values() const { return longer || halves || texts || numbers; }
   void add(const Pending& other, uint64_t times = 1);
   void raise_to(const Pending& other);
 };

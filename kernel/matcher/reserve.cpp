@@ -71,11 +71,13 @@ uint32_t count_tokens(const Trie& trie, std::string_view text) {
 
 Runs Runs::after(const Term* from, std::string_view bytes, const Term* to) const {
   Runs next = *this;
-  if (to->shortest >= from->shortest)
-    next.value += value < UINT8_MAX;
-  else if (value && !is_in_text(to))  // the end of an escape or a character does not end a text
-    next.value = 0;
   next.blanks = is_blank(bytes) ? blanks + (blanks < widest_layout) : 0;
+  if (to->shortest < from->shortest) {
+    // The end of an escape or of a character does not end a text.
+    if (value && !is_in_text(to)) next.value = 0;
+  } else if (!next.blanks || is_in_text(to)) {
+    next.value += value < UINT8_MAX;
+  }
   next.widest = std::max(widest, next.blanks);
   return next;
 }
@@ -182,7 +184,9 @@ class Reserve::Judge {
       const bool has_left = bytes.find('"') != bytes.npos && !is_in_text(last_.state.term);
       return !has_left && growth <= slack_;
     }
-    if (position_.runs.value > reserve_.number_tokens_) return !last_.has_more && growth <= slack_;
+    const Runs runs = position_.runs;
+    if (is_blank(bytes) ? runs.blanks == widest_layout : runs.value > reserve_.number_tokens_)
+      return !last_.has_more && growth <= slack_;
     if (is_blank(bytes))
       return last_.longer <= position_.left &&
              budget_.fits(last_.state, position_.left - last_.longer);
@@ -210,10 +214,10 @@ Reserve::Reserve(Language& language, TokenBudget& budget)
       text_tokens_(count_tokens(language.masker({}).trie(), ordinary_text)),
       number_tokens_(count_tokens(language.masker({}).trie(), ordinary_number)) {}
 
-// About half of the gaps get blanks, and a token holds about two characters of a code.
+// About half of the gaps get blanks.
 uint32_t Reserve::tokens_for(const Pending& pending, Runs runs, uint32_t share) const {
   if (!pending.has_values()) return 0;  // layout alone is no reason to cut a text
-  const uint32_t halves = pending.gaps * std::min(share, 1u + runs.widest) + pending.codes;
+  const uint32_t halves = pending.gaps * std::min(share, 1u + runs.widest) + pending.halves;
   const uint32_t tokens = pending.longer + (halves + 1) / 2 +
                           pending.texts * std::min(share, text_tokens_) +
                           pending.numbers * std::min(share, number_tokens_);

@@ -10,8 +10,6 @@ from transformers_cfg._analysis.schema.instance import BLANKS, Instance, Value
 from transformers_cfg._definition import Definition
 from transformers_cfg._expression.lowering import utf8
 
-_UNDECLARED = "\0"  # a key that only an object with free keys takes
-
 
 class Fields:
     """The fields of a `text` of a grammar. In the grammar, the text comes after `before`."""
@@ -45,20 +43,23 @@ class Fields:
         is_end = place == len(container.items)
         lead = container.last if is_end else container.items[place].lead
         before, comma = self._text[:lead], "," if place else ""
-        if container.kind == "array":
-            if is_end and self._allows(before + comma):
+        present = {key.scalar for key in container.keys}
+        names = self._names if container.kind == "object" else []
+        absent = [n for n in names if n not in present and self._declares(before + comma, n)]
+        yield from (_join(pointer, name) for name in absent)
+        if is_end:
+            if not absent and self._allows(before + comma):
                 yield pointer
-            return
-        if self._allows(before + comma + json.dumps(_UNDECLARED)):
-            yield pointer
-        else:
-            present = {key.scalar for key in container.keys}
-            for name in (name for name in self._names if name not in present):
-                if self._allows(before + comma + json.dumps(name, ensure_ascii=False)):
-                    yield _join(pointer, name)
-        # The model has had to take an optional key in place of the one that it began.
-        if not is_end and offset > container.keys[place].start and self._allows(before + "}"):
+        elif container.keys and offset > container.keys[place].start and self._allows(before + "}"):
+            # The model has had to take an optional key in place of the one that it began.
             yield _child(pointer, container, place)
+
+    def _declares(self, before: str, name: str) -> bool:
+        """Whether a declared key may come next. Unlike a free key, it has only one spelling."""
+        units = name.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+        escaped = "".join(f"\\u{unit}" for unit in units)
+        plain = json.dumps(name, ensure_ascii=False)
+        return self._allows(before + plain) and not self._allows(f'{before}"{escaped}"')
 
     @cached_property
     def _names(self) -> list[str]:

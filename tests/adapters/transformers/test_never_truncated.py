@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 from hosts import (
+    CLOSE,
     END,
     NESTED,
     OPEN,
@@ -27,9 +28,19 @@ from hosts import (
     whisper,
 )
 
-from transformers_cfg import Grammar, GrammarError, GrammarLogitsProcessor, attach
+from transformers_cfg import (
+    BudgetWarning,
+    Grammar,
+    GrammarError,
+    GrammarLogitsProcessor,
+    attach,
+    generate,
+)
 
-pytestmark = [pytest.mark.main_mode, pytest.mark.filterwarnings("ignore:Unfeasible length")]
+pytestmark = [
+    pytest.mark.main_mode,
+    pytest.mark.filterwarnings("ignore:Unfeasible length", "ignore:the token budget overruled"),
+]
 
 PROMPT = torch.tensor([[Z, Z, Z]])
 ENDLESS = Grammar.from_gbnf('root ::= "(" "a"* ")"')
@@ -125,6 +136,43 @@ def test_attach_says_when_content_may_be_cut_short(caplog):
     assert "cut short" not in caplog.text
     model.generate(PROMPT, grammar=ENDLESS, max_new_tokens=9)
     assert caplog.text.count("cut short") == 1
+
+
+@pytest.mark.filterwarnings("error::transformers_cfg.BudgetWarning")
+@pytest.mark.parametrize("options", [{}, {"do_sample": True}])
+def test_the_processor_warns_once_in_each_call_that_it_overrules(options):
+    processor = GrammarLogitsProcessor(ENDLESS, SMALL, max_new_tokens=5)
+    options = {"logits_processor": [processor], "max_new_tokens": 5, **options}
+    for _ in range(2):
+        with pytest.warns(BudgetWarning, match=r"character 4, after '\(aaa'") as told:
+            always_prefers(A).generate(PROMPT.repeat(2, 1), **options)
+        assert len(told) == 1
+    options["logits_processor"] = [GrammarLogitsProcessor(ENDLESS, SMALL, max_new_tokens=2)]
+    always_prefers(CLOSE).generate(PROMPT, **options)
+
+
+def test_a_sampler_is_overruled_by_the_loss_of_a_likely_token(caplog):
+    model = always_prefers(CLOSE)
+    model.lm_head.bias.data[A] = 19
+    attach(model, SMALL)
+    model.generate(PROMPT, grammar=ENDLESS, max_new_tokens=2)
+    assert not caplog.text.count("overruled")
+    model.generate(PROMPT, grammar=ENDLESS, max_new_tokens=2, do_sample=True)
+    assert caplog.text.count("overruled") == 1
+
+
+@pytest.mark.parametrize("options", [{"prompt_lookup_num_tokens": 3}, {"forced_text": False}])
+def test_generate_hears_of_it_from_the_loop_of_transformers(options):
+    tokenizer = distilgpt2()[1]
+
+    def overruled_at(favourite, limit):
+        model = always_prefers(*tokenizer.encode(favourite), len(tokenizer), tokenizer.eos_token_id)
+        options.update(tokenizer=tokenizer, max_new_tokens=limit, on_budget="ignore")
+        [result] = generate(model, "aaa", Grammar.from_regex(r"a*\)"), **options)
+        assert result.finish_reason == "budget"
+        return result.overruled_at
+
+    assert (overruled_at("a", 5), overruled_at(")", 1)) == (4, None)
 
 
 def test_a_budget_that_no_sentence_fits_is_refused_before_the_model_runs():

@@ -1,0 +1,147 @@
+"""The token budget keeps room for the required values that are still to come."""
+
+import json
+import random
+
+import pytest
+from clerk import FACTS, INVOICE, LINES, LISTED, NOTED, NUMBER, STATUS, TEXT, Clerk, record
+from helpers import BYTES
+from hosts import load_tokenizer
+
+from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary, after_thinking
+
+LAYOUTS = [{}, {"indent": 4}, {"separators": (",", ":")}]
+ADDRESS = record(street=TEXT, zip={"type": "integer"})
+LONG = "saint vincent and the grenadines"
+VALUES = [
+    (NUMBER, 1234.56),
+    ({"type": "number", "minimum": 0, "maximum": 1}, 0.875),
+    ({"type": "integer", "minimum": 0, "maximum": 100000}, 43127),
+    ({"type": "boolean"}, False),
+    ({"enum": ["a", "partially refunded after a dispute"]}, "partially refunded after a dispute"),
+    ({"enum": [*map(str, range(99)), LONG]}, LONG),
+    ({"type": ["null", "string"], "format": "date"}, "2024-03-15"),
+    ({"type": "string", "format": "date-time"}, "2024-03-15T10:30:45+02:00"),
+    ({"type": "string", "format": "uuid"}, "9b1deb4d-3b7d-4bad-9bdd-2b0d7b3dcb6d"),
+    ({"type": "string", "maxLength": 40}, "Acme Trading Ltd"),
+    ({"anyOf": [ADDRESS, {"type": "null"}]}, {"street": "12 High Street", "zip": 90210}),
+]
+
+
+def written(model, grammar, limit):
+    """The text that the model writes greedily under a bare matcher."""
+    matcher, row = Matcher(grammar, model.vocabulary, max_new_tokens=limit), [0]
+    while (token := max(matcher.allowed_tokens(), key=model.logits(row).__getitem__)) != model.end:
+        assert matcher.advance(token)
+        row.append(token)
+    return b"".join(model.pieces[token] for token in row[1:]).decode()
+
+
+@pytest.mark.parametrize("key_order", ["declared", "required", "any"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_free_text_ends_in_time_at_every_limit(key_order, layout):
+    model = Clerk(NOTED, **layout)
+    grammar = Grammar.from_json_schema(INVOICE, key_order=key_order)
+    limits = range(model.length(-1), model.length(0) + 16)
+    texts = [written(model, grammar, limit) for limit in limits]
+    assert all(json.loads(text) in NOTED for text in texts)
+    assert set(texts[2:]) <= set(model.texts)  # so the layout is the model's too
+    assert texts[-1] == model.texts[0]
+    assert len(set(texts)) > 25
+
+
+@pytest.mark.parametrize("whitespace", ["bounded", "compact", "any"])
+def test_further_items_are_left_out(whitespace):
+    model = Clerk(LISTED, separators=(",", ":"))
+    schema = record(lines=LINES, total=NUMBER, status=STATUS)
+    grammar = Grammar.from_json_schema(schema, whitespace=whitespace)
+    texts = {written(model, grammar, limit) for limit in range(model.length(-1), 170, 3)}
+    assert texts == set(model.texts)
+
+
+def test_an_optional_key_is_left_out():
+    model = Clerk([{"price": 123456, **FACTS}, FACTS])
+    schema = record("price", price=NUMBER, total=NUMBER, status=STATUS)
+    grammar = Grammar.from_json_schema(schema)
+    texts = {written(model, grammar, limit) for limit in range(model.length(-1), 60)}
+    assert texts == set(model.texts)
+
+
+def test_strings_share_a_limit_that_is_too_tight_for_both():
+    lengths = range(30, -1, -1)
+    model = Clerk([{"notes": "a" * a, "item": "b" * b} for a in lengths for b in lengths])
+    grammar = Grammar.from_json_schema(record(notes=TEXT, item=TEXT))
+    first, second = json.loads(written(model, grammar, model.length(-1) + 20)).values()
+    assert min(len(first), len(second)) >= 8
+
+
+@pytest.fixture(
+    scope="module", params=["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"]
+)
+def tokenizer(request):
+    return load_tokenizer(request.param)
+
+
+def tokens_to_spare(grammar, tokenizer, head, tail):
+    """Writes `head`, then words for as long as they are allowed, and then `tail`."""
+    matcher = Matcher(grammar, Vocabulary.from_tokenizer(tokenizer), max_new_tokens=160)
+    [word], head, tail = map(tokenizer.encode, [" money", head, tail])
+    assert all(map(matcher.advance, head))
+    words = sum(map(matcher.advance, [word] * 160))
+    assert all(map(matcher.advance, tail))
+    return 160 - len(head) - words - len(tail)
+
+
+@pytest.mark.parametrize(("schema", "value"), VALUES)
+def test_an_ordinary_value_has_room_in_a_real_vocabulary(tokenizer, schema, value):
+    grammar = Grammar.from_json_schema(record(notes=TEXT, value=schema, status=STATUS))
+    for layout in LAYOUTS:
+        text = json.dumps({"notes": "@", "value": value, "status": "overdue"}, **layout)
+        assert tokens_to_spare(grammar, tokenizer, *text.split("@")) < 45
+
+
+def test_other_grammars_keep_room_too(tokenizer):
+    grammar = Grammar.from_regex(r"[a-z ]+\. [0-9]+ (no|most certainly)")
+    assert tokens_to_spare(grammar, tokenizer, "so", ". 43127 most certainly") < 10
+    grammar = after_thinking(Grammar.from_json_schema(record(total=NUMBER, status=STATUS)))
+    assert tokens_to_spare(grammar, tokenizer, "<think>so", f" </think>{json.dumps(FACTS)}") < 20
+
+
+def test_a_last_text_may_use_all_tokens(tokenizer):
+    grammar = Grammar.from_json_schema(record(total=NUMBER, notes=TEXT))
+    assert tokens_to_spare(grammar, tokenizer, '{"total": 431, "notes": "so', '"}') == 0
+
+
+def test_a_number_that_runs_on_ends_in_time():
+    grammar = Grammar.from_json_schema(record(total=NUMBER, item=TEXT, status=STATUS))
+    matcher = Matcher(grammar, BYTES, max_new_tokens=120)
+    assert all(matcher.advance(byte + 1) for byte in b'{"total": 4.')
+    assert 20 < sum(matcher.advance(ord("0") + 1) for _ in range(120)) < 60
+    assert all(matcher.advance(byte + 1) for byte in b', "item": "a box", "status": "overdue"}')
+
+
+def test_the_reserve_does_not_depend_on_the_caches(limits):
+    model, grammar = (
+        Clerk(LISTED),
+        Grammar.from_json_schema(record(lines=LINES, total=NUMBER, status=STATUS)),
+    )
+    texts = [written(model, grammar, limit) for limit in (70, 100)]
+    limits(cache_bytes=0)
+    assert [written(model, grammar, limit) for limit in (70, 100)] == texts
+
+
+@pytest.mark.parametrize("schema", [LINES, True, *(schema for schema, _ in VALUES)])
+def test_masks_agree_with_advance_and_are_never_empty(schema):
+    model, rng = Clerk([]), random.Random(0)
+    schema = record("item", notes=TEXT, item=schema, lines=schema, status=STATUS)
+    grammar = Grammar.from_json_schema(schema, key_order="any")
+    for limit in 25, 50, 90:
+        try:
+            matcher = Matcher(grammar, model.vocabulary, max_new_tokens=limit)
+        except GrammarError:
+            continue
+        for _ in range(limit):
+            allowed = matcher.allowed_tokens()
+            assert allowed == [t for t in range(model.end + 1) if matcher.fork().advance(t)]
+            matcher.advance(rng.choice(allowed))
+        assert matcher.is_complete
