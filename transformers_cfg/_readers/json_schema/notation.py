@@ -1,0 +1,133 @@
+"""The notations in which a model writes the arguments of a tool call.
+
+A notation lists the literal pieces of text around keys and values. The schema reader makes a
+grammar of it, and `_chat.values` reads such a text back. Each example below writes the arguments
+`{"K": "V", "N": 7}`.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+TYPE_NAMES = ("string", "number", "boolean", "null", "array", "object")
+
+
+@dataclass(frozen=True)
+class Quote:
+    """The marks around a string. With no `escapes` it is raw, and never contains `closing`."""
+
+    opening: str
+    closing: str
+    escapes: Literal["json", "python"] | None = None
+
+
+@dataclass(frozen=True)
+class Words:
+    """The spellings of the three constants, of which each has JSON's, Python's or both."""
+
+    true: tuple[str, ...] = ("true",)
+    false: tuple[str, ...] = ("false",)
+    null: tuple[str, ...] = ("null",)
+
+    def spellings(self, constant: str) -> tuple[str, ...]:
+        """Returns the spellings of a constant, given its JSON text."""
+        return {"true": self.true, "false": self.false, "null": self.null}[constant]
+
+
+JSON_WORDS = Words()
+PYTHON_WORDS = Words(("True",), ("False",), ("None",))
+EITHER_WORDS = Words(("true", "True"), ("false", "False"), ("null", "None"))
+
+
+@dataclass(frozen=True)
+class Literals:
+    """Values with JSON's brackets, commas, colons and numerals.
+
+        {"K": "V", "N": 7}         JSON
+        {'K': 'V', 'N': 7}         PYTHON
+        {K:<|"|>V<|"|>,N:7}        GEMMA
+
+    A key is written like a string, unless keys are bare. Bare keys go with no whitespace.
+    """
+
+    quotes: tuple[Quote, ...] = (Quote('"', '"', "json"),)
+    words: Words = JSON_WORDS
+    bare_keys: bool = False
+
+
+JSON = Literals()
+PYTHON = Literals((Quote("'", "'", "python"), Quote('"', '"', "python")), PYTHON_WORDS)
+PYTHON_OR_JSON = Literals((*PYTHON.quotes, *JSON.quotes), EITHER_WORDS)
+GEMMA = Literals((Quote('<|"|>', '<|"|>'),), Words(null=("null", "None")), bare_keys=True)
+
+
+@dataclass(frozen=True)
+class Keywords:
+    """Python's keyword arguments, with their parentheses.
+
+        (K='V', N=7)               Keywords()
+        (K="V", N=7)               Keywords(JSON)
+
+    `quotes` are for an argument that is itself a string, if they differ from those of `values`.
+    """
+
+    values: Literals = PYTHON
+    quotes: tuple[Quote, ...] = ()
+    opening: str = "("
+    after_key: str = "="
+    separator: str = ","  # whitespace may follow it
+    closing: str = ")"
+
+
+@dataclass(frozen=True)
+class Tags:
+    r"""A tag for each argument. With no arguments, the text is empty.
+
+    Qwen3-Coder has `Tags("<parameter=", ">\n", "\n</parameter>\n", words=EITHER_WORDS)`:
+
+        <parameter=K>\nV\n</parameter>\n<parameter=N>\n7\n</parameter>\n
+
+    A string is raw text, which never contains `after_value` less the whitespace around it. Any
+    other value is written in `values`. `words` are for an argument that is itself a constant, if
+    they differ from those of `values`. `quotes` may stand around a string, as CDATA's marks do.
+
+    `after_key_by_type` replaces `after_key` for some of the `TYPE_NAMES`. All these texts begin
+    with the same character. DeepSeek has `(("string", '" string="true">'),)`:
+
+        <parameter name="K" string="true">V</parameter>
+        <parameter name="N" string="false">7</parameter>
+    """
+
+    before_key: str
+    after_key: str
+    after_value: str
+    separator: str = ""
+    values: Literals = JSON
+    words: Words | None = None
+    quotes: tuple[Quote, ...] = ()
+    after_key_by_type: tuple[tuple[str, str], ...] = ()
+
+    def before_value(self, type_name: str) -> str:
+        """Returns the text between a key and a value of this type."""
+        return dict(self.after_key_by_type).get(type_name, self.after_key)
+
+
+@dataclass(frozen=True)
+class NestedTags:
+    """Elements as in XML, for objects and lists at any depth. With no arguments, the text is empty.
+
+    `NestedTags("<", ">", "</", ">")` writes `{"K": "V", "N": [7]}` as
+
+        <K>V</K><N><item>7</item></N>
+
+    A string is raw text, which never contains `before_end_key`.
+    """
+
+    before_key: str
+    after_key: str
+    before_end_key: str
+    after_end_key: str
+    item: str = "item"  # the key of each item of a list
+    words: Words = JSON_WORDS
+
+
+Notation = Literals | Keywords | Tags | NestedTags
