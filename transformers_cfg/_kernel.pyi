@@ -30,6 +30,8 @@ class Program:
         distinct: bool,
         is_set: bool,
         is_compared: bool,
+        is_python: bool,
+        delimiters: bytes,
         /,
     ) -> int: ...
     def rule(self) -> int: ...

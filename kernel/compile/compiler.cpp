@@ -85,7 +85,7 @@ class Compiler {
     layout.for_each_term([&](Term*& term) { term = term_of(*part++); });
     for (const Term* mark : {layout.opening, layout.separator, layout.closing})
       if (mark->recursive || mark->nullable() || mark->starts_with_boolean_op)
-        throw std::invalid_argument("the punctuation of a container must be plain text");
+        throw std::invalid_argument("the punctuation of a container must be plain text or tokens");
     for (Slot& slot : layout.slots) {
       has_captures_ |= slot.is_open && layout.distinct;
       if (slot.is_open && layout.distinct && layout.is_set)

@@ -101,6 +101,10 @@ State Language::advance(State state, uint32_t token, std::span<const ReferenceMo
                    : engine_.parser.step(state.term, text);
   }
   if (!allows_as_text(token, next)) next = terms.nothing();
+  std::vector<ReferenceMove> resolved_moves;
+  if (history && !moves.empty() && state.term->starts_with_capture)
+    moves = resolved_moves =
+        reference_moves(engine_.parser.captures().before_token(state.term, *history));
   for (auto [reference, before, continuation] : moves) {
     uint8_t after = reference->match(before, token);
     if (after == utf8::invalid ||

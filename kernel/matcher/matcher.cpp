@@ -66,14 +66,15 @@ bool Matcher::advance(int64_t id) {
 
   // The state with its captures resolved has more sentences, but the budget may count more tokens
   // for it. The other state then stays, since the mask promised that it can be completed.
-  if (language_->has_captures() && role == Role::text &&
+  if (language_->has_captures() && role != Role::end &&
       (allowed || std::ranges::binary_search(language_->tokens_past_captures(), token, {},
                                              &LongToken::token))) {
     State resolved = language_->advance(state, token, moves, &last_->history);
     if (resolved != next && may_follow(*last_, resolved)) next = resolved, allowed = true;
   }
   if (!allowed) return false;
-  std::string_view bytes = role == Role::text ? vocabulary.bytes(token, state.opening) : "";
+  std::string_view bytes =
+      role == Role::text ? vocabulary.bytes(token, state.opening) : History::special_token;
   last_ = std::allocate_shared<Step>(Pool<Step>(), next, bytes, last_);
   return true;
 }

@@ -52,9 +52,11 @@ using SlotFields =
 
 uint32_t add_unordered(Program& program, std::vector<uint32_t> parts,
                        const std::vector<SlotFields>& slots, uint32_t min, uint32_t max,
-                       uint32_t clauses, bool distinct, bool is_set, bool is_compared) {
-  auto layout =
-      std::make_shared<Layout>(Layout{{}, min, max, clauses, distinct, is_set, is_compared});
+                       uint32_t clauses, bool distinct, bool is_set, bool is_compared,
+                       bool is_python, nb::bytes delimiters) {
+  auto layout = std::make_shared<Layout>(
+      Layout{{}, min, max, clauses, distinct, is_set, is_compared, is_python});
+  layout->delimiters.add(view(delimiters));
   auto checked = [&](const Clauses& numbers) {
     if (std::ranges::any_of(numbers, [&](uint32_t number) { return number >= clauses; }))
       throw nb::index_error("no such clause");

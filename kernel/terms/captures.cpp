@@ -29,15 +29,19 @@ std::string_view value_after(char mark, std::string_view text) {
 Term* Captures::read(Term* state, std::string_view text, const History& history) {
   for (size_t i = 0; i < text.size() && state != terms_.nothing(); ++i) {
     const uint8_t byte = static_cast<uint8_t>(text[i]);
-    if (state->starts_with_capture && may_follow_value(text[i])) {
-      const std::string value = JsonValues::last_value({text.substr(0, i), &history});
-      meter_.spend(value.size());
-      Map<Term*, Term*> resolved;
-      state = resolve(state, parser_.json_values().spellings(value), resolved, 0);
+    if (state->starts_with_capture) {
+      const History before{text.substr(0, i), &history};
+      Boundary boundary{before, text[i]};
+      state = resolve(state, boundary, 0);
     }
     state = parser_.step(state, byte);
   }
   return state;
+}
+
+Term* Captures::before_token(Term* state, const History& history) {
+  Boundary boundary{history, History::special_token[0]};
+  return resolve(state, boundary, 0);
 }
 
 bool Captures::reaches_past_capture(std::string_view token, Foresight foresight) {
@@ -52,18 +56,18 @@ ByteSet Captures::first(const Term* state) {
   return bytes;
 }
 
-// Replaces each leading capture by what really follows it. The byte that comes next cannot continue
-// a value, so a nullable rest of a numeral in front of a capture will match the empty string.
-Term* Captures::resolve(Term* term, const Spellings& key, Map<Term*, Term*>& resolved, int depth) {
+// Replaces each leading capture whose key has ended by what really follows it.
+Term* Captures::resolve(Term* term, Boundary& boundary, int depth) {
+  Map<Term*, Term*>& resolved = boundary.resolved;
   if (!term->starts_with_capture) return term;
   if (auto known = resolved.find(term); known != resolved.end()) return known->second;
   if (depth > max_depth) throw LimitExceeded(nullptr, "unique items are nested too deeply");
   meter_.spend(16);
-  auto inner = [&](Term* part) { return resolve(part, key, resolved, depth + 1); };
+  auto inner = [&](Term* part) { return resolve(part, boundary, depth + 1); };
 
   Term* result = term;
   if (term->kind == Kind::capture) {
-    result = parser_.unordered().reopen(term, key);
+    result = reopen(term, boundary);
   } else if (term->kind == Kind::concat) {
     Term* right = term->left->nullable() ? inner(term->right) : term->right;
     result = terms_.concat(inner(term->left), right);
@@ -75,6 +79,23 @@ Term* Captures::resolve(Term* term, const Spellings& key, Map<Term*, Term*>& res
     result = terms_.choice(options);
   }
   return resolved[term] = result;
+}
+
+// A key has ended if what comes next cannot continue it. A nullable rest of a numeral or a bare key
+// in front of the capture will then match the empty string.
+Term* Captures::reopen(Term* capture, const Boundary& boundary) {
+  const Layout& layout = capture->right->table->layout();
+  const bool is_bare = !layout.delimiters.empty();
+  const bool has_ended = is_bare
+                             ? boundary.next == History::special_token[0] ||
+                                   layout.delimiters.contains(static_cast<uint8_t>(boundary.next))
+                             : may_follow_value(boundary.next);
+  if (!has_ended) return capture;
+  const std::string key = is_bare
+                              ? JsonValues::last_bare_key(boundary.before, layout.delimiters)
+                              : parser_.json_values(layout.is_python).last_value(boundary.before);
+  meter_.spend(key.size());
+  return parser_.unordered().reopen(capture, parser_.unordered().spellings(layout, key));
 }
 
 }  // namespace cfg

@@ -1,8 +1,9 @@
 // Captures reads text as the parser does, but also remembers the keys and items that must not come
 // twice. The parser alone assumes the worst about them; see `Unordered`.
 //
-// A capture follows a JSON value, so it is resolved just before the byte after that value is read.
-// The value is then taken from the end of the history, and no term has to record where it began.
+// A capture follows a JSON value or a bare key, so it is resolved just before the byte or the token
+// reference after that is read. The key is then taken from the end of the history, and no term has
+// to record where it began.
 #pragma once
 
 #include "terms/json_value.hpp"
@@ -26,6 +27,9 @@ class Captures {
   // Returns the state after `text`. `history` is the text that led to `state`.
   Term* read(Term* state, std::string_view text, const History& history);
 
+  // Returns `state` as it is for a token reference that comes next, which ends a bare key.
+  Term* before_token(Term* state, const History& history);
+
   // Whether a token reads far enough past a capture for `read` to allow it where the parser does
   // not.
   static bool reaches_past_capture(std::string_view token, Foresight foresight);
@@ -34,7 +38,15 @@ class Captures {
   static ByteSet first(const Term* state);
 
  private:
-  Term* resolve(Term* term, const Spellings& key, Map<Term*, Term*>& resolved, int depth);
+  // A Boundary is a place in the text at which a key may have ended.
+  struct Boundary {
+    const History& before;
+    char next;  // the byte after it, or that of `History::special_token`
+    Map<Term*, Term*> resolved{};
+  };
+
+  Term* resolve(Term* term, Boundary& boundary, int depth);
+  Term* reopen(Term* capture, const Boundary& boundary);
 
   WorkMeter& meter_;
   Terms& terms_;

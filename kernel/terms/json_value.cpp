@@ -11,7 +11,9 @@ namespace {
 
 // The letters of the short escapes, and the characters that they stand for.
 constexpr std::string_view escape_letters = "\"\\/bfnrt", escaped = "\"\\/\b\f\n\r\t";
-constexpr std::string_view punctuation = "\"[]{},: \t\n\r";
+constexpr std::string_view punctuation = "\"'[]{},: \t\n\r";
+constexpr std::pair<std::string_view, std::string_view> json_and_python_words[] = {
+    {"true", "True"}, {"false", "False"}, {"null", "None"}};
 
 bool has(std::string_view set, char byte) { return set.find(byte) != set.npos; }
 
@@ -21,8 +23,8 @@ std::string_view pop(std::string_view& text, size_t count) {
   return front;
 }
 
-uint32_t pop_hexadecimal(std::string_view& text) {
-  std::string_view digits = pop(text, 4);
+uint32_t pop_hexadecimal(std::string_view& text, size_t width = 4) {
+  std::string_view digits = pop(text, width);
   uint32_t unit = 0;
   std::from_chars(digits.data(), digits.data() + digits.size(), unit, 16);
   return unit;
@@ -33,40 +35,62 @@ uint32_t pop_decoded(std::string_view& text) {
   if (text.size() < 2 || text[0] != '\\') return utf8::pop_character(text);
   pop(text, 1);
   if (size_t i = escape_letters.find(text[0]); i != text.npos) return pop(text, 1), escaped[i];
-  if (text[0] != 'u') return '\\';
-  pop(text, 1);
+  const char letter = pop(text, 1)[0];
+  if (letter == 'x') return pop_hexadecimal(text, 2);
+  if (letter == 'U') return std::min(pop_hexadecimal(text, 8), 0x10FFFFu);
+  if (letter != 'u') return static_cast<uint8_t>(letter);
   uint32_t unit = pop_hexadecimal(text);
   if (unit >> 10 != 0xD800 >> 10 || !text.starts_with("\\u")) return unit;
   pop(text, 2);
   return 0x10000 + ((unit & 0x3FF) << 10 | (pop_hexadecimal(text) & 0x3FF));
 }
 
+// A BackwardReader takes bytes from the end of a history.
+class BackwardReader {
+ public:
+  explicit BackwardReader(const History& history) : piece_(&history), unread_(history.bytes) {}
+
+  bool has_more() {
+    while (unread_.empty() && piece_->before) piece_ = piece_->before, unread_ = piece_->bytes;
+    return !unread_.empty();
+  }
+  bool is_at_end() const { return taken_.empty(); }
+  char peek() const { return unread_.back(); }
+  char take() {
+    taken_.push_back(unread_.back());
+    unread_.remove_suffix(1);
+    return taken_.back();
+  }
+  std::string taken() const { return {taken_.rbegin(), taken_.rend()}; }
+
+ private:
+  const History* piece_;
+  std::string_view unread_;
+  std::string taken_;
+};
+
 }  // namespace
 
 // JSON can be read backwards, since a quote inside a string always follows a backslash, and one
 // that opens a string never does.
-std::string JsonValues::last_value(const History& history) {
-  std::string value;
-  const History* piece = &history;
-  std::string_view unread = history.bytes;
-  auto has_more = [&] {
-    while (unread.empty() && piece->before) piece = piece->before, unread = piece->bytes;
-    return !unread.empty();
-  };
-  auto take = [&] {
-    value.push_back(unread.back());
-    unread.remove_suffix(1);
-    return value.back();
-  };
-
-  while (has_more() && !has(punctuation, unread.back())) take();
-  for (int depth = 0; (value.empty() || depth > 0) && has_more();) {
-    const char mark = take();
+std::string JsonValues::last_value(const History& history) const {
+  BackwardReader reader(history);
+  while (reader.has_more() && !has(punctuation, reader.peek())) reader.take();
+  for (int depth = 0; (reader.is_at_end() || depth > 0) && reader.has_more();) {
+    const char mark = reader.take();
     depth += has("]}", mark) - has("[{", mark);
-    for (bool in_string = mark == '"'; in_string && has_more();)
-      in_string = take() != '"' || (has_more() && unread.back() == '\\');
+    for (bool in_string = is_quote(mark); in_string && reader.has_more();)
+      in_string = reader.take() != mark || (reader.has_more() && reader.peek() == '\\');
   }
-  return {value.rbegin(), value.rend()};
+  return reader.taken();
+}
+
+std::string JsonValues::last_bare_key(const History& history, const ByteSet& delimiters) {
+  BackwardReader reader(history);
+  while (reader.has_more() && reader.peek() != History::special_token[0] &&
+         !delimiters.contains(static_cast<uint8_t>(reader.peek())))
+    reader.take();
+  return reader.taken();
 }
 
 Spellings JsonValues::spellings(const std::string& text) {
@@ -107,17 +131,20 @@ Spellings JsonValues::parse(std::string_view text) {
   std::vector<Term*> values;   // those that are not in a closed container yet
   std::vector<size_t> starts;  // for each open container, where its values begin
   Term* contents = nullptr;
-  const bool is_string = text.starts_with('"');
+  const bool is_string = !is_python_ && text.starts_with('"');
   while (!text.empty()) {
     if (!has(punctuation, text[0])) {
       values.push_back(scalar(pop(text, text.find_first_of(punctuation))));
       continue;
     }
     const char mark = pop(text, 1)[0];
-    if (mark == '"') {
-      Term* quote = terms_.literal("\"");
-      const std::vector<Term*> characters = pop_characters(text);
+    if (is_quote(mark)) {
+      const std::vector<Term*> characters = pop_characters(text, mark);
       if (is_string) contents = chain(characters, terms_.empty());
+      // One class for both quotes keeps the shape that `unite` can share.
+      ByteSet quotes;
+      quotes.add(is_python_ ? "\"'" : "\"");
+      Term* quote = terms_.bytes(quotes);
       values.push_back(terms_.concat(quote, chain(characters, quote)));
     } else if (has("[{", mark)) {
       starts.push_back(values.size());
@@ -134,9 +161,9 @@ Spellings JsonValues::parse(std::string_view text) {
 
 // Removes the rest of a string, and returns the spellings of each character before its closing
 // quote.
-std::vector<Term*> JsonValues::pop_characters(std::string_view& text) {
+std::vector<Term*> JsonValues::pop_characters(std::string_view& text, char quote) {
   std::vector<Term*> characters;
-  while (!text.empty() && text[0] != '"') characters.push_back(character(pop_decoded(text)));
+  while (!text.empty() && text[0] != quote) characters.push_back(character(pop_decoded(text)));
   pop(text, 1);
   return characters;
 }
@@ -149,28 +176,36 @@ Term* JsonValues::chain(std::span<Term* const> heads, Term* tail) {
 
 Term* JsonValues::character(uint32_t code) {
   if (auto known = characters_.find(code); known != characters_.end()) return known->second;
-  auto escape = [&](uint32_t unit, Term* rest) {
-    for (int shift = 0; shift < 16; shift += 4) {
+  auto escape = [&](uint32_t unit, Term* rest, std::string_view letter = "u", int width = 4) {
+    for (int shift = 0; shift < 4 * width; shift += 4) {
       ByteSet digit;
       digit.add(static_cast<uint8_t>("0123456789abcdef"[unit >> shift & 15]));
       digit.add(static_cast<uint8_t>("0123456789ABCDEF"[unit >> shift & 15]));
       rest = terms_.concat(terms_.bytes(digit), rest);
     }
-    return terms_.concat(terms_.literal("\\"), terms_.concat(terms_.literal("u"), rest));
+    return terms_.concat(terms_.literal("\\"), terms_.concat(terms_.literal(letter), rest));
   };
   std::vector<Term*> options{
       code < 0x10000 ? escape(code, terms_.empty())
                      : escape(0xD7C0 + (code >> 10), escape(0xDC00 + code % 1024, terms_.empty()))};
-  if (code >= ' ' && code != '"' && code != '\\')
+  if (code >= ' ' && (code != '"' || is_python_) && code != '\\')
     options.push_back(terms_.encodings({{code, code}}, ByteSet::all()));
   if (size_t i = code < 0x80 ? escaped.find(static_cast<char>(code)) : escaped.npos;
       i != escaped.npos)
     options.push_back(terms_.literal(std::string{'\\', escape_letters[i]}));
+  if (is_python_) {
+    options.push_back(escape(code, terms_.empty(), "U", 8));
+    if (code < 0x100) options.push_back(escape(code, terms_.empty(), "x", 2));
+    if (code == '\'') options.push_back(terms_.literal("\\'"));
+  }
   store_.charge(32);
   return characters_[code] = terms_.choice(options);
 }
 
 Term* JsonValues::scalar(std::string_view text) {
+  for (auto [json, python] : json_and_python_words)
+    if (is_python_ && (text == json || text == python))
+      return terms_.choice(terms_.literal(json), terms_.literal(python));
   if (text.find_first_not_of("-.0123456789") != text.npos) return terms_.literal(text);
   if (has(text, '.')) text = text.substr(0, text.find_last_not_of('0') + 1);
   if (text.ends_with('.')) text.remove_suffix(1);

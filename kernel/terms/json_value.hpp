@@ -1,5 +1,6 @@
 // JsonValues turns a JSON text into a term for all the texts that have the same value. They differ
-// in whitespace, in the order of keys, in escapes, and in the zeros that end a number.
+// in whitespace, in the order of keys, in escapes, and in the zeros that end a number. With
+// `is_python`, they also differ in their quotes, and in words such as `true` and `True`.
 //
 // Numerals with an exponent are not related to others, so a grammar must not have them in values
 // that it compares. Text that is not JSON gives a term that means nothing, but does no harm.
@@ -16,6 +17,9 @@ class Unordered;
 
 // A History is the text that has been read, as a list of pieces that starts at its end.
 struct History {
+  // This stands for a special token, which has no text. UTF-8 has no such byte.
+  static constexpr std::string_view special_token = "\xFF";
+
   std::string_view bytes;
   const History* before = nullptr;
 };
@@ -27,11 +31,14 @@ struct Spellings {
 
 class JsonValues : Cache {
  public:
-  JsonValues(Store& store, Terms& terms, Unordered& unordered)
-      : Cache(store), terms_(terms), unordered_(unordered) {}
+  JsonValues(Store& store, Terms& terms, Unordered& unordered, bool is_python)
+      : Cache(store), terms_(terms), unordered_(unordered), is_python_(is_python) {}
 
   // Returns the JSON value with which a text ends.
-  static std::string last_value(const History& history);
+  std::string last_value(const History& history) const;
+
+  // Returns the text after the last delimiter or special token.
+  static std::string last_bare_key(const History& history, const ByteSet& delimiters);
 
   Spellings spellings(const std::string& text);
 
@@ -41,7 +48,8 @@ class JsonValues : Cache {
 
  private:
   Spellings parse(std::string_view text);
-  std::vector<Term*> pop_characters(std::string_view& text);
+  std::vector<Term*> pop_characters(std::string_view& text, char quote);
+  bool is_quote(char byte) const { return byte == '"' || (is_python_ && byte == '\''); }
   Term* chain(std::span<Term* const> heads, Term* tail);
   Term* character(uint32_t code);
   Term* scalar(std::string_view text);
@@ -52,6 +60,7 @@ class JsonValues : Cache {
 
   Terms& terms_;
   Unordered& unordered_;
+  const bool is_python_;
   std::unordered_map<std::string, Spellings> known_;
   Map<uint32_t, Term*> characters_;
 };

@@ -45,6 +45,10 @@ struct Layout {
   bool distinct = true;
   bool is_set = false;       // whether the keys are items, which a separator follows directly
   bool is_compared = false;  // whether it is an object inside an item of a set
+  bool is_python = false;    // whether keys may have Python's quotes and words as well as JSON's
+  // If there are delimiters, keys are bare: each is all the text between two of these bytes or
+  // token references, and has no other spelling.
+  ByteSet delimiters{};
   // Whether a key can contain this container. It then has no spare slots, since finding the
   // shortest key would need the spare slots themselves.
   bool holds_itself = false;

@@ -187,7 +187,18 @@ std::vector<Parser::Branch> Parser::token_branches(Term* state) {
   branches_.clear();
   expand(
       state, [](const Term* term) { return term->starts_with_token; }, /*keep_string_lists=*/false);
-  return std::exchange(branches_, {});
+  std::vector<Branch> found;
+  for (auto [head, continuation] : std::exchange(branches_, {})) {
+    if (!head->is_parametric()) {
+      found.push_back({head, continuation});
+      continue;
+    }
+    // Each alternative begins with the container's punctuation, so this recurses only once.
+    for (Term* option : unordered_.unfold(head, {}))
+      for (Branch branch : token_branches(terms_.concat(option, continuation)))
+        found.push_back(branch);
+  }
+  return found;
 }
 
 }  // namespace cfg

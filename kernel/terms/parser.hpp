@@ -30,12 +30,15 @@ class Parser {
         terms_(terms),
         boolean_ops_(store.meter, terms, *this),
         unordered_(store, terms, *this),
-        json_values_(store, terms, unordered_),
+        json_values_(store, terms, unordered_, /*is_python=*/false),
+        python_values_(store, terms, unordered_, /*is_python=*/true),
         captures_(store.meter, terms, *this) {}
 
   BooleanOps& boolean_ops() { return boolean_ops_; }
   Unordered& unordered() { return unordered_; }
-  JsonValues& json_values() { return json_values_; }
+  JsonValues& json_values(bool is_python = false) {
+    return is_python ? python_values_ : json_values_;
+  }
   Captures& captures() { return captures_; }
 
   // Returns the derivative of `state` by `byte`, which is `nothing` if the byte is not allowed.
@@ -89,6 +92,7 @@ class Parser {
   BooleanOps boolean_ops_;
   Unordered unordered_;
   JsonValues json_values_;
+  JsonValues python_values_;
   Captures captures_;
   int depth_ = 0;  // the nesting of the terms that are derived recursively
   uint64_t visit_ = 0;

@@ -284,7 +284,7 @@ Term* Terms::call(uint32_t shortest) {
 }
 
 void Terms::finalize(Term* term) {
-  term->starts_with_token = term->kind == Kind::token;
+  term->starts_with_token |= term->kind == Kind::token;
   term->starts_with_boolean_op = term->is_boolean_op();
   term->starts_with_capture = term->kind == Kind::capture;
   term->for_each_leading([&](const Term* part) {

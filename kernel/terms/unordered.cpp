@@ -71,8 +71,12 @@ Term* Unordered::state(Term* table, const Progress& progress, bool is_start) {
   draft.bits = progress.bits;
   draft.min = progress.count;
   draft.max = is_start;
-  draft.first = is_start ? layout.opening->first : layout.separator->first;
-  if (!is_start && length == 0) draft.first |= layout.closing->first;
+  auto may_start_with = [&](const Term* mark) {
+    draft.first |= mark->first;
+    draft.starts_with_token |= mark->starts_with_token;
+  };
+  may_start_with(is_start ? layout.opening : layout.separator);
+  if (!is_start && length == 0) may_start_with(layout.closing);
   if (is_start) length += layout.opening->shortest - (length ? members.separator_length() : 0);
   draft.shortest = capped(length + layout.closing->shortest);
   draft.in_container = !is_start;
@@ -188,7 +192,7 @@ List<Term*> Unordered::unfold(Term* term, const ByteSet& bytes) {
     Term* closing = may_be_empty ? layout.closing : terms_.nothing();
     return {terms_.concat(layout.opening, terms_.choice(expand(term).members, closing))};
   }
-  if (bytes.intersects(layout.separator->first))
+  if (bytes.intersects(layout.separator->first) || layout.separator->starts_with_token)
     options.push_back(terms_.concat(layout.separator, expand(term).members));
   if (term->shortest == layout.closing->shortest) options.push_back(layout.closing);
   return options;
@@ -228,7 +232,7 @@ Term* Unordered::with_spares(Term* table, Progress& progress, uint32_t least) {
     for (Term* keys = slots[open].key; offered < needed && keys != terms_.nothing(); ++offered) {
       if (!layout) layout = before.layout();
       store_.charge(256);
-      const Spellings key = parser_.json_values().spellings(shortest_sentence(parser_, keys));
+      const Spellings key = spellings(before.layout(), shortest_sentence(parser_, keys));
       before.free(progress, static_cast<uint32_t>(layout->slots.size()));
       Slot& spare = layout->slots.emplace_back(slots[open]);
       spare.is_open = false;
@@ -237,6 +241,11 @@ Term* Unordered::with_spares(Term* table, Progress& progress, uint32_t least) {
     }
   }
   return layout ? table_of(std::move(*layout)) : table;
+}
+
+Spellings Unordered::spellings(const Layout& layout, const std::string& key) {
+  if (!layout.delimiters.empty()) return {terms_.literal(key), nullptr};
+  return parser_.json_values(layout.is_python).spellings(key);
 }
 
 // A string is subtracted between its quotes, where a difference has a baseline mask.
@@ -281,6 +290,7 @@ Term* Unordered::in_one_order(const Term* state) {
   draft.max = state->max;
   draft.depth = 1;
   draft.first = state->first;
+  draft.starts_with_token = state->starts_with_token;
   draft.shortest = state->shortest;
   draft.in_container = state->in_container;
   return terms_.parametric(draft);

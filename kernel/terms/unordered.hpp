@@ -35,8 +35,11 @@ class Unordered : Cache {
   Term* container(Layout layout);
 
   // Returns alternatives of a parametric term that have all of its sentences that start with one
-  // of `bytes`.
+  // of `bytes` or with a token reference.
   List<Term*> unfold(Term* term, const ByteSet& bytes);
+
+  // Returns all the ways to write a key in a container with this layout.
+  Spellings spellings(const Layout& layout, const std::string& key);
 
   // Returns what really follows a capture, given the key that ended there.
   Term* reopen(Term* capture, const Spellings& key);

@@ -103,7 +103,7 @@ def _unordered(program: _kernel.Program, node: Unordered, parts: list[int]) -> i
         for slot in node.slots
     ]
     least, most = _counts(node)
-    flags = node.distinct, node.is_set, node.is_compared
+    flags = node.distinct, node.is_set, node.is_compared, node.is_python, utf8(node.delimiters)
     return program.unordered(parts, slots, least, most, node.clauses, *flags)
 
 

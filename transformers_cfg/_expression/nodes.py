@@ -119,7 +119,8 @@ class Slot(NamedTuple):
     """The place of one member in an `Unordered`, such as a property of an object.
 
     A slot with a `key` is open: it holds any number of members, whose keys differ as JSON values.
-    A key is one JSON value with no exponent in a numeral, and belongs to only one open slot.
+    A key is one JSON value with no exponent in a numeral, unless its container has `is_python` or
+    `delimiters`. It has no `Tokens`, and belongs to only one open slot.
     """
 
     options: tuple[Option, ...]
@@ -134,7 +135,7 @@ class Unordered:
     """A container with from `min` to `max` members, which fill its slots in any order.
 
     Each of its clauses must be satisfied by a member or by an absence. Its opening, separator and
-    closing are plain text that is not empty, and no part has `Tokens`.
+    closing are plain text or `Tokens`, and are not empty.
     """
 
     opening: Expression
@@ -149,6 +150,9 @@ class Unordered:
     is_set: bool = False  # whether the keys are whole items, with no colon and value after them
     is_compared: bool = False  # whether it is an object inside an item of a set
     waiver: str = ""  # if set, an operator may let the keys repeat, and warns with this text
+    is_python: bool = False  # whether keys may have Python's quotes, escapes and words too
+    # If set, keys are bare text. They have no byte of these characters, and stand between two.
+    delimiters: str = ""
 
 
 Expression = (

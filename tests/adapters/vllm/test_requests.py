@@ -123,8 +123,16 @@ def test_a_deep_grammar_and_a_named_token_are_packed():
     assert Matcher(copy, vocabulary).allowed_tokens() == [0, 1]
 
 
-def container(slots, *others):
-    return [["Unordered", 1, 1, 1, slots, 0, None, 0, True, False], ["Text", "|"], *others]
+def container(slots, *others, mark="|"):
+    flags = [True, False, False, "", False, ""]
+    return [["Unordered", 1, 1, 1, slots, 0, None, 0, *flags], ["Text", mark], *others]
+
+
+def test_a_packed_container_may_hold_a_token():
+    nodes = container([[[["a", 2, []]], None, True, 0, []]], ["Tokens", [[1, 2]], False])
+    grammar, _ = read_request({"grammar_packed": json.dumps(nodes)})
+    matcher = Matcher(grammar, Vocabulary([None, None, b"|a", b"|"], 0))
+    assert all(map(matcher.advance, [2, 1, 3, 0]))
 
 
 @pytest.mark.parametrize(
@@ -142,11 +150,11 @@ def container(slots, *others):
         [["Tagged", "a", [["", ""]]]],
         [["Rule", "r", 1], ["Difference", 2, 0], ["Text", "a"]],
         [["Intersection", 1, 1], ["Tokens", [[1, 2]], False]],
-        container([[[["a", 2, []]], None, False, 0, []]], ["Tokens", [[1, 2]], False]),
+        container([[[["", 1, []]], 2, False, 0, []]], ["Tokens", [[1, 2]], False]),
         container([[[["a", 1, [0]]], None, False, 0, []]]),  # there is no clause 0
         container([[[["a", 1, []]], None, False, order, []] for order in (2, 1)]),
         container([[[["", 1, []]], 1, True, 0, []]]),  # an open slot cannot be required
-        [["Unordered", 1, 1, 1, [], 0, None, 0, True, False], ["Text", ""]],
+        container([], mark=""),
     ],
     ids=str,
 )

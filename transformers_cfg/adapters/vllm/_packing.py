@@ -127,7 +127,8 @@ def _check_containers(containers: list[Unordered], meter: WorkMeter) -> None:
         for slot in (slot for slot in node.slots if slot.key):
             _require(not slot.required and not any(option.literal for option in slot.options))
             _require(not slot.absence_satisfies and slot.order in (0, *orders[-1:]))
-    _require(not any(isinstance(node, Tokens) for node in walk(*containers)))
+    keys = [slot.key for node in containers for slot in node.slots if slot.key]
+    _require(not any(isinstance(node, Tokens) for node in walk(*keys)))
 
 
 def _require(condition: bool) -> None:
@@ -166,12 +167,12 @@ _boolean, _numbers = _of_type(bool), _several(_number)
 
 # By the name of a node's field, for those that hold no other nodes.
 _READERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("value", "name", "text", "waiver"), _string),
+    **dict.fromkeys(("value", "name", "text", "waiver", "delimiters"), _string),
     **dict.fromkeys(("min", "clauses"), _number),
     "max": lambda count: None if count is None else _number(count),
     "values": _several(_string),
     "ranges": lambda ranges: _ranges.union(_pairs(_number)(ranges)),
     "tags": _pairs(_filled),
     "which": _token_ids,
-    **dict.fromkeys(("negated", "distinct", "is_set", "is_compared"), _boolean),
+    **dict.fromkeys(("negated", "distinct", "is_set", "is_compared", "is_python"), _boolean),
 }
