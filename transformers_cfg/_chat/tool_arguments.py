@@ -5,15 +5,19 @@ from enum import Enum, auto
 from itertools import chain
 from typing import Any
 
+from transformers_cfg._definition import Definition
 from transformers_cfg._errors import GrammarError, reworded
-from transformers_cfg._grammar import Grammar
+from transformers_cfg._grammar import Grammar, grammar_of
 from transformers_cfg._readers.guards import refusing_deep_nesting
+from transformers_cfg._readers.json_schema import read_json_schema, read_value_types
 from transformers_cfg._readers.json_schema.document.references import (
     WRAPPED_URI,
     Documents,
     Site,
     Unresolved,
 )
+from transformers_cfg._readers.json_schema.emit.value_types import ValueTypes
+from transformers_cfg._readers.json_schema.notation import JSON, Notation
 from transformers_cfg._readers.json_schema.report import Report
 
 _MAX_CASES = 32  # combinations of branches that each get their own set of keys
@@ -25,16 +29,40 @@ _IN_PLACE = {"allOf", "anyOf", "oneOf", "if", "dependencies", "dependentSchemas"
 _OTHER_KEYS = {"additionalProperties", "unevaluatedProperties"}
 
 
-def arguments_grammar(name: str, schema: Any, options: dict[str, Any]) -> Grammar:
-    """Returns the grammar for a schema or a function, given options of `from_json_schema`."""
-    options = {"dialect": "tool", **options}
+def arguments_grammar(
+    name: str,
+    schema: Any,
+    options: dict[str, Any],
+    notation: Notation = JSON,
+    tokens: frozenset[str] = frozenset(),
+) -> Grammar:
+    """Returns the grammar for a schema or a function, given options of `from_json_schema`.
+
+    `tokens` are the names of the special tokens that may occur in the pieces of the `notation`.
+    """
     try:
-        if isinstance(schema, dict):
-            with refusing_deep_nesting("the schema"):
-                schema, options = _restricted(schema, options)
-        return Grammar.from_json_schema(schema, **options)
+        schema, options = _for_a_tool(schema, options)
+        if notation == JSON:
+            return Grammar.from_json_schema(schema, **options)
+        expression, _ = read_json_schema(schema, notation=notation, tokens=tokens, **options)
+        return grammar_of(Definition(expression, "<schema>"))
     except GrammarError as error:
         raise reworded(error, f"the parameters of the tool {name!r}: {error}") from None
+
+
+def argument_types(schema: Any, options: dict[str, Any]) -> ValueTypes:
+    """Returns the types with which to read a text of `arguments_grammar`, given its options."""
+    schema, options = _for_a_tool(schema, options)
+    references, dialect = options.get("references"), options["dialect"]
+    return read_value_types(schema, references=references, dialect=dialect)
+
+
+def _for_a_tool(schema: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    options = {"dialect": "tool", **options}
+    if not isinstance(schema, dict):
+        return schema, options
+    with refusing_deep_nesting("the schema"):
+        return _restricted(schema, options)
 
 
 def _restricted(schema: dict[str, Any], options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -86,7 +86,7 @@ def _spellings(tokens: list[Tokens]) -> list[Expression]:
 def _avoiding(banned: list[Expression]) -> Expression:
     if (strings := _few_strings(banned)) is None:
         return Difference(_ANY_TEXT, sequence(_ANY_TEXT, choice(*banned), _ANY_TEXT))
-    return _before("", strings)
+    return text_before("", strings)
 
 
 def _ending_at_first(
@@ -99,11 +99,11 @@ def _ending_at_first(
         text = Repeat(ANY_CHARACTER, 0, max_length)
         return Difference(sequence(text, choice(*markers)), too_late)
     return choice(
-        *(sequence(_limited(_before(end[:-1], strings), max_length), Text(end)) for end in ends)
+        *(sequence(_limited(text_before(end[:-1], strings), max_length), Text(end)) for end in ends)
     )
 
 
-def _before(ending: str, banned: tuple[str, ...]) -> Expression:
+def text_before(ending: str, banned: tuple[str, ...]) -> Expression:
     """Matches the texts that contain no banned string, even with `ending` after them.
 
     A state is the longest suffix of the text that is a prefix of a banned string.

@@ -8,8 +8,8 @@ from transformers_cfg._expression.nodes import Difference, Intersection, walk
 from transformers_cfg._readers.json_schema.document.fields import Fields
 from transformers_cfg._readers.json_schema.document.references import Site
 from transformers_cfg._readers.json_schema.emit.builder import Builder
+from transformers_cfg._readers.json_schema.emit.literals import syntax_for
 from transformers_cfg._readers.json_schema.emit.objects import ObjectOptions
-from transformers_cfg._readers.json_schema.emit.syntax import syntax_for
 from transformers_cfg._readers.json_schema.logic.algebra import Algebra
 from transformers_cfg._readers.json_schema.logic.constants import NotJson, any_of_values
 from transformers_cfg._readers.json_schema.logic.formulas import FALSE, Formula

@@ -3,7 +3,7 @@
 It has three stages. `document` reads the keywords into logical formulas. `logic` brings a formula
 to disjunctive normal form, which is a union of shapes. `emit` makes an expression of each shape.
 `text` holds the regular languages for strings. All stages are lazy, so an unused definition is
-never read.
+never read. `notation` describes spellings other than JSON, for the arguments of tool calls.
 """
 
 from collections.abc import Mapping
@@ -18,8 +18,15 @@ from .document.nullable import warn_of_nullables
 from .document.references import Documents
 from .document.source import describe_type, is_document, parse_document
 from .emit.builder import Builder
+from .emit.literals import WHITESPACE, KeywordSyntax, syntax_for
 from .emit.objects import KEY_ORDERS, ObjectOptions
-from .emit.syntax import WHITESPACE, syntax_for
+from .emit.syntax import Syntax
+from .emit.tags import NestedSyntax, TagSyntax
+from .emit.value_types import ValueTypes
+from .logic.algebra import Algebra
+from .logic.formulas import AllOf, Formula
+from .logic.shapes import OBJECT, Local
+from .notation import JSON, Keywords, Literals, Notation, Tags
 from .recipe import Recipe, snapshot
 from .report import Place, Report
 
@@ -33,7 +40,13 @@ def read_json_schema(
     strict: bool = True,
     references: Mapping[str, Any] | None = None,
     dialect: Dialect = "standard",
+    notation: Notation = JSON,
+    tokens: frozenset[str] = frozenset(),
 ) -> tuple[Expression, Recipe]:
+    """Returns the grammar of a schema, and its recipe, which can explain only JSON.
+
+    `tokens` are the names of the special tokens that may occur in the pieces of the `notation`.
+    """
     _check_option("whitespace", whitespace, *WHITESPACE)
     _check_option("key_order", key_order, *KEY_ORDERS)
     _check_option("additional_properties", additional_properties, None, True, False)
@@ -47,7 +60,7 @@ def read_json_schema(
     with refusing_deep_nesting("the schema"):
         schema = (parse_document if follows_specification else describe_type)(schema_or_type)
         documents = Documents(schema, references or {}, dialect, report)
-        grammar, negated_format = build(documents, whitespace, options, strict)
+        grammar, negated_format = build(documents, whitespace, options, strict, notation, tokens)
     recipe = Recipe(
         snapshot(schema, documents.references_read()),
         whitespace,
@@ -64,16 +77,54 @@ def read_json_schema(
     return grammar, recipe
 
 
+def read_value_types(
+    schema_or_type: Any,
+    *,
+    references: Mapping[str, Any] | None = None,
+    dialect: Dialect = "standard",
+) -> ValueTypes:
+    """Returns the types by which a tag's value is read, in a text of `read_json_schema`."""
+    report = Report(strict=False)
+    with refusing_deep_nesting("the schema"):
+        schema = (parse_document if is_document(schema_or_type) else describe_type)(schema_or_type)
+        root = Reader(Documents(schema, references or {}, dialect, report)).root()
+    return ValueTypes(Algebra(report), frozenset([(_as_object(root),)]))
+
+
 def build(
-    documents: Documents, whitespace: str, options: ObjectOptions, strict: bool
+    documents: Documents,
+    whitespace: str,
+    options: ObjectOptions,
+    strict: bool,
+    notation: Notation = JSON,
+    tokens: frozenset[str] = frozenset(),
 ) -> tuple[Expression, Place | None]:
     """Returns the grammar, and the place of a negated format that made it omit strings, if any."""
-    syntax = syntax_for(whitespace)
-    builder = Builder(syntax, options, documents.report, strict=strict)
-    grammar = builder.build(Reader(documents).root())
+    root, algebra = Reader(documents).root(), Algebra(documents.report)
+    if not isinstance(notation, Literals):
+        root = _as_object(root)
+    syntax = _syntax(notation, whitespace, tokens, ValueTypes(algebra, frozenset([(root,)])))
+    builder = Builder(syntax, options, documents.report, strict=strict, algebra=algebra)
+    grammar = builder.build(root)
     if whitespace == "any" and grammar is not NOTHING:
         grammar = Sequence((syntax.space, grammar, syntax.space))
     return grammar, builder.negated_format
+
+
+def _syntax(
+    notation: Notation, whitespace: str, tokens: frozenset[str], types: ValueTypes
+) -> Syntax:
+    if isinstance(notation, Literals):
+        return syntax_for(whitespace, notation, tokens)
+    if isinstance(notation, Keywords):
+        return KeywordSyntax(notation, whitespace, tokens)
+    if isinstance(notation, Tags):
+        return TagSyntax(notation, whitespace, tokens, types)
+    return NestedSyntax(notation, tokens, types, {})
+
+
+def _as_object(root: Formula) -> Formula:
+    return AllOf(root, Local(OBJECT))
 
 
 def _check_option(name: str, value: object, *allowed: object) -> None:

@@ -6,9 +6,16 @@ grammar of it, and `_chat.values` reads such a text back. Each example below wri
 """
 
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Literal
 
 TYPE_NAMES = ("string", "number", "boolean", "null", "array", "object")
+BLANKS = " \t\n\r"
+
+
+def _require(condition: object, rule: str) -> None:
+    if not condition:
+        raise ValueError(f"this notation cannot be read back: {rule}")
 
 
 @dataclass(frozen=True)
@@ -19,6 +26,12 @@ class Quote:
     closing: str
     escapes: Literal["json", "python"] | None = None
 
+    def __post_init__(self) -> None:
+        _require(self.opening.strip() and self.closing, "a quote needs both of its marks")
+        marks = {None: [self.opening], "json": ['"'], "python": ['"', "'"]}[self.escapes]
+        is_pair = self.opening in marks and (self.closing == self.opening or not self.escapes)
+        _require(is_pair, "escapes go with the quotes of their own language")
+
 
 @dataclass(frozen=True)
 class Words:
@@ -27,6 +40,11 @@ class Words:
     true: tuple[str, ...] = ("true",)
     false: tuple[str, ...] = ("false",)
     null: tuple[str, ...] = ("null",)
+
+    def __post_init__(self) -> None:
+        for pair in (("true", "True"), ("false", "False"), ("null", "None")):
+            words = self.spellings(pair[0])
+            _require(words and set(words) <= set(pair), f"the words for {pair[0]} are {pair}")
 
     def spellings(self, constant: str) -> tuple[str, ...]:
         """Returns the spellings of a constant, given its JSON text."""
@@ -53,6 +71,10 @@ class Literals:
     words: Words = JSON_WORDS
     bare_keys: bool = False
 
+    def __post_init__(self) -> None:
+        _require(self.quotes, "strings need quotes")
+        _require(self.bare_keys or all(q.escapes for q in self.quotes), "raw quotes need bare keys")
+
 
 JSON = Literals()
 PYTHON = Literals((Quote("'", "'", "python"), Quote('"', '"', "python")), PYTHON_WORDS)
@@ -76,6 +98,10 @@ class Keywords:
     after_key: str = "="
     separator: str = ","  # whitespace may follow it
     closing: str = ")"
+
+    def __post_init__(self) -> None:
+        pieces = self.opening, self.after_key, self.separator, self.closing
+        _require(all(map(str.strip, pieces)), "no piece of keyword arguments may be blank")
 
 
 @dataclass(frozen=True)
@@ -106,6 +132,23 @@ class Tags:
     quotes: tuple[Quote, ...] = ()
     after_key_by_type: tuple[tuple[str, str], ...] = ()
 
+    def __post_init__(self) -> None:
+        pieces = self.before_key.strip(), self.after_key, self.after_value
+        _require(all(pieces), "a tag needs text before its key, after it, and after its value")
+        _require(set(dict(self.after_key_by_type)) <= set(TYPE_NAMES), f"types are {TYPE_NAMES}")
+        for one, other in permutations({self.after_key, *self.labels()}, 2):
+            differ_later = one[:1] == other[:1] and not one.startswith(other.rstrip(BLANKS))
+            _require(differ_later, f"{one!r} and {other!r} must begin alike and then differ")
+
+    def labels(self) -> list[str]:
+        """Returns each text that can stand between a key and its value."""
+        return list(dict.fromkeys(map(self.before_value, TYPE_NAMES)))
+
+    def types_after(self, label: str) -> frozenset[str]:
+        """Returns the types that this text can precede, with "integer" beside "number"."""
+        names = {name for name in TYPE_NAMES if self.before_value(name) == label}
+        return frozenset(names | {"integer"} if "number" in names else names)
+
     def before_value(self, type_name: str) -> str:
         """Returns the text between a key and a value of this type."""
         return dict(self.after_key_by_type).get(type_name, self.after_key)
@@ -129,5 +172,25 @@ class NestedTags:
     item: str = "item"  # the key of each item of a list
     words: Words = JSON_WORDS
 
+    def __post_init__(self) -> None:
+        pieces = self.before_key, self.after_key, self.before_end_key, self.after_end_key, self.item
+        _require(all(map(str.strip, pieces)), "no piece of nested tags may be blank")
+
+    def start_tag(self, key: str) -> str:
+        return self.before_key + key + self.after_key
+
+    def end_tag(self, key: str) -> str:
+        return self.before_end_key + key + self.after_end_key
+
+    @staticmethod
+    def type_of_empty(types: frozenset[str]) -> str | None:
+        """Returns the type of an element with no contents, where the schema allows these."""
+        return next((name for name in ("string", "array", "object", "null") if name in types), None)
+
 
 Notation = Literals | Keywords | Tags | NestedTags
+
+
+def split_blanks(piece: str) -> tuple[str, str, str]:
+    """Splits a piece into leading blanks, a marker that is not empty, and trailing blanks."""
+    return piece.partition(piece.strip(BLANKS) or piece)

@@ -5,7 +5,7 @@ from math import comb, inf
 from typing import NamedTuple
 
 from transformers_cfg._expression.automata import rules_of
-from transformers_cfg._expression.nodes import NOTHING, Expression, Sequence, choice
+from transformers_cfg._expression.nodes import NOTHING, Expression, Sequence
 
 from ..logic.formulas import AnyOf, Schema, both
 from ..logic.shapes import ARRAY, Array, Local
@@ -19,10 +19,10 @@ _MAX_VALUES = 256
 
 def array_grammar(shape: Array, context: Context) -> Expression:
     syntax = context.syntax
-    if shape is ARRAY:
+    if shape is ARRAY and syntax.any_array:
         return syntax.any_array
     for index in range(len(shape.prefix) + 1):
-        if index < shape.max and context.value(shape.item(index)) is NOTHING:
+        if index < shape.max and context.item(shape.item(index)) is NOTHING:
             shape = shape._replace(max=index)
     for count in shape.counts:
         # If every item from `start` on matches, the count is only a bound on the length.
@@ -36,15 +36,13 @@ def array_grammar(shape: Array, context: Context) -> Expression:
         return NOTHING
     is_set = shape.unique and shape.max > 1
     if is_set and is_plain_set(shape):
-        return set_grammar(shape, context)
+        return set_grammar(shape, context) or array_grammar(shape._replace(unique=None), context)
     if shape.counts or shape.repeats or is_set:
         items = _ArrayAutomaton(shape, context).items()
     else:
         items = _items_from(0, shape, context)
     may_be_empty = not shape.min and not any(count.min for count in shape.counts)
-    return Sequence(
-        (syntax.open_array, choice(items, syntax.close_array) if may_be_empty else items)
-    )
+    return syntax.array_of(items, may_be_empty)
 
 
 def _items_from(start: int, shape: Array, context: Context) -> Expression:
@@ -52,12 +50,12 @@ def _items_from(start: int, shape: Array, context: Context) -> Expression:
     syntax, tail = context.syntax, max(start, len(shape.prefix))
     more: Expression = NOTHING
     if tail < shape.max:
-        item = Sequence((context.value(shape.rest), syntax.space))
+        item = Sequence((context.item(shape.rest), syntax.space))
         most = None if shape.max == inf else int(shape.max) - tail
         more = Sequence((syntax.several(item, shape.min - tail, most), syntax.close_array))
     for index in reversed(range(start, int(min(tail, shape.max)))):
         after = syntax.after(more, syntax.close_array if index + 1 >= shape.min else None)
-        more = Sequence((context.value(shape.prefix[index]), syntax.space, after))
+        more = Sequence((context.item(shape.prefix[index]), syntax.space, after))
     return more
 
 
@@ -157,5 +155,5 @@ class _ArrayAutomaton:
                     for more, n in ways
                     if not self._context.algebra.is_empty(narrowed := both(schema, more))
                 ]
-            self._transitions[key] = [(self._context.value(each), after) for each, after in kinds]
+            self._transitions[key] = [(self._context.item(each), after) for each, after in kinds]
         return self._transitions[key]

@@ -1,16 +1,16 @@
 """Makes the grammar of a formula, one schema at a time."""
 
 from dataclasses import replace
-from functools import partial
+from itertools import chain
 
 from transformers_cfg._expression.containers import compares_keys, shortfall
-from transformers_cfg._expression.nodes import NOTHING, Expression, Rule, Text, Unordered, choice
+from transformers_cfg._expression.nodes import NOTHING, Expression, Rule, Unordered, choice
 from transformers_cfg._expression.regularity import groups
 from transformers_cfg._work_meter import LOOP
 
 from ..logic.algebra import Algebra
 from ..logic.formulas import Formula, Schema, Subschema
-from ..logic.shapes import EVERYTHING, Array, Local, Number, Object, Shape, String
+from ..logic.shapes import EVERYTHING, Array, Literal, Local, Number, Object, Shape, String
 from ..logic.unions import Form
 from ..report import Place, Report
 from .arrays import array_grammar
@@ -18,8 +18,8 @@ from .context import Context
 from .members import names_in
 from .numbers import number_cost, number_grammar
 from .objects import ObjectOptions, object_grammar
-from .strings import string_cost, string_grammar
-from .syntax import Syntax
+from .strings import string_cost
+from .syntax import Syntax, any_of
 
 _CONTAINERS = {Array, Object}
 
@@ -28,29 +28,27 @@ class Builder:
     """A builder that makes one expression for each distinct schema."""
 
     def __init__(
-        self, syntax: Syntax, options: ObjectOptions, report: Report, *, strict: bool = True
+        self,
+        syntax: Syntax,
+        options: ObjectOptions,
+        report: Report,
+        *,
+        strict: bool = True,
+        algebra: Algebra | None = None,
     ) -> None:
         self.negated_format: Place | None = None  # the first format whose negation omitted strings
         self._options, self._strict = options, strict
-        self._report = report
-        algebra = Algebra(report)
-        compared = partial(self._value, syntax.compared)
+        self._report, self._algebra = report, algebra or Algebra(report)
         self._root = syntax
-        self._contexts = {
-            each: Context(algebra, each, report, partial(self._value, each), compared)
-            for each in (syntax, syntax.compared)
-        }
-        self._built: dict[Syntax, dict[Schema | int, Expression]] = {
-            each: {id(EVERYTHING): each.any_value} for each in self._contexts
-        }
-        self._waiting: list[tuple[Rule, Form, Place, Context]] = []
+        self._built: dict[Syntax, dict[Schema | int, Expression]] = {}
+        self._waiting: list[tuple[Rule, Form, Place, Syntax]] = []
         self._long_sets: dict[Expression, tuple[Rule, Array, Context]] = {}
 
     def build(self, root: Formula) -> Expression:
         grammar = self._value(self._root, (root,))
         while self._waiting:
-            rule, form, self._report.place, context = self._waiting.pop()
-            rule.body = self._union(form, context)
+            rule, form, self._report.place, syntax = self._waiting.pop()
+            rule.body = self._union(form, syntax)
             if self._long_sets and not self._waiting:
                 self._refuse_recursive_sets()
         return NOTHING if isinstance(grammar, Rule) and grammar.body is NOTHING else grammar
@@ -67,29 +65,32 @@ class Builder:
 
     def _value(self, syntax: Syntax, schema: Schema) -> Expression:
         """Returns a schema's grammar. A container's rule is filled in later, to avoid recursion."""
-        built = self._built[syntax]
+        built = self._built.get(syntax)
+        if built is None:
+            built = {id(EVERYTHING): syntax.any_value} if syntax.any_value else {}
+            self._built[syntax] = built
         grammar = built.get(schema)
         if grammar is None:
-            context, report = self._contexts[syntax], self._report
+            report = self._report
             outer = report.place
             if schema and type(schema[0]) is Subschema:
                 report.place = schema[0].place
             # The algebra keeps each form alive, and all references to one schema share its form.
-            form = context.algebra.shapes(schema)
+            form = self._algebra.shapes(schema)
             grammar = built.get(id(form))
             if grammar is None:
                 if not _CONTAINERS.isdisjoint(map(type, form)):
                     grammar = Rule(report.place.name(), NOTHING)
-                    self._waiting.append((grammar, form, report.place, context))
+                    self._waiting.append((grammar, form, report.place, syntax))
                 elif _needs_failed_format(schema, form):
-                    grammar = self._failing_formats(form, context)
+                    grammar = self._failing_formats(form, syntax)
                 else:
-                    grammar = self._union(form, context)
+                    grammar = self._union(form, syntax)
             built[schema] = built[id(form)] = grammar
             report.place = outer
         return grammar
 
-    def _failing_formats(self, form: Form, context: Context) -> Expression:
+    def _failing_formats(self, form: Form, syntax: Syntax) -> Expression:
         """Returns the strings that must fail a format. With `strict` there are none."""
         report = self._report
         strings = [shape for shape in form if isinstance(shape, String)]
@@ -98,37 +99,43 @@ class Builder:
                 f"no value is ever written here, since it has to fail {strings[0].format_keyword}, "
                 "which many validators ignore. Write anyOf for oneOf, or pass strict=False"
             )
-            return self._union(form, context)
+            return self._union(form, syntax)
         for shape in strings:
             assert shape.format_keyword
             report.refuse(shape.format_keyword, "a string fails it only where formats are asserted")
-        return self._union(tuple(shape._replace(format_keyword=None) for shape in strings), context)
+        return self._union(tuple(shape._replace(format_keyword=None) for shape in strings), syntax)
 
-    def _union(self, form: Form, context: Context) -> Expression:
+    def _union(self, form: Form, syntax: Syntax) -> Expression:
         if len(form) == 1:
-            return self._shape(form[0], context)
-        options = [each for shape in form if (each := self._shape(shape, context)) is not NOTHING]
-        return choice(*options) if options else NOTHING
+            return self._shape(form[0], syntax)
+        return any_of([self._shape(shape, syntax) for shape in form])
 
-    def _shape(self, shape: Shape, context: Context) -> Expression:
-        self._report.spend(1 + self._cost(shape))
+    def _shape(self, shape: Shape, syntax: Syntax) -> Expression:
+        report = self._report
+        report.spend(1 + self._cost(shape))
         if isinstance(shape, String):
             if shape.format_keyword:  # no string fails a format that the validator ignores
                 self.negated_format = self.negated_format or shape.format_keyword
                 return NOTHING
-            return string_grammar(shape, self._report)
-        if isinstance(shape, Object):
-            return self._with_waiver(object_grammar(shape, context, self._options))
-        if isinstance(shape, Array):
-            grammar = self._with_waiver(array_grammar(shape, context))
-            if not (compares_keys(grammar) and (shape.min > 1 or shape.counts)):
-                return grammar
-            rule = Rule("", grammar)
-            self._long_sets[grammar] = rule, shape, context
-            return rule
+            return syntax.string(shape, report)
         if isinstance(shape, Number):
-            return number_grammar(shape, self._report, is_compared=context.syntax.is_compared)
-        return choice(*map(Text, shape.values))
+            numerals = number_grammar(shape, report, is_compared=syntax.is_compared)
+            return syntax.labelled("number", numerals)
+        if isinstance(shape, Literal):
+            return choice(*chain.from_iterable(map(syntax.constant, shape.values)))
+        context = Context(self._algebra, syntax.containers, report, self._value)
+        if isinstance(shape, Array):
+            return syntax.labelled("array", self._array(shape, context))
+        grammar = object_grammar(shape, context, self._options)
+        return syntax.labelled("object", self._with_waiver(grammar))
+
+    def _array(self, shape: Array, context: Context) -> Expression:
+        grammar = self._with_waiver(array_grammar(shape, context))
+        if not (compares_keys(grammar) and (shape.min > 1 or shape.counts)):
+            return grammar
+        rule = Rule("", grammar)
+        self._long_sets[grammar] = rule, shape, context
+        return rule
 
     def _with_waiver(self, grammar: Expression) -> Expression:
         """Without `strict`, a keyword that compares texts gives way to `&`, `-` or a marker."""

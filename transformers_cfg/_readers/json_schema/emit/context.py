@@ -16,5 +16,14 @@ class Context:
     algebra: Algebra
     syntax: Syntax
     report: Report
-    value: Callable[[Schema], Expression]  # the grammar of a schema; NOTHING if it plainly has none
-    compared: Callable[[Schema], Expression]  # the same, in the spellings that can be compared
+    # The grammar of a schema in a syntax, which is NOTHING if it plainly has no value.
+    value: Callable[[Syntax, Schema], Expression]
+
+    def item(self, schema: Schema) -> Expression:
+        return self.value(self.syntax.item(), schema)
+
+    def member(self, name: str | None, schema: Schema) -> Expression:
+        return self.value(self.syntax.member(name), schema)
+
+    def key(self, schema: Schema) -> Expression:
+        return self.value(self.syntax.keys, schema)

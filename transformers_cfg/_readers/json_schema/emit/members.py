@@ -29,8 +29,21 @@ def named_members(
         wanted = {*(shape.declared or ()), *shape.required, *asked_for}
         rules, covers = shape.additional, context.algebra.covers
         names = [n for n in names if n in wanted or any(covers(rule, n) for rule in rules)]
-    value_of, grammar_of = context.algebra.value_of, context.value
-    return {n: schema for n in names if grammar_of(schema := value_of(shape, n)) is not NOTHING}
+    value_of, member = context.algebra.value_of, context.member
+    named = {n: schema for n in names if member(n, schema := value_of(shape, n)) is not NOTHING}
+    if context.syntax.keys is context.syntax:  # a quoted key can be any text
+        return named
+    return {n: schema for n, schema in named.items() if _can_write(n, shape, context)}
+
+
+def _can_write(name: str, shape: Object, context: Context) -> bool:
+    if context.syntax.key_spellings(name):
+        return True
+    fault = f"the key {name!r:.60} cannot be written in this model's notation"
+    if name in shape.required:
+        raise context.report.place.error(f"{fault}. Rename it")
+    context.report.remark(f"{fault}, so it is left out")
+    return False
 
 
 def additional_members(
@@ -39,9 +52,12 @@ def additional_members(
     """Returns the classes of additional keys. With `closed`, only those the schema describes."""
     if any(rule.key is TRUE and rule.value is FALSE for rule in shape.additional):
         return []
+    if not context.syntax.keys.quotings:  # the notation has only declared keys
+        return []
     unnamed = Local(String(excluded=frozenset(names))) if names else _A_STRING
     if not shape.additional and not shape.clauses:
-        return [] if closed else [KeyClass(context.value((unnamed,)), (), frozenset())]
+        any_key = NOTHING if closed else context.key((unnamed,))
+        return [] if any_key is NOTHING else [KeyClass(any_key, (), frozenset())]
 
     values: dict[Formula, Schema] = {TRUE: ()}
     for rule in shape.additional:
@@ -61,7 +77,7 @@ def additional_members(
                 any(is_empty((other, key)) for other in held[1:])
                 or is_empty(inside)
                 # A clause cannot use a key that has to fail a format, so the class stays whole.
-                or (not value and context.value(inside) is NOTHING)
+                or (not value and context.key(inside) is NOTHING)
             ):
                 halves.append((keys, schema, held))
                 continue
@@ -74,9 +90,10 @@ def additional_members(
     # Named keys are subtracted last, since that is slow and hardly ever empties a class.
     described = {rule.key for rule in shape.additional}
     key_classes = [
-        KeyClass(context.value((*key, unnamed)), value, frozenset(held))
+        KeyClass(context.key((*key, unnamed)), value, frozenset(held))
         for key, value, held in classes
-        if not (closed and described.isdisjoint(held)) and context.value(value) is not NOTHING
+        if not (closed and described.isdisjoint(held))
+        and context.member(None, value) is not NOTHING
     ]
     return [key_class for key_class in key_classes if key_class.key is not NOTHING]
 

@@ -12,7 +12,6 @@ from transformers_cfg._expression.nodes import (
     Repeat,
     Sequence,
     Slot,
-    Text,
     choice,
     sequence,
 )
@@ -22,7 +21,6 @@ from ..logic.shapes import OBJECT, Object
 from .clauses import Clauses, Key
 from .context import Context
 from .members import KeyClass, additional_members, named_members, names_in
-from .strings import quoted
 
 KEY_ORDERS = ("declared", "required", "any")
 
@@ -36,7 +34,7 @@ class ObjectOptions(NamedTuple):
 
 
 def object_grammar(shape: Object, context: Context, options: ObjectOptions) -> Expression:
-    if shape is OBJECT:
+    if shape is OBJECT and context.syntax.any_object:
         return context.syntax.any_object
     grammar = _grammar(shape, context, options, ())
     if options.first_keys:
@@ -72,7 +70,8 @@ def _grammar(
     others = len(named) - len(ordered) + bool(key_classes)
     has_one_order = others == 0 or (others == 1 and (last or not ordered))
     is_counted = shape.min > len(shape.required) or shape.max < inf
-    if has_one_order and not shape.clauses and not is_counted:
+    has_brackets = context.syntax.empty_object is None
+    if has_one_order and has_brackets and not shape.clauses and not is_counted:
         return _in_order(shape, context, named, key_classes)
     orders = {name: number for number, name in enumerate(ordered, 1)}
     return _in_slots(shape, context, named, key_classes, orders, last)
@@ -90,14 +89,17 @@ def _in_slots(
     syntax, required = context.syntax, set(shape.required)
     clauses = Clauses(shape.clauses, context, list(named), key_classes)
 
-    def options(key: Key, literal: str, schema: Schema) -> Iterator[Option]:
+    def options(key: Key, schema: Schema) -> Iterator[Option]:
+        name = key if isinstance(key, str) else None
         for conditions, satisfied in clauses.split(key, schema):
-            value = context.value(both(schema, conditions) if conditions else schema)
-            yield Option(literal, syntax.after_key(value), satisfied)
+            value = context.member(name, both(schema, conditions) if conditions else schema)
+            rest = syntax.after_key(value, name or "")
+            for literal in [""] if name is None else syntax.key_spellings(name):
+                yield Option(literal, rest, satisfied)
 
     slots = [
         Slot(
-            tuple(options(name, quoted(name), named[name])),
+            tuple(options(name, named[name])),
             required=name in required,
             order=orders.get(name, last),
             absence_satisfies=clauses.by_absence(name),
@@ -105,7 +107,7 @@ def _in_slots(
         for name in (sorted(named, key=lambda name: orders.get(name, last)) if last else named)
     ]
     for number, each in enumerate(key_classes):
-        slots.append(Slot(tuple(options(number, "", each.value)), each.key, order=last))
+        slots.append(Slot(tuple(options(number, each.value)), each.key, order=last))
     return syntax.object_of(slots, shape.min, shape.max, clauses.count)
 
 
@@ -114,9 +116,9 @@ def _in_order(
 ) -> Expression:
     """Returns an object with the named keys in one order, and then any additional ones."""
     syntax, required = context.syntax, set(shape.required)
-    comma, colon, space = syntax.comma, syntax.colon, syntax.space
+    comma, colon, space = syntax.between_members, syntax.colon, syntax.space
     additional = [
-        Slot((Option("", syntax.after_key(context.value(each.value))),), each.key)
+        Slot((Option("", syntax.after_key(context.member(None, each.value))),), each.key)
         for each in key_classes
     ]
     if not named:
@@ -127,7 +129,7 @@ def _in_order(
     later: list[Expression] = []
     is_opened = False
     for name, schema in named.items():
-        member = (Text(quoted(name)), colon, context.value(schema), space)
+        member = (syntax.key(name), colon, context.member(name, schema), space)
         if not is_opened:
             openers.append((name, member))
             is_opened = name in required

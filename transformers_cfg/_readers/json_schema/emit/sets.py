@@ -6,10 +6,10 @@ from typing import Any
 
 from transformers_cfg._expression.nodes import (
     Choice,
+    Expression,
     Option,
     Slot,
     Text,
-    Unordered,
 )
 
 from ..logic.constants import LITERALS
@@ -18,6 +18,7 @@ from ..logic.intersection import intersect
 from ..logic.shapes import Array, Literal, Local, Number, Shape, String
 from .context import Context
 from .numbers import listed
+from .syntax import Syntax
 
 # Up to this many values each get a slot. More are compared as they come, like free strings.
 _MAX_LISTED = 1000
@@ -29,18 +30,29 @@ def is_plain_set(shape: Array) -> bool:
     return asks_for_one and not shape.prefix
 
 
-def set_grammar(shape: Array, context: Context) -> Unordered:
-    """Returns a plain set. Each `contains` becomes a clause."""
+def set_grammar(shape: Array, context: Context) -> Expression | None:
+    """Returns a plain set, or None if it is not enforced. Each `contains` becomes a clause."""
     wanted = [count.item for count in shape.counts]
     found = listed_values(shape.rest, context, _MAX_LISTED)
-    if found is None:
-        slots = list(_open_slots(shape.rest, wanted, context))
-    else:
+    if found is not None:
         slots = [Slot(tuple(_options(shapes, wanted, context))) for shapes in found.values()]
-    return context.syntax.set_of(slots, shape.min, shape.max, len(wanted))
+        return context.syntax.set_of(slots, shape.min, shape.max, len(wanted))
+    syntax = context.syntax.comparing(context.algebra.shapes(shape.rest))
+    if syntax is None:
+        assert shape.unique
+        context.report.refuse(
+            shape.unique,
+            "in this model's notation, items can be compared only if they are all strings or all "
+            "integers, or come from an enum",
+        )
+        return None
+    slots = list(_open_slots(shape.rest, wanted, syntax, context))
+    return syntax.set_of(slots, shape.min, shape.max, len(wanted))
 
 
-def _open_slots(item: Schema, wanted: list[Formula], context: Context) -> Iterator[Slot]:
+def _open_slots(
+    item: Schema, wanted: list[Formula], syntax: Syntax, context: Context
+) -> Iterator[Slot]:
     """Partitions the items by the clauses that they satisfy, and yields a slot for each cell."""
     cells: list[tuple[Schema, tuple[int, ...]]] = [(item, ())]
     for number, formula in enumerate(wanted):
@@ -51,7 +63,7 @@ def _open_slots(item: Schema, wanted: list[Formula], context: Context) -> Iterat
             if not context.algebra.is_empty(half := both(schema, (condition,)))
         ]
     for schema, satisfied in cells:
-        yield Slot((Option("", context.syntax.space, satisfied),), key=context.compared(schema))
+        yield Slot((Option("", syntax.space, satisfied),), context.value(syntax.item(), schema))
 
 
 def _options(shapes: list[Shape], wanted: list[Formula], context: Context) -> Iterator[Option]:
@@ -60,7 +72,7 @@ def _options(shapes: list[Shape], wanted: list[Formula], context: Context) -> It
     for shape in shapes:
         schema = (Local(shape),)
         satisfied = tuple(n for n, formula in enumerate(wanted) if implies(schema, formula))
-        grammar = context.value(schema)
+        grammar = context.item(schema)
         for spelling in grammar.parts if isinstance(grammar, Choice) else [grammar]:
             if isinstance(spelling, Text):
                 yield Option(spelling.value, syntax.space, satisfied)

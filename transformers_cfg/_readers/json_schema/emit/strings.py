@@ -1,15 +1,13 @@
-"""The grammar of a string."""
+"""The grammar of the contents of a string."""
 
 from collections.abc import Callable, Iterator
 from functools import cache, reduce
-from json.encoder import encode_basestring
 from math import inf
 
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.automata import rules_of
 from transformers_cfg._expression.lowering import lower
 from transformers_cfg._expression.nodes import (
-    ANY_CHARACTER,
     EMPTY,
     NOTHING,
     Choice,
@@ -25,38 +23,31 @@ from transformers_cfg._expression.nodes import (
 from transformers_cfg._work_meter import LOOP, SCAN
 
 from ..logic.costs import matching_cost
-from ..logic.shapes import STRING, String
+from ..logic.shapes import String
 from ..report import Report
-from ..text.escapes import spell, spell_class, spell_text
 from ..text.lengths import restrict_lengths, split_lengths
-from ..text.patterns import Pattern
 from ..text.product import automaton_for, has_match
+from .escapes import NO_ESCAPES, Escapes
 
-_QUOTE = Text('"')
 _SEVERAL = 3  # from this many patterns on, one automaton is quicker than intersections
 _MAX_DEPTH = 5000  # the longest text that the optional test for emptiness searches for
 _MANY = 64  # from this many values on, a table is quicker to build than a choice
 
-_CHARACTER = spell_class(_ranges.EVERYTHING)
-ANY_STRING = Sequence((_QUOTE, Repeat(_CHARACTER, 0, None), _QUOTE))
 
-# Constants and declared keys have this one spelling, so that their text can be forced.
-quoted = encode_basestring
+def listed_strings(shape: String) -> tuple[str, ...]:
+    """Returns the values of an enumeration. A negated format is read as if it were asserted."""
+    assert shape.values is not None
+    if shape.patterns or shape.not_patterns:
+        return tuple(filter(shape._replace(values=None).admits, shape.values))
+    return shape.values
 
 
-def string_grammar(shape: String, report: Report) -> Expression:
-    """Returns the grammar of a string. A negated format is read as if it were asserted."""
-    if shape is STRING:
-        return ANY_STRING
-    if shape.values is not None:
-        values = shape.values
-        if shape.patterns or shape.not_patterns:
-            values = tuple(filter(shape._replace(values=None).admits, values))
-        return one_of(list(map(quoted, values)))
-    text = _as_automaton(shape, report) or _text(shape, spelled=True)
+def string_contents(shape: String, escapes: Escapes, report: Report) -> Expression:
+    """Returns what stands between the quotes, for a shape that is not an enumeration."""
+    text = _as_automaton(shape, escapes, report) or _text(shape, escapes)
     if shape.excluded:
-        text = Difference(text, Choice(tuple(map(spell_text, sorted(shape.excluded)))))
-    return Sequence((_QUOTE, text, _QUOTE))
+        return Difference(text, Choice(tuple(map(escapes.of_text, sorted(shape.excluded)))))
+    return text
 
 
 def string_cost(shape: String) -> float:
@@ -89,10 +80,12 @@ def has_text(shape: String, report: Report) -> bool:
     # The kernel is quicker, but the work of its search depends on what it has cached, and so cannot
     # be charged. It gets only the few searches that have paid the maximum for ours.
     found = has_match(wanted, avoided, (shape.min, shape.max), report)
-    return lower(_text(shape, spelled=False))[0].has_sentences if found is None else found
+    if found is None:
+        return lower(_text(shape, NO_ESCAPES, strict=False))[0].has_sentences
+    return found
 
 
-def _as_automaton(shape: String, report: Report) -> Expression | None:
+def _as_automaton(shape: String, escapes: Escapes, report: Report) -> Expression | None:
     if len(shape.patterns) + len(shape.not_patterns) < _SEVERAL:
         return None
     wanted, least, most = [], shape.min, shape.max
@@ -108,7 +101,7 @@ def _as_automaton(shape: String, report: Report) -> Expression | None:
 
     @cache
     def move(on: _ranges.Ranges, target: Expression) -> Expression:
-        return Sequence((spell_class(on), target))
+        return Sequence((escapes.of_class(on), target))
 
     def alternatives(state: int, rule_of: Callable[[int], Expression]) -> Iterator[Expression]:
         yield from (move(on, rule_of(target)) for target, on in automaton.edges[state].items())
@@ -117,22 +110,17 @@ def _as_automaton(shape: String, report: Report) -> Expression | None:
     text = rules_of(0, alternatives, report)
     if not least and most == inf:
         return text
-    return Intersection(text, _text(String(least, most), spelled=True))
+    return Intersection(text, _text(String(least, most), escapes))
 
 
-def _text(shape: String, *, spelled: bool) -> Expression:
-    """Returns the texts that meet a shape's patterns and lengths.
+def _text(shape: String, escapes: Escapes, *, strict: bool = True) -> Expression:
+    """Returns the spellings of the texts that meet a shape's patterns and lengths.
 
-    With `spelled`, they are JSON-escaped and valid for all validators. Without it, they are decoded
-    and valid for at least one.
+    With `strict`, they are valid for all validators, and without it, for at least one.
     """
-
-    def written(pattern: Pattern) -> Expression:
-        return pattern.spelled if spelled else pattern.expression
-
     conditions = []
     is_counted = False
-    for pattern in (pattern.reading(strict=spelled) for pattern in shape.patterns):
+    for pattern in (pattern.reading(strict) for pattern in shape.patterns):
         fit: Expression | None = pattern.expression
         if shape.min or shape.max < inf:
             fit = restrict_lengths(pattern.expression, pattern.lengths, shape.min, shape.max)
@@ -140,14 +128,14 @@ def _text(shape: String, *, spelled: bool) -> Expression:
             return NOTHING
         is_counted |= fit is not None
         if fit is None or fit is pattern.expression:
-            conditions.append(written(pattern))
+            conditions.append(escapes.of_pattern(pattern))
         else:
-            conditions.append(spell(fit) if spelled else fit)
+            conditions.append(escapes.of_expression(fit))
     if not is_counted:
         most = None if shape.max == inf else int(shape.max)
-        conditions.append(Repeat(_CHARACTER if spelled else ANY_CHARACTER, shape.min, most))
+        conditions.append(Repeat(escapes.of_class(_ranges.EVERYTHING), shape.min, most))
     text: Expression = reduce(Intersection, conditions)
     if shape.not_patterns:
-        avoided = map(written, shape.not_patterns)
+        avoided = map(escapes.of_pattern, shape.not_patterns)
         text = Difference(text, choice(*avoided))
     return text

@@ -1,5 +1,6 @@
 """The spellings of a text inside a JSON string, with all escapes. A lone surrogate has none."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from string import hexdigits
 
@@ -32,18 +33,23 @@ _IN_ESCAPES: dict[str, Expression] = {
 }
 
 
-def spell(root: Expression) -> Expression:
-    """Returns an expression for every spelling of these texts inside a JSON string.
+def spell(
+    root: Expression,
+    of_class: Callable[[_ranges.Ranges], Expression] | None = None,
+    of_text: Callable[[str], Expression] | None = None,
+) -> Expression:
+    """Returns an expression for every spelling of these texts, by default inside a JSON string.
 
     Each spelling decodes to exactly one text, so intersections and differences are preserved.
     """
+    of_class, of_text = of_class or spell_class, of_text or spell_text
     spelled: dict[Expression, Expression] = {}
     for node in postorder(root):
         parts = tuple(spelled[part] for part in parts_of(node))
         if type(node) is Characters:
-            spelled[node] = spell_class(node.ranges)
+            spelled[node] = of_class(node.ranges)
         elif type(node) is Text:
-            spelled[node] = spell_text(node.value)
+            spelled[node] = of_text(node.value)
         elif type(node) is Repeat:
             spelled[node] = Repeat(parts[0], node.min, node.max)
         elif isinstance(node, (Intersection, Difference)):
@@ -79,15 +85,15 @@ def _spell_character(character: str) -> Expression:
 
 @lru_cache(maxsize=1024)
 def spell_class(ranges: _ranges.Ranges) -> Expression:
-    units = [_hex(_ranges.intersection(ranges, _BASIC_PLANE))]
+    units = [hexadecimal(_ranges.intersection(ranges, _BASIC_PLANE))]
     # Beyond the basic plane, an escape is a pair of surrogates.
     highs_by_lows: dict[_ranges.Ranges, list[tuple[int, int]]] = {}
     beyond = tuple((max(low, 0x10000), high) for low, high in ranges if high >= 0x10000)
     for span, lows in _by_leading_digit(beyond, 0x400):
         highs_by_lows.setdefault(lows, []).append((span[0] + 0xD7C0, span[1] + 0xD7C0))
     for lows, highs in highs_by_lows.items():
-        second = _hex(tuple((low + 0xDC00, high + 0xDC00) for low, high in lows))
-        units.append(Sequence((_hex(_ranges.union(highs)), _BACKSLASH, _U, second)))
+        second = hexadecimal(tuple((low + 0xDC00, high + 0xDC00) for low, high in lows))
+        units.append(Sequence((hexadecimal(_ranges.union(highs)), _BACKSLASH, _U, second)))
 
     escapes: list[Expression] = [Sequence((_U, choice(*units)))]
     short = _ranges.intersection(ranges, _ranges.of_characters(_SHORT_ESCAPES))
@@ -98,7 +104,7 @@ def spell_class(ranges: _ranges.Ranges) -> Expression:
 
 
 @lru_cache(maxsize=1024)
-def _hex(ranges: _ranges.Ranges, width: int = 4) -> Expression:
+def hexadecimal(ranges: _ranges.Ranges, width: int = 4) -> Expression:
     """Returns an expression for these numbers in hexadecimal digits of either case."""
     if width == 1:
         digits = "".join(f"{n:x}{n:X}" for low, high in ranges for n in range(low, high + 1))
@@ -108,7 +114,7 @@ def _hex(ranges: _ranges.Ranges, width: int = 4) -> Expression:
         heads_by_tails.setdefault(tails, []).append(span)
     return choice(
         *(
-            Sequence((_hex(_ranges.union(heads), 1), _hex(tails, width - 1)))
+            Sequence((hexadecimal(_ranges.union(heads), 1), hexadecimal(tails, width - 1)))
             for tails, heads in heads_by_tails.items()
         )
     )
