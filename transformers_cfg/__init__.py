@@ -19,6 +19,7 @@ from ._tokens.vocabulary import Vocabulary
 __all__ = [
     "Attachment",
     "Backend",
+    "ChatFormat",
     "Choice",
     "Completion",
     "Grammar",
@@ -26,6 +27,7 @@ __all__ = [
     "GrammarLogitsProcessor",
     "InvalidOutput",
     "Matcher",
+    "Message",
     "StatefulLogitsProcessor",
     "TaggedSpan",
     "TokenConstraint",
@@ -51,14 +53,16 @@ __all__ = [
 _LAZY = {
     "Attachment": ".adapters.transformers._attach",
     "Backend": "._runtime.backend",
+    "ChatFormat": "._chat.format",
     "Choice": "._runtime.choices.choose",
     "Completion": "._runtime.outputs",
     "GrammarLogitsProcessor": ".adapters.transformers._processors",
     "InvalidOutput": "._runtime.parsing",
+    "Message": "._chat.message",
     "StatefulLogitsProcessor": ".adapters.transformers._processors",
     "TaggedSpan": "._readers.tagging",
     "TokenConstraint": "._masks.constraints",
-    "ToolCall": "._chat.tools",
+    "ToolCall": "._chat.message",
     "after_thinking": "._chat.thinking",
     "agenerate": "._runtime.asynchronous",
     "all_of": "._masks.constraints",
@@ -75,8 +79,10 @@ _LAZY = {
 }
 
 if _TYPE_CHECKING:
+    from ._chat.format import ChatFormat
+    from ._chat.message import Message, ToolCall
     from ._chat.thinking import after_thinking
-    from ._chat.tools import ToolCall, parse_tool_calls, tool_grammar
+    from ._chat.tools import parse_tool_calls, tool_grammar
     from ._masks.constraints import TokenConstraint, all_of, any_of
     from ._readers.tagging import TaggedSpan, tagged_spans
     from ._runtime.asynchronous import agenerate, astream

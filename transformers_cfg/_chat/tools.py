@@ -3,30 +3,21 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from transformers_cfg._definition import Definition
-from transformers_cfg._errors import GrammarError, did_you_mean
 from transformers_cfg._expression.nodes import Text, Tokens, choice
 from transformers_cfg._grammar import Grammar, definition_of, grammar_of
 from transformers_cfg._work_meter import TOOL, WorkMeter, shared_allowance
 
+from .message import ToolCall
 from .thinking import Delimiters, pair
 from .tool_arguments import arguments_grammar
+from .tool_choice import read_tool_choice
 from .tool_definitions import Tool, schemas_by_name
 
 HERMES = ("<tool_call>", "</tool_call>")
 _BLANKS = re.compile(r"\s*")
-
-
-class ToolCall(NamedTuple):
-    """One call that `parse_tool_calls` found: the tool's `name`, and its `arguments`.
-
-    >>> name, arguments = ToolCall("add", {"a": 1})
-    """
-
-    name: str
-    arguments: dict[str, Any]
 
 
 def tool_grammar(
@@ -56,8 +47,8 @@ def tool_grammar(
     """
     opening, closing = pair(delimiters)
     schemas = schemas_by_name(tools)
-    chosen = _chosen(tool_choice, schemas)
-    if tool_choice == "none" or (tool_choice == "auto" and not schemas):
+    chosen = read_tool_choice(tool_choice, schemas, parallel_tool_calls)
+    if not chosen.names:
         return Grammar.free_text(without=opening)
 
     blanks = Grammar.from_regex(r"[ \t\r\n]{0,8}")
@@ -65,7 +56,7 @@ def tool_grammar(
     rests: list[Grammar] = []
     with shared_allowance():
         meter = WorkMeter("the list of tools")
-        for name in schemas if chosen is None else [chosen]:
+        for name in chosen.names:
             arguments = arguments_grammar(name, schemas[name], schema_options)
             meter.spend(TOOL, "is too long")
             rests.append(f"{_quoted(name)}," + gap + f"{_quoted(arguments_key)}:" + gap + arguments)
@@ -73,10 +64,10 @@ def tool_grammar(
     any_rest = grammar_of(Definition(alternatives), lazy=True)
     call = blanks + "{" + gap + '"name":' + gap + any_rest + gap + "}" + blanks + closing
 
-    if tool_choice == "auto":
+    most = None if chosen.is_parallel else 1
+    if not chosen.is_required:
         with_call, text = Grammar.until(opening) + call, Grammar.free_text(without=opening)
-        return with_call.repeat(0, None if parallel_tool_calls else 1) + text
-    most = None if parallel_tool_calls and chosen is None else 1
+        return with_call.repeat(0, most) + text
     return (blanks + opening + call).repeat(1, most)
 
 
@@ -128,23 +119,6 @@ def _spelling(delimiter: Grammar | str) -> str:
     if isinstance(node, Tokens) and isinstance(node.which, str):
         return node.which
     raise TypeError("give each delimiter as the str that stands for it in the decoded text")
-
-
-def _chosen(tool_choice: Any, schemas: dict[str, Any]) -> str | None:
-    """The one tool that must be called, if there is one."""
-    if tool_choice == "required" and not schemas:
-        raise GrammarError("tool_choice is 'required', but there are no tools")
-    if tool_choice in ("auto", "none", "required"):
-        return None
-    name = tool_choice
-    if isinstance(name, Mapping):
-        function = name.get("function", name)
-        name = function.get("name") if isinstance(function, Mapping) else None
-    if not isinstance(name, str) or name not in schemas:
-        hint = did_you_mean(str(name), [*schemas, "auto", "none", "required"])
-        message = f"tool_choice must be 'auto', 'none', 'required' or a tool, not {tool_choice!r}"
-        raise GrammarError(message + hint)
-    return name
 
 
 def _quoted(text: str) -> str:

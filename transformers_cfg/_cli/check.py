@@ -34,11 +34,18 @@ def add_to(add_parser: AddParser) -> None:
     add = parser.add_argument
     add("file", nargs="?", help="a file with the text to test; - or a pipe for standard input")
     add("--text", help="the text to test")
-    add("--model", help="also say whether this model's tokenizer can spell it")
+    add(
+        "--model",
+        help="also say whether this model's tokenizer can spell it; "
+        "with no grammar, print the model's chat format",
+    )
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    given = (arguments.grammar, arguments.regex, arguments.choice or None, arguments.text)
+    if arguments.model is not None and all(each is None for each in given):
+        return _report_chat_format(arguments.model)
     if arguments.file is None and (arguments.regex is not None or arguments.choice):
         arguments.grammar, arguments.file = None, arguments.grammar
     if arguments.file is not None and arguments.text is not None:
@@ -117,6 +124,13 @@ def _input_is_redirected() -> bool:
         mode = os.fstat(sys.stdin.fileno()).st_mode
         return stat.S_ISFIFO(mode) or stat.S_ISREG(mode)
     return False
+
+
+def _report_chat_format(model: str) -> int:
+    from transformers_cfg._chat.format import ChatFormat
+
+    print(ChatFormat.from_tokenizer(load_tokenizer(model)))
+    return 0
 
 
 def _report_spelling(grammar: Grammar, model: str) -> bool:

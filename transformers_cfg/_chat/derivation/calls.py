@@ -1,0 +1,139 @@
+"""Finds the texts around tool calls, and the places of their names, ids and indexes."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from transformers_cfg._errors import GrammarError
+
+from ..layout import ARGUMENTS, ID, INDEX, NAME, NINE_CHARACTER_ID, Calls, Layout, split_call
+from ..markers import after
+from .arguments import find_notation
+from .content import first_marker, split_end, through_end
+from .probes import CONTENT, IDS, KEY, NAMES, VALUE, ChatMessage, answer, calling
+from .turns import Turns
+
+Calling = Callable[..., ChatMessage]
+
+_ONE = {KEY: VALUE}
+_LONG_ID = "call_zqcallidthatislong"
+
+
+class NoCalls(Exception):
+    """The template writes no tool calls at all."""
+
+
+def find_calls(turns: Turns, layout: Layout) -> Layout:
+    """Returns the layout with the template's tool calls."""
+    return _CallFinder(turns).add_to(layout)
+
+
+def message_form(turns: Turns) -> tuple[Calling, bool]:
+    """Returns a maker of turns that the template renders, and whether arguments are JSON text."""
+    forms = [
+        (partial(calling, as_text=as_text, content=content), as_text)
+        for as_text in (False, True)
+        for content in ("", None)
+    ]
+    texts = [turns.probes.turn(make(_ONE)) or "" for make, _ in forms]
+    rendered = [(form, text) for form, text in zip(forms, texts, strict=True) if VALUE in text]
+    if rendered:
+        # A template that expects JSON text prints a dict as Python does, and one that expects no
+        # content may write markers around the empty text.
+        as_dict = [each for each in rendered if not each[0][1] and str(_ONE) not in each[1]]
+        return min(as_dict or rendered, key=lambda each: (str(_ONE) in each[1], len(each[1])))[0]
+    if any(NAMES[0] in text for text in texts):
+        raise GrammarError(f"it leaves out the arguments: {max(texts, key=len)!r:.200}")
+    raise NoCalls("this chat template writes no tool calls")
+
+
+class _CallFinder:
+    """The comparison of a template's renderings of calls, with fields in place of our texts."""
+
+    def __init__(self, turns: Turns) -> None:
+        self._turns, self._probes = turns, turns.probes
+        self._calling, self._as_text = message_form(turns)
+        self._notation, self._arguments = find_notation(self._write)
+
+    def add_to(self, layout: Layout) -> Layout:
+        one = self._with_fields(self._write(_ONE))
+        if one.count(ARGUMENTS) != 1 or NAME not in one:
+            raise GrammarError(f"it does not write a name and the arguments once: {one!r:.200}")
+        three = self._with_fields(self._turns.body(self._calling(_ONE, _ONE, _ONE)) or "")
+        calls = _repetition(one, three)
+        closing, end = self._split_end(calls.closing, layout)
+        calls = replace(
+            calls, closing=closing, notation=self._notation, takes_arguments_as_text=self._as_text
+        )
+        if ID in calls.call and not self._takes_long_ids():
+            calls = replace(calls, id_pattern=NINE_CHARACTER_ID)
+        if INDEX in calls.call:
+            calls = replace(calls, counts_earlier_calls=self._counts_earlier_calls(calls))
+        ends = tuple(dict.fromkeys(filter(None, [*layout.ends, end])))
+        layout = replace(layout, calls=calls, ends=ends)
+        return replace(layout, calls=replace(calls, after_content=self._after_content(layout)))
+
+    def _write(self, arguments: dict[str, Any]) -> str:
+        return self._turns.body(self._calling(arguments)) or ""
+
+    def _with_fields(self, text: str) -> str:
+        text = re.sub("|".join(NAMES), NAME, text.replace(self._arguments, ARGUMENTS))
+        return re.sub("|".join(IDS), ID, text)
+
+    def _split_end(self, text: str, layout: Layout) -> tuple[str, str]:
+        """Splits what follows the last call into a closing and the end marker."""
+        text = through_end(self._turns, text)
+        for end in (*layout.ends, *self._probes.ends):
+            if end in text:
+                return text.partition(end)[0], end
+        plain = self._turns.body(answer()) or ""
+        if any(end in plain for end in layout.ends):  # then calls have an end marker of their own
+            return split_end(self._turns, text)
+        message = self._calling(_ONE)
+        turn, history = self._probes.turn(message), self._probes.history([message])
+        return text, first_marker(after(turn or "", history or "") or "")
+
+    def _takes_long_ids(self) -> bool:
+        message = self._calling(_ONE)
+        message["tool_calls"][0]["id"] = _LONG_ID
+        return _LONG_ID in (self._probes.turn(message) or "")
+
+    def _counts_earlier_calls(self, calls: Calls) -> bool:
+        first, second = self._calling(_ONE), self._calling(_ONE)
+        second["tool_calls"][0]["id"] = IDS[1]
+        text = self._with_fields(self._probes.history([first, second]) or "")
+        return calls.call.replace(INDEX, str(calls.first_index + 1)) in text
+
+    def _after_content(self, layout: Layout) -> str | None:
+        """Returns the text between content and the first call, if content can come first."""
+        calls = layout.calls
+        assert calls
+        text = self._with_fields(self._turns.body(self._calling(_ONE, content=CONTENT)) or "")
+        call = calls.call.replace(INDEX, str(calls.first_index))
+        between, found, _ = (after(layout.content[0] + CONTENT, text) or "").partition(call)
+        is_one_turn = found and not any(end in between for end in layout.ends)
+        if is_one_turn and replace(calls, opening=between).has_marker:
+            return between
+        # Models also talk before a call where their template drops that from the history.
+        is_plain = not "".join(layout.content).strip()
+        return calls.opening if is_plain and calls.has_marker else None
+
+
+def _repetition(one: str, three: str) -> Calls:
+    """Splits a turn with one call, so that repeating the call gives the turn with three."""
+    for first_index in (None, 0, 1):
+        digit = rf"(?<![^\W_]){first_index}(?![^\W_])"
+        opening, call, closing = split_call(
+            one if first_index is None else re.sub(digit, INDEX, one)
+        )
+        start = first_index or 0
+        first, second, third = (re.escape(call.replace(INDEX, str(start + n))) for n in range(3))
+        pattern = f"{re.escape(opening)}{first}(?P<gap>.*?){second}(?P=gap){third}"
+        if found := re.match(pattern, three, re.DOTALL):
+            return Calls(opening, call, found["gap"], closing, first_index=start)
+    if three.count(ARGUMENTS) > 1:
+        raise GrammarError(f"it writes one call as {one!r:.200}, but three as {three!r:.600}")
+    opening, call, closing = split_call(one)
+    return Calls(opening, call, None, closing)
