@@ -7,10 +7,15 @@ import pydoc
 import pytest
 
 import transformers_cfg
-from transformers_cfg import Grammar, Vocabulary
+from transformers_cfg import ChatFormat, Grammar, Vocabulary
 
 PUBLIC = {name: getattr(transformers_cfg, name) for name in transformers_cfg.__all__}
-METHODS = {f"Grammar.{name}": getattr(Grammar, name) for name in vars(Grammar) if name[0] != "_"}
+METHODS = {
+    f"{kind.__name__}.{name}": getattr(kind, name)
+    for kind in (ChatFormat, Grammar)
+    for name in vars(kind)
+    if name[0] != "_"
+}
 DOCUMENTED = {**PUBLIC, **METHODS, "Vocabulary.from_tokenizer": Vocabulary.from_tokenizer}
 # These take the arguments of `generate`, or are not made by users.
 NO_ARGUMENTS_OF_THEIR_OWN = {"stream", "Attachment", "Grammar", "GrammarError", "TokenConstraint"}
