@@ -5,13 +5,14 @@ Their markers are made up, so that only derivation can find them.
 
 import json
 import random
-from os.path import commonprefix
+import re
 
 import jsonschema
 
 from transformers_cfg import ChatFormat
 from transformers_cfg._chat.format import layout_in
 from transformers_cfg._chat.template import renderer
+from transformers_cfg._readers.json_schema.notation import Keywords
 
 
 def template(answer, prompt="", end="<|over|>"):
@@ -128,7 +129,7 @@ SCHEMAS = {
     "book_room": {
         "type": "object",
         "properties": {
-            "city": {"type": "string", "enum": ["Oslo", "São Paulo"]},
+            "city": {"type": "string", "enum": ["Oslo", "New York"]},
             "code": {"type": "string", "pattern": "^[0-9]{3}$"},
             "guests": {
                 "type": "array",
@@ -186,14 +187,14 @@ def _json(value):
     return json.dumps(value, ensure_ascii=False)
 
 
-def random_call(rng):
+def random_call(rng, texts):
     if rng.random() < 0.5:
-        guests = [{"name": rng.choice(_TEXTS), "age": 7}, {"name": "Bo"}][: rng.randint(1, 2)]
-        name, required = "book_room", {"city": rng.choice(["Oslo", "São Paulo"]), "nights": 30}
+        guests = [{"name": rng.choice(texts), "age": 7}, {"name": "Bo"}][: rng.randint(1, 2)]
+        name, required = "book_room", {"city": rng.choice(["Oslo", "New York"]), "nights": 30}
         optional = {"code": "007", "guests": guests}
     else:
         name, required = "take_note", {}
-        optional = {"text": rng.choice(_TEXTS), "urgent": rng.random() < 0.5, "weight": -1.5}
+        optional = {"text": rng.choice(texts), "urgent": rng.random() < 0.5, "weight": -1.5}
     members = [*required.items(), *(each for each in optional.items() if rng.random() < 0.6)]
     rng.shuffle(members)
     return name, dict(members)
@@ -236,10 +237,10 @@ class Speaker:
 
     def _after_prompt(self, text):
         prompt, reasoning = self.render(prompt=True), self.layout.reasoning
-        if text.startswith(prompt.rstrip()) and not reasoning:
-            return text[len(commonprefix([prompt, text])) :]
-        if self.layout.state == "optional":
-            return text[len(commonprefix([prompt, text])) :]
+        if self.layout.state != "opened" and text.startswith(prompt):
+            return text.removeprefix(prompt)
+        if not reasoning:  # the prompt has an instruction before its last markers
+            return text.partition(re.findall("<[^<>]+>", prompt)[-1])[2]
         # The prompt has markers of reasoning, which the rendering may lack.
         opening, closing = reasoning.opening.strip(), reasoning.closing.strip()
         header = prompt.rstrip().removesuffix(closing).rstrip().removesuffix(opening).rstrip()
@@ -250,18 +251,31 @@ class Speaker:
         return text if closing in text else closing + text
 
     def _until_end(self, text):
-        stops = [text.index(end) for end in self.layout.ends if end in text]
-        return text[: min(stops, default=len(text))]
+        """Removes the end marker, and what a template writes after the last turn."""
+        plain, ends = (
+            self.render({"role": "assistant", "content": "Bye", "reasoning_content": ""}),
+            self.layout.ends,
+        )
+        text = text.removesuffix(plain.partition("Bye")[2].partition(ends[0])[2]).rstrip()
+        end = next((end for end in ends if text.endswith(end)), "")
+        # Some templates add an empty turn after the calls.
+        return text.removesuffix(end).removesuffix(
+            end + self.render(prompt=True).partition("<think>")[0]
+        )
 
 
 def check_renderings(speaker, rounds):
     """The template's own valid calls are accepted and parsed back, and invalid ones are refused."""
     grammar, rng = speaker.format.grammar(TOOLS), random.Random(0)
     calls, reasoning = speaker.layout.calls, speaker.layout.reasoning
+    # A template that quotes a string without escapes cannot write the quote itself.
+    is_raw = isinstance(calls.notation, Keywords) and calls.notation.quotes
+    texts = [text for text in _TEXTS if not (is_raw and '"' in text)]
     can_think = reasoning and reasoning.key and speaker.layout.state != "closed"
     for _ in range(rounds):
         made = [
-            random_call(rng) for _ in range(1 if calls.separator is None else rng.randint(1, 3))
+            random_call(rng, texts)
+            for _ in range(1 if calls.separator is None else rng.randint(1, 3))
         ]
         thought = rng.choice(["", "Let me see."]) if can_think else ""
         text = speaker.says(*made, reasoning=thought)

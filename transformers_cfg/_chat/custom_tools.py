@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeGuard
 
 from transformers_cfg._errors import GrammarError, reworded
-from transformers_cfg._expression.nodes import Expression, Text, sequence
+from transformers_cfg._expression.nodes import Expression, Text, choice, sequence
 from transformers_cfg._grammar import Grammar, definition_of
 from transformers_cfg._readers.json_schema.emit.literals import WHITESPACE
 from transformers_cfg._readers.json_schema.emit.markers import marked
@@ -15,6 +15,7 @@ from transformers_cfg._readers.json_schema.notation import (
     Keywords,
     NestedTags,
     Notation,
+    Quote,
     Tags,
 )
 
@@ -50,13 +51,10 @@ def custom_arguments(
     name: str, format: Any, notation: Notation, tokens: frozenset[str]
 ) -> Expression:
     """Returns the arguments of a custom tool, in which the string is a sentence of its grammar."""
-    opening, marker, closing = _around_string(notation, tokens)
     try:
-        text = definition_of(_read_grammar(format)).expression
-        text = escaped(text) if marker is None else without_marker(text, marker.strip() or marker)
+        return _arguments(definition_of(_read_grammar(format)).expression, notation, tokens)
     except GrammarError as error:
         raise reworded(error, f"the grammar of the tool {name!r}: {error}") from None
-    return sequence(opening, text, closing)
 
 
 def _is_custom(tool: Tool) -> TypeGuard[Mapping[str, Any]]:
@@ -73,40 +71,38 @@ def _read_grammar(format: Any) -> Grammar:
     if isinstance(format, Grammar):
         return format
     fields = format.get("grammar", format) if isinstance(format, Mapping) else None
-    if isinstance(fields, Mapping) and isinstance(fields.get("definition"), str):
-        if read := _READERS.get(str(fields.get("syntax"))):
-            return read(fields["definition"])
+    read = _READERS.get(str(fields.get("syntax"))) if isinstance(fields, Mapping) else None
+    if read and fields and isinstance(fields.get("definition"), str):
+        return read(fields["definition"])
     raise GrammarError(
         'its "format" must be a Grammar, {"type": "text"}, or '
         '{"type": "grammar", "syntax": "lark", "regex" or "gbnf", "definition": ...}'
     )
 
 
-def _around_string(
-    notation: Notation, tokens: frozenset[str]
-) -> tuple[Expression, str | None, Expression]:
-    """Returns what precedes the argument's string, its closing marker if it is raw, and the rest."""
-    if isinstance(notation, Tags):
-        start = notation.before_key + _KEY + notation.before_value("string")
-        return marked(start, tokens), notation.after_value, marked(notation.after_value, tokens)
-    if isinstance(notation, NestedTags):
-        start, end = notation.start_tag(_KEY), notation.end_tag(_KEY)
-        return marked(start, tokens), notation.before_end_key, marked(end, tokens)
+def _arguments(text: Expression, notation: Notation, tokens: frozenset[str]) -> Expression:
+    def between(start: str, string: Expression, end: str) -> Expression:
+        return sequence(marked(start, tokens), string, marked(end, tokens))
 
-    quotes = notation.quotes
-    if isinstance(notation, Keywords) and not quotes:
-        quotes = notation.values.quotes
-    quote = next((each for each in quotes if each.opening == '"'), quotes[0])
-    opening, closing = marked(quote.opening, tokens), marked(quote.closing, tokens)
-    before: Expression
-    after: Expression
+    def quoted(quote: Quote) -> Expression:
+        string = (escaped if quote.escapes else without_marker)(text, quote.closing)
+        return between(quote.opening, string, quote.closing)
+
+    if isinstance(notation, Tags):
+        start, end = (
+            notation.before_key + _KEY + notation.before_value("string"),
+            notation.after_value,
+        )
+        return between(start, without_marker(text, end.strip() or end), end)
+    if isinstance(notation, NestedTags):
+        string = without_marker(text, notation.before_end_key)
+        return between(notation.start_tag(_KEY), string, notation.end_tag(_KEY))
     if isinstance(notation, Keywords):
-        before, after = Text(notation.opening + _KEY + notation.after_key), Text(notation.closing)
-    elif notation.bare_keys:
-        before, after = Text(f"{{{_KEY}:"), Text("}")
-    else:
-        space = WHITESPACE["bounded"]
-        before = sequence(Text("{"), space, Text(f'"{_KEY}":'), space)
-        after = sequence(space, Text("}"))
-    marker = None if quote.escapes else quote.closing
-    return sequence(before, opening), marker, sequence(closing, after)
+        string = choice(*map(quoted, notation.quotes or notation.values.quotes))
+        return between(notation.opening + _KEY + notation.after_key, string, notation.closing)
+    string = choice(*map(quoted, notation.quotes))
+    if notation.bare_keys:
+        return between(f"{{{_KEY}:", string, "}")
+    key = choice(*(Text(quote.opening + _KEY + quote.closing) for quote in notation.quotes))
+    space = WHITESPACE["bounded"]
+    return between("{", sequence(space, key, Text(":"), space, string, space), "}")

@@ -24,22 +24,23 @@ from transformers_cfg._expression.nodes import (
 )
 from transformers_cfg._expression.regularity import why_not_regular
 
-_ESCAPED = ["\\", '"', *map(chr, range(0x20))]
-_UNESCAPED = ranges.complement(ranges.of_characters(_ESCAPED))
+_CONTROLS = {chr(code): json.dumps(chr(code))[1:-1] for code in range(0x20)}
 
 
-def escaped(root: Expression) -> Expression:
-    """Returns the sentences as `json.dumps` writes them, which Python reads in the same way."""
+def escaped(root: Expression, quote: str) -> Expression:
+    """Returns the sentences with the escapes that JSON and Python share, for inside this quote."""
+    escapes = {**_CONTROLS, "\\": "\\\\", quote: "\\" + quote}
+    table, plain = str.maketrans(escapes), ranges.complement(ranges.of_characters(escapes))
 
     def escape_class(members: ranges.Ranges) -> Expression:
-        escapes = [_escape(c) for c in _ESCAPED if _has(members, c)]
-        return choice(Characters(ranges.intersection(members, _UNESCAPED)), *map(Text, escapes))
+        others = [Text(escape) for each, escape in escapes.items() if _has(members, each)]
+        return choice(Characters(ranges.intersection(members, plain)), *others)
 
-    return _with_terminals(root, _escape, escape_class)
+    return _with_terminals(root, lambda text: text.translate(table), escape_class)
 
 
 def without_marker(root: Expression, marker: str) -> Expression:
-    """Returns the sentences that do not contain the marker, or for a recursive grammar most of them.
+    """Returns the sentences without the marker, or for a recursive grammar most of them.
 
     The kernel intersects only regular grammars. In any other, character classes lose one mark of
     punctuation that the marker has and that no literal uses.
@@ -66,7 +67,7 @@ def _with_terminals(
     of_text: Callable[[str], str],
     of_class: Callable[[ranges.Ranges], Expression],
 ) -> Expression:
-    """Returns a copy with other terminals. Each node becomes a rule, so that cycles need no care."""
+    """Returns a copy with other terminals. Each node becomes a rule, which allows cycles."""
     rules = {node: Rule("", NOTHING) for node in walk(root)}
     for node, rule in rules.items():
         if isinstance(node, Text):
@@ -84,10 +85,6 @@ def _with_terminals(
         else:
             raise GrammarError("a string cannot hold tokens, spans, tagged text or JSON objects")
     return rules[root]
-
-
-def _escape(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
 def _has(members: ranges.Ranges, character: str) -> bool:

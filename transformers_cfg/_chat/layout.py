@@ -86,6 +86,7 @@ class Layout:
     state: ReasoningState = "closed"
     content: tuple[str, str] = ("", "")
     calls: Calls | None = None
+    variants: tuple[Calls, ...] = ()  # other ways to write calls that do not follow content
     ends: tuple[str, ...] = ()  # the markers that end a turn
     why_no_calls: str = "this format has no tool calls"
     lacks_calls: bool = False  # whether the template has calls that could not be derived

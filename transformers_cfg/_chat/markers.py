@@ -1,10 +1,11 @@
 """The literal text of a chat format, which is compared by whole markers and ignoring whitespace."""
 
 import re
-from os.path import commonprefix
+from itertools import takewhile
 
 # A marker looks like <tool_call>, <|end|> or [TOOL_CALLS]. Most are one token of their model.
 MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z][A-Z_]+\]")
+_THROUGH_BRACKET = re.compile(r"[^\[{]+[\[{]")  # where the JSON of a call begins
 _ATOM = re.compile(rf"{MARKER.pattern}|\w+|.", re.DOTALL)
 
 
@@ -15,7 +16,17 @@ def atoms(text: str) -> list[str]:
 
 def common_start(*texts: str) -> str:
     """Returns the longest common prefix that does not end inside a marker or a word."""
-    return "".join(commonprefix([atoms(text) for text in texts]))
+    return "".join(_shared([atoms(text) for text in texts]))
+
+
+def common_end(*texts: str) -> str:
+    """Returns the longest common suffix that does not begin inside a marker or a word."""
+    return "".join(_shared([atoms(text)[::-1] for text in texts])[::-1])
+
+
+def _shared(rows: list[list[str]]) -> list[str]:
+    columns = takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False))
+    return [column[0] for column in columns]
 
 
 def after(prefix: str, text: str) -> str | None:
@@ -53,7 +64,8 @@ def through_first_marker(text: str) -> str:
 
 def trigger(text: str) -> str:
     """Returns the start of a literal, by which it is recognized. Free text cannot contain it."""
-    return through_first_marker(text).strip()
+    bracket = _THROUGH_BRACKET.match(text.strip())
+    return bracket[0] if bracket and not MARKER.search(text) else through_first_marker(text).strip()
 
 
 def trimmed(text: str) -> str:

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn
 
-from jinja2 import TemplateError, nodes
+from jinja2 import TemplateError, Undefined, nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.sandbox import SandboxedEnvironment
@@ -26,6 +26,7 @@ def renderer(source: str) -> Render:
         trim_blocks=True,
         lstrip_blocks=True,
         optimized=False,
+        undefined=_Blank,
         extensions=["jinja2.ext.loopcontrols", _GenerationTag],
     )
     environment.filters.update(tojson=_to_json, from_json=json.loads)
@@ -37,6 +38,15 @@ def renderer(source: str) -> Render:
     return lambda messages, variables: template.render(
         deepcopy({**variables, "messages": messages})
     )
+
+
+class _Blank(Undefined):
+    """A variable that was not given, such as the date. It counts as empty when texts are joined."""
+
+    def __add__(self, other: Any) -> Any:  # type: ignore[override]
+        return other
+
+    __radd__ = __add__  # type: ignore[assignment]
 
 
 class _GenerationTag(Extension):

@@ -21,7 +21,7 @@ from transformers_cfg._expression.nodes import (
 from transformers_cfg._expression.ranges import of_characters
 from transformers_cfg._grammar import Grammar, definition_of
 from transformers_cfg._readers.json_schema.emit.markers import marked
-from transformers_cfg._readers.json_schema.notation import BLANKS, Tags
+from transformers_cfg._readers.json_schema.notation import BLANKS, Literals, Tags
 
 from .layout import ARGUMENTS, FIELD, ID, INDEX, NAME, Calls, Layout
 from .markers import atoms, trigger, trimmed
@@ -38,7 +38,7 @@ class TurnGrammar:
     """The builder of a layout's expressions. The markers in `tokens` become token references."""
 
     def __init__(self, layout: Layout, tokens: frozenset[str]) -> None:
-        self._layout = layout
+        self._layout, self._tokens = layout, tokens
         self._literal = cache(lambda text: marked(text, tokens))
 
     def turn(
@@ -50,7 +50,10 @@ class TurnGrammar:
         after_content = self._ending(layout.content[1])
         if calls and arguments:
             rest = self._calls(calls, arguments, chosen.is_parallel)
-            bodies.append(sequence(self._opening(calls.opening), rest))
+            bodies.append(sequence(self._calls_opening(calls), rest))
+            for variant in layout.variants:
+                each = self._calls(variant, arguments, chosen.is_parallel)
+                bodies.append(sequence(self._calls_opening(variant), each))
             if calls.after_content is not None:
                 more = sequence(self._literal(calls.after_content.lstrip()), rest)
                 if response is None and not chosen.is_required:
@@ -134,6 +137,13 @@ class TurnGrammar:
         is_reserved = any(start.startswith(trimmed(other)) for other in others if other.strip())
         if is_reserved or not re.fullmatch(calls.name_pattern, name):
             raise GrammarError(f"this chat format cannot write the tool name {name!r}; rename it")
+
+    def _calls_opening(self, calls: Calls) -> Expression:
+        # SentencePiece drops the first space of a text, also after a special token.
+        marker, _, rest = calls.opening.partition(" ")
+        if marker in self._tokens and isinstance(calls.notation, Literals):
+            return sequence(self._opening(marker), Repeat(Text(" "), 0, 1), self._literal(rest))
+        return self._opening(calls.opening)
 
     def _opening(self, text: str) -> Expression:
         return sequence(_blanks(text), self._literal(text.lstrip()))

@@ -34,6 +34,8 @@ class TurnParser:
     `has_response`, the content is a response: it is kept as it is, and no call follows it.
     """
 
+    # These are set for each call.
+    _calls: Calls
     _arguments: ArgumentsReader
 
     def __init__(
@@ -92,12 +94,14 @@ class TurnParser:
     def _read_body(self) -> None:
         opening, calls = self._layout.content[0], self._layout.calls
         if not self._take_literal(opening) and calls:
-            head = self._match(patterns.head(calls, calls.opening))
-            # With no marker, only the name of a tool tells a call from content.
-            if head and (calls.has_marker or self._is_tool(head.groupdict().get("name"))):
-                self._begin_call(head)
-                return
-            if calls.has_marker and self._match(GAP + regex.escape(trigger(calls.opening))):
+            for each in (calls, *self._layout.variants):
+                head = self._match(patterns.head(each, each.opening))
+                # With no marker, only the name of a tool tells a call from content.
+                if head and (calls.has_marker or self._is_tool(head.groupdict().get("name"))):
+                    self._begin_call(each, head)
+                    return
+            marker = trigger(calls.opening) if calls.has_marker else ""
+            if marker and self._match(GAP + regex.escape(marker)) and not self._is_at_end():
                 raise self._malformed()
         self._state = self._read_content
 
@@ -108,12 +112,13 @@ class TurnParser:
         self._state = self._read_call_after_content if has_call else None
 
     def _read_call_after_content(self) -> None:
-        opening = self._calls.after_content or ""
-        marker = trigger(opening)
-        if head := self._match(patterns.head(self._calls, opening)):
-            self._begin_call(head)
-        elif self._match(patterns.ending(self._layout.content[1], self._layout.ends)):
-            self._state = None  # the marker was the content's closing
+        calls = self._layout.calls
+        assert calls and calls.after_content
+        marker = trigger(calls.after_content)
+        if head := self._match(patterns.head(calls, calls.after_content)):
+            self._begin_call(calls, head)
+        elif self._is_at_end():
+            self._state = None
         elif self._match("." + regex.escape(marker)):
             # A marker such as ">>>" overlaps itself after content that ends with ">".
             self._report("content", self._buffer[0])
@@ -121,14 +126,15 @@ class TurnParser:
         else:
             raise self._malformed()
 
-    def _begin_call(self, head: regex.Match[str]) -> None:
+    def _begin_call(self, calls: Calls, head: regex.Match[str]) -> None:
+        self._calls = calls
         self._buffer, self._fields = self._buffer[head.end() :], head.groupdict()
         types = None
         if "name" in self._fields:
             self._announce_call()
             if self._schemas is not None:
                 types = argument_types(self._schemas[self._fields["name"]], self._schema_options)
-        self._arguments = ArgumentsReader(self._calls.notation, types)
+        self._arguments = ArgumentsReader(calls.notation, types)
         self._state = self._read_arguments
 
     def _read_arguments(self) -> None:
@@ -164,7 +170,7 @@ class TurnParser:
         calls = self._calls
         separator = calls.separator
         if separator is not None and (head := self._match(patterns.head(calls, separator))):
-            self._begin_call(head)
+            self._begin_call(calls, head)
         elif self._take(patterns.closing(calls)):
             self._state = self._read_content
         else:
@@ -215,13 +221,12 @@ class TurnParser:
     def _take_literal(self, text: str) -> bool:
         return bool(text.strip() and self._take(GAP + regex.escape(trimmed(text))))
 
+    def _is_at_end(self) -> bool:
+        """Whether only the turn's end is left, which may begin with the same marker as a call."""
+        return bool(self._match(GAP + patterns.ending(self._layout.content[1], self._layout.ends)))
+
     def _is_tool(self, name: str | None) -> bool:
         return name is None or self._schemas is None or name in self._schemas
-
-    @property
-    def _calls(self) -> Calls:
-        assert self._layout.calls
-        return self._layout.calls
 
     def _malformed(self) -> ValueError:
         text = self._buffer.removesuffix(END)

@@ -28,11 +28,13 @@ def derive(
     """
     probes = Probes(render, variables, ends)
     turns = Turns(probes, find_reasoning(probes, source))
-    content, end = find_content(turns)
-    layout = Layout(turns.reasoning, turns.state, content, ends=(end,) if end else ())
+    content = find_content(turns)
+    turns.epilogue = content.epilogue
+    around, ends = (content.opening, content.closing), tuple(filter(None, [content.end]))
+    layout = Layout(turns.reasoning, turns.state, around, ends=ends)
     check_content(turns, layout)
     try:
-        with_calls = find_calls(turns, layout)
+        with_calls = find_calls(turns, layout, content)
         check_calls(turns, with_calls)
     except NoCalls as error:
         return replace(layout, why_no_calls=str(error))

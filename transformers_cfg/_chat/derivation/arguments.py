@@ -21,7 +21,7 @@ from transformers_cfg._readers.json_schema.notation import (
     Words,
 )
 
-from ..markers import atoms, common_start
+from ..markers import common_end, common_start
 from .probes import KEY, OTHER_KEY, OTHER_VALUE, TYPED_ARGUMENTS, VALUE
 
 # Renders one call with these arguments.
@@ -68,7 +68,7 @@ def _tags(write: Write, lead: str, after_key: str, tail: str) -> tuple[Tags, str
     _, between, _ = _split(write({KEY: VALUE, OTHER_KEY: OTHER_VALUE}), VALUE, OTHER_KEY)
     after_value = common_start(between, tail).removesuffix("<")
     rest = between[len(after_value) :]
-    before_key = _common_end(lead, rest)
+    before_key = common_end(lead, rest)
     if not (before_key.strip() and after_key and after_value.strip()):
         raise GrammarError(f"its notation for arguments is not known: {lead + KEY!r:.200}")
     tags = Tags(before_key, after_key, after_value, rest.removesuffix(before_key))
@@ -126,12 +126,3 @@ def _split(text: str, first: str, second: str) -> tuple[str, str, str]:
     if not found:
         raise GrammarError(f"it does not write each key and then its value: {text!r:.200}")
     return lead, between, tail
-
-
-def _common_end(first: str, second: str) -> str:
-    shared = []
-    for one, other in zip(reversed(atoms(first)), reversed(atoms(second)), strict=False):
-        if one != other:
-            break
-        shared.append(one)
-    return "".join(reversed(shared))

@@ -9,11 +9,12 @@ from typing import Any
 from transformers_cfg._errors import GrammarError
 
 from ..layout import ARGUMENTS, ID, INDEX, NAME, NINE_CHARACTER_ID, Calls, Layout, split_call
-from ..markers import after
+from ..markers import MARKER, after
 from .arguments import find_notation
-from .content import first_marker, split_end, through_end
-from .probes import CONTENT, IDS, KEY, NAMES, VALUE, ChatMessage, answer, calling
+from .content import Content, first_marker
+from .probes import CONTENT, IDS, KEY, NAMES, VALUE, ChatMessage, calling
 from .turns import Turns
+from .variants import variants_of
 
 Calling = Callable[..., ChatMessage]
 
@@ -25,9 +26,9 @@ class NoCalls(Exception):
     """The template writes no tool calls at all."""
 
 
-def find_calls(turns: Turns, layout: Layout) -> Layout:
+def find_calls(turns: Turns, layout: Layout, content: Content) -> Layout:
     """Returns the layout with the template's tool calls."""
-    return _CallFinder(turns).add_to(layout)
+    return _CallFinder(turns).add_to(layout, content)
 
 
 def message_form(turns: Turns) -> tuple[Calling, bool]:
@@ -57,13 +58,16 @@ class _CallFinder:
         self._calling, self._as_text = message_form(turns)
         self._notation, self._arguments = find_notation(self._write)
 
-    def add_to(self, layout: Layout) -> Layout:
+    def add_to(self, layout: Layout, content: Content) -> Layout:
         one = self._with_fields(self._write(_ONE))
         if one.count(ARGUMENTS) != 1 or NAME not in one:
             raise GrammarError(f"it does not write a name and the arguments once: {one!r:.200}")
         three = self._with_fields(self._turns.body(self._calling(_ONE, _ONE, _ONE)) or "")
         calls = _repetition(one, three)
-        closing, end = self._split_end(calls.closing, layout)
+        closing, end = self._split_end(calls, content)
+        for token in self._probes.ends:
+            if token in calls.opening + calls.call:
+                raise GrammarError(f"a call contains {token}, which ends the model's output")
         calls = replace(
             calls, closing=closing, notation=self._notation, takes_arguments_as_text=self._as_text
         )
@@ -72,7 +76,7 @@ class _CallFinder:
         if INDEX in calls.call:
             calls = replace(calls, counts_earlier_calls=self._counts_earlier_calls(calls))
         ends = tuple(dict.fromkeys(filter(None, [*layout.ends, end])))
-        layout = replace(layout, calls=calls, ends=ends)
+        layout = replace(layout, calls=calls, variants=variants_of(calls), ends=ends)
         return replace(layout, calls=replace(calls, after_content=self._after_content(layout)))
 
     def _write(self, arguments: dict[str, Any]) -> str:
@@ -82,15 +86,16 @@ class _CallFinder:
         text = re.sub("|".join(NAMES), NAME, text.replace(self._arguments, ARGUMENTS))
         return re.sub("|".join(IDS), ID, text)
 
-    def _split_end(self, text: str, layout: Layout) -> tuple[str, str]:
+    def _split_end(self, calls: Calls, content: Content) -> tuple[str, str]:
         """Splits what follows the last call into a closing and the end marker."""
-        text = through_end(self._turns, text)
-        for end in (*layout.ends, *self._probes.ends):
-            if end in text:
+        text = calls.closing
+        for end in (*self._probes.ends, content.end):
+            if end and end in text:
                 return text.partition(end)[0], end
-        plain = self._turns.body(answer()) or ""
-        if any(end in plain for end in layout.ends):  # then calls have an end marker of their own
-            return split_end(self._turns, text)
+        if content.has_own_end:  # then the calls may have another one
+            last = "".join(MARKER.findall(text)[-1:])
+            is_end = text.rstrip().endswith(last) and last not in (calls.separator or "")
+            return (text.rpartition(last)[0], last) if last and is_end else (text, "")
         message = self._calling(_ONE)
         turn, history = self._probes.turn(message), self._probes.history([message])
         return text, first_marker(after(turn or "", history or "") or "")
@@ -113,12 +118,13 @@ class _CallFinder:
         text = self._with_fields(self._turns.body(self._calling(_ONE, content=CONTENT)) or "")
         call = calls.call.replace(INDEX, str(calls.first_index))
         between, found, _ = (after(layout.content[0] + CONTENT, text) or "").partition(call)
-        is_one_turn = found and not any(end in between for end in layout.ends)
-        if is_one_turn and replace(calls, opening=between).has_marker:
+        is_shown = bool(found) and replace(calls, opening=between).has_marker
+        if is_shown and not any(end in between for end in layout.ends):
             return between
-        # Models also talk before a call where their template drops that from the history.
-        is_plain = not "".join(layout.content).strip()
-        return calls.opening if is_plain and calls.has_marker else None
+        # Models also talk before a call where their template drops that, or makes it another turn.
+        if calls.has_marker and not "".join(layout.content).strip():
+            return calls.opening
+        return between if is_shown else None
 
 
 def _repetition(one: str, three: str) -> Calls:

@@ -36,8 +36,7 @@ def find_reasoning(probes: Probes, source: str) -> Found | None:
     on = probes.switched(_ON)
     for each in (probes, on):
         for key in (*_KEYS, _IN_PARTS):
-            prompts = [each.prompt, on.prompt, probes.switched(_OFF).prompt]
-            if (samples := _samples(each, key)) and (found := _compare(samples, prompts, key)):
+            if (samples := _samples(each, key)) and (found := _compare(each, samples, key)):
                 return found
     # Many templates drop all reasoning from the history, and only name its tags.
     if tag := _TAG.search(on.prompt) or _TAG.search(source):
@@ -64,30 +63,36 @@ def _with_reasoning(message: ChatMessage, key: str) -> ChatMessage:
     return {**message, "content": [{"type": "thinking", "thinking": THOUGHT}, *text]}
 
 
-def _compare(samples: list[_Sample], prompts: list[str], key: str) -> Found | None:
-    lead = samples[0].text.partition(THOUGHT)[0]
-    header = common_start(lead, *prompts, *(sample.plain for sample in samples if sample.plain))
-    closing = common_start(*(_closing(sample, header) for sample in samples))
-    if not closing.strip():
+def _compare(probes: Probes, samples: list[_Sample], key: str) -> Found | None:
+    lead, plain = samples[0].text.partition(THOUGHT)[0], samples[0].plain
+    header = common_start(lead, probes.prompt, *(each.plain for each in samples if each.plain))
+    closings = [_closing(sample, header, is_alone=len(samples) == 1) for sample in samples]
+    closing = common_start(*closings)
+    if not lead[len(header) :].strip() and after(lead + closing, plain) is not None:
+        header = _before_constant_opening(probes, header)
+    # The opening may be in the history, or only in the prompt.
+    opening = lead[len(header) :] if lead[len(header) :].strip() else probes.prompt[len(header) :]
+    if not (opening.strip() and closing.strip()):
         return None
-    is_always_there = after(lead + closing, samples[0].plain) is not None
-    markers = list(MARKER.finditer(header))
-    if not lead[len(header) :].strip():
-        if not (is_always_there and markers):
-            return None
-        header = header[: markers[-1].start()]
-    closes_alone = after(header + closing, samples[0].plain) is not None
-    reasoning = Reasoning(lead[len(header) :], closing, closes_alone, key)
-    texts = ((sample.message, without_prefix(header, sample.text)) for sample in samples)
+    reasoning = Reasoning(opening, closing, after(header + closing, plain) is not None, key)
+    texts = ((each.message, opening + without_prefix(lead, each.text)) for each in samples)
     return Found(reasoning, header, tuple(texts))
 
 
-def _closing(sample: _Sample, header: str) -> str:
+def _before_constant_opening(probes: Probes, header: str) -> str:
+    """Cuts the opening off a header, where all turns have it even with no reasoning."""
+    shared = common_start(header, probes.switched(_OFF).prompt)
+    if MARKER.search(shared) and header[len(shared) :].strip():
+        return shared
+    return header[: max((marker.start() for marker in MARKER.finditer(header)), default=None)]
+
+
+def _closing(sample: _Sample, header: str, is_alone: bool) -> str:
     """Returns the text after the reasoning, less what is also there in a turn without any."""
     between = sample.text.partition(THOUGHT)[2].partition(sample.landmark)[0]
     plain = without_prefix(header, sample.plain.partition(sample.landmark)[0])
     own = before(plain, between)
     if own and own.strip():
         return own
-    # The turn without reasoning has the closing too, so the comparison cannot show where it ends.
-    return between if sample.landmark == CONTENT else through_first_marker(between)
+    # The turn without reasoning has the closing too, so only another sample shows where it ends.
+    return through_first_marker(between) if is_alone and sample.landmark != CONTENT else between

@@ -3,8 +3,8 @@
 from transformers_cfg._errors import GrammarError
 
 from ..layout import ReasoningState
-from ..markers import after, before, without_prefix, without_suffix
-from .probes import ChatMessage, Probes
+from ..markers import MARKER, after, before, without_prefix, without_suffix
+from .probes import CONTENT, ChatMessage, Probes, answer
 from .reasoning import Found
 
 
@@ -20,8 +20,16 @@ class Turns:
         self.samples = found.samples if found else ()
         self.state: ReasoningState = "closed"
         self.header = probes.prompt
-        if found is None:
-            return
+        self.epilogue = ""  # is removed from each body, once it is known
+        if found:
+            self._split_prompt(found)
+        # A prompt may have more before its header, such as an instruction after the question.
+        lead = (probes.turn(answer()) or "").partition(CONTENT)[0]
+        if MARKER.search(lead) and before(lead, self.header):
+            self.header = lead
+
+    def _split_prompt(self, found: Found) -> None:
+        probes = self.probes
         opening, closing = found.reasoning.opening, found.reasoning.closing
         # This comes first, since reasoning may be a message, and close with the same header.
         if found.header is not None and after(probes.prompt, found.header) is not None:
@@ -48,4 +56,4 @@ class Turns:
         if self.reasoning:
             rest = without_prefix(self.reasoning.opening, rest)
             rest = without_prefix(self.reasoning.closing, rest)
-        return rest
+        return without_suffix(self.epilogue, rest)
