@@ -83,7 +83,7 @@ class Cursor:
 
     def expect(self, text: str) -> Steps[None]:
         if not (yield from self.skip(text)):
-            raise self.error(repr(text))
+            raise self.error(f"{text!r:.60}")
 
     def take(self, length: int) -> Steps[str]:
         while self._lacks(length):

@@ -33,6 +33,12 @@ class Quote:
         _require(is_pair, "escapes go with the quotes of their own language")
 
 
+def _require_distinct(quotes: tuple[Quote, ...]) -> None:
+    for one, other in permutations(quotes, 2):
+        is_clear = (one.escapes and other.escapes) or not one.opening.startswith(other.opening)
+        _require(is_clear, "a raw string needs an opening mark of its own")
+
+
 @dataclass(frozen=True)
 class Words:
     """The spellings of the three constants, of which each has JSON's, Python's or both."""
@@ -73,6 +79,7 @@ class Literals:
 
     def __post_init__(self) -> None:
         _require(self.quotes, "strings need quotes")
+        _require_distinct(self.quotes)
         _require(self.bare_keys or all(q.escapes for q in self.quotes), "raw quotes need bare keys")
 
 
@@ -102,6 +109,7 @@ class Keywords:
     def __post_init__(self) -> None:
         pieces = self.opening, self.after_key, self.separator, self.closing
         _require(all(map(str.strip, pieces)), "no piece of keyword arguments may be blank")
+        _require_distinct(self.quotes)
 
 
 @dataclass(frozen=True)
@@ -135,6 +143,7 @@ class Tags:
     def __post_init__(self) -> None:
         pieces = self.before_key.strip(), self.after_key, self.after_value
         _require(all(pieces), "a tag needs text before its key, after it, and after its value")
+        _require_distinct(self.quotes)
         _require(set(dict(self.after_key_by_type)) <= set(TYPE_NAMES), f"types are {TYPE_NAMES}")
         for one, other in permutations({self.after_key, *self.labels()}, 2):
             differ_later = one[:1] == other[:1] and not one.startswith(other.rstrip(BLANKS))

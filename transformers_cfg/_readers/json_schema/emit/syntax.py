@@ -84,6 +84,9 @@ class Syntax:
         return list(map(Text, self.words.spellings(constant)))
 
     def key(self, name: str) -> Expression:
+        """Returns the expression for a declared key that can be written."""
+        if len(quotings := self.keys.quotings) == 1:
+            return Text(quotings[0].key(name) or "")
         return choice(*map(Text, self.key_spellings(name)))
 
     def key_spellings(self, name: str) -> list[str]:

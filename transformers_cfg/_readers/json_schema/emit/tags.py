@@ -48,7 +48,8 @@ class TagSyntax(Syntax):
     ) -> None:
         super().__init__()
         self._notation, self._whitespace, self._tokens = notation, whitespace, tokens
-        self._types = types
+        self._types, self._members = types, dict[str | None, Syntax]()
+        self._unlabelled = notation.types_after(notation.before_value("string")) - {"string"}
         self.open_object = marked(notation.before_key, tokens)
         between = notation.after_value + notation.separator + notation.before_key
         self.between_members = marked(between, tokens)
@@ -56,16 +57,20 @@ class TagSyntax(Syntax):
         self.keys = _keys(notation)
 
     def member(self, name: str | None) -> Syntax:
-        types = self._types.under(name)
-        rivals = self._notation.types_after(self._notation.before_value("string")) & types.names
-        return _tag_value(self._notation, self._whitespace, self._tokens, rivals)
+        if name not in self._members:
+            rivals = self._unlabelled and self._unlabelled & self._types.under(name).names
+            self._members[name] = _tag_value(self._notation, self._whitespace, self._tokens, rivals)
+        return self._members[name]
 
     def after_key(self, value: Expression, name: str = "") -> Expression:
         return value
 
 
 class _TagValue(Syntax):
-    """The value of one argument, with the text between the key and it."""
+    """The value of one argument, with its label: the text between the key and it.
+
+    `rivals` are the other types that the schema allows after the same label as a string.
+    """
 
     def __init__(
         self, notation: Tags, whitespace: str, tokens: frozenset[str], rivals: frozenset[str]
