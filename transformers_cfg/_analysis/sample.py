@@ -30,7 +30,9 @@ from transformers_cfg._expression.nodes import (
     Text,
     Tokens,
     Unordered,
+    walk,
 )
+from transformers_cfg._expression.pickling import flatten, unflatten
 from transformers_cfg._limits import limits, over_limit
 
 from .blanks import layout_nodes
@@ -128,7 +130,7 @@ class Sampler:
     def _mend(self, container: _Derivation, node: Unordered, rng: Random) -> None:
         """Drops members that repeat a key or break a clause, or else draws the container anew."""
         if node not in self._compiled:
-            self._compiled[node] = lower(node)[0]
+            self._compiled[node] = lower(_as_shown(node))[0]
         *parts, closing = map(_text_of, container.children)
         container.children = ()
         for end in range(len(parts), 0, -_PARTS_OF_A_MEMBER):
@@ -182,7 +184,7 @@ class Sampler:
     def _walk(self, node: Expression, rng: Random) -> str:
         """Draws a sentence byte by byte from the kernel's masks. The token budget makes it end."""
         if node not in self._walks:
-            language = byte_language(node)
+            language = byte_language(_as_shown(node))
             self._walks[node] = language, language.budget_needed(0)
         language, enough = self._walks[node]
         if enough > limits().source_size:
@@ -199,6 +201,18 @@ class Sampler:
 
     def _too_long(self) -> GrammarError:
         return over_limit("source_size", f"{self._name}: its sentences are too long to sample")
+
+
+def _as_shown(root: Expression) -> Expression:
+    """Returns the expression with each token reference as the text that a sample shows for it."""
+    if not any(isinstance(node, Tokens) for node in walk(root)):
+        return root
+    return unflatten(
+        [
+            (Text, {"value": show_tokens(Tokens(**fields))}) if kind is Tokens else (kind, fields)
+            for kind, fields in flatten(root)
+        ]
+    )
 
 
 def _parts_of_container(

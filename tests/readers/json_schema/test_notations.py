@@ -215,6 +215,15 @@ def test_a_marker_may_be_an_added_token_that_is_not_special(family):
     assert accepts("ab", "ba", "abc", "cc") and not accepts("ab", "ba", "ab")
 
 
+@families(["gemma-tokens", "kimi"])
+def test_samples_show_tokens_and_keep_items_apart(family):
+    schema = one_argument(set_of(STRING | {"pattern": "^[ab]*$"}, minItems=3))
+    grammar, is_valid = family.grammar(schema), validator_for(schema)
+    with pytest.warns(UserWarning, match="token reference"):
+        samples = [grammar.sample(seed=seed) for seed in range(10)]
+    assert all(is_valid(family.read(sample, schema)) for sample in samples)
+
+
 def test_the_token_budget_counts_a_marker_as_one_token():
     family = FAMILIES["glm-tokens"]
     schema = {"properties": {"a": STRING, "b": INTEGER, "c": STRING}, "required": ["a", "b"]}
