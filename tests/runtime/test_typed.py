@@ -175,7 +175,8 @@ def is_part(old, new):
 @pytest.mark.parametrize("options", [{}, {"indent": 1, "ensure_ascii": False}], ids=str)
 def test_in_a_stream_parsed_only_grows(options):
     value = ORDER | {"ratio": [1.5e-7, 10, True], "e1": "1e5"}
-    known = [each.parsed for each in stream(Scripted(json.dumps(value, **options)), "Go", dict)]
+    model = Scripted(json.dumps(value, **options))
+    known = [each.parsed for each in stream(model, "Go", dict, max_new_tokens=999)]
     assert known[0] == {} and known[-1] == value
     assert all(is_part(old, new) for old, new in pairwise(known))
     assert {"lines": [{"item": "Te"}]} in known

@@ -1,6 +1,5 @@
 """`transformers-cfg serve`, through the real openai client and a real model."""
 
-import copy
 import json
 import os
 import re
@@ -8,26 +7,17 @@ import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from http.client import HTTPConnection
 from typing import Literal
 
 import openai
 import pytest
-from helpers import BYTES
 from pydantic import BaseModel, Field, ValidationError
-from servers import running, wait_for
+from servers import running, serving, wait_for
 
-from transformers_cfg import Completion, generate
-from transformers_cfg._cli.listening import reserve, url_of
+from transformers_cfg import generate
 from transformers_cfg._cli.main import main
-from transformers_cfg._runtime.registry import backend_for
-from transformers_cfg._server import app, chat
-from transformers_cfg._server.answers import Answer
-from transformers_cfg._server.connections import Server
-from transformers_cfg._server.constraints import chat_grammar
-from transformers_cfg._server.requests import ChatRequest, CompletionRequest, parse
-from transformers_cfg._server.service import Settings
+from transformers_cfg._server.requests import ChatRequest, CompletionRequest
 from transformers_cfg._work_meter import WorkMeter
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client on /v1/completions
@@ -49,26 +39,6 @@ TOOLS = [
     },
     {"type": "function", "function": {"name": "clock", "description": "Tells the time."}},
 ]
-
-
-@contextmanager
-def serving(model, tokenizer, api_key=None, max_queue=8, key_order="declared"):
-    """Gives a client, with the server's `service` on it."""
-    settings = Settings(NAME, api_key, 50_000, 1000, max_queue, key_order=key_order)
-    api = app.create_app(model, tokenizer, settings)
-    server = Server(api, settings.read_timeout, log_config=None)
-    with reserve("127.0.0.1", 0) as listener:
-        listener.listen()
-        url = url_of(listener) + "/v1"
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        thread.start()
-        try:
-            with openai.OpenAI(base_url=url, api_key=api_key or "none", max_retries=0) as client:
-                client.service = api.state.service
-                yield client
-        finally:
-            server.should_exit = True
-            thread.join(30)
 
 
 @pytest.fixture(scope="module")
@@ -124,24 +94,6 @@ def test_chat_gives_what_generate_gives(client, smollm):
         expected.prompt_length,
         8,
     )
-
-
-@pytest.mark.parametrize("key_order", ["declared", "required", "any"])
-def test_the_key_order_holds_for_formats_and_tools(smollm, key_order, monkeypatch):
-    schema = {"type": "object", "properties": {"a": {}, "b": {}}}
-    tool = {"type": "function", "function": {"name": "f", "parameters": schema}}
-    made = []
-
-    def record(request, _, order):
-        made.append(chat_grammar(request, BYTES, order))  # and the answer stays unconstrained
-
-    monkeypatch.setattr("transformers_cfg._server.service.chat_grammar", record)
-    with serving(*smollm, key_order=key_order) as client:
-        wanted = {"type": "json_object", "schema": schema}
-        ask(client, response_format=wanted, tools=[tool], max_tokens=1)
-    swapped = '{"b": 1, "a": 1}'
-    call = f'<tool_call>\n{{"name": "f", "arguments": {swapped}}}\n</tool_call>'
-    assert made[0].accepts(swapped) == made[0].accepts(call) == (key_order != "declared")
 
 
 def test_a_grammar_and_a_stream(client):
@@ -218,65 +170,6 @@ def test_a_named_tool_in_a_stream(client):
 def test_tools_beside_a_format(client):
     (choice,) = ask(client, tools=TOOLS, response_format={"type": "json_object"}).choices
     assert isinstance(json.loads(choice.message.content), dict)  # no call fits in eight tokens
-
-
-CALL = (
-    '<tool_call>\n{"name": "clock", "arguments": {"a": "</tool_call>", "b": 1e999}}\n</tool_call>'
-)
-
-
-@pytest.mark.parametrize(
-    ("text", "reason", "grammar", "content", "calls", "finish"),
-    [
-        (f" 1 <t 2. {CALL} Then {CALL}\n", "stop", "", "1 <t 2.  Then", 2, "tool_calls"),
-        ("No tool <tool", "stop", "", "No tool <tool", 0, "stop"),
-        ("It ran on and", "budget", "", "It ran on and", 0, "length"),
-        (f"So {CALL[:29]}", "length", "", f"So {CALL[:29]}", 0, "length"),
-        (CALL, "budget", "root ::= .*", "", 1, "tool_calls"),
-        (f" <b>{CALL} ", "stop", "root ::= .*", f" <b>{CALL} ", 0, "stop"),
-    ],
-)
-def test_calls_are_told_from_content_as_they_come(text, reason, grammar, content, calls, finish):
-    body = json.dumps({"messages": ASK, "tools": TOOLS, "grammar": grammar})
-    answer = Answer(parse(ChatRequest, body), NAME)
-    pieces = [*(Completion(c, [1], None) for c in text), Completion("", [], reason)]
-    deltas = [answer.add(piece)["choices"][0]["delta"] for piece in pieces]
-    (choice,) = answer.whole()["choices"]
-    assert "".join(delta.get("content", "") for delta in deltas) == content
-    assert (choice["message"]["content"] or "", choice["finish_reason"]) == (content, finish)
-    arguments = [call["function"]["arguments"] for call in deltas[-1].get("tool_calls", [])]
-    assert arguments == ['{"a": "</tool_call>", "b": 1e999}'] * calls
-
-
-def test_tools_reach_the_model_with_or_without_its_template(smollm):
-    model, tokenizer = smollm
-    knowing = copy.deepcopy(tokenizer)
-    knowing.chat_template = (
-        "Tools: {{ tools | tojson }}{% for m in messages %}{{ m.content }}"
-        "{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}"
-        "{% endfor %}"
-    )
-    call = {"id": "1", "function": {"name": "clock", "arguments": '{"zone": "UTC"}'}}
-    history = [
-        {"role": "developer", "content": [{"type": "text", "text": "Be brief."}]},
-        {"role": "assistant", "content": None, "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": "1", "content": "noon"},
-    ]
-    request = parse(ChatRequest, json.dumps({"messages": history, "tools": TOOLS}))
-    for each, is_native in [(tokenizer, False), (knowing, True)]:
-        engine = backend_for(model, each)
-        assert chat.knows_our_tool_calls(engine) == is_native
-        prompt = each.decode(engine.encode_chat(*chat.conversation(request, is_native)))
-        assert ("<tools>" in prompt) != is_native
-        for part in ["Be brief.", "Tells the time.", '"arguments": {"zone": "UTC"}', "noon"]:
-            assert part in prompt
-
-
-def test_results_of_tools_in_a_row_are_one_turn():
-    messages = [*ASK, *({"role": "tool", "content": text} for text in "ab"), *ASK, *ASK]
-    turns, _ = chat.conversation(parse(ChatRequest, json.dumps({"messages": messages})), False)
-    results = "<tool_response>\na\n</tool_response>\n<tool_response>\nb\n</tool_response>"
-    assert turns == [*ASK, {"role": "user", "content": results}, *ASK, *ASK]
 
 
 def tool(**function):

@@ -5,15 +5,18 @@ import time
 from helpers import BYTES
 
 from transformers_cfg import Backend
+from transformers_cfg._chat.template import renderer
+
+MARKERS = {"bos_token": "<s>", "eos_token": "</s>"}
 
 
 class Scripted:
     """`answer` makes the wanted text from a prompt's. The lowest allowed token stands in for one
     that is masked. `batches` has the prompts of each request, and `steps` counts the tokens."""
 
-    def __init__(self, answer, *, context=None, pause=0):
+    def __init__(self, answer, *, context=None, pause=0, template=None):
         self.answer = answer if callable(answer) else lambda prompt: answer
-        self.context, self.pause = context, pause
+        self.context, self.pause, self.template = context, pause, template
         self.batches, self.seeds, self.steps = [], [], 0
 
 
@@ -36,7 +39,13 @@ class ScriptedBackend(Backend):
     def encode(self, text):
         return [byte + 1 for byte in text.encode()]
 
+    def chat_template(self, variables):
+        return self.model.template and (self.model.template, {**MARKERS, **variables})
+
     def encode_chat(self, messages, variables):
+        if self.model.template:
+            variables = {**MARKERS, "add_generation_prompt": True, **variables}
+            return self.encode(renderer(self.model.template)(messages, variables))
         return self.encode("".join(f"{each['role']}: {each['content']}\n" for each in messages))
 
     def room_after(self, prompt_length):

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 
@@ -33,3 +34,30 @@ def running(arguments, folder, python=sys.executable, **options):
     finally:
         process.kill()
         process.wait()
+
+
+@contextmanager
+def serving(model, tokenizer, api_key=None, max_queue=8, key_order=None):
+    """Gives a client, with the server's `service` on it."""
+    import openai  # the engines' tests, which use this module too, need none of these
+
+    from transformers_cfg._cli.listening import reserve, url_of
+    from transformers_cfg._server import app
+    from transformers_cfg._server.connections import Server
+    from transformers_cfg._server.service import Settings
+
+    settings = Settings("org/smol", api_key, 50_000, 1000, max_queue, key_order=key_order)
+    api = app.create_app(model, tokenizer, settings)
+    server = Server(api, settings.read_timeout, log_config=None)
+    with reserve("127.0.0.1", 0) as listener:
+        listener.listen()
+        url = url_of(listener) + "/v1"
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            with openai.OpenAI(base_url=url, api_key=api_key or "none", max_retries=0) as client:
+                client.service = api.state.service
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join(30)

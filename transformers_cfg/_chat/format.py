@@ -17,7 +17,7 @@ from transformers_cfg._work_meter import TOOL, WorkMeter, shared_allowance
 
 from .custom_tools import custom_arguments, split_tools
 from .description import describe
-from .layout import Layout, ReasoningState, literals_of
+from .layout import ARGUMENTS, NAME, Layout, ReasoningState, literals_of
 from .markers import before
 from .message import Message
 from .sources import layout_of, template_of
@@ -26,6 +26,7 @@ from .template import Render
 from .tool_arguments import arguments_grammar
 from .tool_choice import ToolChoice, read_tool_choice
 from .tool_definitions import Tool
+from .tools import HERMES
 from .turn_grammar import TurnGrammar
 from .turn_parser import TurnParser
 
@@ -209,6 +210,14 @@ def after_prompt(format: ChatFormat, prompt: str, earlier_calls: int = 0) -> Cha
     format = copy(format)
     format._layout = layout
     return format
+
+
+def with_hermes_calls(format: ChatFormat, vocabulary: Vocabulary) -> ChatFormat:
+    """Returns a format that has no calls of its own, with those of Hermes."""
+    call = f'{HERMES[0]}\n{{"name": "{NAME}", "arguments": {ARGUMENTS}}}\n{HERMES[1]}'
+    own, hermes = format._layout, ChatFormat(call=call)._layout
+    layout = replace(own, content=hermes.content, calls=hermes.calls, variants=hermes.variants)
+    return copy(format)._set(layout, vocabulary)
 
 
 def layout_in(format: ChatFormat) -> Layout:

@@ -53,6 +53,7 @@ class Calls:
     first_index: int = 0
     counts_earlier_calls: bool = False  # whether the index runs on from turn to turn
     takes_arguments_as_text: bool = False  # whether the template wants them as JSON text
+    empty_content: str | None = ""  # what it wants as the content of a turn that has only calls
 
     def __post_init__(self) -> None:
         # A parser needs the tool's schema to tell the types of the values in tags.

@@ -6,6 +6,7 @@ only a partial match of a pattern, the parser waits, so the result does not depe
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Literal
@@ -15,7 +16,7 @@ import regex
 from transformers_cfg._readers.json_schema.notation import BLANKS
 
 from . import patterns
-from .layout import Calls, Layout
+from .layout import NINE_CHARACTER_ID, Calls, Layout
 from .markers import trigger, trimmed
 from .message import Delta, Message, ToolCall
 from .patterns import END, GAP
@@ -66,6 +67,11 @@ class TurnParser:
         """Returns what was held back. A call that is cut short raises a `ValueError`."""
         self._is_finished = True
         return self._run(END)
+
+    def new_id(self) -> str:
+        """Returns an id that the template takes back, for a call whose delta has none."""
+        is_short = self._calls.id_pattern == NINE_CHARACTER_ID
+        return secrets.token_hex(5)[:9] if is_short else f"call_{secrets.token_hex(12)}"
 
     def _run(self, text: str) -> list[Delta]:
         self._buffer += text

@@ -96,6 +96,7 @@ def _run_one(
         stream_with_trace if arguments.trace else stream,
         tokenizer=tokenizer,
         _must_parse=definition_of(grammar).validate is not None,
+        tools=[],  # so that JSON waits for the end of any reasoning
         **options,
     )
     return 1 if completion.finish_reason == "length" else 0

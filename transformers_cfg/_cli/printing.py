@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+from transformers_cfg._chat.message import Delta
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._runtime.generate import join, stream
 from transformers_cfg._runtime.on_budget import describe
@@ -23,14 +24,26 @@ def engine_failures(hint: str = "") -> Iterator[None]:
 def print_generated(
     model: Any, prompt: Any, grammar: Grammar, stream: Callable[..., Any] = stream, **options: Any
 ) -> Completion:
-    """Generates one text with the arguments of `generate`, and prints it as it comes."""
+    """Generates one text with the arguments of `generate`, and prints it as it comes.
+
+    Any reasoning goes to standard error.
+    """
     pieces: list[Completion] = []
     options["on_budget"] = "ignore"  # the note says it
+    deltas: list[Delta] = []
+    options["_on_deltas"] = deltas.extend
     try:
         with engine_failures(), closing(stream(model, prompt, grammar, **options)) as coming:
             for piece in coming:
                 pieces.append(piece)
-                print(piece.text, end="", flush=True)
+                for kind, text, _ in deltas if piece.message else [Delta("content", piece.text)]:
+                    print(
+                        text,
+                        end="",
+                        flush=True,
+                        file=sys.stdout if kind == "content" else sys.stderr,
+                    )
+                deltas.clear()
     finally:
         if pieces:
             print(flush=True)

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.max_tokens,
         arguments.max_queue,
         arguments.read_timeout,
-        arguments.key_order or Settings.key_order,
+        arguments.key_order,
     )
     with reserve(arguments.host, arguments.port, is_guarded=bool(key)) as listener:
         app = create_app(*load_from_arguments(arguments), settings)

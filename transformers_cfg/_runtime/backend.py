@@ -159,6 +159,10 @@ class Backend(ABC):
         """The tokens of messages in the chat template, up to where the answer begins."""
         raise NotImplementedError
 
+    def chat_template(self, variables: Mapping[str, Any]) -> tuple[Any, dict[str, Any]] | None:
+        """The template that `encode_chat` uses and all its variables, to derive the format from."""
+        return None
+
     @property
     def keeps_text_apart(self) -> bool:
         """Whether `encode_chat` itself never reads a message's text as a special token."""

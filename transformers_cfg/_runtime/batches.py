@@ -1,12 +1,11 @@
 """Splits the prompts of a call into batches, so that memory follows the batch and not the job."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from .backend import Backend, Prompt
-from .prompts import encode_prompt
 
 
 class Batch(NamedTuple):
@@ -21,16 +20,16 @@ class Batcher:
         self,
         backend: Backend,
         prompts: Sequence[Any],
-        variables: Mapping[str, Any],
+        encode: Callable[[Any], Prompt],
         max_new_tokens: int | None,
         size: int | None,
     ) -> None:
-        self._backend, self._prompts, self._variables = backend, prompts, variables
+        self._backend, self._prompts, self._to_tokens = backend, prompts, encode
         self._max_new_tokens, self._size = max_new_tokens, size
         # Only one batch's tokens and images are kept. The other batches are encoded again in turn.
         self.encoded = lru_cache(size)(self._encode)
 
-    def plan(self, on_prompt: Callable[[], None]) -> list[Batch]:
+    def plan(self, on_prompt: Callable[[int, Prompt], None]) -> list[Batch]:
         """Checks every prompt, and groups those of similar lengths, so that little is padding.
 
         The longest come first, so that a lack of memory shows at once.
@@ -38,7 +37,7 @@ class Batcher:
         lengths = []
         for place in range(len(self._prompts)):
             lengths.append(len(self.encoded(place).ids))
-            on_prompt()
+            on_prompt(place, self.encoded(place))
         order = sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)
         if self._size is None or not order:
             return [Batch(sorted(order), max(lengths, default=0))]
@@ -68,7 +67,7 @@ class Batcher:
 
     def _encode(self, place: int) -> Prompt:
         try:
-            prompt = encode_prompt(self._backend, self._prompts[place], self._variables)
+            prompt = self._to_tokens(self._prompts[place])
             self.limit_after(len(prompt.ids))
         except (TypeError, ValueError) as error:
             if len(self._prompts) > 1:

@@ -8,10 +8,9 @@ from typing import Any
 
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.matcher import Matcher
-from transformers_cfg._masks.sequence import Constraint
 from transformers_cfg._masks.typed import is_type_or_schema, with_grammars
 
-from .backend import Request
+from .backend import Prompt, Request
 from .batches import Batch, Batcher
 from .decoding.dispatch import loop_for
 from .healing import heal
@@ -25,11 +24,13 @@ from .options import (
     switch,
 )
 from .outputs import Completion, Output
+from .parsing import Form
 from .progress import progress_bar
 from .prompts import as_batch, is_open
 from .registry import backend_for
 from .sampling import Sampling
 from .scores import Score
+from .turns import Turns
 
 
 class Call:
@@ -54,14 +55,16 @@ class Call:
         self._uses_budget = switch(common, "budget") is not False
         self.on_budget = checked_on_budget(common["on_budget"])
         self._heals, self._progress = switch(common, "token_healing"), switch(common, "progress")
-        # These three are for the trace, the playground, asyncio and the command line.
-        self._must_parse = options.pop("_must_parse", False)
+        # These private options are for asyncio, the trace, the command line and the server.
+        must_parse = options.pop("_must_parse", True if common["tools"] else None)
+        key_order = options.pop("_key_order", "any")
+        self.on_deltas = options.pop("_on_deltas", lambda deltas: None)
         self._on_scores = options.pop("_on_scores", lambda scores: None)
         self._on_step = options.pop("_on_step", lambda: None)
         self._deliver = deliver
         self.prompts = as_batch(prompt)
-        self._given = one_for_each(grammar, len(self.prompts))
-        self._constraints: list[Constraint] = with_grammars(self._given)
+        self.grammars = one_for_each(grammar, len(self.prompts), bool(common["tools"]))
+        self._forms = _plain_forms(self.grammars, must_parse)
 
         self.backend = backend = backend_for(model, tokenizer)
         if sampling.num_beams > 1:
@@ -70,23 +73,27 @@ class Call:
         self.sampling = sampling
         self._request = _request(sampling, common, options, self._step)
         size = optional_count(common, "batch_size", 1) or default_batch_size(backend, options)
-        self._batcher = Batcher(backend, self.prompts, self._variables, max_new_tokens, size)
+        self._turns = Turns(
+            backend,
+            self._variables,
+            common["tools"],
+            common["chat_format"],
+            tool_choice=common["tool_choice"] or "auto",
+            parallel_tool_calls=switch(common, "parallel_tool_calls") is not False,
+            key_order=key_order,
+        )
+        self._batcher = Batcher(backend, self.prompts, self._turns.encode, max_new_tokens, size)
         # Reading the prompts is quick unless there are thousands, so its bar always waits.
         wanted = False if self._progress is False else None
         with progress_bar(len(self.prompts), "prompt", wanted, leave=False) as self._bar:
-            self._batches = self._batcher.plan(lambda: self._step(1))
+            self._batches = self._batcher.plan(self._on_prompt)
         self._first = self._loop(self._batches[0])
         for batch in self._batches[1:]:
             self._check_grammars(batch)
 
-    def constraint_at(self, index: int) -> Constraint:
-        """The constraint of the completion with this index."""
-        return self._constraints[index // self.sampling.num_return_sequences]
-
-    def must_parse(self, index: int) -> bool:
-        """Whether the caller counts on its object, having given a type or a schema."""
-        given = self._given[index // self.sampling.num_return_sequences]
-        return self._must_parse or is_type_or_schema(given)
+    def form_at(self, index: int) -> Form:
+        """The form of the completion with this index."""
+        return self._forms[index // self.sampling.num_return_sequences]
 
     def run(self) -> None:
         total = len(self.prompts) * self.sampling.num_return_sequences
@@ -96,10 +103,16 @@ class Call:
             for batch in self._batches[1:]:
                 self._loop(batch)()
 
+    def _on_prompt(self, place: int, encoded: Prompt) -> None:
+        self._forms[place] = self._turns.form_after(
+            self.prompts[place], encoded, self._forms[place]
+        )
+        self._step(1)
+
     def _check_grammars(self, batch: Batch) -> None:
         """Raises now for a grammar that would otherwise fail only when its batch is reached."""
         budget = self._batcher.limit_after(batch.longest) if self._uses_budget else None
-        constraints = (self._constraints[place] for place in batch.places)
+        constraints = (self._forms[place].constraint for place in batch.places)
         for grammar in {each for each in constraints if isinstance(each, Grammar)}:
             Matcher(grammar, self.backend.vocabulary, max_new_tokens=budget)
 
@@ -108,7 +121,7 @@ class Call:
         backend, copies = self.backend, self.sampling.num_return_sequences
         places = batch.places
         prompts = [self._batcher.encoded(place) for place in places]
-        constraints = [self._constraints[place] for place in places]
+        constraints = [self._forms[place].constraint for place in places]
         if self._heals:
             are_open = [is_open(self.prompts[place], self._variables) for place in places]
             prompts, constraints = heal(backend, prompts, are_open, constraints)
@@ -150,6 +163,15 @@ class Call:
         self._step(piece.finish_reason is not None)
         self._on_scores(scores)
         self._deliver(piece)
+
+
+def _plain_forms(given: list[Any], must_parse: bool | None) -> list[Form]:
+    """The form for each prompt. By default, only a type or a schema must give an object."""
+    distinct, forms = list({id(each): each for each in given}.values()), {}
+    for each, constraint in zip(distinct, with_grammars(distinct), strict=True):
+        is_typed = is_type_or_schema(each) if must_parse is None else must_parse
+        forms[id(each)] = Form.of(constraint, is_typed)
+    return [forms[id(each)] for each in given]
 
 
 def _request(

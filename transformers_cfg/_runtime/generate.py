@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from typing import Any
+
+from transformers_cfg._chat.format import ChatFormat
+from transformers_cfg._chat.tool_choice import ToolChoice
+from transformers_cfg._chat.tool_definitions import Tool
 
 from .backend import Backend, Check
 from .call import Call
@@ -24,7 +28,7 @@ _LISTS = ("token_ids", "token_logprobs", "top_logprobs", "allowed_probabilities"
 def generate(
     model: Any,
     prompt: AnyPrompt | Sequence[AnyPrompt],
-    grammar: Any,
+    grammar: Any = ...,
     *,
     tokenizer: Any = None,
     max_new_tokens: int | None = 256,
@@ -48,6 +52,10 @@ def generate(
     progress: bool | None = None,
     retries: int = 0,
     on_budget: OnBudget = "warn",
+    tools: Iterable[Tool] | None = None,
+    tool_choice: ToolChoice = "auto",
+    parallel_tool_calls: bool = True,
+    chat_format: ChatFormat | None = None,
     **options: Any,
 ) -> list[Completion]:
     """The texts that a `model` of any engine writes for a `prompt`, under a `grammar`.
@@ -58,7 +66,7 @@ def generate(
         model: A model of transformers, llama.cpp, vLLM, ExLlamaV2, mamba-ssm or a `Backend`.
         prompt: A text, chat messages or token ids, or a list of those.
         grammar: A `Grammar`, a Python type, a schema dict, None for free text, a list with one of
-            those for each prompt, or a `TokenConstraint` class.
+            those for each prompt, or a `TokenConstraint` class. With tools, it may be left out.
         tokenizer: By default the model's own. For images and audio, the model's processor.
         max_new_tokens: None for all that the model's context holds, which is the limit anyway.
         budget: Whether to steer each text to a whole sentence within that many tokens.
@@ -71,7 +79,7 @@ def generate(
         num_beams, num_return_sequences: As in transformers, as are the options `length_penalty` and
             `early_stopping`. Beams give different answers, as long as the grammar has enough.
         stop: A string or several. The text ends before the first that appears.
-        chat_template_kwargs: Further variables for the chat template, such as `tools`.
+        chat_template_kwargs: Further variables for the chat template, such as `enable_thinking`.
         logprobs: A number k, to fill the scores of each `Completion`, with the k likeliest tokens.
         score_choices: Whether to decide each finite choice, such as an enum or a tool's name, by
             the probabilities of its whole alternatives.
@@ -87,6 +95,10 @@ def generate(
         retries: How often to ask again for a text that a type's own validator rejects.
         on_budget: What to do if the budget overrules the model, so that values may be made up:
             "warn" with a `BudgetWarning`, "raise" or "ignore".
+        tools: Functions, or definitions in OpenAI's form. The model sees them, and calls them in
+            its own format. The grammar then holds for an answer that is no call.
+        tool_choice, parallel_tool_calls: As in `ChatFormat.grammar`.
+        chat_format: The format of the model's turn, in place of that of its chat template.
         options: Any other keyword goes to the engine as it is.
 
     Raises:
@@ -94,7 +106,7 @@ def generate(
         ValueError: An option is out of range, or the engine cannot honour it or a message. Or
             `check` has ended all particles.
         BudgetError: The budget overruled the model, and `on_budget` is "raise".
-        InvalidOutput: A text for a type or a schema dict is cut short, or a validator rejects it.
+        InvalidOutput: A call or a typed text is cut short, or a validator rejects a text.
         TypeError: The model, the prompt or the grammar is of the wrong kind.
 
     >>> chat = [{"role": "user", "content": "What is the capital of France?"}]
@@ -106,24 +118,25 @@ def generate(
     texts = _Texts()
     call = Call(texts.add, **arguments)
     call.run()
-    parser = Parser(call.constraint_at)
-    completions = list(map(parser.whole, texts.whole()))
+    parser = Parser(call.form_at)
+    completions = [parser.whole(each, call.form_at(each.index)) for each in texts.whole()]
     for attempt in range(1, retries + 1):
         failed = [(completions[index], error) for index, error in parser.errors.items()]
         if failed:
-            again = _retry(arguments, *retry_arguments(call, failed, attempt))
-            for (old, _), new in zip(failed, again, strict=True):
-                completions[old.index] = parser.whole(replace(new, index=old.index))
+            again, found = _retry(arguments, *retry_arguments(call, failed, attempt))
+            for (old, _), new in zip(failed, found, strict=True):
+                form = again.form_at(new.index)
+                completions[old.index] = parser.whole(replace(new, index=old.index), form)
     warn_if_overruled(call.on_budget, completions)
     raise_if_overruled(call.on_budget, completions)
-    parser.report(completions, call.must_parse)
+    parser.report(completions)
     return completions
 
 
 def stream(
     model: Any,
     prompt: AnyPrompt | Sequence[AnyPrompt],
-    grammar: Any,
+    grammar: Any = ...,
     *,
     tokenizer: Any = None,
     max_new_tokens: int | None = 256,
@@ -147,6 +160,10 @@ def stream(
     progress: bool | None = None,
     retries: int = 0,
     on_budget: OnBudget = "warn",
+    tools: Iterable[Tool] | None = None,
+    tool_choice: ToolChoice = "auto",
+    parallel_tool_calls: bool = True,
+    chat_format: ChatFormat | None = None,
     **options: Any,
 ) -> Generator[Completion, None, None]:
     """An iterator over the pieces of the texts that `generate` would return, as they come.
@@ -206,29 +223,30 @@ class _Texts:
 
 def _retry(
     arguments: dict[str, Any], with_feedback: dict[str, Any], without: dict[str, Any]
-) -> list[Completion]:
+) -> tuple[Call, list[Completion]]:
     texts = _Texts()
     try:
         call = Call(texts.add, **arguments | with_feedback)
     except ValueError:  # the longer chats do not fit the context
         call = Call(texts.add, **arguments | without)
     call.run()
-    return texts.whole()
+    return call, texts.whole()
 
 
 def _parsed(
     call: Call, pieces: Generator[Completion, None, None]
 ) -> Generator[Completion, None, None]:
     """The pieces with their objects. A failure is raised at the end, so the other texts finish."""
-    parser, texts = Parser(call.constraint_at), _Texts()
+    parser, texts = Parser(call.form_at), _Texts()
     with closing(pieces):
         for piece in map(parser.piece, pieces):
             is_object = piece.finish_reason and piece.index not in parser.errors
             texts.add(piece if is_object else replace(piece, parsed=None))
             warn_if_overruled(call.on_budget, [piece])
+            call.on_deltas(parser.deltas)
             yield piece
     raise_if_overruled(call.on_budget, texts.whole())
-    parser.report(texts.whole(), call.must_parse)
+    parser.report(texts.whole())
 
 
 def _after(run: Callable[[], None], pieces: list[Completion]) -> Generator[Completion, None, None]:

@@ -26,7 +26,10 @@ def drop_refused_options(backend: Backend, options: dict[str, Any]) -> None:
             raise ValueError(f"generate cannot take {name}; {backend.refused_options[name]}")
 
 
-def one_for_each(grammar: Any, count: int) -> list[Any]:
+def one_for_each(grammar: Any, count: int, has_tools: bool) -> list[Any]:
+    if grammar is ... and not has_tools:
+        raise TypeError("give a grammar, a type or tools; for free text, give None as the grammar")
+    grammar = None if grammar is ... else grammar
     is_list = isinstance(grammar, (list, tuple))
     if is_factory(grammar):
         return [grammar] * count

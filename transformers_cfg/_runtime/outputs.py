@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from transformers_cfg._chat.message import Message
 from transformers_cfg._grammar import Grammar, definition_of
 from transformers_cfg._masks.bitmasks import Bitmask, pack, word_count
 from transformers_cfg._masks.constraints import ConstraintFactory
@@ -49,7 +50,9 @@ class Completion:
     the tokens that the grammar allowed. `logprob` is the sum, with the end token's if any.
 
     `parsed` is the object that the text stands for, under a type or a JSON Schema. A piece that is
-    not the last has what is known of it so far, in plain dicts and lists.
+    not the last has what is known of it so far, in plain dicts and lists. With tools, or where a
+    type waits for reasoning, `message` has the parts of the turn so far. It is also `parsed`,
+    unless the model has answered with an object.
 
     `overruled_at` is the offset in the whole text at which the token budget first kept the model
     from the token that it wanted, or None. From there on, values may be cut short or made up. For
@@ -74,6 +77,7 @@ class Completion:
     parsed: Any = field(default=None, compare=False)
     overruled_at: int | None = None
     overruled_fields: tuple[str, ...] = ()
+    message: Message | None = field(default=None, compare=False)
 
 
 class Output:

@@ -1,17 +1,19 @@
-"""`Completion.parsed`: the object that a text of a type or a schema stands for."""
+"""`Completion.parsed` and `.message`: the object and the turn that a text stands for."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+from transformers_cfg._chat.message import Delta, Message
+from transformers_cfg._chat.turn_parser import TurnParser
 from transformers_cfg._errors import warn
 from transformers_cfg._grammar import Grammar, definition_of
+from transformers_cfg._masks.sequence import Constraint
 
 from .outputs import Completion
 
@@ -38,53 +40,113 @@ class InvalidOutput(ValueError):
     errors: dict[int, Exception]
 
 
+@dataclass(frozen=True, eq=False)
+class Form:
+    """What a prompt's texts must be, and how they are parsed."""
+
+    constraint: Constraint
+    must_parse: bool  # whether a text that gives no object is an error, or only worth a warning
+    validate: Callable[[str], Any] | None  # makes the object from an answer in JSON
+    turn_parser: Callable[[], TurnParser] | None = None  # finds that answer, and any calls
+
+    @classmethod
+    def of(cls, constraint: Constraint, must_parse: bool) -> Form:
+        """The form of a text that is all answer."""
+        own = definition_of(constraint) if isinstance(constraint, Grammar) else None
+        is_json = own and own.format == "schema"
+        return cls(
+            constraint, must_parse, (own.validate or json.loads) if own and is_json else None
+        )
+
+
+class Reading:
+    """The parsing of one text, whole or piece by piece. If it fails, `error` says why."""
+
+    def __init__(self, form: Form) -> None:
+        self.error: Exception | None = None
+        self.deltas: list[Delta] = []  # what the last piece has added to the turn
+        self._validate = form.validate
+        self._turn = form.turn_parser() if form.turn_parser else None
+        self._text = ""
+        self._known: Any = None
+
+    def add(self, piece: Completion) -> Completion:
+        """The piece with all that is known so far. The last one has the validated object."""
+        self.deltas, message = [], None
+        try:
+            if self._turn:
+                self._keep(self._turn, self._turn.feed(piece.text))
+                self._keep(self._turn, self._turn.finish() if piece.finish_reason else [])
+            elif self._validate:
+                self._text += piece.text
+            message = self._message()
+            self._update(message, piece.finish_reason)
+        except Exception as error:  # a user's validator may raise anything
+            self.error, message = self.error or error, self._message()
+        return replace(piece, parsed=self._known, message=message)
+
+    def _keep(self, turn: TurnParser, deltas: list[Delta]) -> None:
+        for delta in deltas:
+            lacks_id = delta.kind == "call" and not delta.id
+            self.deltas.append(delta._replace(id=turn.new_id()) if lacks_id else delta)
+
+    def _message(self) -> Message | None:
+        """A copy of the turn so far, since the parser goes on changing its own."""
+        if not self._turn:
+            return None
+        return replace(self._turn.message, tool_calls=list(self._turn.message.tool_calls))
+
+    def _update(self, message: Message | None, finish_reason: str | None) -> None:
+        answer = message.content if message else self._text
+        if not self._validate or (message and message.tool_calls):
+            self._known = message
+        elif finish_reason == "length":
+            raise ValueError("the text was cut short by max_new_tokens or by a stop string")
+        elif finish_reason:
+            self._known = self._validate(answer)
+        else:
+            from pydantic_core import from_json  # slow to import, like the rest of pydantic
+
+            # More digits would change a number, so it counts only once it has ended.
+            with suppress(ValueError):
+                settled = _LAST_NUMBER.sub("", answer)
+                self._known = from_json(settled, allow_partial="trailing-strings")
+
+
 class Parser:
-    """The objects of one call's completions. `grammar_at` gives the constraint of each index."""
+    """The parsing of one call's completions. `form_at` gives the form of each index."""
 
-    def __init__(self, grammar_at: Callable[[int], Any]) -> None:
+    def __init__(self, form_at: Callable[[int], Form]) -> None:
         self.errors: dict[int, Exception] = {}
-        self._grammar_at = grammar_at
-        self._texts: dict[int, str] = defaultdict(str)
-        self._known: dict[int, Any] = {}
+        self.deltas: list[Delta] = []  # of the last piece
+        self._form_at = form_at
+        self._readings: dict[int, Reading] = {}
 
-    def whole(self, completion: Completion) -> Completion:
+    def whole(self, completion: Completion, form: Form) -> Completion:
         """The completion with its object. If it has none, the reason goes into `errors`."""
         self.errors.pop(completion.index, None)
-        if not (parse := self._parser_at(completion.index)):
-            return completion
-        try:
-            if completion.finish_reason == "length":
-                raise ValueError("the text was cut short by max_new_tokens or by a stop string")
-            return replace(completion, parsed=parse(completion.text))
-        except Exception as error:  # a user's validator may raise anything
-            self.errors[completion.index] = error
-            return completion
+        self._readings[completion.index] = Reading(form)
+        parsed = self.piece(completion)
+        return replace(parsed, parsed=None) if completion.index in self.errors else parsed
 
     def piece(self, piece: Completion) -> Completion:
-        """A stream's piece with what is known so far. The last one has the object."""
-        index = piece.index
-        if not self._parser_at(index):
-            return piece
-        self._texts[index] += piece.text
-        if piece.finish_reason:
-            whole = self.whole(replace(piece, text=self._texts.pop(index)))
-            known = self._known.pop(index, None)
-            return replace(piece, parsed=known if index in self.errors else whole.parsed)
-        from pydantic_core import from_json  # slow to import, like the rest of pydantic
+        """A stream's piece with what is known so far."""
+        reading = self._readings.pop(piece.index, None) or Reading(self._form_at(piece.index))
+        piece = reading.add(piece)
+        self.deltas = reading.deltas
+        if not piece.finish_reason:
+            self._readings[piece.index] = reading
+        elif reading.error:
+            self.errors[piece.index] = reading.error
+        return piece
 
-        # More digits would change a number, so it counts only once it has ended.
-        with suppress(ValueError):
-            settled = _LAST_NUMBER.sub("", self._texts[index])
-            self._known[index] = from_json(settled, allow_partial="trailing-strings")
-        return replace(piece, parsed=self._known.get(index))
-
-    def report(self, completions: list[Completion], must_parse: Callable[[int], bool]) -> None:
-        """Raises for an error where the caller gave a type or a schema, and warns of any other."""
+    def report(self, completions: list[Completion]) -> None:
+        """Raises for a text that must parse and does not, and warns of any other."""
         failed = [each for each in completions if each.index in self.errors]
-        for completion in sorted(failed, key=lambda each: not must_parse(each.index)):
+        for completion in sorted(failed, key=lambda c: not self._form_at(c.index).must_parse):
             cause = self.errors[completion.index]
             message = f"completion {completion.index} is not valid: {reason_of(cause)}"
-            if must_parse(completion.index):
+            if self._form_at(completion.index).must_parse:
                 others = f" {len(failed) - 1} more failed." if len(failed) > 1 else ""
                 error = InvalidOutput(
                     f"{message}\nIts text is {completion.text!r:.500}.{others} The error's "
@@ -95,12 +157,6 @@ class Parser:
                 raise error from cause
             if completion.finish_reason != "length":
                 warn(f"{message}\nIts parsed is None.")
-
-    def _parser_at(self, index: int) -> Callable[[str], Any] | None:
-        grammar = self._grammar_at(index)
-        if not isinstance(grammar, Grammar) or definition_of(grammar).format != "schema":
-            return None
-        return definition_of(grammar).validate or json.loads
 
 
 def reason_of(error: Exception) -> str:

@@ -1,31 +1,46 @@
 """Turns the pieces of `stream` into OpenAI's objects, whole or as chunks."""
 
-import json
-import re
 import secrets
 import time
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from transformers_cfg._chat.tools import ToolCall, parse_tool_calls
+from transformers_cfg._chat.message import Delta, Message
 from transformers_cfg._runtime.outputs import Completion
 
-from .chat import OPENING
 from .requests import ChatRequest, Request
 
 Json = dict[str, Any]
 
-_STRING_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
+_KEYS = {"reasoning": "reasoning_content", "content": "content"}
 
 
 @dataclass
 class _Choice:
     text: str = ""
-    content: str = ""  # what the client has of the text, which leaves out the tool calls
-    calls: list[Json] = field(default_factory=list)
+    message: Message = field(default_factory=Message)
+    calls: list[Json] = field(default_factory=list)  # the last may be unfinished
     ending: Json = field(default_factory=lambda: {"finish_reason": None})
+
+    def add(self, deltas: list[Delta]) -> Json:
+        """Takes what is new in the turn, and returns it as OpenAI's delta."""
+        new: Json = {}
+        calls: dict[int, Json] = {}
+        for kind, text, id in deltas:
+            if kind == "call":
+                head = {"id": id, "type": "function"}
+                calls[len(self.calls)] = head | {"function": {"name": text, "arguments": ""}}
+                self.calls.append(head | {"function": {"name": text, "arguments": ""}})
+            elif kind == "arguments":
+                call = calls.setdefault(len(self.calls) - 1, {"function": {"arguments": ""}})
+                call["function"]["arguments"] += text
+                self.calls[-1]["function"]["arguments"] += text
+            else:
+                new[_KEYS[kind]] = new.get(_KEYS[kind], "") + text
+        if calls:
+            new["tool_calls"] = [{"index": index, **call} for index, call in calls.items()]
+        return new
 
 
 class Answer:
@@ -34,7 +49,6 @@ class Answer:
     def __init__(self, request: Request, model: str) -> None:
         self.request = request
         self._is_chat = isinstance(request, ChatRequest)
-        self._has_tools = isinstance(request, ChatRequest) and bool(request.offered_tools)
         self._has_format = bool(request.grammar) or request.response_format.type != "text"
         self._choices: defaultdict[int, _Choice] = defaultdict(_Choice)
         self._prompt_lengths: dict[int, int] = {}
@@ -45,25 +59,21 @@ class Answer:
             "model": model,
         }
 
-    def add(self, piece: Completion) -> Json:
-        """Takes a piece, and returns its chunk."""
+    def add(self, piece: Completion, deltas: list[Delta]) -> Json:
+        """Takes a piece and what it adds to a chat's turn, and returns its chunk."""
         self._prompt_lengths[piece.index // self.request.n] = piece.prompt_length
         self._tokens += len(piece.token_ids)
         delta: Json = {} if piece.index in self._choices else {"role": "assistant"}
         choice = self._choices[piece.index]
         choice.text += piece.text
-        sent = len(choice.content)
-        self._separate_calls(choice, is_finished=piece.finish_reason is not None)
+        choice.message = piece.message or choice.message
+        delta |= choice.add(deltas)
         if piece.finish_reason:
             choice.ending = self._ending(choice, piece.finish_reason)
             if piece.overruled_at is not None:
                 choice.ending["overruled_at"] = piece.overruled_at
                 choice.ending["overruled_fields"] = list(piece.overruled_fields)
-        if new := choice.content[sent:]:
-            delta["content"] = new
-        if choice.calls:
-            delta["tool_calls"] = [{"index": i, **call} for i, call in enumerate(choice.calls)]
-        body = {"delta": delta} if self._is_chat else {"text": new}
+        body = {"delta": delta} if self._is_chat else {"text": piece.text}
         return self._chunk([{"index": piece.index, **body, "logprobs": None, **choice.ending}])
 
     def usage_chunk(self) -> Json:
@@ -77,21 +87,6 @@ class Answer:
         kind = "chat.completion" if self._is_chat else "text_completion"
         return {**self._head, "object": kind, "choices": choices, "usage": self._usage()}
 
-    def _separate_calls(self, choice: _Choice, is_finished: bool) -> None:
-        """Divides the text into content and calls. Under a format, calls come first or never."""
-        start = choice.text.lstrip()[: len(OPENING)]
-        may_call = self._has_tools and (not self._has_format or OPENING.startswith(start))
-        if not may_call:
-            choice.content = choice.text
-        elif not is_finished:
-            choice.content = _before_calls(choice.text).strip()
-        else:
-            choice.content = choice.text if self._has_format else choice.text.strip()
-            with suppress(ValueError):  # a call that is cut short stays text
-                outside, calls = parse_tool_calls(choice.text)
-                if calls:
-                    choice.content, choice.calls = outside, list(map(_call, calls))
-
     def _ending(self, choice: _Choice, reason: str) -> Json:
         if reason == "length":
             return {"finish_reason": "length"}
@@ -104,10 +99,15 @@ class Answer:
 
     def _body(self, choice: _Choice) -> Json:
         if not self._is_chat:
-            return {"text": choice.content}
-        message: Json = {"role": "assistant", "content": choice.content, "refusal": None}
-        if choice.calls:
-            message.update(content=choice.content or None, tool_calls=choice.calls)
+            return {"text": choice.text}
+        turn = choice.message
+        message: Json = {"role": "assistant", "content": turn.content, "refusal": None}
+        if turn.reasoning:
+            message["reasoning_content"] = turn.reasoning
+        if len(choice.calls) > len(turn.tool_calls):  # a call that is cut short stays text
+            message["content"] = choice.text.strip()
+        elif choice.calls:
+            message.update(content=turn.content or None, tool_calls=choice.calls)
         return {"message": message}
 
     def _chunk(self, choices: list[Json]) -> Json:
@@ -121,21 +121,3 @@ class Answer:
             "completion_tokens": self._tokens,
             "total_tokens": prompt + self._tokens,
         }
-
-
-def _before_calls(text: str) -> str:
-    """The text before the first tool call, or before what may be the start of one."""
-    before, opening, _ = text.partition(OPENING)
-    head, bracket, rest = before.rpartition(OPENING[0])
-    return head if not opening and bracket and OPENING.startswith(bracket + rest) else before
-
-
-def _call(call: ToolCall) -> Json:
-    written = json.dumps(call.arguments, ensure_ascii=False)
-    # A number too large for a float has become Infinity, which is not JSON.
-    arguments = _STRING_OR_INFINITY.sub(lambda match: match[1] or "1e999", written)
-    return {
-        "id": "call_" + secrets.token_hex(12),
-        "type": "function",
-        "function": {"name": call.name, "arguments": arguments},
-    }

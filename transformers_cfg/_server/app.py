@@ -14,12 +14,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from transformers_cfg._runtime.outputs import Completion
-
 from .answers import Answer, Json
 from .errors import ApiError, shutting_down
 from .requests import ChatRequest, CompletionRequest, parse
-from .service import Service, Settings
+from .service import Piece, Service, Settings
 
 
 def create_app(model: Any, tokenizer: Any, settings: Settings) -> FastAPI:
@@ -66,7 +64,7 @@ def create_app(model: Any, tokenizer: Any, settings: Settings) -> FastAPI:
 class _Reply(Response):
     """A response whose status is sent with the first token, so that a bad request is not a 200."""
 
-    def __init__(self, pieces: AsyncGenerator[Completion, None], answer: Answer) -> None:
+    def __init__(self, pieces: AsyncGenerator[Piece, None], answer: Answer) -> None:
         super().__init__()
         self._pieces, self._answer = pieces, answer
 
@@ -76,21 +74,21 @@ class _Reply(Response):
 
     async def _send(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with aclosing(self._pieces):
-            first = self._answer.add(await anext(self._pieces))
+            first = self._answer.add(*await anext(self._pieces))
             if self._answer.request.stream:
                 events = (f"data: {event}\n\n" async for event in self._events(first))
                 headers = {"content-type": "text/event-stream", "cache-control": "no-cache"}
                 await StreamingResponse(events, headers=headers).stream_response(send)
             else:
                 async for piece in self._pieces:
-                    self._answer.add(piece)
+                    self._answer.add(*piece)
                 await _json(self._answer.whole())(scope, receive, send)
 
     async def _events(self, first: Json) -> AsyncIterator[str]:
         yield json.dumps(first)
         try:
             async for piece in self._pieces:
-                yield json.dumps(self._answer.add(piece))
+                yield json.dumps(self._answer.add(*piece))
         except ApiError as error:
             yield json.dumps(error.body)
             return

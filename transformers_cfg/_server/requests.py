@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from transformers_cfg._errors import did_you_mean
 
@@ -88,6 +88,14 @@ class Message(_Echoed):
     name: str | None = None
     tool_calls: _List[Call] = []
     tool_call_id: str | None = None
+    reasoning_content: str | None = Field(
+        None, validation_alias=AliasChoices("reasoning_content", "reasoning")
+    )
+
+    def as_dict(self) -> dict[str, Any]:
+        role = "system" if self.role == "developer" else self.role
+        others = self.model_dump(exclude={"role", "content"})
+        return {"role": role, "content": self.text} | {k: v for k, v in others.items() if v}
 
     @property
     def text(self) -> str:
@@ -153,10 +161,6 @@ class ChatRequest(Request):
     tools: _List[Tool] = []
     tool_choice: str | dict[str, Any] = "auto"
     parallel_tool_calls: bool = True
-
-    @property
-    def offered_tools(self) -> list[Tool]:
-        return [] if self.tool_choice == "none" else self.tools
 
 
 R = TypeVar("R", bound=Request)

@@ -2,25 +2,26 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from threading import Event
 from typing import Any
 
+from transformers_cfg._chat.message import Delta
 from transformers_cfg._runtime.generate import stream
 from transformers_cfg._runtime.outputs import Completion
 from transformers_cfg._runtime.registry import backend_for
 from transformers_cfg._runtime.sampling import COLDEST
 from transformers_cfg._work_meter import shared_allowance
 
-from .chat import conversation, knows_our_tool_calls
-from .constraints import KeyOrder, chat_grammar, content_grammar
+from .constraints import KeyOrder, blaming, content_grammar
 from .errors import ApiError, shutting_down
 from .requests import ChatRequest, CompletionRequest
 
 Request = ChatRequest | CompletionRequest
+Piece = tuple[Completion, list[Delta]]  # with what it adds to a chat's turn
 
 _MOST_CHOICES = 16
 
@@ -33,7 +34,7 @@ class Settings:
     max_tokens: int  # of one choice
     max_queue: int  # requests that wait while one is served
     read_timeout: int = 30  # seconds for a request's headers, and again for its body
-    key_order: KeyOrder = "declared"  # for response formats and the arguments of tools
+    key_order: KeyOrder | None = None  # by default, declared for formats and any for tools
 
 
 class Service:
@@ -41,7 +42,6 @@ class Service:
         self._model, self._tokenizer = model, tokenizer
         self._settings = settings
         self._backend = backend_for(model, tokenizer)
-        self._native_tools = knows_our_tool_calls(self._backend)
         self._thread = ThreadPoolExecutor(1, "model")
         self._admitted = 0
         self.stopped = asyncio.Event()  # once it is set, all unfinished requests fail
@@ -51,14 +51,14 @@ class Service:
             message = f"there is no model {name!r:.100} here; ask for {self._settings.name!r}"
             raise ApiError(404, message, param="model", code="model_not_found")
 
-    async def pieces(self, request: Request) -> AsyncGenerator[Completion, None]:
+    async def pieces(self, request: Request) -> AsyncGenerator[Piece, None]:
         """The pieces of an answer. Closing it leaves the queue, or stops the work on it."""
         self.check_model(request.model)
         if self._admitted > self._settings.max_queue:
             raise ApiError(429, "too many requests are waiting; try again later", code="queue_full")
         loop = asyncio.get_running_loop()
         # It has no bound but that on tokens, so that a slow reader cannot hold the model.
-        ready: asyncio.Queue[Completion | None] = asyncio.Queue()
+        ready: asyncio.Queue[Piece | None] = asyncio.Queue()
         left = Event()
 
         def work() -> None:
@@ -88,35 +88,20 @@ class Service:
             job.cancel()
             stopping.cancel()
 
-    def _generate(self, request: Request, left: Event) -> Generator[Completion, None, None]:
+    def _generate(self, request: Request, left: Event) -> Generator[Piece, None, None]:
         try:
-            with shared_allowance(cancelled=left):
-                prompts, grammar, variables = self._arguments(request)
-            if left.is_set():
-                return
             # Greedy choices are all the same, so one search gives them all.
             repeats = request.n if request.temperature < COLDEST else 1
-            coming = stream(
-                self._model,
-                prompts,
-                grammar,
-                tokenizer=self._tokenizer,
-                max_new_tokens=self._max_tokens(request),
-                temperature=request.temperature,
-                top_k=request.top_k,
-                top_p=request.top_p,
-                seed=request.seed,
-                num_return_sequences=request.n // repeats,
-                stop=request.stop,
-                on_budget="ignore",  # the answer tells the client
-                chat_template_kwargs=variables,
-            )
+            deltas: list[list[Delta]] = []
+            with shared_allowance(cancelled=left):
+                coming = self._stream(request, request.n // repeats, deltas.append)
             with closing(coming):
                 if left.is_set():  # while the prompts were encoded and the grammar was compiled
                     return
                 for piece in coming:
+                    new = deltas.pop()
                     for copy in range(repeats):
-                        yield replace(piece, index=piece.index * repeats + copy)
+                        yield replace(piece, index=piece.index * repeats + copy), new
         except CancelledError:
             return
         except ApiError:
@@ -127,23 +112,49 @@ class Service:
             logging.getLogger("uvicorn.error").exception("generation failed")
             raise ApiError(500, "generation failed; the server's log says why") from None
 
-    def _arguments(self, request: Request) -> tuple[list[Any], Any, dict[str, Any]]:
-        """The prompts, the grammar and the variables of the chat template."""
-        if isinstance(request, ChatRequest):
-            if not self._backend.has_chat_template:
-                raise ApiError(400, "this model has no chat template; use /v1/completions")
-            messages, variables = conversation(request, self._native_tools)
-            prompts: list[Any] = [messages]
-            grammar = chat_grammar(request, self._backend.vocabulary, self._settings.key_order)
-        else:
-            prompt = request.prompt
-            is_batch = isinstance(prompt, list) and prompt and not isinstance(prompt[0], int)
-            prompts, variables = list(prompt) if is_batch else [prompt], {}
-            grammar = content_grammar(request, self._settings.key_order)
+    def _stream(
+        self, request: Request, copies: int, on_deltas: Callable[[list[Delta]], None]
+    ) -> Generator[Completion, None, None]:
+        prompts, of_chat = self._prompts(request)
         if len(prompts) * request.n > _MOST_CHOICES:
             message = f"a request may ask for {_MOST_CHOICES} choices at most, over all its prompts"
             raise ApiError(400, message, param="n")
-        return prompts, grammar, variables
+        grammar = content_grammar(request, self._settings.key_order or "declared")
+        has_tools = of_chat.get("tools") or of_chat.get("tool_choice", "auto") != "auto"
+        with blaming("tools") if has_tools else nullcontext():
+            return stream(
+                self._model,
+                prompts,
+                grammar,
+                tokenizer=self._tokenizer,
+                max_new_tokens=self._max_tokens(request),
+                temperature=request.temperature,
+                top_k=request.top_k,
+                top_p=request.top_p,
+                seed=request.seed,
+                num_return_sequences=copies,
+                stop=request.stop,
+                # The answer tells the client of a text that is overruled or cut short.
+                on_budget="ignore",
+                _must_parse=False,
+                _on_deltas=on_deltas,
+                **of_chat,
+            )
+
+    def _prompts(self, request: Request) -> tuple[list[Any], dict[str, Any]]:
+        """The prompts, and the options of `stream` that only a chat has."""
+        if not isinstance(request, ChatRequest):
+            prompt = request.prompt
+            is_batch = isinstance(prompt, list) and prompt and not isinstance(prompt[0], int)
+            return list(prompt) if is_batch else [prompt], {}
+        if not self._backend.has_chat_template:
+            raise ApiError(400, "this model has no chat template; use /v1/completions")
+        return [[message.as_dict() for message in request.messages]], {
+            "tools": [tool.model_dump() for tool in request.tools],
+            "tool_choice": request.tool_choice,
+            "parallel_tool_calls": request.parallel_tool_calls,
+            "_key_order": self._settings.key_order or "any",
+        }
 
     def _max_tokens(self, request: Request) -> int:
         limit = self._settings.max_tokens

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from transformers_cfg._chat.sources import template_of
 from transformers_cfg._runtime.backend import Backend, Messages
 
 _HUB_OR_FOLDER = "Give the name of a text-generation model on the Hugging Face Hub, or its folder."
@@ -40,6 +41,9 @@ class TokenizerBackend(Backend):
             return super().render_chat(messages, variables)
         options = self._template_options(variables) | {"tokenize": False}
         return str(self.tokenizer.apply_chat_template(list(messages), **options))
+
+    def chat_template(self, variables: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        return template_of(self.tokenizer, self.vocabulary, self._template_options(variables))
 
     def _template_options(self, variables: Mapping[str, Any]) -> dict[str, Any]:
         options = {

@@ -71,6 +71,7 @@ class _CallFinder:
         calls = replace(
             calls, closing=closing, notation=self._notation, takes_arguments_as_text=self._as_text
         )
+        calls = replace(calls, empty_content=self._calling(_ONE)["content"])
         if ID in calls.call and not self._takes_long_ids():
             calls = replace(calls, id_pattern=NINE_CHARACTER_ID)
         if INDEX in calls.call:

@@ -7,6 +7,7 @@ from contextlib import closing
 from itertools import chain, islice, repeat
 from typing import Any
 
+from transformers_cfg._chat.message import Message
 from transformers_cfg._grammar import Grammar, definition_of
 from transformers_cfg._runtime.generate import generate, stream
 from transformers_cfg._runtime.outputs import Completion
@@ -87,19 +88,20 @@ class Job:
         return with_system(given, self._system)
 
     def _fields(self, completion: Completion, error: Exception | None) -> dict[str, Any]:
-        fields: dict[str, Any] = {
-            "text": completion.text,
-            "finish_reason": completion.finish_reason,
-        }
+        turn = completion.message or Message(content=completion.text)
+        fields: dict[str, Any] = {"text": turn.content, "finish_reason": completion.finish_reason}
+        if turn.reasoning:
+            fields["reasoning"] = turn.reasoning
         if completion.overruled_at is not None:
-            fields["overruled_at"] = completion.overruled_at
+            start = completion.text.rfind(turn.content)
+            fields["overruled_at"] = max(0, completion.overruled_at - start)
             fields["overruled_fields"] = list(completion.overruled_fields)
         if completion.finish_reason == "length":
             return fields | {"error": "the text was cut short; raise --max-new-tokens"}
         if error:
             return fields | {"error": reason_of(error)}
         is_json = definition_of(self._grammar).format == "schema"
-        return fields | ({"parsed": plain_value(completion.text)} if is_json else {})
+        return fields | ({"parsed": plain_value(turn.content)} if is_json else {})
 
     def _notices(self, results: list[Result]) -> Iterator[str]:
         for line, result in results:

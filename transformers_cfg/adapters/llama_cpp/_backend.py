@@ -69,16 +69,20 @@ class _Backend(Backend):
     def encode_text(self, text: str) -> list[int]:
         return list(self._llama._model.tokenize(text.encode(), add_bos=False, special=False))
 
+    def chat_template(self, variables: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        llama = self._llama
+        names = {
+            name: piece_of(llama._model.vocab, token, True).decode() if token >= 0 else ""
+            for name, token in [("eos_token", llama.token_eos()), ("bos_token", llama.token_bos())]
+        }
+        return llama.metadata["tokenizer.chat_template"], {**variables, **names}
+
     def encode_chat(self, messages: Messages, variables: Mapping[str, Any]) -> list[int]:
-        llama, variables = self._llama, dict(variables)
-        end, start = (
-            piece_of(llama._model.vocab, token, True).decode() if token >= 0 else ""
-            for token in (llama.token_eos(), llama.token_bos())
-        )
+        llama, (template, variables) = self._llama, self.chat_template(variables)
+        end, start = variables.pop("eos_token"), variables.pop("bos_token")
         opens_answer = variables.pop("add_generation_prompt", True)
         if variables.get("continue_final_message"):
             raise ValueError("llama.cpp has no continue_final_message; give the prompt as a string")
-        template = llama.metadata["tokenizer.chat_template"]
         formatter = Jinja2ChatFormatter(template, end, start, opens_answer)
         text = formatter(messages=list(messages), **variables).prompt
         return list(llama.tokenize(text.encode(), add_bos=False, special=True))
