@@ -31,6 +31,8 @@ class Definition:
     format: Format | None = None
     recipe: Recipe | None = None
     validate: Callable[[str], object] | None = None  # makes a Python type's object from a sentence
+    # For a chat's turn: gives the offset, the text and the grammar of the response in a sentence.
+    find_response: Callable[[str], tuple[int, str, Definition]] | None = None
     # The grammar as compiled for each vocabulary that is still alive.
     languages: WeakKeyDictionary[object, _kernel.Language] = field(
         default_factory=WeakKeyDictionary

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+from chat_templates import TEMPLATES
 from helpers import ROOT, read_jsonl
 from scripted import Scripted
 
@@ -167,7 +168,16 @@ def test_a_file_of_the_first_version_resumes(model):
 
 
 @pytest.mark.parametrize(
-    "notes", [b"My notes", b"My notes\n", b'{"line": 1}\n', b"[1]\n", b"\xff\n"]
+    "notes",
+    [
+        b"My notes",
+        b"My notes\n",
+        b'{"line": 1}\n',
+        b'{"line": 1, "a": 2}',
+        b'{"line": 7, "a',
+        b"[1]\n",
+        b"\xff\n",
+    ],
 )
 def test_another_file_is_replaced_only_when_asked(notes, capfd):
     OUT.write_bytes(notes)
@@ -212,6 +222,42 @@ def test_of_two_jobs_on_one_file_one_stops(model, capfd):
     assert "another program has written" in capfd.readouterr().err
 
 
+def test_a_file_that_appears_while_the_model_loads_is_left_alone(model, monkeypatch, capfd):
+    def load(arguments):
+        OUT.write_text("My notes")
+        return model, None
+
+    monkeypatch.setattr("transformers_cfg._cli.generate.load_from_arguments", load)
+    assert main(JOB) == 2
+    assert OUT.read_text() == "My notes" and "another program" in capfd.readouterr().err
+
+
+def test_reasoning_is_kept_apart_from_the_text(model, capfd):
+    model.template, model.answer = TEMPLATES["tags"], lambda _: 'Not {"n": 1}.</muse>{"n": 2}'
+    assert main([*JOB, "--max-new-tokens=9"]) == 2 and not OUT.exists()  # too few to end a thought
+    assert main(JOB) == 0
+    record = read_jsonl(OUT)[0]
+    assert (record["reasoning"], record["text"]) == ('Not {"n": 1}.', '{"n": 2}')
+    assert "warning" not in capfd.readouterr().err
+    assert main([*JOB[:-2], "--prompt=Go"]) == 0
+    assert capfd.readouterr() == ('{"n": 2}\n', 'Not {"n": 1}.\n')
+
+
+def test_the_system_prompt_joins_a_system_message_in_parts(model):
+    own = {"role": "system", "content": [{"type": "text", "text": "Own."}]}
+    IN.write_text(json.dumps([own, {"role": "user", "content": '{"n": 2}'}]))
+    assert main([*JOB, "--system=Be exact."]) == 0
+    assert model.batches[0][0].startswith("system: Be exact.\n\nOwn.\nuser:")
+
+
+@pytest.mark.parametrize("name", ["types.py", "my-types.v2.py"])
+def test_a_type_comes_from_the_very_file_that_is_named(name, capfd):
+    Path("own").mkdir()
+    Path("own", name).write_text("from __future__ import annotations" + TYPES)
+    assert main([*MODEL, f"--grammar=own/{name}:Even", "--describe", '--prompt={"n": 4}']) == 0
+    assert capfd.readouterr().out == '{"n": 4}\n'
+
+
 def test_a_failure_of_the_engine_keeps_the_records_so_far(model, capfd):
     def answer(prompt):
         if len(model.batches) > 1:
@@ -234,13 +280,17 @@ def test_one_prompt_with_a_type(name, model, capfd):
     assert capfd.readouterr().out == '{"n": 4}\n'
     assert model.batches == [['system: Be exact.\nuser: {"n": 4}\n']]
     assert main([*MODEL, "--grammar", name, '--prompt={"n": 3}']) == 2
-    assert "it is odd" in capfd.readouterr().err
+    assert capfd.readouterr().err.startswith("error: the text is not valid: n: Assertion failed")
+    short = ['--prompt={"n": 4}', "--no-budget", "--max-new-tokens=3"]
+    assert main([*MODEL, "--grammar", name, *short]) == 1
+    assert "cut short after 3 tokens" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ([*JOB, "--grammar=nowhere:Even"], "cannot import nowhere:Even"),
+        ([*JOB, "--grammar=nowhere/json.py:JSONDecoder"], "No such file"),
         ([*JOB, "--grammar=bulk_types:Odd"], "no attribute 'Odd'"),
         ([*JOB, "--grammar=bulk_types:Field"], "name a type"),
         ([*JOB, "--grammar=json", "--describe"], "--describe is only for a schema"),

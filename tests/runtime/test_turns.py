@@ -1,7 +1,9 @@
 """`generate` with tools, and after a template that opens reasoning."""
 
+import asyncio
 import json
 import re
+import tracemalloc
 from contextlib import suppress
 from typing import Literal
 
@@ -19,6 +21,7 @@ from transformers_cfg import (
     InvalidOutput,
     Message,
     after_thinking,
+    agenerate,
     generate,
     stream,
 )
@@ -184,6 +187,60 @@ def test_the_budget_ends_a_long_thought_in_time_for_the_object():
     model = Scripted("Hm. " * 99, template=THINKER)
     [completion] = generate(model, ASK, Answer, max_new_tokens=60, on_budget="ignore")
     assert isinstance(completion.parsed, Answer) and completion.overruled_at
+
+
+@pytest.mark.parametrize("name", ["tags", "channels"])
+def test_the_overruled_fields_are_those_of_the_answer(name):
+    schema = {"type": "object", "properties": {"note": {"type": "string"}}, "required": ["note"]}
+    schema["additionalProperties"], answer = False, json.dumps({"note": "a" * 300})
+    text = Speaker(TEMPLATES[name]).says(reasoning='So {"x": "é"}', content=answer)
+    model, limit = Scripted(text, template=TEMPLATES[name]), text.index("aaa") + 150
+    [completion] = generate(model, ASK, schema, max_new_tokens=limit, on_budget="ignore")
+    assert completion.message.reasoning and completion.overruled_fields == ("/note",)
+
+
+def test_a_stream_does_not_keep_each_state_of_a_long_thought():
+    model = Scripted("a" * 4000 + '</muse>{"degrees": 21}', template=THINKER)
+    pieces = stream(model, ASK, Answer, max_new_tokens=5000)
+    tracemalloc.start()
+    try:
+        assert sum(len(each.text) for each in pieces) > 4000
+        assert tracemalloc.get_traced_memory()[1] < 4000**2 / 4
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_message_goes_back_into_a_chat_that_has_no_tools():
+    model = Scripted('Hm.</muse>{"degrees": 21}', template=THINKER)
+    [first] = generate(model, ASK, Answer)
+    for chat in ([*ASK, first.message, *ASK], [first.message, *ASK]):
+        assert generate(model, chat, Answer)[0].parsed == first.parsed
+        assert first.text in model.batches[-1][0]
+
+
+@pytest.mark.parametrize("calls", [None, []])
+def test_an_answer_with_no_calls_is_not_rendered_as_one(calls):
+    source = TEMPLATES["no marker"].replace("if not m.tool_calls", "if 'tool_calls' not in m")
+    chat = [*ASK, {"role": "assistant", "content": "Where?", "tool_calls": calls}, *ASK]
+    generate(model := Scripted("Hi", template=source), chat, tools=[weather])
+    assert "Where?" in model.batches[0][0]
+
+
+def test_a_retry_has_the_tools_too():
+    class Never(BaseModel):
+        def model_post_init(self, context):
+            raise ValueError("no")
+
+    model = Scripted("{}", template=TEMPLATES["json"])
+    with pytest.raises(InvalidOutput):
+        generate(model, ASK, Never, tools=iter([weather]), retries=1)
+    assert ["Oslo" in prompt for [prompt] in model.batches] == [True, True]
+
+
+@pytest.mark.parametrize("tools", [[weather], []])
+def test_with_tools_asyncio_needs_no_grammar_either(tools):
+    model = Scripted("Hi", template=TEMPLATES["json"])
+    assert asyncio.run(agenerate(model, ASK, tools=tools))[0].parsed == Message(content="Hi")
 
 
 def test_a_grammar_inside_the_thought_gets_a_warning(recwarn):

@@ -61,6 +61,51 @@ def test_a_format_waits_for_the_reasoning_and_so_does_free_text():
             assert (message.reasoning_content, message.content) == ("Hm {.", '{"a": 1}')
 
 
+def test_free_text_runs_out_in_the_middle_of_its_reasoning():
+    with serving(Scripted("Let me see", template=TEMPLATES["tags"]), None) as client:
+        choice, _ = ask(client, max_tokens=3)
+    assert (choice.message.reasoning_content, choice.finish_reason) == ("Let", "length")
+
+
+def test_overruled_at_counts_in_the_content():
+    answer, template = json.dumps({"note": "a" * 300}), TEMPLATES["tags"]
+    with serving(model := Scripted(f"Let me see.</muse>{answer}", template=template), None) as c:
+        choice, _ = ask(c, max_tokens=200, **JSON_OBJECT)
+        assert choice.overruled_fields[0] == "/note"
+        assert len('{"note": "a') < choice.overruled_at < len(choice.message.content)
+        assert answer.startswith(choice.message.content[: choice.overruled_at])
+        model.answer = lambda _: "Hm. " * 99
+        assert ask(c, max_tokens=200, **JSON_OBJECT)[0].overruled_at == 0
+
+
+@pytest.mark.parametrize("name", ["json", "name last", "tags", "python"])
+def test_a_custom_tool_gets_a_text_in_its_grammar(name):
+    grammar = {"type": "grammar", "grammar": {"syntax": "regex", "definition": 'say "[^"]{4}"'}}
+    tools = [*TOOLS, {"type": "custom", "custom": {"name": "run", "format": grammar}}]
+    speaker, text = Speaker(TEMPLATES[name]), 'say "é😀\n1"'
+    model = Scripted(speaker.says(("run", {"input": text}), VALID), template=TEMPLATES[name])
+    with serving(model, None) as client:
+        choice, deltas = ask(client, tools=tools)
+        custom, function = choice.message.tool_calls
+        assert (custom.type, custom.custom.name, custom.custom.input) == ("custom", "run", text)
+        assert json.loads(function.function.arguments) == VALID[1]
+        parts = [c.custom for d in deltas for c in d.tool_calls or () if c.index == 0]
+        assert parts[0]["name"] == "run" and "".join(each["input"] for each in parts) == text
+
+        with client.chat.completions.stream(model="org/smol", messages=ASK, tools=tools) as events:
+            [joined] = events.until_done().current_completion_snapshot.choices
+        assert joined.message.tool_calls[0].custom == {"name": "run", "input": text}
+
+        result = {"role": "tool", "tool_call_id": custom.id, "content": "Done"}
+        ask(client, [*ASK, choice.message, result], tools=tools)
+        assert model.answer("") in model.batches[-1][0]
+
+        model.answer = lambda _: speaker.says(("run", {"input": "say it"}))
+        named = {"type": "custom", "custom": {"name": "run"}}
+        [call] = ask(client, tools=tools, tool_choice=named)[0].message.tool_calls
+        assert re.fullmatch('say "[^"]{4}"', call.custom.input)
+
+
 def test_an_id_has_the_form_that_the_template_wants():
     text = Speaker(TEMPLATES["id"]).says(VALID)
     with serving(Scripted(text, template=TEMPLATES["id"]), None) as client:

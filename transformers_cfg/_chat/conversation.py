@@ -50,7 +50,8 @@ def standard_messages(messages: Iterable[Mapping[str, Any] | Message]) -> list[J
     unanswered: dict[str, str] = {}  # the name of each call, by its id
     for index, given in enumerate(messages):
         message = _as_dict(given)
-        if calls := message.get("tool_calls"):
+        # Some templates take any message with this key for a call.
+        if calls := message.pop("tool_calls", None):
             place = f"messages[{index}]"
             message["tool_calls"] = calls = [_call(each, next(numbers), place) for each in calls]
             unanswered = {call["id"]: call["function"]["name"] for call in calls}
@@ -113,7 +114,9 @@ def _as_dict(message: Mapping[str, Any] | Message) -> Json:
 
 
 def _call(call: Any, number: int, place: str) -> Json:
-    function = call.get("function", call) if isinstance(call, Mapping) else None
+    function = call.get("function") or call if isinstance(call, Mapping) else None
+    if isinstance(function, Mapping) and isinstance(custom := function.get("custom"), Mapping):
+        function = {"name": custom.get("name"), "arguments": {"input": custom.get("input", "")}}
     if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
         raise ValueError(
             f'{place}: write a call as {{"function": {{"name": ..., "arguments": ...}}}}'
@@ -163,9 +166,9 @@ def _text(message: Json) -> str:
     if content is None or isinstance(content, str):
         return content or ""
     parts = content if isinstance(content, (list, tuple)) else [content]
-    if parts and all(isinstance(part, Mapping) and part.get("type") == "text" for part in parts):
-        return "".join(part["text"] for part in parts)
-    return _json(content)
+    texts = [p.get("text") for p in parts if isinstance(p, Mapping) and p.get("type") == "text"]
+    is_text = parts and len(texts) == len(parts) and all(isinstance(each, str) for each in texts)
+    return "".join(map(str, texts)) if is_text else _json(content)
 
 
 def _json(value: Any) -> str:

@@ -7,9 +7,10 @@ from typing import Any
 
 from transformers_cfg._chat.message import Delta
 from transformers_cfg._grammar import Grammar
-from transformers_cfg._runtime.generate import join, stream
+from transformers_cfg._runtime.generate import Texts, stream
 from transformers_cfg._runtime.on_budget import describe
 from transformers_cfg._runtime.outputs import Completion
+from transformers_cfg._runtime.parsing import InvalidOutput, reason_of
 
 
 @contextmanager
@@ -28,26 +29,28 @@ def print_generated(
 
     Any reasoning goes to standard error.
     """
-    pieces: list[Completion] = []
+    texts, last_kind = Texts(), None
     options["on_budget"] = "ignore"  # the note says it
     deltas: list[Delta] = []
     options["_on_deltas"] = deltas.extend
     try:
         with engine_failures(), closing(stream(model, prompt, grammar, **options)) as coming:
             for piece in coming:
-                pieces.append(piece)
+                texts.add(piece)
                 for kind, text, _ in deltas if piece.message else [Delta("content", piece.text)]:
-                    print(
-                        text,
-                        end="",
-                        flush=True,
-                        file=sys.stdout if kind == "content" else sys.stderr,
-                    )
+                    if (last_kind, kind) == ("reasoning", "content"):
+                        print(file=sys.stderr, flush=True)
+                    file = sys.stdout if kind == "content" else sys.stderr
+                    print(text, end="", file=file, flush=True)
+                    last_kind = kind
                 deltas.clear()
+    except InvalidOutput as invalid:
+        if invalid.completions[0].finish_reason != "length":  # which gets its note below
+            raise ValueError(f"the text is not valid: {reason_of(invalid.errors[0])}") from None
     finally:
-        if pieces:
+        if texts:
             print(flush=True)
-    completion = join(pieces)
+    [completion] = texts.whole()
     count = len(completion.token_ids)
     if completion.finish_reason == "length":
         _note(f"the text was cut short after {count} tokens, and may not be a whole sentence")

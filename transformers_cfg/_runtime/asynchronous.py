@@ -25,7 +25,7 @@ class _Cancelled(BaseException):
 
 
 async def agenerate(
-    model: Any, prompt: AnyPrompt | Sequence[AnyPrompt], grammar: Any, **options: Any
+    model: Any, prompt: AnyPrompt | Sequence[AnyPrompt], grammar: Any = ..., **options: Any
 ) -> list[Completion]:
     """The result of `generate` for a `model`, `prompt`, `grammar` and `options`, from a thread.
 
@@ -41,7 +41,7 @@ async def agenerate(
 
 
 async def astream(
-    model: Any, prompt: AnyPrompt | Sequence[AnyPrompt], grammar: Any, **options: Any
+    model: Any, prompt: AnyPrompt | Sequence[AnyPrompt], grammar: Any = ..., **options: Any
 ) -> AsyncGenerator[Completion, None]:
     """The pieces of `stream` for a `model`, `prompt`, `grammar` and `options`, for `async for`.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -55,15 +55,17 @@ class Call:
         self._uses_budget = switch(common, "budget") is not False
         self.on_budget = checked_on_budget(common["on_budget"])
         self._heals, self._progress = switch(common, "token_healing"), switch(common, "progress")
+        tools = common["tools"]
+        self.tools = list(tools) if isinstance(tools, Iterator) else tools  # a retry needs them too
         # These private options are for asyncio, the trace, the command line and the server.
-        must_parse = options.pop("_must_parse", True if common["tools"] else None)
+        must_parse = options.pop("_must_parse", True if self.tools else None)
         key_order = options.pop("_key_order", "any")
         self.on_deltas = options.pop("_on_deltas", lambda deltas: None)
         self._on_scores = options.pop("_on_scores", lambda scores: None)
         self._on_step = options.pop("_on_step", lambda: None)
         self._deliver = deliver
         self.prompts = as_batch(prompt)
-        self.grammars = one_for_each(grammar, len(self.prompts), bool(common["tools"]))
+        self.grammars = one_for_each(grammar, len(self.prompts), tools is not None)
         self._forms = _plain_forms(self.grammars, must_parse)
 
         self.backend = backend = backend_for(model, tokenizer)
@@ -76,7 +78,7 @@ class Call:
         self._turns = Turns(
             backend,
             self._variables,
-            common["tools"],
+            self.tools,
             common["chat_format"],
             tool_choice=common["tool_choice"] or "auto",
             parallel_tool_calls=switch(common, "parallel_tool_calls") is not False,

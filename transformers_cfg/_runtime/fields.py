@@ -12,9 +12,15 @@ from transformers_cfg._expression.lowering import utf8
 
 
 class Fields:
-    """The fields of a `text` of a grammar. In the grammar, the text comes after `before`."""
+    """The fields of a `text` of a grammar. In the grammar, the text comes after `before`.
+
+    In a chat's turn, they are the fields of the response.
+    """
 
     def __init__(self, text: str, grammar: Definition, before: str = "") -> None:
+        self._start, self._is_turn = 0, grammar.find_response is not None
+        if grammar.find_response:
+            self._start, text, grammar = grammar.find_response(text)
         self._text, self._grammar, self._before = text, grammar, before
 
     def affected(self, places: Iterable[tuple[int, str | None]]) -> tuple[str, ...]:
@@ -22,7 +28,9 @@ class Fields:
         instance = Instance(self._text)
         if instance.syntax_error or instance.root.kind not in ("array", "object"):
             return ()
-        pointers = (each for place in places for each in self._at(instance.root, *place))
+        shifted = ((offset - self._start, wanted) for offset, wanted in places)
+        inside = (each for each in shifted if not self._is_turn or 0 <= each[0] < len(self._text))
+        pointers = (each for place in inside for each in self._at(instance.root, *place))
         return tuple(dict.fromkeys(pointers))
 
     def _at(self, value: Value, offset: int, wanted: str | None) -> Iterator[str]:

@@ -115,7 +115,7 @@ def generate(
     """
     arguments = dict(locals())
     retries = whole_number("retries", arguments.pop("retries"), 0)
-    texts = _Texts()
+    texts = Texts()
     call = Call(texts.add, **arguments)
     call.run()
     parser = Parser(call.form_at)
@@ -205,17 +205,21 @@ def join(pieces: Sequence[Completion]) -> Completion:
     )
 
 
-class _Texts:
+class Texts:
     """The completions of a call, as they are put together from their pieces."""
 
     def __init__(self) -> None:
         self._pieces: dict[int, list[Completion]] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._pieces)
+
     def add(self, piece: Completion) -> None:
         own = self._pieces.setdefault(piece.index, [])
-        own.append(piece)
         if piece.finish_reason:  # pieces take far more memory than their text
-            own[:] = [join(own)]
+            own[:] = [join([*own, piece])]
+        else:  # each has its own copy of all that came before it
+            own.append(replace(piece, parsed=None, message=None))
 
     def whole(self) -> list[Completion]:
         return [self._pieces[index][0] for index in sorted(self._pieces)]
@@ -224,7 +228,7 @@ class _Texts:
 def _retry(
     arguments: dict[str, Any], with_feedback: dict[str, Any], without: dict[str, Any]
 ) -> tuple[Call, list[Completion]]:
-    texts = _Texts()
+    texts = Texts()
     try:
         call = Call(texts.add, **arguments | with_feedback)
     except ValueError:  # the longer chats do not fit the context
@@ -237,11 +241,10 @@ def _parsed(
     call: Call, pieces: Generator[Completion, None, None]
 ) -> Generator[Completion, None, None]:
     """The pieces with their objects. A failure is raised at the end, so the other texts finish."""
-    parser, texts = Parser(call.form_at), _Texts()
+    parser, texts = Parser(call.form_at), Texts()
     with closing(pieces):
         for piece in map(parser.piece, pieces):
-            is_object = piece.finish_reason and piece.index not in parser.errors
-            texts.add(piece if is_object else replace(piece, parsed=None))
+            texts.add(replace(piece, parsed=None) if piece.index in parser.errors else piece)
             warn_if_overruled(call.on_budget, [piece])
             call.on_deltas(parser.deltas)
             yield piece

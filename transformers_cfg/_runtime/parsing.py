@@ -156,7 +156,17 @@ class Parser:
                 error.errors = self.errors
                 raise error from cause
             if completion.finish_reason != "length":
-                warn(f"{message}\nIts parsed is None.")
+                warn(f"{message}\nIt gives no object.")
+
+
+def content_start(text: str, message: Message) -> int:
+    """Where a turn's content begins in its text. The reasoning may quote it, but comes first."""
+    return max(0, text.rfind(message.content))
+
+
+def offset_in_content(offset: int, text: str, message: Message) -> int:
+    """The place in a turn's content that is nearest to an offset in its text."""
+    return min(max(0, offset - content_start(text, message)), len(message.content))
 
 
 def reason_of(error: Exception) -> str:

@@ -4,18 +4,28 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+from transformers_cfg._chat.message import Message
 from transformers_cfg._errors import warn
 
 from .backend import Backend, Messages, Prompt
 from .messages import encode_messages
 
-AnyPrompt = str | Messages | Sequence[int]
+AnyPrompt = str | Sequence[Mapping[str, Any] | Message] | Sequence[int]
 
 
 def is_batch(prompt: Any) -> bool:
     """Whether this is a list of prompts, and not one text, chat or list of token ids."""
     prompt = _plain(prompt)
-    return not (isinstance(prompt, str) or (prompt and isinstance(prompt[0], (Mapping, Integral))))
+    is_one = prompt and isinstance(prompt[0], Mapping | Message | Integral)
+    return not (isinstance(prompt, str) or is_one)
+
+
+def is_chat(prompt: Any) -> bool:
+    messages = prompt if isinstance(prompt, list | tuple) else ()
+    return bool(messages) and all(
+        isinstance(each, Message) or (isinstance(each, Mapping) and "role" in each)
+        for each in messages
+    )
 
 
 def as_batch(prompt: Any) -> list[Any]:
@@ -31,8 +41,7 @@ def _plain(prompt: Any) -> Any:
 
 def is_open(prompt: Any, variables: Mapping[str, Any]) -> bool:
     """Whether the answer continues the user's text. A chat's template begins a new one."""
-    is_chat = isinstance(prompt[0], Mapping) if prompt else False
-    return not is_chat or bool(variables.get("continue_final_message"))
+    return not is_chat(prompt) or bool(variables.get("continue_final_message"))
 
 
 def with_system(prompt: str | Messages, system: str) -> str | Messages:
@@ -42,8 +51,11 @@ def with_system(prompt: str | Messages, system: str) -> str | Messages:
     if isinstance(prompt, str):
         return f"{system}\n\n{prompt}"
     first, *rest = prompt
-    if first["role"] == "system" and isinstance(first.get("content"), str):
-        return [{**first, "content": f"{system}\n\n{first['content']}"}, *rest]
+    own = first.get("content") if first["role"] == "system" else None
+    if isinstance(own, str):
+        return [{**first, "content": f"{system}\n\n{own}"}, *rest]
+    if isinstance(own, list | tuple):  # many templates read only one system message
+        return [{**first, "content": [{"type": "text", "text": f"{system}\n\n"}, *own]}, *rest]
     return [{"role": "system", "content": system}, *prompt]
 
 
@@ -62,7 +74,7 @@ def encode_prompt(backend: Backend, prompt: Any, variables: Mapping[str, Any]) -
             raise ValueError(
                 f"a prompt's token ids must be from 0 to {len(backend.vocabulary) - 1}"
             )
-    elif all(isinstance(message, Mapping) and "role" in message for message in prompt):
+    elif is_chat(prompt):
         return _not_empty(encode_messages(backend, prompt, variables))
     else:
         raise _bad_prompt(prompt)

@@ -19,6 +19,7 @@ def retry_arguments(
     prompts = [call.prompts[place] for place in places]
     changes = {
         "grammar": [call.grammars[place] for place in places],
+        "tools": call.tools,
         "num_return_sequences": 1,
         "seed": None if sampling.seed is None else sampling.seed + attempt,
     }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -21,13 +21,15 @@ from transformers_cfg._chat.format import (
 from transformers_cfg._chat.layout import Layout
 from transformers_cfg._chat.message import Message
 from transformers_cfg._chat.tool_choice import read_tool_choice
+from transformers_cfg._chat.turn_parser import TurnParser
+from transformers_cfg._definition import Definition
 from transformers_cfg._errors import GrammarError, warn
 from transformers_cfg._grammar import Grammar, definition_of
 from transformers_cfg._tokens.text import text_or_name
 
 from .backend import Backend, Prompt
-from .parsing import Form
-from .prompts import encode_prompt, is_open, with_system
+from .parsing import Form, content_start
+from .prompts import encode_prompt, is_chat, is_open, with_system
 
 _END_OF_PROMPT = 32  # tokens, which show whether the template has opened the reasoning
 _THOUGHT = "Hm.\n"  # a grammar that may begin so has room for reasoning
@@ -54,7 +56,7 @@ class Turns:
             raise ValueError("give tools or chat_template_kwargs['tools'], not both")
         self._backend, self._variables, self._stated = backend, variables, stated
         self._options, self._reads_turns = grammar_options, tools is not None
-        self._tools = list(tools) if hasattr(tools, "__next__") else tools or []
+        self._tools = tools or []
         choice = grammar_options["tool_choice"]
         read_tool_choice(choice, split_tools(self._tools)[0], True)  # which raises for a mistake
         self._shown = [] if choice == "none" else conversation.definitions(self._tools)
@@ -62,12 +64,15 @@ class Turns:
 
     def encode(self, prompt: Any) -> Prompt:
         """The tokens of a prompt, in which the model sees the tools and its earlier calls."""
-        if not (self._reads_turns and _is_chat(prompt) and self._backend.has_chat_template):
+        has_template = self._backend.has_chat_template or self._variables.get("chat_template")
+        if not (is_chat(prompt) and has_template):
             if self._tools and not self._stated:
                 raise ValueError(
                     "tools need a prompt of messages, and a model with a chat template; if your "
                     "own prompt lists them, also give chat_format"
                 )
+            return encode_prompt(self._backend, prompt, self._variables)
+        if not (self._reads_turns or any(isinstance(each, Message) for each in prompt)):
             return encode_prompt(self._backend, prompt, self._variables)
         if self._tools and is_open(prompt, self._variables):
             raise ValueError("tools need a new turn; leave out continue_final_message")
@@ -108,6 +113,9 @@ class Turns:
                 raise ValueError("a TokenConstraint cannot be put into a turn; give a Grammar")
             grammar = format.grammar(self._tools, response=response, **self._options)
             parser = partial(format.parser, self._tools, response=response)
+            if response and plain.validate:
+                find = partial(_find_response, parser, definition_of(response))
+                definition_of(grammar).find_response = find
             return replace(plain, constraint=grammar, turn_parser=parser)
         if layout.state == "opened" and not _may_think(response):
             warn(
@@ -145,16 +153,18 @@ class Turns:
             return True
 
 
-def _is_chat(prompt: Any) -> bool:
-    messages = prompt if isinstance(prompt, list | tuple) else ()
-    return bool(messages) and all(
-        isinstance(each, Message) or (isinstance(each, Mapping) and "role" in each)
-        for each in messages
-    )
+def _find_response(
+    new_parser: Callable[[], TurnParser], response: Definition, text: str
+) -> tuple[int, str, Definition]:
+    parser = new_parser()
+    with suppress(ValueError):  # a turn with a call that is cut short has no response
+        parser.feed(text)
+        parser.finish()
+    return content_start(text, parser.message), parser.message.content, response
 
 
 def _count_calls(prompt: Any) -> int:
-    messages = prompt if _is_chat(prompt) else ()
+    messages = prompt if is_chat(prompt) else ()
     calls = (m.tool_calls if isinstance(m, Message) else m.get("tool_calls") for m in messages)
     return sum(len(each or ()) for each in calls)
 

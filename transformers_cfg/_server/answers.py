@@ -6,8 +6,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic_core import from_json
+
 from transformers_cfg._chat.message import Delta, Message
 from transformers_cfg._runtime.outputs import Completion
+from transformers_cfg._runtime.parsing import offset_in_content
 
 from .requests import ChatRequest, Request
 
@@ -17,10 +20,37 @@ _KEYS = {"reasoning": "reasoning_content", "content": "content"}
 
 
 @dataclass
+class _Call:
+    """A call of a function, or of a custom tool, whose only argument is its input."""
+
+    id: str | None
+    type: str
+    name: str
+    arguments: str = ""
+
+    def body(self) -> dict[str, str]:
+        """The arguments so far, as OpenAI has them for this type."""
+        if self.type == "function":
+            return {"arguments": self.arguments}
+        known = from_json(self.arguments or "{}", allow_partial="trailing-strings")
+        return {"input": known.get("input", "")}
+
+    def add(self, arguments: str) -> dict[str, str]:
+        """Takes more of the arguments, and returns what is new in the body."""
+        before = self.body()
+        self.arguments += arguments
+        return {key: text[len(before[key]) :] for key, text in self.body().items()}
+
+    def as_dict(self) -> Json:
+        return {"id": self.id, "type": self.type, self.type: {"name": self.name, **self.body()}}
+
+
+@dataclass
 class _Choice:
+    custom_tools: set[str]
     text: str = ""
     message: Message = field(default_factory=Message)
-    calls: list[Json] = field(default_factory=list)  # the last may be unfinished
+    calls: list[_Call] = field(default_factory=list)  # the last may be unfinished
     ending: Json = field(default_factory=lambda: {"finish_reason": None})
 
     def add(self, deltas: list[Delta]) -> Json:
@@ -29,13 +59,13 @@ class _Choice:
         calls: dict[int, Json] = {}
         for kind, text, id in deltas:
             if kind == "call":
-                head = {"id": id, "type": "function"}
-                calls[len(self.calls)] = head | {"function": {"name": text, "arguments": ""}}
-                self.calls.append(head | {"function": {"name": text, "arguments": ""}})
+                call = _Call(id, "custom" if text in self.custom_tools else "function", text)
+                calls[len(self.calls)] = call.as_dict()
+                self.calls.append(call)
             elif kind == "arguments":
-                call = calls.setdefault(len(self.calls) - 1, {"function": {"arguments": ""}})
-                call["function"]["arguments"] += text
-                self.calls[-1]["function"]["arguments"] += text
+                call = self.calls[-1]
+                body = calls.setdefault(len(self.calls) - 1, {call.type: {}})[call.type]
+                body |= {key: body.get(key, "") + more for key, more in call.add(text).items()}
             else:
                 new[_KEYS[kind]] = new.get(_KEYS[kind], "") + text
         if calls:
@@ -50,7 +80,9 @@ class Answer:
         self.request = request
         self._is_chat = isinstance(request, ChatRequest)
         self._has_format = bool(request.grammar) or request.response_format.type != "text"
-        self._choices: defaultdict[int, _Choice] = defaultdict(_Choice)
+        tools = request.tools if isinstance(request, ChatRequest) else []
+        custom = {tool.custom.name for tool in tools if tool.custom}
+        self._choices: defaultdict[int, _Choice] = defaultdict(lambda: _Choice(custom))
         self._prompt_lengths: dict[int, int] = {}
         self._tokens = 0
         self._head = {
@@ -69,9 +101,11 @@ class Answer:
         choice.message = piece.message or choice.message
         delta |= choice.add(deltas)
         if piece.finish_reason:
-            choice.ending = self._ending(choice, piece.finish_reason)
-            if piece.overruled_at is not None:
-                choice.ending["overruled_at"] = piece.overruled_at
+            choice.ending = self._ending(choice, piece)
+            if (offset := piece.overruled_at) is not None:
+                if piece.message:
+                    offset = offset_in_content(offset, choice.text, piece.message)
+                choice.ending["overruled_at"] = offset
                 choice.ending["overruled_fields"] = list(piece.overruled_fields)
         body = {"delta": delta} if self._is_chat else {"text": piece.text}
         return self._chunk([{"index": piece.index, **body, "logprobs": None, **choice.ending}])
@@ -87,14 +121,14 @@ class Answer:
         kind = "chat.completion" if self._is_chat else "text_completion"
         return {**self._head, "object": kind, "choices": choices, "usage": self._usage()}
 
-    def _ending(self, choice: _Choice, reason: str) -> Json:
-        if reason == "length":
+    def _ending(self, choice: _Choice, last: Completion) -> Json:
+        if last.finish_reason == "length":
             return {"finish_reason": "length"}
         finish = "tool_calls" if choice.calls else "stop"
-        if reason == "stop":
+        if last.finish_reason == "stop":
             return {"finish_reason": finish}
-        # Text that was steered to its end is whole, unless it was free to end anywhere.
-        is_whole = choice.calls or self._has_format
+        # Free text may end anywhere, so it is whole only if the model has ended it.
+        is_whole = choice.calls or self._has_format or last.overruled_at is None
         return {"finish_reason": finish if is_whole else "length", "steered": True}
 
     def _body(self, choice: _Choice) -> Json:
@@ -107,7 +141,8 @@ class Answer:
         if len(choice.calls) > len(turn.tool_calls):  # a call that is cut short stays text
             message["content"] = choice.text.strip()
         elif choice.calls:
-            message.update(content=turn.content or None, tool_calls=choice.calls)
+            calls = [call.as_dict() for call in choice.calls]
+            message.update(content=turn.content or None, tool_calls=calls)
         return {"message": message}
 
     def _chunk(self, choices: list[Json]) -> Json:

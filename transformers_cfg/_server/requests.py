@@ -72,9 +72,15 @@ class Function(_Echoed):
     arguments: str
 
 
+class Custom(_Echoed):
+    name: str
+    input: str
+
+
 class Call(_Echoed):
     id: str = ""
-    function: Function
+    function: Function | None = None
+    custom: Custom | None = None
 
 
 class Content(_Echoed):
@@ -106,19 +112,32 @@ class Message(_Echoed):
         return "".join(part.text for part in self.content)
 
 
+class CustomTool(_Part):
+    name: str
+    description: str = ""
+    format: dict[str, Any] | None = None
+
+
 class Tool(_Part):
-    type: Literal["function"]
-    function: dict[str, Any]
+    type: Literal["function", "custom"]
+    function: dict[str, Any] | None = None
+    custom: CustomTool | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_other_types(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("type") not in (None, "function"):
+        if isinstance(given, dict) and given.get("type") not in (None, "function", "custom"):
             raise ValueError(
-                f"this server has only function tools, not {given['type']!r:.60}; leave this one "
-                'out, or define it with "type": "function"'
+                f"this server has only function and custom tools, not {given['type']!r:.60}; leave "
+                'this one out, or define it with "type": "function"'
             )
         return given
+
+    @model_validator(mode="after")
+    def _require_one_definition(self) -> "Tool":
+        if self.model_fields_set != {"type", self.type}:
+            raise ValueError(f'define this tool under "{self.type}" alone')
+        return self
 
 
 class Request(_Part):

@@ -134,6 +134,8 @@ class Service:
                 seed=request.seed,
                 num_return_sequences=copies,
                 stop=request.stop,
+                # Free text just runs out, even in the middle of its reasoning.
+                budget=bool(grammar or has_tools),
                 # The answer tells the client of a text that is overruled or cut short.
                 on_budget="ignore",
                 _must_parse=False,
@@ -150,7 +152,7 @@ class Service:
         if not self._backend.has_chat_template:
             raise ApiError(400, "this model has no chat template; use /v1/completions")
         return [[message.as_dict() for message in request.messages]], {
-            "tools": [tool.model_dump() for tool in request.tools],
+            "tools": [tool.model_dump(exclude_unset=True) for tool in request.tools],
             "tool_choice": request.tool_choice,
             "parallel_tool_calls": request.parallel_tool_calls,
             "_key_order": self._settings.key_order or "any",

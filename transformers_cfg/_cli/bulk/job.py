@@ -11,7 +11,7 @@ from transformers_cfg._chat.message import Message
 from transformers_cfg._grammar import Grammar, definition_of
 from transformers_cfg._runtime.generate import generate, stream
 from transformers_cfg._runtime.outputs import Completion
-from transformers_cfg._runtime.parsing import InvalidOutput, reason_of
+from transformers_cfg._runtime.parsing import InvalidOutput, offset_in_content, reason_of
 from transformers_cfg._runtime.progress import progress_bar
 from transformers_cfg._runtime.prompts import with_system
 from transformers_cfg._runtime.registry import backend_for
@@ -37,7 +37,12 @@ class Job:
         backend = backend_for(model, options["tokenizer"])
         self._is_chat = backend.has_chat_template
         size = options["batch_size"] or backend.batch_size or _BATCH_SIZE
-        self._options: dict[str, Any] = options | {"batch_size": size, "progress": False}
+        self._options: dict[str, Any] = options | {
+            "batch_size": size,
+            "progress": False,
+            "_must_parse": True,
+            "on_budget": "ignore",  # the records and the notices say it
+        }
         self._noted = {"id"}
         # A mistake in the options must stop the job, and not become an error in every record.
         tried: dict[str, Any] = self._options | {"retries": 0}
@@ -69,12 +74,7 @@ class Job:
         prompts = [self._prompt(line.prompt()) for line in lines]
         # A line then gets the same seed wherever its window begins.
         seed = seed_for(self._options["seed"], lines[0].place)
-        options: dict[str, Any] = self._options | {
-            "seed": seed,
-            "_on_step": on_step,
-            "_must_parse": True,
-            "on_budget": "ignore",  # the records and the notices say it
-        }
+        options: dict[str, Any] = self._options | {"seed": seed, "_on_step": on_step}
         errors: dict[int, Exception] = {}
         try:
             completions = generate(self._model, prompts, self._grammar, **options)
@@ -93,8 +93,9 @@ class Job:
         if turn.reasoning:
             fields["reasoning"] = turn.reasoning
         if completion.overruled_at is not None:
-            start = completion.text.rfind(turn.content)
-            fields["overruled_at"] = max(0, completion.overruled_at - start)
+            fields["overruled_at"] = offset_in_content(
+                completion.overruled_at, completion.text, turn
+            )
             fields["overruled_fields"] = list(completion.overruled_fields)
         if completion.finish_reason == "length":
             return fields | {"error": "the text was cut short; raise --max-new-tokens"}
@@ -122,13 +123,12 @@ def run_job(
         raise ValueError(f"{target} is both the input and the output; give another --output")
     records = Records(target, settings)
     with closing(read_lines(source)) as lines:
-        if not overwrite:
-            records.skip_done(lines)
+        first = next(lines, None) if overwrite else records.skip_done(lines)
         if records.done:
             print(
                 f"{target} has {records.done} records of this job, which are kept", file=sys.stderr
             )
-        if first := next(lines, None):
+        if first:
             job = start()  # the output stays as it is if the model cannot be loaded
             total = sum(1 for _ in read_lines(source)) if os.path.isfile(source) else None
             with records:

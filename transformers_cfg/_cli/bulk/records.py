@@ -24,28 +24,38 @@ class Records:
         self.done = self.failed = 0
         self._name, self._settings = name, _digest(json.dumps(settings, sort_keys=True))
         self._size = 0  # of the whole records
+        self._size_read: int | None = None  # of all that `skip_done` has checked
         self._opened = ExitStack()
         self._file: BinaryIO
 
-    def skip_done(self, lines: Iterator[Line]) -> None:
-        """Takes the lines that the file has records for. It raises if it is not this job's file."""
+    def skip_done(self, lines: Iterator[Line]) -> Line | None:
+        """The first line that has no record. It raises if the file is not this job's."""
+        self._size_read, line = 0, next(lines, None)
         if not (self._name and os.path.isfile(self._name)):
-            return
+            return line
         with open(self._name, "rb") as file:
             for data in file:
-                if data.endswith(b"\n"):
-                    self._check(data, next(lines, None))
+                self._size_read += len(data)
+                if _is_torn(data, line):
+                    break
+                has_failed = "error" in self._checked(data, line)
+                if data.endswith(b"\n"):  # or else it is written again, with its end
                     self._size += len(data)
-                elif not _is_torn(data):
-                    raise self._not_ours()
+                    self.done, self.failed = self.done + 1, self.failed + has_failed
+                    line = next(lines, None)
+        return line
 
     def __enter__(self) -> "Records":
         if self._name is None:
             self._file = sys.stdout.buffer
             return self
-        self._file = self._opened.enter_context(open(self._name, "ab"))
-        if self._is_file:
-            self._file.truncate(self._size)  # a record that a kill has torn is written again
+        with ExitStack() as opened:
+            self._file = opened.enter_context(open(self._name, "ab"))
+            if self._size_read is not None:  # the model has taken a while to load
+                self._require_size(self._size_read)
+            if self._is_file:
+                self._file.truncate(self._size)  # a record that a kill has torn is written again
+            self._opened = opened.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -56,8 +66,7 @@ class Records:
         records = [self._record(line, result) for line, result in results]
         # In ASCII, no reader can take a character such as U+2028 for the end of a line.
         data = "".join(json.dumps(record) + "\n" for record in records).encode("ascii")
-        if self._is_file and os.fstat(self._file.fileno()).st_size != self._size:
-            raise ValueError(f"another program has written to {self._name}; run one job at a time")
+        self._require_size(self._size)
         self._file.write(data)
         self._file.flush()
         if self._is_file:
@@ -71,40 +80,46 @@ class Records:
         """Whether it can be read again, unlike a pipe or a terminal."""
         return self._name is not None and os.path.isfile(self._name)
 
+    def _require_size(self, size: int) -> None:
+        if self._is_file and os.fstat(self._file.fileno()).st_size != size:
+            raise ValueError(f"another program has written to {self._name}; run one job at a time")
+
     def _record(self, line: Line, result: dict[str, Any]) -> dict[str, Any]:
         extra = line.other_fields()
         record = {"line": line.number, **({"id": extra.pop("id")} if "id" in extra else {})}
         job = {"version": _VERSION, "input": _digest(line.text), "settings": self._settings}
         return {**record, **result, **({"extra": extra} if extra else {}), "job": job}
 
-    def _check(self, data: bytes, line: Line | None) -> None:
+    def _checked(self, data: bytes, line: Line | None) -> dict[str, Any]:
         try:
-            record = json.loads(data)
+            record: dict[str, Any] = json.loads(data)
             job = record["job"]
             version, source, settings = job["version"], job["input"], job["settings"]
             number = record["line"]
         except (ValueError, KeyError, TypeError, RecursionError):
-            raise self._not_ours() from None
+            raise self._error("exists, and is not a record of this command") from None
         if version != _VERSION:
             raise self._error("was written by a later release")
         if settings != self._settings:
             raise self._error("was written with another model, grammar or option")
         if line is None or (number, source) != (line.number, _digest(line.text)):
             raise self._error(f"is for another input than line {line.number if line else number}")
-        self.done += 1
-        self.failed += "error" in record
-
-    def _not_ours(self) -> ValueError:
-        return self._error("exists, and is not a record of this command")
+        return record
 
     def _error(self, fault: str) -> ValueError:
         return ValueError(f"line {self.done + 1} of {self._name} {fault}; {_WAYS_ON}")
 
 
-def _is_torn(data: bytes) -> bool:
-    """Whether a last line with no end is the start of a record."""
-    start = b'{"line": '
-    return data.startswith(start) or start.startswith(data)
+def _is_torn(data: bytes, line: Line | None) -> bool:
+    """Whether this is the start of the line's record, and no whole JSON value."""
+    if line is None or data.endswith(b"\n"):
+        return False
+    try:
+        json.loads(data)
+    except (ValueError, RecursionError):
+        start = f'{{"line": {line.number}, "'.encode()
+        return data.startswith(start) or start.startswith(data)
+    return False
 
 
 def _digest(text: str) -> str:
