@@ -9,7 +9,7 @@ from typing import Literal
 
 import pytest
 from chat_templates import CONTENT, TEMPLATES, TOOLS, VALID, Speaker, each_call, template
-from hosts import mistral_tokenizer, tiny_llama
+from hosts import distilgpt2, mistral_tokenizer, tiny_llama
 from pydantic import BaseModel
 from scripted import Scripted
 from transformers import AutoModelForCausalLM
@@ -224,6 +224,13 @@ def test_an_answer_with_no_calls_is_not_rendered_as_one(calls):
     chat = [*ASK, {"role": "assistant", "content": "Where?", "tool_calls": calls}, *ASK]
     generate(model := Scripted("Hi", template=source), chat, tools=[weather])
     assert "Where?" in model.batches[0][0]
+
+
+def test_tools_take_a_template_that_the_call_gives():
+    model, tokenizer = distilgpt2()
+    options = {"tokenizer": tokenizer, "chat_template_kwargs": {"chat_template": TEMPLATES["json"]}}
+    [completion] = generate(model, ASK, tools=[weather], tool_choice="weather", **options)
+    assert completion.message.tool_calls[0].name == "weather" and "<use>" in completion.text
 
 
 def test_a_retry_has_the_tools_too():
