@@ -7,7 +7,7 @@ namespace cfg {
 namespace {
 
 // Ordinary values. Their lengths in tokens depend on the vocabulary.
-constexpr std::string_view ordinary_text = "Harbour Road Joinery & Sons Ltd";
+constexpr std::string_view ordinary_text = "Invoice 4031, Okafor Ltd";
 constexpr std::string_view ordinary_number = "12345.67";
 
 // These bounds let a step far from the limit skip the reserve.
@@ -98,6 +98,7 @@ class Reserve::Judge {
     kept_ = reserve.tokens_for(pending, position.runs);
     enough_ = capped(uint64_t{count_} + kept_ + utf8::max_pending_bytes);
     if (in_text_ && pending.texts) --pending.texts;
+    later_texts_ = pending.texts;
     slack_ = int64_t{position.left} - count_ -
              reserve.tokens_for(pending, position.runs, position.runs.value + 1u);
   }
@@ -170,12 +171,16 @@ class Reserve::Judge {
 
   Next assess(State next) {
     const Pending pending = reserve_.pending_.of(next.term);
-    const uint32_t kept = std::min(reserve_.tokens_for(pending, position_.runs), most_kept_);
+    const uint32_t whole = reserve_.tokens_for(pending, position_.runs);
+    // The texts of an optional part get half the room, since to cut one loses less than the part.
+    const uint32_t new_texts = pending.texts - std::min(pending.texts, later_texts_);
+    const uint32_t waived = std::min(whole, new_texts * (reserve_.text_tokens_ / 2));
+    const uint32_t kept = std::min(whole - waived, most_kept_);
     const uint32_t left = position_.left;
     const uint32_t needed =
         capped(uint64_t{budget_.cost(next, left - std::min(left, kept))} + kept);
     enough_ = std::max(enough_, needed);
-    return {next, pending.longer, kept > kept_, needed <= left};
+    return {next, pending.longer, whole > kept_, needed <= left};
   }
 
   bool may_go_without_room(std::string_view bytes) {
@@ -201,7 +206,7 @@ class Reserve::Judge {
   Term* const term_;
   const bool in_text_;
   const uint32_t count_, most_kept_;
-  uint32_t kept_, enough_;
+  uint32_t kept_, later_texts_, enough_;
   int64_t slack_;  // the tokens that the current value may still take
   Next last_;
 };

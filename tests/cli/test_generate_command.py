@@ -52,6 +52,7 @@ def test_a_text_that_the_budget_closed_gets_a_notice(command, arguments):
     assert status == 0
     assert re.fullmatch(LIST + "\n", out)
     assert "note: the text was cut short, and closed after 4 tokens" in err
+    assert "overruled the model from character" in err and "may be cut short or made up" in err
 
 
 def test_without_the_budget_an_unfinished_text_is_a_failure(command):

@@ -39,7 +39,8 @@ def print_generated(
     if completion.finish_reason == "length":
         _note(f"the text was cut short after {count} tokens, and may not be a whole sentence")
     elif completion.overruled_at is not None:
-        _note(f"to finish in {count} tokens, {describe(completion)}")
+        _note(f"the text was cut short, and closed after {count} tokens to fit the limit")
+        print(f"note: {describe(completion)}", file=sys.stderr)
     elif completion.finish_reason == "budget":
         print("note: the limit on tokens was near, but did not overrule the model", file=sys.stderr)
     return completion

@@ -75,12 +75,15 @@ class ChoiceScorer:
         winner = self._best_of(alternatives, logits, generator)
         if not winner:
             return []
-        if state.allows(winner):
-            output.judge(output.tokens, None)
-            return winner
-        spellings = (output.spell(t, output.tokens + winner[:n]) for n, t in enumerate(winner))
-        output.verdicts[len(output.tokens)] = b"".join(spellings)
-        return self._best_of(speller.alternatives(state, favourite), logits, generator)
+        fits = len(output.tokens) + len(winner) < output.max_new_tokens and state.allows(winner)
+        if output.budget and not fits:
+            fitting = speller.alternatives(state, favourite)
+            if not any(list(path) == winner[:-1] and winner[-1] in last for path, last in fitting):
+                texts = (output.spell(t, output.tokens + winner[:n]) for n, t in enumerate(winner))
+                output.verdicts[len(output.tokens)] = b"".join(texts)
+                return self._best_of(fitting, logits, generator)
+        output.judge(output.tokens, None)
+        return winner
 
     def _best_of(
         self, alternatives: list[Alternative], logits: Logits, generator: np.random.Generator
