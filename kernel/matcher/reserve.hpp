@@ -10,7 +10,7 @@
 // | opens an optional part   | if all pending values still have room, those of that part too     |
 // | continues free text      | if the later values have room, each for as much as this text has  |
 // | is blank                 | if the longest alternative of each pending finite choice has room |
-// | continues another value  | until that value is longer than an ordinary number                |
+// | continues another value  | until it is longer than an ordinary number; then like free text   |
 //
 // The rule for free text is max-min fairness. Under a limit that is too tight for all values, the
 // first string and the later ones get equal shares.

@@ -61,6 +61,14 @@ def test_each_line_gets_its_record_in_order(capfd):
     assert capfd.readouterr().out == ""
 
 
+def test_a_record_says_where_the_budget_overruled_the_model(capfd):
+    IN.write_text(json.dumps('{"n":2468}'))
+    assert main([*JOB, "--max-new-tokens=8"]) == 0
+    [record] = read_jsonl(OUT)
+    assert (record["overruled_at"], record["overruled_fields"]) == (7, ["/n"])
+    assert "line 1: values may be made up" in capfd.readouterr().err
+
+
 def test_every_form_of_a_line_and_the_system_prompt(model, capfd):
     user = {"role": "user", "content": '{"n": 2}'}
     own = [{"role": "system", "content": "Own."}, user]

@@ -190,6 +190,7 @@ def test_json_is_whole_within_a_tight_limit_and_says_so(client):
     (choice,) = ask(client, response_format={"type": "json_object"}, max_tokens=5).choices
     assert isinstance(json.loads(choice.message.content), dict)
     assert (choice.finish_reason, choice.steered) == ("stop", True)
+    assert 0 <= choice.overruled_at < len(choice.message.content) and choice.overruled_fields
 
 
 def test_a_round_of_tool_use(client):
