@@ -16,6 +16,7 @@ constexpr uint32_t texts_in_optional_part = 8;
 
 constexpr uint8_t widest_layout = 16;
 constexpr int alphabet_size = 26;
+constexpr int longest_escape = 4;  // the bytes that "\\u" leaves to be written
 
 bool consists_of(std::string_view bytes, std::string_view members) {
   return bytes.find_first_not_of(members) == bytes.npos;
@@ -106,7 +107,7 @@ class Reserve::Judge {
   bool allows(std::string_view bytes, State next) {
     if (next.term->shortest < term_->shortest) return true;
     if (next != last_.state) last_ = assess(next);
-    // Mostly a token lowers the count only if it lowers the length, but not with every vocabulary.
+    // Some token always lowers the count, but with a sparse vocabulary it may lengthen the rest.
     return last_.has_room || may_go_without_room(bytes) || budget_.counter().count(next) < count_;
   }
 
@@ -187,8 +188,11 @@ class Reserve::Judge {
     const int64_t growth = int64_t{last_.state.term->shortest} - term_->shortest;
     if (in_text_) {
       const bool has_left = bytes.find('"') != bytes.npos && !is_in_text(last_.state.term);
-      return !has_left && growth <= slack_;
+      // Where an object takes any key, the start of an optional key looks like text.
+      const bool opens_member = last_.has_more && growth > longest_escape;
+      return !has_left && !opens_member && growth <= slack_;
     }
+    // A value or a gap that runs on for too long is treated like free text.
     const Runs runs = position_.runs;
     if (is_blank(bytes) ? runs.blanks == widest_layout : runs.value > reserve_.number_tokens_)
       return !last_.has_more && growth <= slack_;

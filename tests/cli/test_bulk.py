@@ -65,7 +65,8 @@ def test_a_record_says_where_the_budget_overruled_the_model(capfd):
     IN.write_text(json.dumps('{"n":2468}'))
     assert main([*JOB, "--max-new-tokens=8"]) == 0
     [record] = read_jsonl(OUT)
-    assert (record["overruled_at"], record["overruled_fields"]) == (7, ["/n"])
+    assert (record["parsed"], record["overruled_fields"]) == ({"n": 24}, ["/n"])
+    assert record["overruled_at"] <= len('{"n":24')
     assert "line 1: values may be made up" in capfd.readouterr().err
 
 

@@ -48,11 +48,18 @@ def test_the_chat_template_is_used(command, smollm, monkeypatch):
 
 @pytest.mark.parametrize("arguments", [[], ["--num-beams=2"]], ids=str)
 def test_a_text_that_the_budget_closed_gets_a_notice(command, arguments):
-    status, out, err = command("--regex", LIST, "--max-new-tokens=4", *arguments)
+    words = r"( [a-z]+)+~"
+    status, out, err = command("--regex", words, "--max-new-tokens=4", *arguments)
     assert status == 0
-    assert re.fullmatch(LIST + "\n", out)
+    assert re.fullmatch(words + "\n", out)
     assert "note: the text was cut short, and closed after 4 tokens" in err
     assert "overruled the model from character" in err and "may be cut short or made up" in err
+
+
+def test_a_limit_that_was_only_near_gets_another_notice(command):
+    _, out, err = command("--regex", LIST, "--max-new-tokens=4")
+    assert out == command("--regex", LIST, "--no-budget")[1]
+    assert "did not overrule the model" in err and "cut short" not in err
 
 
 def test_without_the_budget_an_unfinished_text_is_a_failure(command):

@@ -107,6 +107,18 @@ def test_other_grammars_keep_room_too(tokenizer):
     assert tokens_to_spare(grammar, tokenizer, "<think>so", f" </think>{json.dumps(FACTS)}") < 20
 
 
+@pytest.mark.parametrize("is_open", [False, True])
+def test_an_optional_number_does_not_take_the_room_of_a_required_one(tokenizer, is_open):
+    schema = record("a", a=NUMBER, total=NUMBER) | {"additionalProperties": is_open}
+    grammar = Grammar.from_json_schema(schema, key_order="any")
+    vocabulary = Vocabulary.from_tokenizer(tokenizer)
+    head, tail = map(tokenizer.encode, ['{"a": 12345.67', ', "total": 12345.67}'])
+    matchers = (Matcher(grammar, vocabulary, max_new_tokens=limit) for limit in range(8, 50))
+    begun = [each for each in matchers if all(map(each.advance, head[:2]))]
+    assert 5 < len(begun) < 40
+    assert all(all(map(each.advance, head[2:] + tail)) for each in begun)
+
+
 def test_a_last_text_may_use_all_tokens(tokenizer):
     grammar = Grammar.from_json_schema(record(total=NUMBER, notes=TEXT))
     assert tokens_to_spare(grammar, tokenizer, '{"total": 431, "notes": "so', '"}') == 0

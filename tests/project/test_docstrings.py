@@ -14,6 +14,7 @@ METHODS = {f"Grammar.{name}": getattr(Grammar, name) for name in vars(Grammar) i
 DOCUMENTED = {**PUBLIC, **METHODS, "Vocabulary.from_tokenizer": Vocabulary.from_tokenizer}
 # These take the arguments of `generate`, or are not made by users.
 NO_ARGUMENTS_OF_THEIR_OWN = {"stream", "Attachment", "Grammar", "GrammarError", "TokenConstraint"}
+NO_ARGUMENTS_OF_THEIR_OWN |= {"BudgetError", "BudgetWarning"}
 
 
 @pytest.mark.filterwarnings("ignore:.*default `max_length`")

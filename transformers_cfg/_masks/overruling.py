@@ -38,7 +38,9 @@ def removed_token(
     free, mask = np.empty((2, word_count(max(len(scores), state.width))), np.int32)
     state.without_budget().fill_bitmask(free)
     state.fill_bitmask(mask)
-    scores = mask_scores(scores, free)[0]
+    scores, is_all_banned = mask_scores(scores, free)
+    if is_all_banned:  # so the scores no longer show what the model wanted
+        return None
     if not contains(mask, best := int(scores.argmax())):
         return best
     if not temperature or not np.isfinite(scores[best]):

@@ -153,7 +153,7 @@ class _Hook:
         self, processors: Iterable[Processor], width: int, observe: Observer | None
     ) -> None:
         self.mask = np.empty(word_count(width), np.int32)
-        self.scores = np.empty(width, np.float32)  # the last ones, before the mask
+        self.scores: Logits = np.zeros(width, np.float32)  # the last ones, before the mask
         self._processors, self._observe = list(processors), observe
         self.error: BaseException | None = None
 
@@ -163,7 +163,7 @@ class _Hook:
                 self._observe(scores, self.mask)
             for processor in self._processors:
                 scores = processor(input_ids, scores)
-            self.scores[:] = scores
+            self.scores = scores.copy()
             scores, _ = mask_scores(scores, self.mask)
         except BaseException as error:
             self.error = error

@@ -71,8 +71,9 @@ def generate_has_finished(row: int) -> bool:
 
 def generate_temperature() -> float:
     """The temperature at which the calling `generate` samples; 0 if it is greedy, or is none."""
-    configs = [each["generation_config"] for each in caller_variables(_GENERATION, "generate")]
-    return (configs[-1].temperature or 1.0) if configs and configs[-1].do_sample else 0.0
+    configs = [each.get("generation_config") for each in caller_variables(_GENERATION, "generate")]
+    config = configs[-1] if configs else None
+    return (config.temperature or 1.0) if config and config.do_sample else 0.0
 
 
 def generate_logits(model: Any, loop: str) -> Any:
