@@ -7,7 +7,7 @@ namespace cfg {
 namespace {
 
 // Ordinary values. Their lengths in tokens depend on the vocabulary.
-constexpr std::string_view ordinary_text = "Harbour Road Joinery & Sons Ltd";
+constexpr std::string_view ordinary_text = "Invoice 4031, Okafor Ltd";
 constexpr std::string_view ordinary_number = "12345.67";
 
 // These bounds let a step far from the limit skip the reserve.
@@ -16,6 +16,7 @@ constexpr uint32_t texts_in_optional_part = 8;
 
 constexpr uint8_t widest_layout = 16;
 constexpr int alphabet_size = 26;
+constexpr int longest_escape = 4;  // the bytes that "\\u" leaves to be written
 
 bool consists_of(std::string_view bytes, std::string_view members) {
   return bytes.find_first_not_of(members) == bytes.npos;
@@ -98,6 +99,7 @@ class Reserve::Judge {
     kept_ = reserve.tokens_for(pending, position.runs);
     enough_ = capped(uint64_t{count_} + kept_ + utf8::max_pending_bytes);
     if (in_text_ && pending.texts) --pending.texts;
+    later_texts_ = pending.texts;
     slack_ = int64_t{position.left} - count_ -
              reserve.tokens_for(pending, position.runs, position.runs.value + 1u);
   }
@@ -105,7 +107,7 @@ class Reserve::Judge {
   bool allows(std::string_view bytes, State next) {
     if (next.term->shortest < term_->shortest) return true;
     if (next != last_.state) last_ = assess(next);
-    // Mostly a token lowers the count only if it lowers the length, but not with every vocabulary.
+    // Some token always lowers the count, but with a sparse vocabulary it may lengthen the rest.
     return last_.has_room || may_go_without_room(bytes) || budget_.counter().count(next) < count_;
   }
 
@@ -170,20 +172,27 @@ class Reserve::Judge {
 
   Next assess(State next) {
     const Pending pending = reserve_.pending_.of(next.term);
-    const uint32_t kept = std::min(reserve_.tokens_for(pending, position_.runs), most_kept_);
+    const uint32_t whole = reserve_.tokens_for(pending, position_.runs);
+    // The texts of an optional part get half the room, since to cut one loses less than the part.
+    const uint32_t new_texts = pending.texts - std::min(pending.texts, later_texts_);
+    const uint32_t waived = std::min(whole, new_texts * (reserve_.text_tokens_ / 2));
+    const uint32_t kept = std::min(whole - waived, most_kept_);
     const uint32_t left = position_.left;
     const uint32_t needed =
         capped(uint64_t{budget_.cost(next, left - std::min(left, kept))} + kept);
     enough_ = std::max(enough_, needed);
-    return {next, pending.longer, kept > kept_, needed <= left};
+    return {next, pending.longer, whole > kept_, needed <= left};
   }
 
   bool may_go_without_room(std::string_view bytes) {
     const int64_t growth = int64_t{last_.state.term->shortest} - term_->shortest;
     if (in_text_) {
       const bool has_left = bytes.find('"') != bytes.npos && !is_in_text(last_.state.term);
-      return !has_left && growth <= slack_;
+      // Where an object takes any key, the start of an optional key looks like text.
+      const bool opens_member = last_.has_more && growth > longest_escape;
+      return !has_left && !opens_member && growth <= slack_;
     }
+    // A value or a gap that runs on for too long is treated like free text.
     const Runs runs = position_.runs;
     if (is_blank(bytes) ? runs.blanks == widest_layout : runs.value > reserve_.number_tokens_)
       return !last_.has_more && growth <= slack_;
@@ -201,7 +210,7 @@ class Reserve::Judge {
   Term* const term_;
   const bool in_text_;
   const uint32_t count_, most_kept_;
-  uint32_t kept_, enough_;
+  uint32_t kept_, later_texts_, enough_;
   int64_t slack_;  // the tokens that the current value may still take
   Next last_;
 };
