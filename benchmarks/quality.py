@@ -23,7 +23,6 @@ from workloads import machine, print_table
 from transformers_cfg import Grammar, choose, describe, generate, tool_grammar
 
 BASELINE = "default"
-SHOWN = "Answer with JSON that is valid for this JSON Schema:\n"
 PARTICLES = {"num_particles": 8, "temperature": 0.5, "seed": 0}
 
 
@@ -45,11 +44,7 @@ class Methods:
     def by_name(self):
         task = self.task
         if task.items[0].schema:
-            return {
-                BASELINE: partial(self.told, lambda schema: ""),
-                "described": partial(self.told, describe),
-                "json-schema": partial(self.told, lambda schema: SHOWN + json.dumps(schema)),
-            }
+            return {BASELINE: self.typed, "described": partial(self.typed, is_described=True)}
         methods = {
             "unconstrained": self.unconstrained,
             "xgrammar": partial(self.with_peer, XGrammar),
@@ -84,11 +79,11 @@ class Methods:
     def ours(self, item, key_order="declared", **options):
         return self.text(item, item.prompt, self.grammar(item, key_order), **options)
 
-    def told(self, tell, item):
-        """The system message ends with what `tell` makes of the item's schema."""
+    def typed(self, item, is_described=False):
         system, *rest = item.prompt
-        content = f"{system['content']}\n{tell(item.schema)}".strip()
-        return self.text(item, [system | {"content": content}, *rest], item.schema)
+        if is_described:
+            system = system | {"content": f"{system['content']}\n{describe(item.schema)}"}
+        return self.text(item, [system, *rest], item.schema)
 
     def searched(self, item, **options):
         """The rows of a search part ways, so sharing their logits would be slower than a batch."""

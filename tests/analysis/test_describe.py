@@ -1,6 +1,6 @@
 """`describe`: a type as text for a prompt."""
 
-from enum import Enum
+import json
 
 import pytest
 from pydantic import BaseModel, Field
@@ -8,60 +8,22 @@ from pydantic import BaseModel, Field
 from transformers_cfg import describe
 
 
-class Status(Enum):
-    OPEN = "open"
-    PAID = "payé"
-
-
 class Line(BaseModel):
     """One thing that was sold."""
 
-    item: str = Field(description="Its name,\n  as printed", max_length=30)
-    status: Status
-
-
-class Bill(BaseModel):
-    """A bill."""
-
-    lines: list[Line]
-    dearest: Line | None = None
-    status: Status
-    due_days: int = Field(30, alias="dueDays", ge=0)
-    taxes: dict[str, float]
-    place: tuple[float, float]
-    earlier: list["Bill"]
+    due_days: int = Field(alias="dueDays", ge=0, description="Jours après la vente")
 
 
 def test_a_type_shows_each_field_with_its_description():
-    assert describe(Bill).splitlines() == [
-        "Answer with JSON of this type:",
-        "// A bill.",
-        "Bill {",
-        '  "lines": [Line {  // each item: One thing that was sold.',
-        '    "item": string,  // Its name, as printed; maxLength: 30',
-        '    "status": "open" | "payé",',
-        "  }, ...],",
-        '  "dearest"?: Line | null,  // One thing that was sold.',
-        '  "status": "open" | "payé",',
-        '  "dueDays"?: integer,  // minimum: 0; default: 30',
-        '  "taxes": {',
-        "    [key]: number,",
-        "  },",
-        '  "place": [number, number],  // minItems: 2; maxItems: 2',
-        '  "earlier": [Bill, ...],  // each item: A bill.',
-        "}",
-    ]
+    instruction, shown = describe(list[Line]).splitlines()
+    line = json.loads(shown)["$defs"]["Line"]
+    assert "JSON" in instruction and "après" in shown
+    assert line["description"] == "One thing that was sold."
+    assert line["properties"] == {
+        "dueDays": {"type": "integer", "minimum": 0, "description": "Jours après la vente"}
+    }
 
 
-@pytest.mark.parametrize(
-    ("schema", "outline"),
-    [
-        (True, "any"),
-        ('{"type": ["string", "null"]}', "string | null"),
-        ({"items": {"$ref": "#"}}, "[Answer, ...]"),
-        ({"$ref": "https://example.org/Place"}, "Place (any)"),
-        ({"allOf": [{"type": "number"}, {"enum": [1, 2]}]}, "number & 1 | 2"),
-    ],
-)
-def test_a_schema(schema, outline):
-    assert describe(schema) == f"Answer with JSON of this type:\n{outline}"
+@pytest.mark.parametrize("schema", [{"type": "null"}, '{\n"type":"null"}'])
+def test_a_schema_is_shown_in_one_line(schema):
+    assert describe(schema).splitlines()[1:] == ['{"type": "null"}']

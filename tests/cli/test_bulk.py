@@ -90,7 +90,7 @@ def test_every_form_of_a_line_and_the_system_prompt(model, capfd):
     assert records[2]["extra"] == {"label": "é"} and "does not see the key 'label'" in err
     [seen] = model.batches
     assert all(each.startswith("system: Be exact.\n\nAnswer with JSON") for each in seen)
-    assert "// An even number" in seen[0] and "Own.\nuser:" in seen[2]
+    assert "An even number" in seen[0] and "Own.\nuser:" in seen[2]
 
 
 BAD_LINES = {

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import count, groupby
 from typing import Any
 
+from transformers_cfg._analysis.describe import shown_schema
+
 from .custom_tools import as_function, split_tools
 from .layout import NINE_CHARACTER_ID, Layout, Reasoning
 from .message import Message
@@ -31,9 +33,7 @@ def definitions(tools: Sequence[Tool]) -> list[Json]:
     for tool, (name, schema) in zip(tools, split_tools(tools)[0].items(), strict=True):
         tool = as_function(tool)
         if callable(tool):
-            from transformers_cfg._readers.python_types import adapter_for
-
-            description, schema = inspect.getdoc(tool), adapter_for(tool).json_schema()
+            description, schema = inspect.getdoc(tool), shown_schema(tool)
             function = {}
         else:
             description = tool.get("function", tool).get("description")
