@@ -45,7 +45,10 @@ def read_json_schema(
     report = Report(strict)
     options = ObjectOptions(key_order, additional_properties)
     with refusing_deep_nesting("the schema"):
-        schema = (parse_document if follows_specification else describe_type)(schema_or_type)
+        if follows_specification:
+            schema = parse_document(schema_or_type)
+        else:
+            schema = describe_type(schema_or_type, strict)
         documents = Documents(schema, references or {}, dialect, report)
         grammar, negated_format = build(documents, whitespace, options, strict)
     recipe = Recipe(

@@ -12,7 +12,7 @@ from transformers_cfg._expression import ranges as _ranges
 
 def matched_by(run: Any) -> _ranges.Ranges:
     """The characters of a class, from a compiled pattern for one or more of them."""
-    return tuple((match.start(), match.end() - 1) for match in run.finditer(_every_character()))
+    return tuple((match.start(), match.end() - 1) for match in run.finditer(every_character()))
 
 
 @lru_cache(maxsize=256)
@@ -28,7 +28,7 @@ def with_property(name: str) -> _ranges.Ranges | None:
 @cache
 def cased_characters() -> str:
     """Every character that ignoring case can affect."""
-    text = _every_character()
+    text = every_character()
     blocks = (text[start : start + 256] for start in range(0, len(text), 256))
     return "".join(filter(_has_case, "".join(filter(_has_case, blocks))))
 
@@ -60,7 +60,7 @@ def _has_case(text: str) -> bool:
 
 
 @cache
-def _every_character() -> str:
+def every_character() -> str:
     codes = np.arange(_ranges.LAST_CODE_POINT + 1, dtype="<u4")
     codes[0xD800:0xE000] = 0xD7FF  # surrogates decode slowly, and never match anyway
     return codes.tobytes().decode("utf-32-le")

@@ -12,6 +12,7 @@ from ..logic.constants import TYPES, is_number
 from ..logic.formulas import TRUE, Formula
 from ..logic.shapes import Local
 from ..report import Place
+from ..text.extensions import Language, read_language
 from ..text.formats import FORMATS, read_format
 from ..text.patterns import Pattern, read_pattern
 from .dialects import is_unset, standard_types
@@ -101,13 +102,19 @@ class Fields:
         return ()
 
     def pattern(self, source: str, *keys: str) -> Pattern | None:
-        found = self.report.once(read_pattern, source, self.site.place.child(*keys))
+        place = self.site.place.child(*keys)
+        if isinstance(source, Language):
+            found = self.report.once(read_language, source.call, place)
+        else:
+            found = self.report.once(read_pattern, source, place)
         self.is_complete &= found is not None
         return found
 
     def format(self) -> Pattern | None:
         """Returns the pattern of the format, unless that is absent or only an annotation."""
         name = self.get("format", str, "a string")
+        if isinstance(name, Language):
+            return self.pattern(name, "format")
         return (
             self.report.once(read_format, name, self.place("format")) if name in FORMATS else None
         )

@@ -20,6 +20,7 @@ from ..logic.shapes import (
     String,
     as_written,
 )
+from ..text.extensions import WholeDigits
 from .drafts import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
 from .fields import Fields
 
@@ -38,7 +39,11 @@ def read_local(fields: Fields) -> Local:
 
 def _types(fields: Fields) -> dict[type, Shape]:
     names = fields.types()
-    return UNCONSTRAINED if names is None else shapes_of_types(names)
+    shapes = UNCONSTRAINED if names is None else shapes_of_types(names)
+    digits, number = fields.schema.get("format"), shapes.get(Number)
+    if isinstance(digits, WholeDigits) and isinstance(number, Number):
+        return {**shapes, Number: number._replace(whole_digits=int(digits))}
+    return shapes
 
 
 def _number(fields: Fields, shape: Number) -> Shape | None:
@@ -52,7 +57,7 @@ def _number(fields: Fields, shape: Number) -> Shape | None:
             fields.refuse("this must be above 0", "multipleOf")
     return intersect(
         Number(low, -high, low_open, high_open, multiple_of=multiple_of),
-        Number(integer=shape.integer),
+        Number(integer=shape.integer, whole_digits=shape.whole_digits),
     )
 
 

@@ -48,7 +48,7 @@ def _checked(schema: Any, name: str) -> Any:
     return schema
 
 
-def describe_type(given: Any) -> Any:
+def describe_type(given: Any, strict: bool = True) -> Any:
     if given is None or isinstance(given, (os.PathLike, list, tuple, int, float)):
         raise TypeError(
             f"expected a schema (a dict, a bool or JSON text) or a type, not {type(given).__name__}"
@@ -56,7 +56,7 @@ def describe_type(given: Any) -> Any:
         )
     from ...python_types import schema_of_type  # pydantic is slow to import
 
-    return schema_of_type(given)
+    return schema_of_type(given, strict)
 
 
 def validator_for(given: Any) -> Callable[[str], object] | None:

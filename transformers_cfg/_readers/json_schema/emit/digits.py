@@ -28,9 +28,18 @@ FRACTION = Sequence((POINT, DIGIT, DIGITS))
 NATURAL = Choice((ZERO, Sequence((_CLASSES[1, 9], DIGITS))))
 
 
-def naturals(low: int, high: int | None) -> Expression:
-    """Returns the numerals of the whole numbers in a range, without leading zeros."""
+def naturals(low: int, high: int | None, width: int | None = None) -> Expression:
+    """Returns the numerals of the whole numbers in a range, without leading zeros.
+
+    With `width`, they have at most that many digits.
+    """
+    if width and len(str(low)) > width:
+        return NOTHING
+    if width and high and len(str(high)) > width:
+        high = None
     if high is None and not low:
+        if width:
+            return Choice((ZERO, Sequence((_CLASSES[1, 9], Repeat(DIGIT, 0, width - 1)))))
         return NATURAL
     if high is not None and low > high:
         return NOTHING
@@ -38,25 +47,30 @@ def naturals(low: int, high: int | None) -> Expression:
     if last and len(first) == len(last):
         return _between(first, last, fixed=True)
     options = [_between(first, "9" * len(first), fixed=True)]
-    if not last or len(last) > len(first) + 1:
-        longer = Repeat(DIGIT, len(first), len(last) - 2 if last else None)
+    widest = len(last) - 1 if last else width  # of the numerals whose digits are all free
+    if widest is None or widest > len(first):
+        longer = Repeat(DIGIT, len(first), widest and widest - 1)
         options.append(Sequence((_CLASSES[1, 9], longer)))
     if last:
         options.append(_between("1".ljust(len(last), "0"), last, fixed=True))
     return Choice(tuple(options))
 
 
-def decimals(low: Fraction, high: Fraction | None) -> Expression:
-    """Returns the numerals in a range that have a decimal point."""
+def decimals(low: Fraction, high: Fraction | None, width: int | None = None) -> Expression:
+    """Returns the numerals in a range that have a point, with at most `width` digits before it."""
     whole, places = _split(low)
+    if width and len(str(whole)) > width:
+        return NOTHING
+    if width and high and len(str(int(high))) > width:
+        high = None
     if high is None and not places:
-        return Sequence((naturals(whole, None), FRACTION))
+        return Sequence((naturals(whole, None, width), FRACTION))
     if high is not None and low > high:
         return NOTHING
     last, last_places = (None, "") if high is None else _split(high)
     if whole == last:
         return Sequence((Text(f"{whole}."), _between(places or "0", last_places or "0", False)))
-    inner = naturals(whole + bool(places), None if last is None else last - 1)
+    inner = naturals(whole + bool(places), None if last is None else last - 1, width)
     options: list[Expression] = [Sequence((inner, FRACTION))]
     if places:
         options.append(decimals_of_same_whole(low))

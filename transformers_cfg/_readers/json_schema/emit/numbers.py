@@ -7,7 +7,7 @@ valid both as it is written and after rounding.
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import ceil, floor, gcd, inf, lcm, nextafter
 from operator import attrgetter
 from typing import Any
@@ -48,8 +48,8 @@ _MINUS = Text("-")
 _SIGN = Repeat(_MINUS, 0, 1)
 _E = Characters(of_characters("eE"))
 _EXPONENT = Sequence((_E, Repeat(Characters(of_characters("+-")), 0, 1), DIGIT, DIGITS))
-_UNSIGNED = Sequence((NATURAL, Repeat(FRACTION, 0, 1), Repeat(_EXPONENT, 0, 1)))
-ANY_NUMBER = Sequence((_SIGN, _UNSIGNED))
+_AFTER_WHOLE = (Repeat(FRACTION, 0, 1), Repeat(_EXPONENT, 0, 1))
+ANY_NUMBER = Sequence((_SIGN, Sequence((NATURAL, *_AFTER_WHOLE))))
 
 # A double tells apart all numerals of 15 digits.
 _SHORT = Sequence((_SIGN, Repeat(Characters(of_characters("0123456789.")), 1, 16)))
@@ -102,7 +102,8 @@ def number_cost(shape: Number) -> float:
 
 
 def _digits(shape: Number) -> int:
-    return sum(len(numeral(as_written(b))) for b in (shape.low, shape.high) if abs(b) < inf)
+    lengths = (len(numeral(as_written(b))) for b in (shape.low, shape.high) if abs(b) < inf)
+    return sum(min(length, shape.whole_digits or length) for length in lengths)
 
 
 def _multiples(wanted: Iterable[MultipleOf], shape: Number, report: Report) -> Iterator[Expression]:
@@ -177,10 +178,11 @@ def _spellings(value: float, integer: bool) -> list[str]:
 def _in_range(shape: Number) -> Expression:
     if shape.integer:
         return _integers(shape)
-    if shape == Number(low=0):
-        return _UNSIGNED
-    scientific = _signed(*_double_bounds(shape), _scientific)
-    return Choice((_integers(shape), _with_point(shape), scientific))
+    if shape._replace(whole_digits=None) in (NUMBER, Number(low=0)):
+        unsigned = Sequence((naturals(0, None, shape.whole_digits), *_AFTER_WHOLE))
+        return Sequence((_SIGN, unsigned)) if shape.low else unsigned
+    with_exponent = signed(*_double_bounds(shape), scientific)
+    return Choice((_integers(shape), _with_point(shape), with_exponent))
 
 
 def _integers(shape: Number) -> Expression:
@@ -191,11 +193,11 @@ def _integers(shape: Number) -> Expression:
         return floor(exact) + 1 if is_open else ceil(exact)
 
     low, high = least(shape.low, shape.low_open), least(-shape.high, shape.high_open)
-    return _signed(low, high and -high, naturals)
+    return signed(low, high and -high, partial(naturals, width=shape.whole_digits))
 
 
 def _with_point(shape: Number) -> Expression:
-    return _signed(*_double_bounds(shape), decimals)
+    return signed(*_double_bounds(shape), partial(decimals, width=shape.whole_digits))
 
 
 def _double_bounds(shape: Number) -> tuple[Fraction | None, Fraction | None]:
@@ -215,7 +217,7 @@ def _double_bounds(shape: Number) -> tuple[Fraction | None, Fraction | None]:
     return low, high and -high
 
 
-def _signed(
+def signed(
     low: Fraction | int | None,
     high: Fraction | int | None,
     unsigned: Callable[[Any, Any], Expression],
@@ -230,7 +232,7 @@ def _signed(
     return choice(*options)
 
 
-def _scientific(low: Fraction, high: Fraction | None) -> Expression:
+def scientific(low: Fraction, high: Fraction | None) -> Expression:
     """Returns the numerals in a range that are in normalized scientific notation."""
     low = max(low, Fraction(1, 10**_MAX_EXPONENT))
     high = Fraction(10**_MAX_EXPONENT) if high is None else high

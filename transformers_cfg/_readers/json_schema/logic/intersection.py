@@ -50,7 +50,9 @@ def _numbers(a: Number, b: Number) -> Number | None:
     sizes = [multiple.divisor for multiple in multiple_of] + [1] * integer
     if any(size % negated.divisor == 0 for size in sizes for negated in not_multiple_of - _INTEGER):
         return None
-    return Number(low, high, low_open, not high_closed, integer, multiple_of, not_multiple_of)
+    digits = min(filter(None, (a.whole_digits, b.whole_digits)), default=None)
+    conditions = integer, multiple_of, not_multiple_of
+    return Number(low, high, low_open, not high_closed, *conditions, whole_digits=digits)
 
 
 def _strings(a: String, b: String) -> String | None:

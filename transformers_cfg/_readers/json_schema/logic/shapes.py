@@ -46,6 +46,7 @@ class Number(NamedTuple):
     not_multiple_of: frozenset[MultipleOf] = frozenset()  # it is a multiple of none of these
     # An enumeration excludes all other conditions, apart from being an integer or not.
     values: tuple[float, ...] | None = None
+    whole_digits: int | None = None  # the most digits that a numeral has before any point
 
     def admits(self, value: float) -> bool:
         return (

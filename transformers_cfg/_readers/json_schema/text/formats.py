@@ -6,7 +6,7 @@ from transformers_cfg._work_meter import LOOP, unlimited_meter
 
 from .patterns import Pattern
 
-_HEX = "[0-9A-Fa-f]"
+HEX = "[0-9A-Fa-f]"
 
 # RFC 3339. There is no year 0, and a leap second is written in UTC.
 _YEAR = r"(?:[1-9]\d{3}|0(?:[1-9]\d\d|0(?:[1-9]\d|0[1-9])))"
@@ -17,16 +17,16 @@ _DAY = (
     "|(?:0[13578]|1[02])-31)"
 )
 _DATE = rf"(?:{_YEAR}-{_DAY}|(?:\d\d{_BY_FOUR}|{_BY_FOUR}00)-02-29)"
-_MINUTE = r"(?:[01]\d|2[0-3]):[0-5]\d"
-_TIME = rf"{_MINUTE}:[0-5]\d(?:\.\d+)?(?:[Zz]|[+-]{_MINUTE})"
+MINUTE = r"(?:[01]\d|2[0-3]):[0-5]\d"
+_TIME = rf"{MINUTE}:[0-5]\d(?:\.\d+)?(?:[Zz]|[+-]{MINUTE})"
 _LEAP_SECOND = r"23:59:60(?:\.\d+)?(?:[Zz]|[+-]00:00)"
 _HOURS = r"T(?:\d+H(?:\d+M(?:\d+S)?)?|\d+M(?:\d+S)?|\d+S)"
 _DURATION = rf"P(?:(?:\d+Y(?:\d+M(?:\d+D)?)?|\d+M(?:\d+D)?|\d+D)(?:{_HOURS})?|{_HOURS}|\d+W)"
 
 # RFC 3986, section 3.2.2.
-_OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
-_IPV4 = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
-_GROUP = f"{_HEX}{{1,4}}"
+OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_IPV4 = rf"{OCTET}(?:\.{OCTET}){{3}}"
+_GROUP = f"{HEX}{{1,4}}"
 
 
 def _ipv6() -> str:
@@ -48,9 +48,9 @@ _HOSTNAME = rf"(?=.{{1,253}}$)(?!(?:.*\.)?[Xx][Nn]--){_DOMAIN}"
 _IDN_HOSTNAME = rf"(?=.{{1,253}}$)(?!(?:.*\.)?[^.][^.]--){_DOMAIN}"
 
 # RFC 5321, section 4.1.2.
-_ATOM = "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
+ATOM = "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
 _EMAIL = (
-    rf'(?:{_ATOM}(?:\.{_ATOM})*|"(?:[ !#-\[\]-~]|\\[ -~])+")'
+    rf'(?:{ATOM}(?:\.{ATOM})*|"(?:[ !#-\[\]-~]|\\[ -~])+")'
     rf"@(?:{_DOMAIN}|\[(?:{_IPV4}|IPv6:{_IPV6})\])"
 )
 
@@ -64,9 +64,9 @@ def _uri(letters: str = "", *, relative: bool = False) -> str:
     """RFC 3986, appendix A."""
 
     def character(more: str) -> str:
-        return f"(?:[A-Za-z0-9{letters}._~!$&'()*+,;={more}-]|%{_HEX}{_HEX})"
+        return f"(?:[A-Za-z0-9{letters}._~!$&'()*+,;={more}-]|%{HEX}{HEX})"
 
-    future = rf"[Vv]{_HEX}+\.[A-Za-z0-9._~!$&'()*+,;=:-]+"
+    future = rf"[Vv]{HEX}+\.[A-Za-z0-9._~!$&'()*+,;=:-]+"
     host = rf"(?:\[(?:{_IPV6}|{future})\]|{character('')}*)"
     path, fragment = character(":@/") + "*", character(":@/?") + "*"
     remote = rf"//(?:{character(':')}*@)?{host}(?::\d*)?(?:/{path})?"
@@ -79,10 +79,10 @@ def _uri(letters: str = "", *, relative: bool = False) -> str:
 
 
 # RFC 6570 and RFC 6901.
-_NAME = f"(?:[A-Za-z0-9_]|%{_HEX}{_HEX})+"
+_NAME = f"(?:[A-Za-z0-9_]|%{HEX}{HEX})+"
 _VARIABLE = rf"{_NAME}(?:\.{_NAME})*(?::[1-9]\d{{0,3}}|\*)?"
 _EXPANSION = rf"\{{[+#./;?&]?{_VARIABLE}(?:,{_VARIABLE})*\}}"
-_TEMPLATE = rf"(?:[!#$&-;=?-\[\]_a-z~{_UNICODE}{_PRIVATE}]|%{_HEX}{_HEX}|{_EXPANSION})*"
+_TEMPLATE = rf"(?:[!#$&-;=?-\[\]_a-z~{_UNICODE}{_PRIVATE}]|%{HEX}{HEX}|{_EXPANSION})*"
 _POINTER = "(?:/(?:[^~/]|~[01])*)*"
 
 
@@ -115,7 +115,7 @@ FORMATS = {
     "iri": _uri(_UNICODE),
     "iri-reference": _uri(_UNICODE, relative=True),
     "uri-template": _TEMPLATE,
-    "uuid": f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
+    "uuid": f"{HEX}{{8}}(?:-{HEX}{{4}}){{3}}-{HEX}{{12}}",
     "json-pointer": _POINTER,
     "relative-json-pointer": rf"(?:0|[1-9]\d*)(?:#|{_POINTER})",
     "regex": _regex(),

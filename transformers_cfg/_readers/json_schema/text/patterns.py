@@ -21,8 +21,8 @@ _MAX_CACHED = 1000  # characters of a pattern that is kept for later schemas
 class Pattern:
     """A `pattern`, or a `format`, which each validator is free to assert, loosen or ignore."""
 
-    def __init__(self, source: str, meter: WorkMeter, is_format: bool = False) -> None:
-        self.expression: Expression = read_ecma_search(source, meter)
+    def __init__(self, source: str | Expression, meter: WorkMeter, is_format: bool = False) -> None:
+        self.expression = read_ecma_search(source, meter) if isinstance(source, str) else source
         self.is_format = is_format
 
     def reading(self, strict: bool) -> Pattern:

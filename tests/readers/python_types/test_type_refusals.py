@@ -1,0 +1,133 @@
+"""What a type's grammar refuses, and what the user says about a type's JSON Schema."""
+
+import enum
+import pickle
+import re
+from collections.abc import Callable
+from datetime import date
+from decimal import Decimal
+from ipaddress import IPv6Address
+from typing import Annotated, Literal
+
+import annotated_types as at
+import pydantic as p
+import pytest
+from pydantic import BaseModel, Field, TypeAdapter, WithJsonSchema, create_model
+from pydantic.json_schema import SkipJsonSchema
+
+from transformers_cfg import Grammar, GrammarError, tool_grammar
+
+
+class Mutable(BaseModel):
+    x: int
+
+
+class Plain(enum.Enum):
+    A = "a"
+
+
+def invoice_with(price):
+    line = create_model("Line", price=(price, ...))
+    return create_model("Invoice", lines=(list[line], ...))
+
+
+@pytest.mark.parametrize(
+    ("described", "reason", "loose"),
+    [
+        (p.FilePath, "which paths exist", '"a"'),
+        (p.ImportString, "what can be imported", '"a"'),
+        (p.constr(min_length=1, pattern=re.compile(r"(.)\1")), "back-reference", '"ab"'),
+        (Annotated[p.PositiveInt, at.Predicate(lambda n: n % 2)], "constraint predicate", "2"),
+        (Annotated[str, p.AfterValidator(int), Field(gt=0)], "constraint gt", '"a"'),
+        (Annotated[int | float, Field(multiple_of=0.1)] | None, "x % 0.1", "0.25"),
+        (p.conint(multiple_of=123457), "too many digits", "1"),
+        (set[Mutable], "frozen=True", '[{"x": 1}]'),
+        (set[list[int]], "not hashable", "[[1]]"),
+        (dict[tuple[int, int], int], "key in JSON is a string", '{"a": 1}'),
+        (p.conset(IPv6Address, min_length=2), "the same value", '["::1", "::01"]'),
+        (p.Json[p.conset(str, min_length=2)], "inside Json", '"a"'),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_refusal_names_the_field_and_strict_false_warns(described, reason, loose):
+    message = rf"Invoice\.lines\[\]\.price.*{re.escape(reason)}"
+    with pytest.raises(GrammarError, match=f"^{message}.*strict=False"):
+        Grammar.from_json_schema(invoice_with(described))
+    with pytest.warns(UserWarning, match=message):
+        grammar = Grammar.from_json_schema(invoice_with(described), strict=False)
+    assert grammar.accepts(f'{{"lines": [{{"price": {loose}}}]}}')
+    assert not grammar.accepts('{"lines": [{}]}')
+
+
+@pytest.mark.parametrize(
+    "described",
+    [Callable, type[int], Literal[Plain.A], p.conint(gt=1, lt=2), p.condate(gt=date.max)],
+    ids=range(5),
+)
+def test_a_type_with_no_json_value_is_an_error_unless_it_can_be_left_out(described):
+    with pytest.raises(GrammarError, match=r"^Invoice\.lines\[\]\.price: "):
+        Grammar.from_json_schema(invoice_with(described), strict=False)
+    assert Grammar.from_json_schema(list[described | None]).accepts("[null]")
+
+
+@pytest.mark.parametrize("change", [{"type": "quaternion"}, {"prime": True}])
+def test_an_unknown_kind_or_constraint_is_refused(change):
+    adapter = TypeAdapter(int)
+    adapter.core_schema = {**adapter.core_schema, **change}
+    with pytest.raises(GrammarError, match=r"quaternion|prime"):
+        Grammar.from_json_schema(adapter)
+
+
+def test_a_tool_gets_the_same_guarantee():
+    def pay(amount: p.condecimal(decimal_places=2)): ...
+    def read(path: p.FilePath): ...
+
+    call = '<tool_call>{"name": "pay", "arguments": {"amount": 1.25%s}}</tool_call>'
+    assert tool_grammar([pay]).accepts(call % "") and not tool_grammar([pay]).accepts(call % "5")
+    with pytest.raises(GrammarError, match=r"the tool 'read': read\.path: "):
+        tool_grammar([read])
+
+
+def test_a_pickled_grammar_still_explains():
+    grammar = pickle.loads(pickle.dumps(Grammar.from_json_schema(invoice_with(p.HttpUrl))))
+    reason = grammar.explain('{"lines": [{"price": "none:"}]}').splitlines()[-1]
+    assert reason.startswith("reason: #/$defs/Line/properties/price/format: ")
+
+
+class Code(str):
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source, handler):
+        return handler(str)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema, handler):
+        return {**handler(schema), "enum": ["EUR", "USD"]}
+
+
+class Hidden(BaseModel):
+    size: int = Field(json_schema_extra={"enum": [1, 2]}, gt=1)
+    secret: SkipJsonSchema[str] = ""
+
+
+@pytest.mark.parametrize(
+    ("described", "good", "bad"),
+    [
+        (Code, '"EUR"', '"a"'),
+        (Hidden, '{"size": 2}', '{"size": 1}'),
+        (Hidden, '{"size": 2}', '{"size": 3}'),
+        (Hidden, '{"size": 2}', '{"size": 2, "secret": ""}'),
+        (int | SkipJsonSchema[None], "1", "null"),
+        (Annotated[int, WithJsonSchema({"type": "string"})], "1", '"a"'),
+        (Annotated[p.PositiveInt, WithJsonSchema({"type": "number", "maximum": 5})], "5", "0"),
+        (Annotated[int, p.BeforeValidator(len), WithJsonSchema({"type": "string"})], '"a"', "1"),
+        (Annotated[int, p.BeforeValidator(len, json_schema_input_type=str)], '"a"', "1"),
+        (Annotated[Decimal, p.PlainValidator(Decimal), WithJsonSchema({"const": "1"})], '"1"', "2"),
+        (Annotated[int, p.PlainValidator(lambda value: value), Field(gt=0)], "1", "0"),
+        (Annotated[Literal[Plain.A], p.BeforeValidator(Plain)], '"a"', '"b"'),
+    ],
+    ids=range(12),
+)
+def test_what_the_user_says_about_the_schema_counts(described, good, bad):
+    grammar = Grammar.from_json_schema(described)
+    TypeAdapter(described).validate_json(good)
+    assert grammar.accepts(good) and not grammar.accepts(bad)

@@ -1,0 +1,97 @@
+"""Translates lists, tuples, sets and dictionaries, and `Any` and `Json`, which may hold them."""
+
+from .context import LENGTHS, Context, Core, Document, NoValue, counts, lengths
+from .languages import fault_in, quoted
+
+ANY: Core = {"type": "any"}
+_HASHABLE = ("tuple", "frozenset", "frozendict", "generator")
+_SCALARS = [{"type": kind} for kind in ("str", "int", "float", "bool", "none")]
+_JSON_VALUE = {
+    "type": "union",
+    "ref": "Any",
+    "choices": [*_SCALARS, {"type": "list"}, {"type": "dict", "keys_schema": {"type": "str"}}],
+}
+
+
+def read_any(schema: Core, at: Context) -> Document:
+    """Spells out all JSON values, since pydantic limits numerals and hashes only scalars."""
+    at = at._replace(config={})
+    if at.is_key:
+        return at.read({"type": "str"})
+    return at.read(_JSON_VALUE)
+
+
+def enter(schema: Core, at: Context) -> tuple[int, int | None]:
+    """Checks that a container can stand here, and returns its least and greatest length."""
+    kind = schema["type"]
+    if at.is_key:
+        raise at.no_value(f"a key in JSON is a string, and cannot be a {kind}")
+    if at.is_hashed and kind not in _HASHABLE:
+        raise at.no_value(f"a {kind} is not hashable. Use a tuple or a frozenset")
+    if kind != "tuple":
+        at.refuse_counting()
+    least, most = lengths(at.take_checks(schema, *LENGTHS))
+    if most is not None and least > most:
+        raise at.no_value()
+    return least, most
+
+
+def read_list(schema: Core, at: Context) -> Document:
+    bounds = counts("Items", *enter(schema, at))
+    return {
+        "type": "array",
+        "items": at.inside("[]").read(schema.get("items_schema", ANY)),
+    } | bounds
+
+
+def read_tuple(schema: Core, at: Context) -> Document:
+    least, most = enter(schema, at)
+    items, rest = list(schema["items_schema"]), None
+    if (index := schema.get("variadic_item_index")) is not None:
+        rest = items.pop(index)
+    document: Document = {"type": "array"}
+    if items:
+        document["prefixItems"] = [at.inside(f"[{n}]").read(item) for n, item in enumerate(items)]
+    if rest and index == len(items):
+        document["items"] = at.inside("[]").read(rest)
+    else:
+        most = len(items) if most is None else min(most, len(items))
+    return document | counts("Items", max(least, len(items)), most)
+
+
+def read_set(schema: Core, at: Context) -> Document:
+    least, most = enter(schema, at)
+    inside = at.inside("[]")._replace(is_hashed=True, is_counted=least > 1)
+    items = _hashed(schema.get("items_schema", ANY), inside, "Use a list")
+    return {"type": "array", "items": items, "uniqueItems": True} | counts("Items", least, most)
+
+
+def read_dict(schema: Core, at: Context) -> Document:
+    least, most = enter(schema, at)
+    inside = at.inside(".keys()")._replace(is_key=True, is_hashed=True, is_counted=least > 1)
+    keys = _hashed(schema.get("keys_schema", ANY), inside, "Use a list of pairs")
+    values = at.inside("[]").read(schema.get("values_schema", ANY))
+    document = {"type": "object", "additionalProperties": values}
+    if keys != {"type": "string"}:
+        document["propertyNames"] = keys
+    return document | counts("Properties", least, most)
+
+
+def _hashed(schema: Core, at: Context, fix: str) -> Document:
+    """Reads a key or a set's item. A container that could only be empty is refused."""
+    try:
+        return at.read(schema)
+    except NoValue as error:
+        at.translator.refuse(str(error), f"{fix} otherwise")
+    plain = at._replace(is_hashed=False, is_counted=False)
+    return {"type": "string"} if at.is_key else plain.read(schema)
+
+
+def read_json(schema: Core, at: Context) -> Document:
+    at.refuse_counting()
+    content = at._replace(is_key=False, is_converted=False).read(schema.get("schema", ANY))
+    document = quoted("JSON", at.translator.standalone(content))
+    if fault := fault_in(document["format"]):
+        at.refuse(f"the type inside Json cannot be enforced: {fault}", "Use it without Json")
+        return {"type": "string"}
+    return document
