@@ -66,10 +66,19 @@ NUMBERS = [
     (p.confloat(gt=0.1, lt=0.3), 0.10000000000000002, 0.29999999999999993),
     (p.confloat(gt=2**53, lt=2**53 + 9), 2.0**53 + 2),
     (p.confloat(lt=float("inf")), 1e308),
-    (p.confloat(multiple_of=0.01), 19.99, 1234567.89),
+    (p.confloat(multiple_of=0.01), 19.99, 1234567.89, 5e9 + 0.25),
     (p.confloat(multiple_of=0.1, ge=-1, le=1), 0.3),
     (p.confloat(multiple_of=0.25), -0.75, 123456789012.25),
     (p.confloat(multiple_of=3), 9.0),
+    (p.confloat(multiple_of=1e-10, ge=0), 0.5),
+    (p.confloat(multiple_of=0.1, ge=1e7), 1e12 + 0.5),
+    (p.condecimal(ge=0, decimal_places=8, max_digits=12), "1E-8", "0E-8", "1.5E+3"),
+    (with_(timedelta | int, gt=0), 1),
+    (with_(Mixed | str, min_length=1), "b"),
+    (with_(date | datetime, ge=date(2030, 1, 1)), date(2030, 1, 1)),
+    (configured(with_(Mixed, gt=0), use_enum_values=True),),
+    (configured(Literal[Level.LOW, "a"], use_enum_values=True), "a"),
+    (configured(p.ByteSize, str_max_length=2), 1),
     (with_(int | float, ge=1), 1, 1.5),
     (with_(int | float, multiple_of=0.5), 3, 1.5),
     (with_(int | str | None, gt=0), 1, None),
@@ -139,6 +148,7 @@ STRINGS = [
     (p.Base64UrlBytes, encoded(b"\xff\xfe", base64.urlsafe_b64encode)),
     (p.Base64Str, *(encoded(text.encode()) for text in ("Zoë 😀", "é", "", "ab€"))),
     (with_(p.Base64UrlStr, min_length=2), encoded(b"ab")),
+    (configured(p.Base64Str, str_to_lower=True), encoded(b"i\xc6\x9a")),
     (uuid.UUID, uuid.UUID(int=7)),
     *((getattr(p, f"UUID{n}"), uuid.UUID(int=7, version=n)) for n in (1, 3, 4, 5)),
     (Path, "/tmp/a b"),
@@ -214,7 +224,6 @@ ADDRESSES = [
         for name, scheme in SCHEMES.items()
     ),
     (p.PostgresDsn, "postgres://a:1,10.0.0.2:65535/db"),
-    (with_(p.HttpUrl, max_length=24), "https://example.com/a?bc"),
     (p.EmailStr, "kit.o'neil+x@mail.example.co.uk"),
     (with_(p.EmailStr, max_length=12), "Kit@home.org"),
     (p.NameEmail, "Zoë Kit <kit@example.com>", "kit@example.com"),
@@ -233,6 +242,7 @@ if IS_RECENT:
     NUMBERS.append((with_(Fraction, multiple_of=Fraction(3, 4)), Fraction(3, 2), 3))
     STRINGS.append((Annotated[str, p.StringConstraints(ascii_only=True)], "a"))
     ADDRESSES.append((p.AnyUrl, "mailto:kit@example.com", "sqlite:///a.db", "urn:isbn:1"))
+    ADDRESSES.append((with_(p.HttpUrl, max_length=24), "https://example.com/a?bc"))
     ADDRESSES.append((p.FileUrl, "file:///tmp/a.txt"))
     ADDRESSES.append((Annotated[p.AnyUrl, p.UrlConstraints(host_required=True)], "a://b"))
 

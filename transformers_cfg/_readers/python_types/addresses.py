@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cache
+from typing import NamedTuple
 
 from pydantic import validate_email
 
@@ -21,6 +22,15 @@ _PORT = r"[1-5]?\d{1,4}|6(?:[0-4]\d{3}|5(?:[0-4]\d\d|5(?:[0-2]\d|3[0-5])))"
 _PLAIN = r"A-Za-z0-9_~!$&()*+;=%\-"  # what no part of a URL escapes or splits at
 
 
+class _Form(NamedTuple):
+    """The kinds of URL that a type takes."""
+
+    needs_host: bool
+    may_be_file: bool
+    has_several_hosts: bool
+    is_normal: bool  # only those that pydantic leaves as they are
+
+
 def read_url(schema: Core, at: Context) -> Document:
     checks = at.take_checks(schema, *LENGTHS, *_URL_SETTINGS, *_URL_DEFAULTS)
     # A later check sees the URL after pydantic has normalized it.
@@ -29,15 +39,16 @@ def read_url(schema: Core, at: Context) -> Document:
     if is_normal and has_defaults:
         at.refuse("this URL gets default parts, so its length and identity are not known")
     schemes = tuple(schema.get("allowed_schemes") or ())
-    has_several = schema["type"] == "multi-host-url" and not is_normal
-    needs_host = is_normal or has_several or has_defaults or bool(schema.get("host_required"))
-    document = string_of("URL", _urls, schemes, needs_host, has_several, is_normal)
-    return document | counts("Length", *lengths(checks))
+    is_multi_host = schema["type"] == "multi-host-url"
+    is_remote = is_normal or is_multi_host or has_defaults
+    form = _Form(
+        is_remote or bool(schema.get("host_required")), not is_remote, is_multi_host, is_normal
+    )
+    return string_of("URL", _urls, schemes, form) | counts("Length", *lengths(checks))
 
 
-def _urls(
-    schemes: tuple[str, ...], needs_host: bool, has_several: bool, is_normal: bool
-) -> Expression:
+def _urls(schemes: tuple[str, ...], form: _Form) -> Expression:
+    needs_host, may_be_file, has_several, is_normal = form
     # A last label that is a number makes the host an IP address, and xn-- starts Punycode.
     letter = "a-z" if is_normal else "A-Za-z"
     label = rf"(?:-?[{letter}0-9_])*"
@@ -63,7 +74,7 @@ def _urls(
     if not needs_host:
         local = f"://(?=/){path}|:[{_PLAIN}][{_PLAIN},:@./]*"
         starts.append(Sequence((named(_SPECIAL_SCHEMES), regex(local))))
-    if "file" in (schemes or ["file"]) and not has_several:
+    if "file" in (schemes or ["file"]) and may_be_file:
         if not needs_host:
             starts.append(regex(f"file://(?:{domain})?(?=/){path}"))
         else:  # localhost counts as no host, and a drive letter drops the host

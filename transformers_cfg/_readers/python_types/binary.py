@@ -18,7 +18,8 @@ from transformers_cfg._expression.nodes import (
 )
 from transformers_cfg._work_meter import unlimited_meter
 
-from .context import LENGTHS, Context, Core, Document, all_of, counts, lengths
+from ..json_schema.text.extensions import Language
+from .context import LENGTHS, Check, Context, Core, Document, all_of, counts, lengths
 from .languages import regex, string_of
 
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
@@ -51,9 +52,10 @@ def read_encoded(inner: Core, at: Context, alphabet: str) -> Document:
     if not is_text and at.config.get("val_json_bytes", "utf8") != "utf8":
         at.refuse("pydantic decodes these bytes twice", "Use bytes, or take val_json_bytes out")
     least, most = lengths(at.keeping(*LENGTHS).checks)
-    conditions = [at._replace(checks=()).read(inner)]
-    conditions.append(string_of("base64", _encoded, alphabet, least, most, is_text))
-    return all_of(conditions[1:] if conditions[0] == {"type": "string"} else conditions)
+    encoded = Language("base64", _encoded, alphabet, least, most, is_text)
+    if is_text:
+        return at._replace(checks=(Check("format", encoded),)).read(inner)
+    return all_of([{"type": "string", "format": encoded}, at._replace(checks=()).read(inner)])
 
 
 def _encoded(alphabet: str, least: int, most: int | None, is_text: bool) -> Expression:

@@ -14,6 +14,7 @@ from ..json_schema.text.extensions import read_language
 from .context import Check, Context, Core, Document, any_of
 from .languages import fault_in
 
+_VALUES: dict[str, list[Any]] = {"none": [None], "bool": [True, False]}
 _MAX_FLAGS = 1024  # the combinations of a `Flag` that are tried
 
 
@@ -37,7 +38,12 @@ _TESTS: dict[str, Callable[[Any, Any], Any]] = {
     "isdigit": lambda value, _: str.isdigit(value),
     "predicate": lambda value, function: function(value),
 }
-_CHANGES = {"strip_whitespace": str.strip, "to_lower": str.lower, "to_upper": str.upper}
+_CHANGES: dict[str, Callable[[Any], Any]] = {
+    "use_enum_values": lambda value: value.value if isinstance(value, Enum) else value,
+    "strip_whitespace": str.strip,
+    "to_lower": str.lower,
+    "to_upper": str.upper,
+}
 
 
 def read_constants(schema: Core, at: Context) -> Document:
@@ -71,8 +77,7 @@ def _candidates(schema: Core) -> Iterable[Any]:
     if schema["type"] == "enum" and issubclass(schema["cls"], Flag):
         every = reduce(operator.or_, (member.value for member in schema["members"]))
         return dict.fromkeys([*range(min(every + 1, _MAX_FLAGS)), *schema["members"]])
-    listed = {"none": [None], "bool": [True, False]}.get(schema["type"])
-    return listed or schema.get("expected") or schema["members"]
+    return _VALUES.get(schema["type"]) or schema.get("expected") or list(schema["members"])
 
 
 def _parser(schema: Core, at: Context) -> Callable[[Any], Any] | None:

@@ -6,7 +6,7 @@ from .languages import fault_in, quoted
 ANY: Core = {"type": "any"}
 _HASHABLE = ("tuple", "frozenset", "frozendict", "generator")
 _SCALARS = [{"type": kind} for kind in ("str", "int", "float", "bool", "none")]
-_JSON_VALUE = {
+JSON_VALUE = {
     "type": "union",
     "ref": "Any",
     "choices": [*_SCALARS, {"type": "list"}, {"type": "dict", "keys_schema": {"type": "str"}}],
@@ -18,10 +18,10 @@ def read_any(schema: Core, at: Context) -> Document:
     at = at._replace(config={})
     if at.is_key:
         return at.read({"type": "str"})
-    return at.read(_JSON_VALUE)
+    return at.read(JSON_VALUE)
 
 
-def enter(schema: Core, at: Context) -> tuple[int, int | None]:
+def _enter(schema: Core, at: Context) -> tuple[int, int | None]:
     """Checks that a container can stand here, and returns its least and greatest length."""
     kind = schema["type"]
     if at.is_key:
@@ -37,7 +37,7 @@ def enter(schema: Core, at: Context) -> tuple[int, int | None]:
 
 
 def read_list(schema: Core, at: Context) -> Document:
-    bounds = counts("Items", *enter(schema, at))
+    bounds = counts("Items", *_enter(schema, at))
     return {
         "type": "array",
         "items": at.inside("[]").read(schema.get("items_schema", ANY)),
@@ -45,7 +45,7 @@ def read_list(schema: Core, at: Context) -> Document:
 
 
 def read_tuple(schema: Core, at: Context) -> Document:
-    least, most = enter(schema, at)
+    least, most = _enter(schema, at)
     items, rest = list(schema["items_schema"]), None
     if (index := schema.get("variadic_item_index")) is not None:
         rest = items.pop(index)
@@ -60,16 +60,16 @@ def read_tuple(schema: Core, at: Context) -> Document:
 
 
 def read_set(schema: Core, at: Context) -> Document:
-    least, most = enter(schema, at)
+    least, most = _enter(schema, at)
     inside = at.inside("[]")._replace(is_hashed=True, is_counted=least > 1)
-    items = _hashed(schema.get("items_schema", ANY), inside, "Use a list")
+    items = _hashed(schema.get("items_schema", ANY), inside, "Change the set to a list")
     return {"type": "array", "items": items, "uniqueItems": True} | counts("Items", least, most)
 
 
 def read_dict(schema: Core, at: Context) -> Document:
-    least, most = enter(schema, at)
+    least, most = _enter(schema, at)
     inside = at.inside(".keys()")._replace(is_key=True, is_hashed=True, is_counted=least > 1)
-    keys = _hashed(schema.get("keys_schema", ANY), inside, "Use a list of pairs")
+    keys = _hashed(schema.get("keys_schema", ANY), inside, "Change the dict to a list of pairs")
     values = at.inside("[]").read(schema.get("values_schema", ANY))
     document = {"type": "object", "additionalProperties": values}
     if keys != {"type": "string"}:
@@ -82,7 +82,7 @@ def _hashed(schema: Core, at: Context, fix: str) -> Document:
     try:
         return at.read(schema)
     except NoValue as error:
-        at.translator.refuse(str(error), f"{fix} otherwise")
+        at.translator.refuse(str(error), fix)
     plain = at._replace(is_hashed=False, is_counted=False)
     return {"type": "string"} if at.is_key else plain.read(schema)
 

@@ -6,6 +6,7 @@ from fractions import Fraction
 from functools import partial
 
 from transformers_cfg._expression.nodes import (
+    NOTHING,
     Choice,
     Expression,
     Intersection,
@@ -103,17 +104,32 @@ def _quoted(
 ) -> Expression:
     """Returns the numerals that a string may hold."""
     text = regex("|".join(_spelling(*layout, is_counted) for layout in layouts))
-    is_free = layouts == ((None, None),) and not step and not is_counted
-    if interval == Interval():
-        if is_free:
-            return Sequence((text, regex(r"(?:[eE][+-]?\d{1,5})?")))
-    else:
+    with_exponent = regex("|".join(_exponent_spelling(*layout) for layout in layouts))
+    if interval != Interval():
         text = Intersection(text, _numerals(interval))
-        if is_free:
-            return Choice((text, signed(*_closed(interval), scientific)))
+        has_zero = not (interval & Interval(Fraction(0), Fraction(0))).is_empty()
+        zero = regex(r"0E-\d+") if has_zero else NOTHING
+        in_range = Choice((signed(*_closed(interval), scientific), zero))
+        with_exponent = Intersection(with_exponent, in_range)
     if is_counted:
         text = Intersection(text, regex(r"[^-].*|.*[1-9].*"))  # zero has no sign
-    return Intersection(text, unrolled(multiples(step))) if step else text
+    if step:
+        return Intersection(text, unrolled(multiples(step)))
+    return text if is_counted else Choice((text, with_exponent))
+
+
+def _exponent_spelling(whole: int | None, places: int | None) -> str:
+    """Returns a pattern for numerals such as 1E+3 and 1.5E-7, as `str` writes some decimals."""
+    if whole is None and places is None:
+        return r"-?\d(?:\.\d+)?[eE][+-]?\d{1,5}"
+
+    def mantissa(most: int) -> str:
+        return "-?[1-9]" + (rf"(?:\.\d{{1,{most}}})?" if most else "")
+
+    small = range(7, min(places or 0, _PRECISION) + 1)
+    large = range(1, min(_PRECISION if whole is None else whole, _PRECISION))
+    forms = [f"(?:0|{mantissa(small[-1] - n)})E-{n}" for n in small]
+    return "|".join(forms + [rf"{mantissa(n)}E\+{n}" for n in large]) or "[]"
 
 
 def _spelling(whole: int | None, places: int | None, is_counted: bool) -> str:
@@ -161,7 +177,9 @@ def read_fraction(schema: Core, at: Context) -> Document:
 def _fractions(interval: Interval, step: Fraction | None) -> Expression:
     if interval == Interval() and not step:
         return regex(_ANY_FRACTION)
-    options = [] if step else [Intersection(_numerals(interval), regex(".{1,999}"))]
+    options: list[Expression] = []
+    if not step:
+        options.append(Intersection(_numerals(interval), regex(".{1,999}")))
     denominators = {*range(1, _MAX_DENOMINATOR + 1), step.denominator if step else 1}
     for below in sorted(denominators):
         if (step and step.denominator % below) or interval.is_empty(Fraction(1, below)):

@@ -41,13 +41,18 @@ _MAX_MULTIPLES = 100  # for each unit, under `multiple_of`
 
 def read_timedelta(schema: Core, at: Context) -> Document:
     checks = at.take_checks(schema, *BOUNDS, "multiple_of")
+    if any(not check.is_native and not isinstance(check.value, timedelta) for check in checks):
+        raise at.no_value("Python compares a timedelta only with another")
     interval = Interval.of(checks, _microseconds)
     step = lcm(*(int(_microseconds(check)) for check in checks if check.name == "multiple_of"))
     if interval.is_empty(step):
         raise at.no_value()
     name = "duration" + " within its constraints" * bool(checks)
     options = [string_of(name, _texts, interval, step, at.is_counted)]
-    is_dumped_as_number = at.config.get("ser_json_timedelta") == "float"
+    is_dumped_as_number = (
+        at.config.get("ser_json_timedelta") == "float"
+        or at.config.get("ser_json_temporal") == "seconds"
+    )
     if is_dumped_as_number and not (at.is_key or at.is_counted or at.setting(schema, "strict")):
         low, high, *openness = interval & Interval.below(10**8 * _SECOND)
         seconds = Interval(low / _SECOND, high / _SECOND, *openness)

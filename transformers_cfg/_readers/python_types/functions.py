@@ -7,6 +7,7 @@ import inspect
 import math
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import annotated_types
@@ -35,6 +36,8 @@ _ADAPTING = ("pydantic._internal._decorators", "pydantic.functional_validators")
 
 def read_function(schema: Core, at: Context) -> Document:
     function, inner = schema["function"]["function"], schema.get("schema", ANY)
+    if isinstance(function, attrgetter) and inner["type"] == "enum":
+        return _enum_values(function, inner, at)
     if is_users(function):
         return _read_users(schema, at)
     name = _name_of(function)
@@ -122,10 +125,18 @@ def _passing(function: Any, inner: Core, at: Context) -> Document:
     return at.read(inner)
 
 
+def _enum_values(function: Any, inner: Core, at: Context) -> Document:
+    return at.then(Check("use_enum_values")).read(inner)
+
+
+def _bytes_pattern(function: Any, inner: Core, at: Context) -> Document:
+    raise at.no_value("pydantic reads no pattern of bytes from JSON. Use Pattern[str]")
+
+
 def _url(function: Any, inner: Core, at: Context) -> Document:
     if at.is_hashed and pydantic.AnyUrl.__hash__ is None:
         raise at.no_value("this release of pydantic cannot hash a URL. Upgrade it")
-    return at.read(inner)
+    return (at if hasattr(pydantic.AnyUrl, "__len__") else at.keeping()).read(inner)
 
 
 def _name_email(function: Any, inner: Core, at: Context) -> Document:
@@ -196,13 +207,15 @@ _OWN: dict[str, _Reader] = {
     "EncodedStr.decode_str": _encoded,
     "apply_known_metadata.val_func": _predicate,
     "_check_func.handler": _pipeline_step,
+    "_literal_schema.<lambda>": _enum_values,
+    "pattern_bytes_validator": _bytes_pattern,
     "deque_validator": _passing,
     "defaultdict_validator": _passing,
     "import_string": _refusing("a grammar cannot know what can be imported", "Use a Literal"),
 }
 for _kind in ("file", "directory", "new", "socket"):
     _OWN[f"PathType.validate_{_kind}"] = _ON_DISK
-for _kind in ("either", "str", "bytes"):
+for _kind in ("either", "str"):
     _OWN[f"pattern_{_kind}_validator"] = lambda _, __, at: identifiers.read_regex(at)
 for _kind in ("address", "interface", "network"):
     _OWN[f"IPvAny{_kind.title()}._validate"] = _ip("46", _kind)

@@ -67,7 +67,8 @@ def read_byte_size(cls: Any, at: Context) -> Document:
     units = "|".join(unit for unit in cls.byte_sizes if unit.isascii() and unit.isalpha())
     either_case = "".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in units)
     pattern = rf"\d{{1,18}}(?:\.\d+)?(?: ?(?:{either_case}))?"
-    return {"anyOf": [number, string_of("byte size", regex, pattern)]}
+    text = at.then(Check("format", Language("byte size", regex, pattern))).read({"type": "str"})
+    return {"anyOf": [number, text]}
 
 
 def read_card_number(inner: Core, at: Context) -> Document:

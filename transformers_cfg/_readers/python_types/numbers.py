@@ -1,9 +1,10 @@
 """Translates `int`, `float` and `complex`, and writes the keywords for any JSON number."""
 
 import sys
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import cache
-from math import inf, isfinite, nextafter
+from math import gcd, inf, isfinite, nextafter
 from typing import Any
 
 from pydantic_core import SchemaValidator
@@ -14,7 +15,7 @@ from ..json_schema.emit.numbers import number_grammar
 from ..json_schema.logic.shapes import MultipleOf, Number, as_written
 from ..json_schema.report import Report
 from ..json_schema.text.extensions import WholeDigits
-from .context import BOUNDS, Check, Context, Core, Document, all_of, values_of
+from .context import BOUNDS, Check, Context, Core, Document, all_of, any_of, values_of
 from .intervals import Bound, Interval, common_multiple
 from .languages import quoted, regex, string_of
 
@@ -42,7 +43,7 @@ def read_int(schema: Core, at: Context) -> Document:
     if values_of(checks, "finite") or any(not isinstance(step, int) for step in steps):
         interval &= Interval.below(2**53)  # these checks convert the integer
     step = common_multiple([Fraction(1), *map(Fraction, steps)])
-    return _in_position(number_document(at, "integer", interval, step, _INT_DIGITS), at)
+    return _in_position(number_document(at, "integer", interval, step, _INT_DIGITS), "integer", at)
 
 
 def read_float(schema: Core, at: Context) -> Document:
@@ -50,22 +51,44 @@ def read_float(schema: Core, at: Context) -> Document:
     interval = Interval.of(checks, lambda c: exact(c, float) if c.is_native else exact(c))
     if values_of(checks, "finite") or not at.setting(schema, "allow_inf_nan", True):
         interval &= FINITE
-    steps = []
+    steps, is_rounded = [], False
     for check in (check for check in checks if check.name == "multiple_of"):
-        step = abs(as_written(float(check.value)))
-        if step == abs(float(check.value)):
-            interval &= Interval.below(2**53 // step.denominator)
-        elif check.is_native:
-            interval &= Interval.below(_MAX_INEXACT_MULTIPLE)
-            interval &= Interval() if _takes_negative_multiples() else Interval(low=Fraction(0))
+        double = abs(float(check.value))
+        if as_written(double) == double or check.is_native:
+            steps.append(as_written(double))
+            is_rounded |= as_written(double) != double
         else:
-            reason = f"here pydantic tests x % {check.value}, which rounding makes almost any fail"
+            reason = f"here pydantic tests x % {check.value}, which fails for most multiples"
             at.refuse(reason, "Put multiple_of on the float itself, before any validator")
-            continue
-        steps.append(step)
+    if is_rounded and not _takes_negative_multiples():
+        interval &= Interval(low=Fraction(0))
     digits = _EXACT_DIGITS if at.is_counted else _FLOAT_DIGITS
-    document = number_document(at, "number", _in_doubles(interval), common_multiple(steps), digits)
-    return _in_position(document, at)
+    options = [
+        number_document(at, "number", _in_doubles(safe), step, digits)
+        for safe, step in _safe_multiples(steps, interval)
+        if not safe.is_empty(step)
+    ]
+    if not options:
+        raise at.no_value("no float is sure to meet these constraints after rounding")
+    return _in_position(any_of(options), "number", at)
+
+
+def _safe_multiples(
+    steps: list[Fraction], wanted: Interval
+) -> Iterator[tuple[Interval, Fraction | None]]:
+    """Yields intervals, each with a step whose multiples there pass pydantic's test in doubles."""
+    if (step := common_multiple(steps)) is None:
+        yield wanted, None
+        return
+    error = max(abs(Fraction(float(each)) / each - 1) for each in steps)
+    large = wanted & Interval.below(Fraction(2**50, step.denominator))
+    small = wanted & Interval.below(_MAX_INEXACT_MULTIPLE)
+    yield (small if error else large), step
+    if 0 < error <= Fraction(1, 2**54) and not (
+        large.low >= small.low and large.high <= small.high
+    ):
+        # So small an error is rounded away from a multiple that is a double, such as 5000000.25.
+        yield large, Fraction(step.numerator, gcd(step.denominator, 4))
 
 
 def read_complex(schema: Core, at: Context) -> Document:
@@ -112,9 +135,10 @@ def _can_write(shape: Number, step: Fraction) -> bool:
     if step.denominator > 1 and as_written(float(step)) != step:
         return False
     try:
-        return bool(step.numerator == 1 or number_grammar(shape, Report(strict=True)))
+        number_grammar(shape, Report(strict=True))
     except GrammarError:
         return False
+    return True
 
 
 def _keyword_value(low: Bound, is_open: bool, kind: str) -> tuple[float, bool]:
@@ -154,11 +178,11 @@ def _takes_negative_multiples() -> bool:
     return SchemaValidator({"type": "float", "multiple_of": 0.1}).isinstance_python(-0.3)
 
 
-def _in_position(document: Document, at: Context) -> Document:
+def _in_position(document: Document, kind: str, at: Context) -> Document:
     """Puts a key in quotes."""
     if not at.is_key:
         return document
-    conditions = [quoted(document["type"], document)]
+    conditions = [quoted(kind, document)]
     if at.is_counted:
-        conditions.append(string_of("shortest numeral", regex, _ONE_SPELLING[document["type"]]))
+        conditions.append(string_of("shortest numeral", regex, _ONE_SPELLING[kind]))
     return all_of(conditions)

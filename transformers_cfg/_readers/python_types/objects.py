@@ -162,7 +162,7 @@ def _positional(parameters: list[Core], rest: Core | None, at: Context) -> Docum
         items.append(at.translator.with_hints(parameter, inside, partial(inside.read, schema)))
         if not _has_default(parameter) or _must_be_given(schema, inside):
             least = number
-    document = {"type": "array", "prefixItems": items}
+    document: Document = {"type": "array", "prefixItems": items}
     if rest:
         document["items"] = at.inside("[]").read(rest)
     return document | counts("Items", least, None if rest else len(items))

@@ -13,7 +13,7 @@ from ..json_schema.text.extensions import Language
 from ..regex.builder import build
 from ..regex.python import PatternError, PatternReader
 from ..regex.unicode import cased_characters, every_character
-from .context import LENGTHS, Check, Context, Core, Document, counts, lengths
+from .context import LENGTHS, Check, Context, Core, Document, all_of, counts, lengths
 from .languages import fault_in, regex
 from .rust_regex import read_rust_search
 
@@ -52,11 +52,7 @@ def read_str(schema: Core, at: Context) -> Document:
         else:
             conditions.append({keyword: language})
     document = {"type": "string", **counts("Length", least, most)}
-    return document | (conditions[0] if len(conditions) == 1 else _joined(conditions))
-
-
-def _joined(conditions: list[Document]) -> Document:
-    return {"allOf": conditions} if conditions else {}
+    return document | all_of(conditions) if conditions else document
 
 
 def _languages(checks: list[Check], is_counted: bool) -> Iterator[tuple[str, Language]]:

@@ -23,7 +23,6 @@ from .strings import read_str
 from .times import read_moment
 
 _DEFINITIONS = "#/$defs/"
-_WITH_CONFIG = ("model", "dataclass", "typed-dict")
 
 
 class Translator:
@@ -59,13 +58,13 @@ class Translator:
             return self.read(schema["schema"], at)
         if "ref" not in schema or at.is_key:
             return self._read_node(schema, at)
-        # A type alias is compiled with the outermost configuration, or with its model's.
-        if schema["type"] in _WITH_CONFIG:
+        if "config" in schema:  # a class does not inherit any, so all its uses share a definition
             at = at._replace(config={})
-        elif schema["ref"] != "Any":
+        elif schema is not containers.JSON_VALUE:
+            # pydantic compiles a type alias with its model's configuration or the outermost one.
             at = at._replace(config={**self._config, **at.config})
         settings = {key: value for key, value in at.config.items() if key != "title"}
-        key = schema["ref"], repr(at._replace(translator=self, path="", config=settings))
+        key = schema["ref"], repr(at._replace(path="", config=settings))
         if key not in self._names:
             name = self._names[key] = self._new_name(schema)
             self._definitions[name] = None

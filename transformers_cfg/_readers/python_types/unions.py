@@ -6,8 +6,6 @@ from typing import Any
 
 from .context import Check, Context, Core, Document, NoValue, all_of, any_of
 
-_NOT_STRINGS = ["null", "boolean", "number", "array", "object"]
-
 
 def read_nullable(schema: Core, at: Context) -> Document:
     if not at.checks:
@@ -41,16 +39,18 @@ def _any_branch(choices: Iterable[Core], at: Context) -> Document:
         return any_of([at.read(choice) for choice, _ in failures])
     if at.is_counted:
         options = _without_overlap(options, at)
-    # pydantic picks the branch before it runs the checks, so a failing one may capture strings.
-    if at.checks and any(_takes_strings(choice, at) for choice, _ in failures):
-        return all_of([any_of(options), {"type": _NOT_STRINGS}])
-    return any_of(options)
+    # pydantic picks the branch before it runs the checks, so a failing one may capture a string.
+    captured = [text for choice, _ in failures if at.checks and (text := _strings(choice, at))]
+    return all_of([any_of(options), *({"not": text} for text in captured)])
 
 
-def _takes_strings(choice: Core, at: Context) -> bool:
+def _strings(choice: Core, at: Context) -> Document | None:
+    """Returns the schema of a branch without the checks, if it takes strings."""
     with suppress(NoValue):
-        return "string" in at.translator.types_of(at._replace(checks=()).read(choice))
-    return False
+        document = at._replace(checks=()).read(choice)
+        if "string" in at.translator.types_of(document):
+            return {"type": "string", "allOf": [document]}
+    return None
 
 
 def _without_overlap(options: list[Document], at: Context) -> list[Document]:
@@ -58,7 +58,7 @@ def _without_overlap(options: list[Document], at: Context) -> list[Document]:
     kept: list[Document] = []
     taken: set[str] = set()
     for option in options:
-        kinds = at.translator.types_of(option)
+        kinds = at.translator.types_of(option) - {"null"}
         may_be_parsed = "string" in kinds and option != {"type": "string"} and "enum" not in option
         if may_be_parsed or not kinds.isdisjoint(("boolean", "integer")):
             kinds = kinds | {"number"}
