@@ -105,8 +105,8 @@ class Grammar:
         does: nothing, add null to `type` as in OpenAPI 3.0, or allow null whatever the other
         keywords say, as in a tool's parameters.
 
-        A keyword that cannot be enforced raises a `GrammarError` with its pointer. With
-        `strict=False`, it is left out with a warning.
+        A keyword that cannot be enforced raises a `GrammarError` with its pointer, and a
+        type's constraint with the field's path. With `strict=False`, it is left out with a warning.
 
         >>> Grammar.from_json_schema(list[int]).accepts("[1, 2]")
         True

@@ -259,5 +259,12 @@ def test_frozen_models_that_min_length_counts_write_their_defaults():
     assert not grammar.accepts('[{"extras":1},{"x":0,"extras":1}]')
 
 
+def test_a_type_alias_follows_the_outermost_model():
+    words = TypeAliasType("Words", list[str])
+    inner = p.create_model("Inner", words=(words, ...))
+    fields = {"words": (words, ...), "inner": (inner, ...)}
+    check_both_ways(p.create_model("Outer", __config__={"str_max_length": 1}, **fields))
+
+
 def test_the_configuration_of_an_adapter_holds():
     check_both_ways(TypeAdapter(list[Film], config={"str_max_length": 1}), [{"Title": "a"}])

@@ -14,6 +14,7 @@ import pydantic as p
 import pytest
 from pydantic import BaseModel, Field, TypeAdapter, WithJsonSchema, create_model
 from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import core_schema
 
 from transformers_cfg import Grammar, GrammarError, tool_grammar
 
@@ -104,6 +105,13 @@ class Code(str):
         return {**handler(schema), "enum": ["EUR", "USD"]}
 
 
+class Length:
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source, handler):
+        parse = core_schema.no_info_plain_validator_function(len)
+        return core_schema.chain_schema([handler(str), parse, handler(int)])
+
+
 class Hidden(BaseModel):
     size: int = Field(json_schema_extra={"enum": [1, 2]}, gt=1)
     secret: SkipJsonSchema[str] = ""
@@ -112,6 +120,7 @@ class Hidden(BaseModel):
 @pytest.mark.parametrize(
     ("described", "good", "bad"),
     [
+        (Length, '"abc"', "3"),
         (Code, '"EUR"', '"a"'),
         (Hidden, '{"size": 2}', '{"size": 1}'),
         (Hidden, '{"size": 2}', '{"size": 3}'),
@@ -125,7 +134,7 @@ class Hidden(BaseModel):
         (Annotated[int, p.PlainValidator(lambda value: value), Field(gt=0)], "1", "0"),
         (Annotated[Literal[Plain.A], p.BeforeValidator(Plain)], '"a"', '"b"'),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_what_the_user_says_about_the_schema_counts(described, good, bad):
     grammar = Grammar.from_json_schema(described)

@@ -26,4 +26,6 @@ def schema_of_type(given: Any, strict: bool = True) -> Document:
     except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
         reason = error.message.splitlines()[0]
         raise GrammarError(f"pydantic cannot describe {given!r} as JSON: {reason}") from error
-    return Translator(adapter._config or {}, strict).translate(schema)
+    # `TypeAdapter` has no public name for either of these.
+    config = adapter._config or getattr(adapter._type, "model_config", {})
+    return Translator(config, strict).translate(schema)

@@ -29,6 +29,7 @@ _PREDICATES: dict[Any, str] = {
     math.isfinite: "finite",
 }
 _NEGATED_PREDICATES: dict[Any, str] = {math.isnan: "not_nan", math.isinf: "finite"}
+_SECRETS = (pydantic.SecretStr, pydantic.SecretBytes)
 _ALPHABETS = {Base64Encoder: binary.STANDARD, Base64UrlEncoder: binary.URL_SAFE}
 # These modules of pydantic only adapt the signature of a user's function.
 _ADAPTING = ("pydantic._internal._decorators", "pydantic.functional_validators")
@@ -51,16 +52,15 @@ def read_function(schema: Core, at: Context) -> Document:
 
 
 def is_users(function: Any) -> bool:
+    """Tells whether a function is not one of those that pydantic's own types validate with."""
     if isinstance(function, type):
-        return not issubclass(function, (pydantic.SecretStr, pydantic.SecretBytes)) and (
-            function.__module__ != "ipaddress"
-        )
+        return not issubclass(function, _SECRETS) and function.__module__ != "ipaddress"
     module = getattr(getattr(function, "func", function), "__module__", None) or ""
     return not module.startswith("pydantic.") or module.startswith(_ADAPTING)
 
 
 def _name_of(function: Any) -> str:
-    if isinstance(function, type) and function.__module__ != "ipaddress":
+    if isinstance(function, type) and issubclass(function, _SECRETS):
         return "SecretStr"
     return str(getattr(function, "func", function).__qualname__).replace(".<locals>", "")
 
@@ -102,23 +102,25 @@ def read_chain(schema: Core, at: Context) -> Document:
     checks: list[Check] = []
     others = []
     for step in map(at.translator.resolved, later):
-        is_own = "function" in step and not is_users(step["function"]["function"])
-        text = step.get("schema", step) if is_own and step["type"] == "function-wrap" else step
-        if text["type"] == "str":
+        is_own_wrapper = step["type"] == "function-wrap" and not _runs_users_function(step)
+        if (text := step["schema"] if is_own_wrapper else step)["type"] == "str":
             checks += checks_of_str(text, at)
         elif step["type"] == "is-instance" and step["cls"] is Hashable:
             at = at._replace(is_hashed=True)
-        elif step["type"] != "function-plain" or is_own:
+        elif step["type"] != "function-plain" or not _runs_users_function(step):
             others.append(step)
     at = at.then(*checks)
     documents = [at.read(first)]
-    for step in others:
-        document = at.read(step)
+    for document in map(at.read, others):
         if at.translator.may_overlap(documents[0], document):
             documents.append(document)
-        else:
+        elif not any(map(_runs_users_function, schema["steps"])):
             at.refuse("a later step of this chain converts the value", "Use its last type alone")
     return all_of(documents)
+
+
+def _runs_users_function(schema: Core) -> bool:
+    return schema["type"].startswith("function-") and is_users(schema["function"]["function"])
 
 
 def _passing(function: Any, inner: Core, at: Context) -> Document:
