@@ -211,13 +211,9 @@ TIMES = [
     (configured(with_(timedelta, le=HOUR), ser_json_timedelta="float"), HOUR),
 ]
 
-SCHEMES = {
-    **{"AnyUrl": "x-app", "AnyHttpUrl": "http", "HttpUrl": "https", "FtpUrl": "ftp"},
-    **{"AnyWebsocketUrl": "ws", "WebsocketUrl": "wss", "AmqpDsn": "amqp", "KafkaDsn": "kafka"},
-    **{"ClickHouseDsn": "clickhouse+native", "CockroachDsn": "cockroachdb", "NatsDsn": "nats"},
-    **{"MariaDBDsn": "mariadb", "MongoDsn": "mongodb", "MySQLDsn": "mysql+pymysql"},
-    **{"PostgresDsn": "postgresql", "RedisDsn": "redis", "SnowflakeDsn": "snowflake"},
-}
+URLS = ["AnyUrl", "AnyHttpUrl", "HttpUrl", "FtpUrl", "AnyWebsocketUrl", "WebsocketUrl"]
+URLS += [name for name in p.__all__ if name.endswith("Dsn")]
+SCHEMES = {name: (getattr(p, name)._constraints.allowed_schemes or ["x-app"])[-1] for name in URLS}
 ADDRESSES = [
     *(
         (getattr(p, name), f"{scheme}://me:pw@db-1.example.com:5432/a%20b?c=d", f"{scheme}://[::1]")

@@ -44,7 +44,6 @@ def invoice_with(price):
         (p.conint(multiple_of=123457), "too many digits", "1"),
         (set[Mutable], "frozen=True", '[{"x": 1}]'),
         (set[list[int]], "not hashable", "[[1]]"),
-        (dict[tuple[int, int], int], "key in JSON is a string", '{"a": 1}'),
         (p.conset(IPv6Address, min_length=2), "the same value", '["::1", "::01"]'),
         (p.Json[p.conset(str, min_length=2)], "inside Json", '"a"'),
     ],
@@ -69,6 +68,14 @@ def test_a_type_with_no_json_value_is_an_error_unless_it_can_be_left_out(describ
     with pytest.raises(GrammarError, match=r"^Invoice\.lines\[\]\.price: "):
         Grammar.from_json_schema(invoice_with(described), strict=False)
     assert Grammar.from_json_schema(list[described | None]).accepts("[null]")
+
+
+@pytest.mark.parametrize("key", [tuple[int, int], Literal[1, 2], Mutable], ids=range(3))
+def test_a_dict_whose_keys_cannot_be_strings_is_empty_with_a_warning(key):
+    with pytest.warns(UserWarning, match=r"price\.keys\(\): .*always written empty"):
+        grammar = Grammar.from_json_schema(invoice_with(dict[key, int]))
+    assert grammar.accepts('{"lines": [{"price": {}}]}')
+    assert not grammar.accepts('{"lines": [{"price": {"1": 1}}]}')
 
 
 @pytest.mark.parametrize("change", [{"type": "quaternion"}, {"prime": True}])

@@ -1,5 +1,7 @@
 """Translates lists, tuples, sets and dictionaries, and `Any` and `Json`, which may hold them."""
 
+from transformers_cfg._errors import warn
+
 from .context import LENGTHS, Context, Core, Document, NoValue, counts, lengths
 from .languages import fault_in, quoted
 
@@ -61,30 +63,30 @@ def read_tuple(schema: Core, at: Context) -> Document:
 
 def read_set(schema: Core, at: Context) -> Document:
     least, most = _enter(schema, at)
-    inside = at.inside("[]")._replace(is_hashed=True, is_counted=least > 1)
-    items = _hashed(schema.get("items_schema", ANY), inside, "Change the set to a list")
+    inside, item = at.inside("[]"), schema.get("items_schema", ANY)
+    try:
+        items = inside._replace(is_hashed=True, is_counted=least > 1).read(item)
+    except NoValue as error:
+        at.translator.refuse(str(error), "Change the set to a list")
+        items = inside._replace(is_hashed=False, is_counted=False).read(item)
     return {"type": "array", "items": items, "uniqueItems": True} | counts("Items", least, most)
 
 
 def read_dict(schema: Core, at: Context) -> Document:
     least, most = _enter(schema, at)
     inside = at.inside(".keys()")._replace(is_key=True, is_hashed=True, is_counted=least > 1)
-    keys = _hashed(schema.get("keys_schema", ANY), inside, "Change the dict to a list of pairs")
+    try:
+        keys = inside.read(schema.get("keys_schema", ANY))
+    except NoValue as error:
+        if least:
+            raise
+        warn(f"{error}. So this dict is always written empty; use a list of pairs")
+        return {"type": "object", "maxProperties": 0}
     values = at.inside("[]").read(schema.get("values_schema", ANY))
     document = {"type": "object", "additionalProperties": values}
     if keys != {"type": "string"}:
         document["propertyNames"] = keys
     return document | counts("Properties", least, most)
-
-
-def _hashed(schema: Core, at: Context, fix: str) -> Document:
-    """Reads a key or a set's item. A container that could only be empty is refused."""
-    try:
-        return at.read(schema)
-    except NoValue as error:
-        at.translator.refuse(str(error), fix)
-    plain = at._replace(is_hashed=False, is_counted=False)
-    return {"type": "string"} if at.is_key else plain.read(schema)
 
 
 def read_json(schema: Core, at: Context) -> Document:
