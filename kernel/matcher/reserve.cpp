@@ -48,10 +48,23 @@ uint32_t longest(const Term* term, int& visits) {
   return saturated(length);
 }
 
-// Whether even the longest completion fits, so that no value needs a reserve.
-bool fits_at_its_longest(const Position& position) {
-  int visits = 256;
-  return longest(position.state.term, visits) <= position.left + 1;
+// Whether a term has more leading parts than `visits`, down to those that match a value.
+bool branches_widely(const Term* term, int& visits) {
+  if (--visits < 0) return true;
+  if (term->is_string_list || term->repeats_a_class() || term->is_boolean_op()) return false;
+  bool is_wide = false;
+  term->for_each_leading(
+      [&](const Term* part) { is_wide = is_wide || branches_widely(part, visits); });
+  return is_wide;
+}
+
+// No value needs a reserve if even the longest completion fits. And where text can go on in very
+// many ways, as in a programming language, it is unclear what is pending, and slow to find out.
+bool is_exempt(const Position& position) {
+  const Term* term = position.state.term;
+  int parts = 256, leading_parts = 128;
+  return longest(term, parts) <= position.left + 1 ||
+         (is_in_text(term) && branches_widely(term, leading_parts));
 }
 
 // Counts the tokens of a text, taking the longest one each time.
@@ -94,7 +107,9 @@ class Reserve::Judge {
         term_(position.state.term),
         in_text_(is_in_text(term_)),
         count_(budget_.counter().count(position.state)),
-        most_kept_(reserve.most_kept(position)) {
+        most_kept_(reserve.most_kept(position)),
+        may_detour_(language_.may_reach_dead_end() || position.state.opening ||
+                    count_ > position.left + 1) {
     Pending pending = reserve.pending_.of(term_);
     kept_ = reserve.tokens_for(pending, position.runs);
     enough_ = capped(uint64_t{count_} + kept_ + utf8::max_pending_bytes);
@@ -107,8 +122,9 @@ class Reserve::Judge {
   bool allows(std::string_view bytes, State next) {
     if (next.term->shortest < term_->shortest) return true;
     if (next != last_.state) last_ = assess(next);
-    // Some token always lowers the count, but with a sparse vocabulary it may lengthen the rest.
-    return last_.has_room || may_go_without_room(bytes) || budget_.counter().count(next) < count_;
+    // Counting tokens is slow, so it comes last.
+    return last_.estimate <= position_.left || may_go_without_room(bytes) ||
+           fits_beside(last_.kept) || (may_detour_ && budget_.counter().count(next) < count_);
   }
 
   bool narrow(Bitmask mask) {
@@ -139,8 +155,9 @@ class Reserve::Judge {
   struct Next {
     State state{};
     uint32_t longer = 0;    // see `Pending`
+    uint32_t kept = 0;      // its reserve
+    uint32_t estimate = 0;  // that and its count, with a token for each byte that it has gained
     bool has_more = false;  // whether it needs a larger reserve than the state before it
-    bool has_room = false;  // for that whole reserve
   };
 
   // Visits the text tokens with their next states, but skips those that clearly stay in a text.
@@ -177,11 +194,14 @@ class Reserve::Judge {
     const uint32_t new_texts = pending.texts - std::min(pending.texts, later_texts_);
     const uint32_t waived = std::min(whole, new_texts * (reserve_.text_tokens_ / 2));
     const uint32_t kept = std::min(whole - waived, most_kept_);
-    const uint32_t left = position_.left;
-    const uint32_t needed =
-        capped(uint64_t{budget_.cost(next, left - std::min(left, kept))} + kept);
-    enough_ = std::max(enough_, needed);
-    return {next, pending.longer, whole > kept_, needed <= left};
+    const uint32_t estimate =
+        capped(uint64_t{count_} + (next.term->shortest - term_->shortest) + kept);
+    enough_ = std::max(enough_, estimate);
+    return {next, pending.longer, kept, estimate, whole > kept_};
+  }
+
+  bool fits_beside(uint32_t kept) {
+    return kept <= position_.left && budget_.fits(last_.state, position_.left - kept);
   }
 
   bool may_go_without_room(std::string_view bytes) {
@@ -196,9 +216,7 @@ class Reserve::Judge {
     const Runs runs = position_.runs;
     if (is_blank(bytes) ? runs.blanks == widest_layout : runs.value > reserve_.number_tokens_)
       return !last_.has_more && growth <= slack_;
-    if (is_blank(bytes))
-      return last_.longer <= position_.left &&
-             budget_.fits(last_.state, position_.left - last_.longer);
+    if (is_blank(bytes)) return fits_beside(last_.longer);
     return consists_of(bytes, "0123456789+-.eE") ||
            (!last_.has_more && bytes.find(',') == bytes.npos);
   }
@@ -210,6 +228,8 @@ class Reserve::Judge {
   Term* const term_;
   const bool in_text_;
   const uint32_t count_, most_kept_;
+  // Whether the only tokens that fit may be ones that lower the count, but not the length.
+  const bool may_detour_;
   uint32_t kept_, later_texts_, enough_;
   int64_t slack_;  // the tokens that the current value may still take
   Next last_;
@@ -245,7 +265,7 @@ bool Reserve::allows(const Position& position, std::string_view bytes, State nex
   };
   return next.term->shortest < position.state.term->shortest ||
          (!next.opening && (fits_with(largest_reserve) || fits_with(most_kept(position)))) ||
-         fits_at_its_longest(position) || Judge(*this, position).allows(bytes, next);
+         is_exempt(position) || Judge(*this, position).allows(bytes, next);
 }
 
 bool Reserve::narrow(const Position& position, uint32_t peak, Bitmask mask, bool is_whole) {
@@ -253,8 +273,7 @@ bool Reserve::narrow(const Position& position, uint32_t peak, Bitmask mask, bool
   auto all_fit_with = [&](uint32_t kept) {
     return kept <= position.left && budget_.all_fit(position.state, position.left - kept, peak);
   };
-  if (all_fit_with(largest_reserve) || all_fit_with(most_kept(position)) ||
-      fits_at_its_longest(position))
+  if (all_fit_with(largest_reserve) || all_fit_with(most_kept(position)) || is_exempt(position))
     return false;
   const std::pair<Term*, uint32_t> key{state.term, 2 * runs.widest + state.opening};
   if (auto known = enough_.find(key); known != enough_.end() && known->second <= left) return false;

@@ -34,10 +34,6 @@ class TokenBudget : Cache {
     return (peak != unbounded && bytes_suffice(peak, left)) || all_fit_by_memo(state, left);
   }
 
-  // Returns the length in bytes of the shortest completion if that fits easily in `left`, or
-  // else a quick bound that fits, and otherwise the count of `CompletionCounter`.
-  uint32_t cost(State state, uint32_t left);
-
   // Whether a length in bytes may serve as the cost. It must leave a margin of a quarter, so that a
   // memoized cost stays usable while the number of tokens left goes down.
   bool bytes_suffice(uint32_t length, uint32_t left) const {
@@ -48,6 +44,10 @@ class TokenBudget : Cache {
 
  private:
   struct Pass;
+
+  // Returns the length in bytes of the shortest completion if that fits easily in `left`, or
+  // else a quick bound that fits, and otherwise the count of `CompletionCounter`.
+  uint32_t cost(State state, uint32_t left);
 
   bool all_fit_by_memo(State state, uint32_t left);
 
