@@ -40,6 +40,7 @@ __all__ = [
     "astream",
     "attach",
     "choose",
+    "describe",
     "generate",
     "parse_tool_calls",
     "register_backend",
@@ -70,6 +71,7 @@ _LAZY = {
     "astream": "._runtime.asynchronous",
     "attach": ".adapters.transformers._attach",
     "choose": "._runtime.choices.choose",
+    "describe": "._analysis.describe",
     "generate": "._runtime.generate",
     "parse_tool_calls": "._chat.tools",
     "register_backend": "._runtime.registry",
@@ -79,6 +81,7 @@ _LAZY = {
 }
 
 if _TYPE_CHECKING:
+    from ._analysis.describe import describe
     from ._chat.format import ChatFormat
     from ._chat.message import Message, ToolCall
     from ._chat.thinking import after_thinking
