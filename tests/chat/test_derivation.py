@@ -50,6 +50,32 @@ def test_a_template_with_one_call_for_each_turn(style):
     assert not speaker.format.grammar(TOOLS).accepts(speaker.says(VALID) * 2)
 
 
+def test_content_after_calls():
+    speaker = Speaker(template(each_call("<use {{ name }}>" + JSON + "</use>") + CONTENT))
+    text = speaker.says(VALID, content="Done.")
+    assert speaker.format.grammar(TOOLS).accepts(text)
+    assert speaker.format.parse(text) == Message("", "Done.", [VALID])
+    assert not speaker.format.grammar(TOOLS, tool_choice="required").accepts(text)
+
+
+def test_a_template_that_closes_only_several_calls():
+    call = "<use {{ name }}>" + JSON + "</use>{{ '</all><|over|>' if not loop.first }}"
+    speaker = Speaker(
+        template(each_call(call) + "{{ m.content + '<|over|>' if m.content }}", end="")
+    )
+    for calls in ([VALID], [VALID, VALID]):
+        text = speaker.says(*calls)
+        assert speaker.format.grammar(TOOLS).accepts(text)
+        assert speaker.format.parse(text + "<|over|>") == Message(tool_calls=calls)
+
+
+def test_a_call_that_begins_with_the_end_token_raises():
+    source = template(CONTENT + each_call("<|over|><use {{ name }}>" + JSON))
+    assert ChatFormat.from_template(source).grammar(TOOLS).accepts(Speaker(source).says(VALID))
+    with pytest.raises(GrammarError, match="ends the model's output"):
+        ChatFormat.from_template(source, eos_token="<|over|>")
+
+
 def test_ids_have_the_form_that_the_template_takes():
     speaker = Speaker(TEMPLATES["id"])
     text, longer = speaker.says(VALID), speaker.says(VALID).replace("call0", "call_long")
@@ -128,7 +154,7 @@ def test_the_rendered_prompt_has_the_last_word(style, prompt, state):
         (template(CONTENT + each_call("<use>" + JSON)), "does not write a name"),
         (
             template(CONTENT + each_call("<use {{ name }} {{ loop.length }}>" + JSON)),
-            "one call as .* but three as",
+            "one call as .* but several as",
         ),
         (
             template(

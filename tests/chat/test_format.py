@@ -102,6 +102,8 @@ def test_a_response_may_contain_markers(style):
 
 def test_a_response_keeps_its_whitespace():
     assert ChatFormat().parse(" a\n", response=Grammar.from_regex(r" a\n")).content == " a\n"
+    closed = ChatFormat(content=("<a>", "\n</a>"))
+    assert closed.parse("<a>1 \n</a>", response=Grammar.from_regex("1 ")).content == "1 "
 
 
 def custom(syntax, definition):

@@ -217,6 +217,14 @@ def test_whether_a_tokenizer_can_spell_it(check, source, model, status, verdict)
     assert verdict in output
 
 
+def test_a_model_alone_shows_its_chat_format(capsys):
+    assert main(["check", "--model", "ibm-granite/granite-4.0-350m"]) == 0
+    call = r'<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
+    assert call in capsys.readouterr().out
+    assert main(["check", "--model", "distilbert/distilgpt2"]) == 2
+    assert "no chat template" in capsys.readouterr().err
+
+
 def test_sample_prints_what_the_method_gives(capsys):
     grammar = Grammar.builtin("json")
     assert main(["sample", "json", "--seed", "5"]) == 0

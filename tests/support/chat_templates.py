@@ -264,7 +264,7 @@ class Speaker:
         )
 
 
-def check_renderings(speaker, rounds):
+def check_renderings(speaker, rounds, most_calls=3):
     """The template's own valid calls are accepted and parsed back, and invalid ones are refused."""
     grammar, rng = speaker.format.grammar(TOOLS), random.Random(0)
     calls, reasoning = speaker.layout.calls, speaker.layout.reasoning
@@ -275,7 +275,7 @@ def check_renderings(speaker, rounds):
     for _ in range(rounds):
         made = [
             random_call(rng, texts)
-            for _ in range(1 if calls.separator is None else rng.randint(1, 3))
+            for _ in range(1 if calls.separator is None else rng.randint(1, most_calls))
         ]
         thought = rng.choice(["", "Let me see."]) if can_think else ""
         text = speaker.says(*made, reasoning=thought)

@@ -3,7 +3,7 @@
 Chat templates know only functions, so such a tool is a function with the one argument "input".
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeGuard
 
 from transformers_cfg._errors import GrammarError, reworded
@@ -24,7 +24,11 @@ from .tool_definitions import Tool, schemas_by_name
 
 _KEY = "input"
 _SCHEMA = {"type": "object", "properties": {_KEY: {"type": "string"}}, "required": [_KEY]}
-_READERS = {"lark": Grammar.from_lark, "regex": Grammar.from_regex, "gbnf": Grammar.from_gbnf}
+_READERS: dict[str, Callable[[str], Grammar]] = {
+    "lark": Grammar.from_lark,
+    "regex": Grammar.from_regex,
+    "gbnf": Grammar.from_gbnf,
+}
 
 
 def as_function(tool: Tool) -> Tool:

@@ -11,12 +11,12 @@ _STATES = {"opened": "opened by the prompt", "closed": "switched off", "optional
 
 def describe(layout: Layout, tokens: frozenset[str]) -> str:
     """Returns a line for each part of a turn, with a sample call."""
-    lines = {"reasoning": "none", "content": _shown("...".join(layout.content))}
+    lines = {"reasoning": "none", "content": shown("...".join(layout.content))}
     if reasoning := layout.reasoning:
-        sample = _shown(f"{reasoning.opening}...{reasoning.closing}")
+        sample = shown(f"{reasoning.opening}...{reasoning.closing}")
         lines["reasoning"] = f"{sample}, {_STATES[layout.state]}"
     if calls := layout.calls:
-        lines["tool call"] = _shown(sample_call(calls))
+        lines["tool call"] = shown(sample_call(calls))
         lines["arguments"] = notation_name(calls.notation)
         lines["parallel calls"] = "no" if calls.separator is None else "yes"
     else:
@@ -61,6 +61,6 @@ def _sample_arguments(notation: Notation) -> str:
     return notation.start_tag("city") + "Oslo" + notation.end_tag("city")
 
 
-def _shown(text: str) -> str:
+def shown(text: str) -> str:
     """Returns the text on one line, with its line breaks as escapes."""
     return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)

@@ -6,7 +6,7 @@ The assistant's turn has optional reasoning, and then content, tool calls or bot
     body      = content[0] TEXT content[1]
               | calls.opening CALLS
               | content[0] TEXT calls.after_content CALLS
-    CALLS     = calls.call {calls.separator calls.call} calls.closing
+    CALLS     = calls.call {calls.separator calls.call} calls.closing [TEXT]
 """
 
 import re
@@ -49,6 +49,7 @@ class Calls:
     closing: str
     after_content: str | None = None  # replaces `opening`; None if content cannot come first
     notation: Notation = JSON
+    precede_content: bool = False  # whether content may also follow the closing
     id_pattern: str = ANY_ID
     first_index: int = 0
     counts_earlier_calls: bool = False  # whether the index runs on from turn to turn

@@ -13,8 +13,9 @@ GAP = f"[{BLANKS}]*"
 
 def ending(closing: str, ends: tuple[str, ...]) -> str:
     """Matches the end of the text, with the closing and the end marker if they are there."""
-    closed = f"(?:{re.escape(closing.strip())}{GAP})?" if closing.strip() else ""
-    ended = f"(?:(?:{'|'.join(map(re.escape, ends))}){GAP})?" if ends else ""
+    closings = "|".join(re.escape(each) for each in (closing.rstrip(), closing.strip()))
+    closed = f"(?:(?:{closings}){GAP})?" if closing.strip() else ""
+    ended = f"(?:(?:{'|'.join(map(re.escape, ends))}){GAP})*" if ends else ""
     return f"(?P<end>{closed}{ended}{END})"
 
 

@@ -43,10 +43,10 @@ def renderer(source: str) -> Render:
 class _Blank(Undefined):
     """A variable that was not given, such as the date. It counts as empty when texts are joined."""
 
-    def __add__(self, other: Any) -> Any:  # type: ignore[override]
+    def __add__(self, other: Any) -> Any:
         return other
 
-    __radd__ = __add__  # type: ignore[assignment]
+    __radd__ = __add__
 
 
 class _GenerationTag(Extension):

@@ -10,7 +10,7 @@ from transformers_cfg._expression.nodes import Text, Tokens, choice
 from transformers_cfg._grammar import Grammar, definition_of, grammar_of
 from transformers_cfg._work_meter import TOOL, WorkMeter, shared_allowance
 
-from .message import ToolCall
+from .message import ToolCall as ToolCall
 from .thinking import Delimiters, pair
 from .tool_arguments import arguments_grammar
 from .tool_choice import read_tool_choice

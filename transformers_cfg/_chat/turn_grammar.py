@@ -49,14 +49,15 @@ class TurnGrammar:
         bodies = []
         after_content = self._ending(layout.content[1])
         if calls and arguments:
-            rest = self._calls(calls, arguments, chosen.is_parallel)
+            may_talk = response is None and not chosen.is_required
+            rest = self._calls(calls, arguments, chosen.is_parallel, may_talk)
             bodies.append(sequence(self._calls_opening(calls), rest))
             for variant in layout.variants:
-                each = self._calls(variant, arguments, chosen.is_parallel)
+                each = self._calls(variant, arguments, chosen.is_parallel, may_talk)
                 bodies.append(sequence(self._calls_opening(variant), each))
             if calls.after_content is not None:
                 more = sequence(self._literal(calls.after_content.lstrip()), rest)
-                if response is None and not chosen.is_required:
+                if may_talk:
                     after_content = choice(after_content, more)
                 elif layout.content[0].strip() and response is None:  # the content is empty
                     bodies.append(sequence(self._content_opening(), more))
@@ -99,12 +100,14 @@ class TurnGrammar:
         return _not_starting_with(starts, text)
 
     def _calls(
-        self, calls: Calls, arguments: Mapping[str, Expression], is_parallel: bool
+        self, calls: Calls, arguments: Mapping[str, Expression], is_parallel: bool, may_talk: bool
     ) -> Expression:
         """Returns all that follows the opening of the calls."""
         for name in arguments:
             self._check_name(calls, name)
         closing = self._ending(calls.closing)
+        if calls.precede_content and may_talk:
+            closing = sequence(self._literal(calls.closing), self._content(), self._ending(""))
         first = self._any_call(calls, arguments, Text(str(calls.first_index)))
         if calls.separator is None or not is_parallel:
             return sequence(first, closing)
@@ -140,8 +143,8 @@ class TurnGrammar:
 
     def _calls_opening(self, calls: Calls) -> Expression:
         # SentencePiece drops the first space of a text, also after a special token.
-        marker, _, rest = calls.opening.partition(" ")
-        if marker in self._tokens and isinstance(calls.notation, Literals):
+        marker, space, rest = calls.opening.partition(" ")
+        if space and marker in self._tokens and isinstance(calls.notation, Literals):
             return sequence(self._opening(marker), Repeat(Text(" "), 0, 1), self._literal(rest))
         return self._opening(calls.opening)
 

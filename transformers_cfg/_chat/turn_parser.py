@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
-import regex
+import regex  # type: ignore[import-untyped]
 
 from transformers_cfg._readers.json_schema.notation import BLANKS
 

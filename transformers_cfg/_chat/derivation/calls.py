@@ -62,12 +62,11 @@ class _CallFinder:
         one = self._with_fields(self._write(_ONE))
         if one.count(ARGUMENTS) != 1 or NAME not in one:
             raise GrammarError(f"it does not write a name and the arguments once: {one!r:.200}")
-        three = self._with_fields(self._turns.body(self._calling(_ONE, _ONE, _ONE)) or "")
-        calls = _repetition(one, three)
-        closing, end = self._split_end(calls, content)
+        calls, surplus = _repetition(one, self._several(content))
         for token in self._probes.ends:
             if token in calls.opening + calls.call:
                 raise GrammarError(f"a call contains {token}, which ends the model's output")
+        closing, end = self._split_end(calls, content)
         calls = replace(
             calls, closing=closing, notation=self._notation, takes_arguments_as_text=self._as_text
         )
@@ -75,9 +74,15 @@ class _CallFinder:
             calls = replace(calls, id_pattern=NINE_CHARACTER_ID)
         if INDEX in calls.call:
             calls = replace(calls, counts_earlier_calls=self._counts_earlier_calls(calls))
-        ends = tuple(dict.fromkeys(filter(None, [*layout.ends, end])))
-        layout = replace(layout, calls=calls, variants=variants_of(calls), ends=ends)
-        return replace(layout, calls=replace(calls, after_content=self._after_content(layout)))
+        ends = [*layout.ends, end or first_marker(surplus)]
+        layout = replace(layout, ends=tuple(dict.fromkeys(filter(None, ends))))
+        return replace(layout, calls=self._with_content(calls, layout), variants=variants_of(calls))
+
+    def _several(self, content: Content) -> str:
+        """Renders three calls, or two if the template ends the turn after the second."""
+        text = self._with_fields(self._turns.body(self._calling(_ONE, _ONE, _ONE)) or "")
+        first_turn = text.partition(content.end)[0] if content.end else text
+        return first_turn if first_turn.count(ARGUMENTS) == 2 else text
 
     def _write(self, arguments: dict[str, Any]) -> str:
         return self._turns.body(self._calling(arguments)) or ""
@@ -111,35 +116,37 @@ class _CallFinder:
         text = self._with_fields(self._probes.history([first, second]) or "")
         return calls.call.replace(INDEX, str(calls.first_index + 1)) in text
 
-    def _after_content(self, layout: Layout) -> str | None:
-        """Returns the text between content and the first call, if content can come first."""
-        calls = layout.calls
-        assert calls
+    def _with_content(self, calls: Calls, layout: Layout) -> Calls:
+        """Finds where content may stand in a turn with calls."""
         text = self._with_fields(self._turns.body(self._calling(_ONE, content=CONTENT)) or "")
         call = calls.call.replace(INDEX, str(calls.first_index))
         between, found, _ = (after(layout.content[0] + CONTENT, text) or "").partition(call)
         is_shown = bool(found) and replace(calls, opening=between).has_marker
         if is_shown and not any(end in between for end in layout.ends):
-            return between
-        # Models also talk before a call where their template drops that, or makes it another turn.
+            return replace(calls, after_content=between)
+        # Models also talk before a call where their template drops that, or moves it elsewhere.
         if calls.has_marker and not "".join(layout.content).strip():
-            return calls.opening
-        return between if is_shown else None
+            follows = after(calls.closing + CONTENT, text.partition(call)[2]) is not None
+            return replace(calls, after_content=calls.opening, precede_content=follows)
+        return replace(calls, after_content=between if is_shown else None)
 
 
-def _repetition(one: str, three: str) -> Calls:
-    """Splits a turn with one call, so that repeating the call gives the turn with three."""
-    for first_index in (None, 0, 1):
-        digit = rf"(?<![^\W_]){first_index}(?![^\W_])"
-        opening, call, closing = split_call(
-            one if first_index is None else re.sub(digit, INDEX, one)
-        )
-        start = first_index or 0
-        first, second, third = (re.escape(call.replace(INDEX, str(start + n))) for n in range(3))
-        pattern = f"{re.escape(opening)}{first}(?P<gap>.*?){second}(?P=gap){third}"
-        if found := re.match(pattern, three, re.DOTALL):
-            return Calls(opening, call, found["gap"], closing, first_index=start)
-    if three.count(ARGUMENTS) > 1:
-        raise GrammarError(f"it writes one call as {one!r:.200}, but three as {three!r:.600}")
-    opening, call, closing = split_call(one)
-    return Calls(opening, call, None, closing)
+def _repetition(one: str, several: str) -> tuple[Calls, str]:
+    """Splits a turn with one call, so that repeating the call gives the turn with several.
+
+    Also returns what only the turn with several has after its closing.
+    """
+    count = several.count(ARGUMENTS)
+    if count < 2:
+        opening, call, closing = split_call(one)
+        return Calls(opening, call, None, closing), ""
+    # Without an index, with one that counts from 0, and with one that counts from 1.
+    marked = [re.sub(rf"(?<![^\W_]){digit}(?![^\W_])", INDEX, one) for digit in "01"]
+    for start, text in [(0, one), *enumerate(marked)]:
+        opening, call, closing = split_call(text)
+        first, *others = (re.escape(call.replace(INDEX, str(start + n))) for n in range(count))
+        pattern = f"{re.escape(opening)}{first}(?P<separator>.*?)" + "(?P=separator)".join(others)
+        if found := re.match(pattern, several, re.DOTALL):
+            calls = Calls(opening, call, found["separator"], closing, first_index=start)
+            return calls, after(closing, several[found.end() :]) or ""
+    raise GrammarError(f"it writes one call as {one!r:.200}, but several as {several!r:.600}")

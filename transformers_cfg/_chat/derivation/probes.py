@@ -27,7 +27,7 @@ TYPED_ARGUMENTS: dict[str, tuple[str, Any]] = {
     "null": ("zxi", None),
 }
 
-_PARTS = {
+_PARTS: dict[str, dict[str, Any]] = {
     "array": {"items": {"type": "number"}},
     "object": {"properties": {"zxg": {"type": "string"}, "zxh": {"type": "boolean"}}},
 }

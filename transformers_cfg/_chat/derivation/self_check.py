@@ -1,5 +1,6 @@
 """Tests a derived format: its grammar must accept the template's renderings, and parse them."""
 
+import re
 from dataclasses import replace
 
 from transformers_cfg._definition import Definition
@@ -73,6 +74,7 @@ class _Check:
             )
 
     def _through_end(self, text: str) -> str:
-        """Removes what follows the last end marker, which the model does not write."""
-        stops = [text.rfind(end) + len(end) for end in self._layout.ends if end in text]
-        return text[: max(stops)] if stops else text
+        """Removes what follows the end of the turn, which the model does not write."""
+        ends = "|".join(map(re.escape, self._layout.ends))
+        runs = list(re.finditer(f"({ends})(?:{ends})*", text)) if ends else []
+        return text[: runs[-1].end(1)] if runs else text
