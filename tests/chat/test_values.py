@@ -3,17 +3,16 @@
 import json
 
 import pytest
-from notations import FAMILIES
+from notations import FAMILIES, families
 
 from transformers_cfg._chat.tool_arguments import argument_types
 from transformers_cfg._chat.values import ArgumentsReader, read_arguments
 from transformers_cfg._chat.values.cursor import Cursor
 
 ARGUMENTS = {"s": "a\n<p \\ '\" <| 🦊", "n": -1.5, "b": True, "l": [1, {"k": "x"}], "z": None}
-every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 
 
-@every_family
+@families()
 def test_every_cut_gives_the_same_json(family):
     text = family.write(ARGUMENTS) + "\n</call>"
     assert read_arguments(text, family.notation) == (ARGUMENTS, len(text) - len("\n</call>"))
@@ -23,7 +22,7 @@ def test_every_cut_gives_the_same_json(family):
         assert (reader.is_done, reader.rest, reader.finish()) == (True, "\n</call>", "")
 
 
-@every_family
+@families()
 def test_a_string_streams_and_its_marker_does_not(family):
     text = family.write({"s": "hello world"})
     reader, end = ArgumentsReader(family.notation), text.index("world")
@@ -31,7 +30,7 @@ def test_a_string_streams_and_its_marker_does_not(family):
     assert "".join(map(reader.feed, text[end:])) + reader.finish() == 'world"}'
 
 
-@every_family
+@families()
 def test_arguments_that_are_cut_short_raise(family):
     text = family.write({"s": "hello", "l": [12345]})
     for end in (text.index("llo"), text.index("345")):
@@ -42,7 +41,7 @@ def test_arguments_that_are_cut_short_raise(family):
                 reader.finish()
 
 
-@every_family
+@families()
 def test_text_is_not_held_while_it_streams(family, monkeypatch):
     """Each piece is joined to the unread text, so that text must stay short for linear time."""
     held, extend = [], Cursor.extend

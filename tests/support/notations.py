@@ -15,6 +15,7 @@ from random import Random
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from helpers import masks_accept
 from random_schemas import Maker, may_be_missed, random_value
 from schema_oracle import dumps, validator_for
@@ -164,6 +165,16 @@ FAMILIES = {
         n.NestedTags("]<]m[>[<", ">", "]<]m[>[</", ">"), lambda v: _nested(v, "]<]m[>["), _TOKENS
     ),
 }
+
+
+def families(names=FAMILIES, but=()):
+    names = [name for name in names if name not in but]
+    return pytest.mark.parametrize("family", [FAMILIES[name] for name in names], ids=names)
+
+
+def comes_back(family, grammar, schema, arguments):
+    text = family.write(arguments)
+    return family.accepts(grammar, text) and dumps(family.read(text, schema)) == dumps(arguments)
 
 
 def walk(grammar, rng, spare=40):
