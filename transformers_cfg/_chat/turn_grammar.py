@@ -88,7 +88,9 @@ class TurnGrammar:
     def _content(self) -> Expression:
         """Returns free text that a parser cannot take for anything else."""
         layout, calls = self._layout, self._layout.calls
-        exits = [layout.content[1], *layout.ends, calls.after_content or "" if calls else ""]
+        exits = [layout.content[1], *layout.ends]
+        if calls and calls.after_content is not None:
+            exits.append(calls.after_content)
         text = _text_without(exits)
         if layout.content[0].strip():
             return text

@@ -49,6 +49,7 @@ class Probes:
     def __init__(self, render: Render, variables: Mapping[str, Any], ends: tuple[str, ...]) -> None:
         self._render, self._variables, self.ends = render, variables, ends
         self.error = "it leaves out the user's message"  # why the last probe gave None
+        self._turns: dict[str, str | None] = {}  # several steps ask for the same turn
         for tools in ({"tools": _TOOLS}, {}):
             self._tools = tools
             if (prompt := self._after_question([], add_generation_prompt=True)) is not None:
@@ -65,6 +66,12 @@ class Probes:
 
     def turn(self, message: ChatMessage) -> str | None:
         """Renders the assistant's turn as the last one, or else as history."""
+        key = repr(message)
+        if key not in self._turns:
+            self._turns[key] = self._new_turn(message)
+        return self._turns[key]
+
+    def _new_turn(self, message: ChatMessage) -> str | None:
         # Some templates insist on a field for the reasoning.
         for form in (message, {"reasoning_content": "", **message}):
             text = self._after_question([form])

@@ -34,8 +34,9 @@ class _Sample(NamedTuple):
 def find_reasoning(probes: Probes, source: str) -> Found | None:
     """Returns the reasoning that the template has when it is on, whether or not it is on now."""
     on = probes.switched(_ON)
+    keys = [key for key in _KEYS if key in source or not source]
     for each in (probes, on):
-        for key in (*_KEYS, _IN_PARTS):
+        for key in (*keys, _IN_PARTS):
             if (samples := _samples(each, key)) and (found := _compare(each, samples, key)):
                 return found
     # Many templates drop all reasoning from the history, and only name its tags.

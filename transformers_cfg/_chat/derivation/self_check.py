@@ -19,6 +19,7 @@ from .turns import Turns
 
 # Null is left out, since a template may drop it.
 _TYPED = {key: value for key, value in TYPED_ARGUMENTS.values() if value is not None}
+_FRACTION = {TYPED_ARGUMENTS["number"][0]: -1.5}  # which may have another label than an integer
 
 
 def check_content(turns: Turns, layout: Layout) -> None:
@@ -33,7 +34,8 @@ def check_calls(turns: Turns, layout: Layout) -> None:
     assert layout.calls
     check, (calling, _) = _Check(layout), message_form(turns)
     first, second = ToolCall(NAMES[0], _TYPED), ToolCall(NAMES[1], {KEY: VALUE})
-    check.run(turns.body(calling(first.arguments)), Message(tool_calls=[first]))
+    for call in (first, ToolCall(NAMES[0], _FRACTION)):
+        check.run(turns.body(calling(call.arguments)), Message(tool_calls=[call]))
     if layout.calls.separator is not None:
         text = turns.body(calling(first.arguments, second.arguments))
         check.run(text, Message(tool_calls=[first, second]))
