@@ -1,5 +1,6 @@
 """Tests a derived format: its grammar must accept the template's renderings, and parse them."""
 
+import re
 from dataclasses import replace
 
 from transformers_cfg._definition import Definition
@@ -18,6 +19,7 @@ from .turns import Turns
 
 # Null is left out, since a template may drop it.
 _TYPED = {key: value for key, value in TYPED_ARGUMENTS.values() if value is not None}
+_FRACTION = {TYPED_ARGUMENTS["number"][0]: -1.5}  # which may have another label than an integer
 
 
 def check_content(turns: Turns, layout: Layout) -> None:
@@ -32,7 +34,8 @@ def check_calls(turns: Turns, layout: Layout) -> None:
     assert layout.calls
     check, (calling, _) = _Check(layout), message_form(turns)
     first, second = ToolCall(NAMES[0], _TYPED), ToolCall(NAMES[1], {KEY: VALUE})
-    check.run(turns.body(calling(first.arguments)), Message(tool_calls=[first]))
+    for call in (first, ToolCall(NAMES[0], _FRACTION)):
+        check.run(turns.body(calling(call.arguments)), Message(tool_calls=[call]))
     if layout.calls.separator is not None:
         text = turns.body(calling(first.arguments, second.arguments))
         check.run(text, Message(tool_calls=[first, second]))
@@ -73,6 +76,7 @@ class _Check:
             )
 
     def _through_end(self, text: str) -> str:
-        """Removes what follows the last end marker, which the model does not write."""
-        stops = [text.rfind(end) + len(end) for end in self._layout.ends if end in text]
-        return text[: max(stops)] if stops else text
+        """Removes what follows the end of the turn, which the model does not write."""
+        ends = "|".join(map(re.escape, self._layout.ends))
+        runs = list(re.finditer(f"({ends})(?:{ends})*", text)) if ends else []
+        return text[: runs[-1].end(1)] if runs else text
