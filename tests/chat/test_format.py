@@ -4,6 +4,7 @@ import json
 import pickle
 import random
 import re
+import time
 
 import pytest
 from chat_templates import TEMPLATES, TOOLS, VALID, Speaker, check_calls, check_pieces
@@ -98,6 +99,18 @@ def test_a_response_may_contain_markers(style):
     text = speaker.says(content=answer)
     assert speaker.format.grammar(TOOLS, response=dict[str, str]).accepts(text)
     assert speaker.format.parse(text, TOOLS, response=dict[str, str]) == Message(content=answer)
+
+
+def test_without_tools_a_response_may_look_like_a_call():
+    format, text = ChatFormat.from_template(TEMPLATES["no marker"]), '{"tool": "a", "with": {}}'
+    assert format.grammar(response=dict).accepts(text)
+    assert format.parse(text, response=dict) == Message(content=text)
+
+
+def test_a_list_is_no_python_call():
+    format = ChatFormat(call="{name}{arguments}", arguments="python", calls=("[", "]"))
+    assert format.parse("[1, 2]") == Message(content="[1, 2]")
+    assert format.parse("[f(a=1)]") == Message(tool_calls=[("f", {"a": 1})])
 
 
 def test_a_response_keeps_its_whitespace():
@@ -210,6 +223,22 @@ def test_pieces_of_any_size_give_the_same_message(style):
             check_pieces(speaker.format, text, lambda size=size: size)
 
 
+@pytest.mark.parametrize(
+    ("start", "piece", "end"),
+    [("Hi", "<|over|>", ""), ("Hi", "    ", "!"), ("", "\n\n", "!"), ('<use>{"tool": "', "ab", "")],
+)
+def test_text_that_is_held_back_takes_linear_time(start, piece, end):
+    format = ChatFormat.from_template(TEMPLATES["json"])
+
+    def seconds(first, each):
+        parser, began = format.parser(), time.process_time()
+        for text in (first, *[each] * 8000, end):
+            parser.feed(text)
+        return time.process_time() - began
+
+    assert seconds(start, piece) < 3 * seconds("Hi", "word") + 0.1
+
+
 def test_deltas_come_as_soon_as_they_are_certain():
     parser = TAGGED.parser(TOOLS)
     steps = [
@@ -274,6 +303,8 @@ def test_a_stated_format(options, text):
         ({"call": "{name}{arguments}"}, "some text before it"),
         ({"call": "<f>{name}{arguments}", "arguments": "xml"}, "arguments must be"),
         ({"call": "<f>{arguments}{name}", "arguments": "<{key}>{value};"}, "must come before"),
+        ({"call": "<f>{name}-{id}{arguments}"}, "cannot be told"),
+        ({"call": "<f>{index}{name}{arguments}"}, "cannot be told"),
         ({"reasoning": ("", "</think>")}, "both an opening and a closing"),
         ({"reasoning": "<think>"}, "an opening and a closing str"),
         ({"thinking": "yes"}, "thinking must be"),
@@ -284,6 +315,14 @@ def test_a_wrong_statement_raises(options, message):
         ChatFormat(**options)
 
 
+def test_a_name_may_have_the_mark_that_ends_the_id():
+    [call] = ChatFormat(call="<f>{id}.{name}{arguments}").parse("<f>x1.a.b{}").tool_calls
+    assert (call.id, call.name) == ("x1", "a.b")
+
+
 def test_a_call_with_an_id_is_still_a_pair():
     call = pickle.loads(pickle.dumps(ToolCall("f", {"a": 1}, "abc")))
     assert (call, call.id) == (("f", {"a": 1}), "abc")
+    assert call._asdict() == {"name": "f", "arguments": {"a": 1}}
+    renamed = call._replace(name="g")
+    assert (renamed, renamed.id) == (("g", {"a": 1}), "abc")

@@ -21,6 +21,9 @@ from .markers import MARKER
 
 NAME, ARGUMENTS, ID, INDEX = "{name}", "{arguments}", "{id}", "{index}"
 FIELD = re.compile(r"(\{(?:name|arguments|id|index)\})")
+_RUN_TOGETHER = re.compile(
+    r"\{name\}([\w-]*\{id\}|\d*\{index\})|(\{id\}[\w-]*|\{index\}\d*)\{name\}"
+)
 
 ANY_ID = "[A-Za-z0-9_-]{1,64}"
 NINE_CHARACTER_ID = "[A-Za-z0-9]{9}"
@@ -59,6 +62,8 @@ class Calls:
         # A parser needs the tool's schema to tell the types of the values in tags.
         if isinstance(self.notation, (Tags, NestedTags)) and NAME not in self.head:
             raise GrammarError("a tool's name must come before the tags of its arguments")
+        if _RUN_TOGETHER.search(self.call):
+            raise GrammarError(f"a name cannot be told from the id or index in {self.call!r}")
 
     @property
     def head(self) -> str:

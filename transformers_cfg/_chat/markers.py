@@ -3,8 +3,8 @@
 import re
 from itertools import takewhile
 
-# A marker looks like <tool_call>, <|end|> or [TOOL_CALLS]. Most are one token of their model.
-MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z][A-Z_]+\]")
+# A marker looks like <tool_call>, [TOOL_CALLS], [|end|] or ◁think▷. Most are one token.
+MARKER = re.compile(r"<[^<>\s]+>|\[[/|]?[A-Za-z][\w|]+\]|◁[^▷\s]+▷")
 _THROUGH_BRACKET = re.compile(r"[^\[{]+[\[{]")  # where the JSON of a call begins
 _ATOM = re.compile(rf"{MARKER.pattern}|\w+|.", re.DOTALL)
 

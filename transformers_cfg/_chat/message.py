@@ -27,6 +27,12 @@ class ToolCall(_NameAndArguments):
         call.id = id
         return call
 
+    def _replace(self, /, **changes: Any) -> ToolCall:
+        id = changes.pop("id", self.id)
+        return ToolCall(*super()._replace(**changes), id=id)
+
+    __replace__ = _replace  # for `copy.replace`
+
 
 @dataclass
 class Message:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from transformers_cfg._readers.json_schema.notation import BLANKS, Literals
+from transformers_cfg._readers.json_schema.notation import BLANKS, Keywords, Literals
 
 from .layout import ARGUMENTS, FIELD, ID, INDEX, NAME, Calls
 
@@ -14,14 +14,26 @@ GAP = f"[{BLANKS}]*"
 def ending(closing: str, ends: tuple[str, ...]) -> str:
     """Matches the end of the text, with the closing and the end marker if they are there."""
     closings = "|".join(re.escape(each) for each in (closing.rstrip(), closing.strip()))
-    closed = f"(?:(?:{closings}){GAP})?" if closing.strip() else ""
-    ended = f"(?:(?:{'|'.join(map(re.escape, ends))}){GAP})*" if ends else ""
-    return f"(?P<end>{closed}{ended}{END})"
+    starts, rest = [closings] if closing.strip() else [], ""
+    if ends:
+        end = f"(?:{'|'.join(map(re.escape, ends))})"
+        # Only the first of a run of end markers can start a match, which keeps a search linear.
+        starts.append(f"{end}(?<!{end}{GAP}{end})")
+        rest = f"(?:{end}{GAP})*+"
+    markers = f"(?:(?:{'|'.join(starts)}){GAP}{rest})?" if starts else ""
+    return f"(?P<end>{markers}{END})"
 
 
 def head(calls: Calls, opening: str) -> str:
     """Matches an opening or a separator, and then a call up to its arguments."""
     return GAP + _with_fields(calls, opening.lstrip() + calls.head, {})
+
+
+def start_of_arguments(calls: Calls) -> str:
+    """Matches the bracket with which the arguments begin, if their notation has one."""
+    if isinstance(calls.notation, Keywords):
+        return GAP + re.escape(calls.notation.opening)
+    return GAP + r"\{" if isinstance(calls.notation, Literals) else ""
 
 
 def tail(calls: Calls, fields: Mapping[str, str]) -> str:
@@ -34,7 +46,9 @@ def closing(calls: Calls) -> str:
 
 
 def _with_fields(calls: Calls, text: str, known: Mapping[str, str]) -> str:
-    values = {NAME: calls.name_pattern, ID: r"[\w.:-]+", INDEX: "[0-9]+"}
+    # Models without a grammar also write dots and colons in ids, unless one of those ends the id.
+    marks = "".join(mark for mark in ".:" if ID + mark not in text)
+    values = {NAME: calls.name_pattern, ID: rf"[\w{marks}-]+", INDEX: "[0-9]+"}
     pieces, seen = [], set()
     for piece in FIELD.split(text):
         group = piece.strip("{}")

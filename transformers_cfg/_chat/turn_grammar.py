@@ -24,7 +24,7 @@ from transformers_cfg._readers.json_schema.emit.markers import marked
 from transformers_cfg._readers.json_schema.notation import BLANKS, Literals, Tags
 
 from .layout import ARGUMENTS, FIELD, ID, INDEX, NAME, Calls, Layout
-from .markers import atoms, trigger, trimmed
+from .markers import after, atoms, trigger, trimmed
 from .tool_choice import Choice
 
 _BLANK = Characters(of_characters(BLANKS))
@@ -108,6 +108,8 @@ class TurnGrammar:
         for name in arguments:
             self._check_name(calls, name)
         closing = self._ending(calls.closing)
+        if calls.closing.isspace():
+            closing = sequence(_blanks(calls.closing), closing)
         if calls.precede_content and may_talk:
             closing = sequence(self._literal(calls.closing), self._content(), self._ending(""))
         first = self._any_call(calls, arguments, Text(str(calls.first_index)))
@@ -139,7 +141,8 @@ class TurnGrammar:
         start = (calls.opening + calls.call.replace(NAME, name)).lstrip()
         reasoning = self._layout.reasoning
         others = [self._layout.content[0], reasoning.opening if reasoning else ""]
-        is_reserved = any(start.startswith(trimmed(other)) for other in others if other.strip())
+        others = [other for other in others if after(other, calls.opening) is None]
+        is_reserved = any(start.startswith(trimmed(other)) for other in others)
         if is_reserved or not re.fullmatch(calls.name_pattern, name):
             raise GrammarError(f"this chat format cannot write the tool name {name!r}; rename it")
 

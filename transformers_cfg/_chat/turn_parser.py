@@ -8,19 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal
 
 import regex  # type: ignore[import-untyped]
 
-from transformers_cfg._readers.json_schema.notation import BLANKS
+from transformers_cfg._readers.json_schema.notation import BLANKS, NestedTags, Tags
 
 from . import patterns
 from .layout import Calls, Layout
-from .markers import trigger, trimmed
+from .markers import after, trigger, trimmed
 from .message import Delta, Message, ToolCall
 from .patterns import END, GAP
 from .tool_arguments import argument_types
 from .values import ArgumentsReader
+
+_SHORT_BUFFER = 256  # characters
 
 
 class _Waiting(Exception):
@@ -45,12 +48,15 @@ class TurnParser:
         schema_options: dict[str, Any],
         has_response: bool = False,
     ) -> None:
+        if has_response and not schemas:  # then a response may look like a call
+            layout = replace(layout, calls=None)
         self.message = Message()
         self._layout, self._schemas, self._has_response = layout, schemas, has_response
         self._schema_options = schema_options
         self._state: Callable[[], None] | None = self._read_start
         self._is_finished = False
         self._buffer = ""
+        self._length_to_resume = 0
         self._deltas: list[Delta] = []
         self._blanks = ""  # held back, since they are dropped if no more text follows
         self._fields: dict[str, str] = {}  # of the current call
@@ -69,9 +75,14 @@ class TurnParser:
 
     def _run(self, text: str) -> list[Delta]:
         self._buffer += text
+        if len(self._buffer) < self._length_to_resume and not self._is_finished:
+            return []
         with suppress(_Waiting):
             while self._state:
                 self._state()
+        # A state rereads the buffer, so a long one must grow by a share to keep the time linear.
+        held = len(self._buffer)
+        self._length_to_resume = held + held // 8 if held > _SHORT_BUFFER else 0
         deltas, self._deltas = self._deltas, []
         return deltas
 
@@ -93,17 +104,30 @@ class TurnParser:
 
     def _read_body(self) -> None:
         opening, calls = self._layout.content[0], self._layout.calls
+        # Calls may begin as content does, since some templates write empty content before them.
+        if calls and after(opening, calls.opening) is not None and self._take_call(calls):
+            return
         if not self._take_literal(opening) and calls:
-            for each in (calls, *self._layout.variants):
-                head = self._match(patterns.head(each, each.opening))
-                # With no marker, only the name of a tool tells a call from content.
-                if head and (calls.has_marker or self._is_tool(head.groupdict().get("name"))):
-                    self._begin_call(each, head)
-                    return
+            if any(map(self._take_call, (calls, *self._layout.variants))):
+                return
             marker = trigger(calls.opening) if calls.has_marker else ""
             if marker and self._match(GAP + regex.escape(marker)) and not self._is_at_end():
                 raise self._malformed()
         self._state = self._read_content
+
+    def _take_call(self, calls: Calls) -> bool:
+        pattern = patterns.head(calls, calls.opening)
+        head = self._match(pattern)
+        if not head:
+            return False
+        # With no marker, only the name of a tool and its arguments tell a call from content.
+        if not calls.has_marker and not (
+            self._is_tool(head.groupdict().get("name"))
+            and self._match(pattern + patterns.start_of_arguments(calls))
+        ):
+            return False
+        self._begin_call(calls, head)
+        return True
 
     def _read_content(self) -> None:
         calls = None if self._has_response else self._layout.calls
@@ -132,7 +156,7 @@ class TurnParser:
         types = None
         if "name" in self._fields:
             self._announce_call()
-            if self._schemas is not None:
+            if self._schemas is not None and isinstance(calls.notation, (Tags, NestedTags)):
                 types = argument_types(self._schemas[self._fields["name"]], self._schema_options)
         self._arguments = ArgumentsReader(calls.notation, types)
         self._state = self._read_arguments
@@ -196,7 +220,10 @@ class TurnParser:
 
     def _report(self, kind: Literal["reasoning", "content"], text: str) -> None:
         so_far = getattr(self.message, kind)
-        is_verbatim = self._has_response and kind == "content"
+        is_verbatim = self._has_response and kind == "content" and not self.message.tool_calls
+        if not is_verbatim and not text.strip(BLANKS):
+            self._blanks += text
+            return
         text = self._blanks + text if so_far else text
         if not so_far and (self._layout.may_begin_with_blanks or not is_verbatim):
             text = text.lstrip(BLANKS)

@@ -28,7 +28,7 @@ from .probes import KEY, OTHER_KEY, OTHER_VALUE, TYPED_ARGUMENTS, VALUE
 Write = Callable[[dict[str, Any]], str]
 
 _AWKWARD = "Zq<&\\\nvalue"  # a string that a template may escape or wrap
-# The last thing in the text that begins with a key, for a value of each type.
+# How a template may spell the value of each type in `TYPED_ARGUMENTS`.
 _VALUES = {
     "number": "4242",
     "boolean": "[Tt]rue",
@@ -46,7 +46,9 @@ def find_notation(write: Write) -> tuple[Notation, str]:
     if found := re.search(rf"\{{'{KEY}': '{VALUE}'\}}", text):
         return PYTHON_OR_JSON, found[0]
     if found := re.search(rf"\{{{KEY}:(\S+){VALUE}\1\}}", text):
-        return Literals((Quote(found[1], found[1]),), _words(write), bare_keys=True), found[0]
+        is_json = json.dumps(_AWKWARD) in write({KEY: _AWKWARD})
+        quotes = JSON.quotes if is_json else (Quote(found[1], found[1]),)
+        return Literals(quotes, _words(write), bare_keys=True), found[0]
     if found := re.search(rf"\({KEY}( ?= ?)(['\"]){VALUE}\2\)", text):
         return _keywords(write, found[1]), found[0]
 

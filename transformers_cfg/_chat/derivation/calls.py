@@ -1,7 +1,8 @@
 """Finds the texts around tool calls, and the places of their names, ids and indexes."""
 
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -39,7 +40,9 @@ def message_form(turns: Turns) -> tuple[Calling, bool]:
         for content in ("", None)
     ]
     texts = [turns.probes.turn(make(_ONE)) or "" for make, _ in forms]
-    rendered = [(form, text) for form, text in zip(forms, texts, strict=True) if VALUE in text]
+    quoted = repr(json.dumps(_ONE))  # by a template that expects a dict
+    pairs = zip(forms, texts, strict=True)
+    rendered = [(form, text) for form, text in pairs if VALUE in text and quoted not in text]
     if rendered:
         # A template that expects JSON text prints a dict as Python does, and one that expects no
         # content may write markers around the empty text.
@@ -47,6 +50,8 @@ def message_form(turns: Turns) -> tuple[Calling, bool]:
         return min(as_dict or rendered, key=lambda each: (str(_ONE) in each[1], len(each[1])))[0]
     if any(NAMES[0] in text for text in texts):
         raise GrammarError(f"it leaves out the arguments: {max(texts, key=len)!r:.200}")
+    if not any(texts):
+        raise NoCalls(f"this chat template cannot render tool calls: {turns.probes.error}")
     raise NoCalls("this chat template writes no tool calls")
 
 
@@ -140,9 +145,7 @@ def _repetition(one: str, several: str) -> tuple[Calls, str]:
     if count < 2:
         opening, call, closing = split_call(one)
         return Calls(opening, call, None, closing), ""
-    # Without an index, with one that counts from 0, and with one that counts from 1.
-    marked = [re.sub(rf"(?<![^\W_]){digit}(?![^\W_])", INDEX, one) for digit in "01"]
-    for start, text in [(0, one), *enumerate(marked)]:
+    for start, text in _with_indexes(one):
         opening, call, closing = split_call(text)
         first, *others = (re.escape(call.replace(INDEX, str(start + n))) for n in range(count))
         pattern = f"{re.escape(opening)}{first}(?P<separator>.*?)" + "(?P=separator)".join(others)
@@ -150,3 +153,13 @@ def _repetition(one: str, several: str) -> tuple[Calls, str]:
             calls = Calls(opening, call, found["separator"], closing, first_index=start)
             return calls, after(closing, several[found.end() :]) or ""
     raise GrammarError(f"it writes one call as {one!r:.200}, but several as {several!r:.600}")
+
+
+def _with_indexes(one: str) -> Iterator[tuple[int, str]]:
+    """Yields each guess at a first call's index: its value, and the text with the field."""
+    yield 0, one
+    for start in (0, 1):
+        digit = re.compile(rf"(?<![^\W_]){start}(?![^\W_])")
+        yield start, digit.sub(INDEX, one)
+        for found in digit.finditer(one):
+            yield start, one[: found.start()] + INDEX + one[found.end() :]

@@ -26,6 +26,8 @@ TYPED_ARGUMENTS: dict[str, tuple[str, Any]] = {
     "object": ("zxf", {"zxg": OTHER_VALUE, "zxh": True}),
     "null": ("zxi", None),
 }
+# The self-check has texts of its own, to notice a template that cuts or rewrites them.
+CHECK_NAME, CHECK_ID, CHECK_KEY = "zq_Last-2", "Ab3De6Gh9", "zxk_Key2"
 
 _PARTS: dict[str, dict[str, Any]] = {
     "array": {"items": {"type": "number"}},
@@ -33,13 +35,24 @@ _PARTS: dict[str, dict[str, Any]] = {
 }
 _PROPERTIES = {
     key: {"type": kind, "description": "An argument.", **_PARTS.get(kind, {})}
-    for kind, (key, _) in [*TYPED_ARGUMENTS.items(), ("string", (OTHER_KEY, OTHER_VALUE))]
+    for kind, (key, _) in TYPED_ARGUMENTS.items()
     if kind != "null"  # which some templates cannot describe
 }
+_PROPERTIES |= dict.fromkeys([OTHER_KEY, CHECK_KEY], _PROPERTIES[KEY])
 SCHEMA = {"type": "object", "properties": _PROPERTIES, "required": []}
+
+
+def _tool(name: str, *keys: str) -> dict[str, Any]:
+    schema = {**SCHEMA, "properties": {key: _PROPERTIES[key] for key in keys}}
+    function = {"name": name, "description": f"It has {len(keys)} keys.", "parameters": schema}
+    return {"type": "function", "function": function}
+
+
+# Each tool lists only the keys that it is called with, since every probe renders all the tools.
 _TOOLS = [
-    {"type": "function", "function": {"name": name, "description": "A tool.", "parameters": SCHEMA}}
-    for name in NAMES
+    _tool(NAMES[0], *_PROPERTIES),
+    *(_tool(name, KEY) for name in NAMES[1:]),
+    _tool(CHECK_NAME, TYPED_ARGUMENTS["number"][0], CHECK_KEY),
 ]
 
 

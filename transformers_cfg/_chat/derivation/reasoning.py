@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ..layout import Reasoning
 from ..markers import MARKER, after, before, common_start, through_first_marker, without_prefix
 from .probes import CONTENT, KEY, NAMES, THOUGHT, VALUE, ChatMessage, Probes, answer, calling
+from .reasoning_tags import TOPIC, find_tags
 
 # The variables by which templates switch reasoning on and off.
 _ON = {"enable_thinking": True, "thinking": True}
@@ -13,7 +14,7 @@ _OFF = {"enable_thinking": False, "thinking": False}
 _KEYS = ("reasoning_content", "reasoning", "thinking", "thought", "tool_plan")
 _IN_PARTS = "content"  # the reasoning is a part of the content, with the type "thinking"
 _PRINTED_PART = re.compile("""['"]thinking['"]""")  # by a template that expects a string
-_TAG = re.compile(r"</?((?:[A-Za-z][\w:|-]*)?(?:think|thought)[\w:|-]*)>|\[/(THINK)\]")
+_KEY_IN_SOURCE = re.compile(r"""(?:\.|\[['"]|get\(['"])(\w+)\b(?!\()""")
 
 
 class Found(NamedTuple):
@@ -35,15 +36,14 @@ def find_reasoning(probes: Probes, source: str) -> Found | None:
     """Returns the reasoning that the template has when it is on, whether or not it is on now."""
     on = probes.switched(_ON)
     keys = [key for key in _KEYS if key in source or not source]
+    keys += sorted(set(filter(TOPIC.search, _KEY_IN_SOURCE.findall(source))) - set(keys))
     for each in (probes, on):
         for key in (*keys, _IN_PARTS):
             if (samples := _samples(each, key)) and (found := _compare(each, samples, key)):
                 return found
     # Many templates drop all reasoning from the history, and only name its tags.
-    if tag := _TAG.search(on.prompt) or _TAG.search(source):
-        pair = (f"<{tag[1]}>", f"</{tag[1]}>") if tag[1] else (f"[{tag[2]}]", f"[/{tag[2]}]")
-        return Found(Reasoning(*pair))
-    return None
+    tags = find_tags(on, probes.switched(_OFF), source)
+    return Found(Reasoning(*tags)) if tags else None
 
 
 def _samples(probes: Probes, key: str) -> list[_Sample]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from transformers_cfg._definition import Definition
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._grammar import definition_of, grammar_of
+from transformers_cfg._readers.json_schema.notation import NestedTags, Notation
 
 from ..layout import Layout
 from ..message import Message, ToolCall
@@ -14,17 +15,31 @@ from ..tool_choice import Choice
 from ..turn_grammar import TurnGrammar
 from ..turn_parser import TurnParser
 from .calls import message_form
-from .probes import CONTENT, KEY, NAMES, SCHEMA, THOUGHT, TYPED_ARGUMENTS, VALUE, answer
+from .probes import (
+    CHECK_ID,
+    CHECK_KEY,
+    CHECK_NAME,
+    CONTENT,
+    KEY,
+    NAMES,
+    SCHEMA,
+    THOUGHT,
+    TYPED_ARGUMENTS,
+    VALUE,
+    answer,
+)
 from .turns import Turns
 
 # Null is left out, since a template may drop it.
 _TYPED = {key: value for key, value in TYPED_ARGUMENTS.values() if value is not None}
 _FRACTION = {TYPED_ARGUMENTS["number"][0]: -1.5}  # which may have another label than an integer
+_AWKWARD = "Zq \"a\" 'b' 1 < 2 > 0 & \\n\té\nend"  # which a template may escape
+_SCHEMAS = dict.fromkeys([*NAMES, CHECK_NAME], SCHEMA)
 
 
 def check_content(turns: Turns, layout: Layout) -> None:
     check = _Check(layout)
-    check.run(turns.body(answer()), Message(content=CONTENT))
+    check.run(turns.body(answer(_AWKWARD)), Message(content=_AWKWARD))
     for message, text in turns.samples:
         if "tool_calls" not in message:
             check.run(text, Message(THOUGHT, CONTENT))
@@ -34,14 +49,27 @@ def check_calls(turns: Turns, layout: Layout) -> None:
     assert layout.calls
     check, (calling, _) = _Check(layout), message_form(turns)
     first, second = ToolCall(NAMES[0], _TYPED), ToolCall(NAMES[1], {KEY: VALUE})
-    for call in (first, ToolCall(NAMES[0], _FRACTION)):
-        check.run(turns.body(calling(call.arguments)), Message(tool_calls=[call]))
+    unusual = ToolCall(CHECK_NAME, {**_FRACTION, CHECK_KEY: _awkward(layout.calls.notation)})
+    for call in (first, unusual, ToolCall(NAMES[0], {})):
+        message = calling(call.arguments)
+        message["tool_calls"][0]["id"] = CHECK_ID
+        message["tool_calls"][0]["function"]["name"] = call.name
+        check.run(turns.body(message), Message(tool_calls=[call]))
+    if layout.calls.after_content is not None:
+        check.content_beside_call(turns.body(calling({KEY: VALUE}, content=CONTENT)) or "")
     if layout.calls.separator is not None:
         text = turns.body(calling(first.arguments, second.arguments))
         check.run(text, Message(tool_calls=[first, second]))
     for message, text in turns.samples:
         if "tool_calls" in message and not layout.calls.takes_arguments_as_text:
             check.run(text, Message(THOUGHT, "", [ToolCall(NAMES[0], {KEY: VALUE})]))
+
+
+def _awkward(notation: Notation) -> str:
+    """Returns the awkward string, less the marks that would end a raw string in this notation."""
+    quotes = () if isinstance(notation, NestedTags) else notation.quotes
+    closings = {quote.closing for quote in quotes if not quote.escapes}
+    return "".join(character for character in _AWKWARD if character not in closings)
 
 
 class _Check:
@@ -52,7 +80,7 @@ class _Check:
         arguments = {}
         if layout.calls:
             grammar = arguments_grammar(NAMES[0], SCHEMA, {}, layout.calls.notation)
-            arguments = dict.fromkeys(NAMES, definition_of(grammar).expression)
+            arguments = dict.fromkeys(_SCHEMAS, definition_of(grammar).expression)
         chosen = Choice(list(arguments), is_required=False, is_parallel=True)
         turn = TurnGrammar(layout, frozenset()).turn(arguments, chosen, None)
         self._grammar = grammar_of(Definition(turn))
@@ -64,16 +92,25 @@ class _Check:
                 f"the format that was found refuses the template's own rendering {text!r}:\n"
                 + self._grammar.explain(text)
             )
-        parser = TurnParser(self._layout, dict.fromkeys(NAMES, SCHEMA), {})
+        if (message := self._parse(text)) != expected:
+            raise GrammarError(
+                f"its own rendering {text!r} is parsed as {message}, and not as {expected}"
+            )
+
+    def content_beside_call(self, text: str) -> None:
+        """The grammar may leave out content beside a call, but must not take markers for it."""
+        text = self._through_end(text)
+        if self._grammar.accepts(text) and self._parse(text).content not in ("", CONTENT):
+            raise GrammarError(f"it has other markers around content beside a call: {text!r}")
+
+    def _parse(self, text: str) -> Message:
+        parser = TurnParser(self._layout, _SCHEMAS, {})
         try:
             parser.feed(text)
             parser.finish()
         except ValueError as error:
             raise GrammarError(f"its own rendering {text!r} does not parse: {error}") from None
-        if parser.message != expected:
-            raise GrammarError(
-                f"its own rendering {text!r} is parsed as {parser.message}, and not as {expected}"
-            )
+        return parser.message
 
     def _through_end(self, text: str) -> str:
         """Removes what follows the end of the turn, which the model does not write."""
