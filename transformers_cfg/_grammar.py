@@ -112,7 +112,7 @@ class Grammar:
         True
         """
         from ._readers.json_schema import read_json_schema
-        from ._readers.json_schema.document.source import validator_for
+        from ._readers.json_schema.document.source import contradiction_in, validator_for
 
         expression, recipe = read_json_schema(
             schema_or_type,
@@ -124,7 +124,12 @@ class Grammar:
             dialect=dialect,
         )
         validate = validator_for(schema_or_type)
-        return cls._new(expression, "<schema>", format="schema", recipe=recipe, validate=validate)
+        try:
+            return cls._new(
+                expression, "<schema>", format="schema", recipe=recipe, validate=validate
+            )
+        except GrammarError as error:
+            raise contradiction_in(schema_or_type) or error from None
 
     @classmethod
     def from_choices(cls, strings: Iterable[str]) -> Grammar:

@@ -160,6 +160,7 @@ CASES = [
     (p.RootModel[list[p.PositiveInt]], [1]),
     (list[Pet], [{"kind": "cat"}, {"kind": "puppy"}]),
     (Annotated[Tagged, p.Discriminator(kind_of)], {"kind": "cat"}),
+    (Annotated[Line | dict[str, int], Field(min_length=1)], {"a": 1}),
     (order,),
     (by_position,),
     (Any, {"a": [1, 2.5, None, "b", 10**30]}),
@@ -196,6 +197,11 @@ def test_a_type_both_ways(case):
 @pytest.mark.parametrize("described", [Camel, Swapped, Nested, Open, Pet, Point], ids=range(6))
 def test_undeclared_keys_in_any_order_are_never_taken_for_a_field(described):
     check_both_ways(described, additional_properties=True, key_order="any")
+
+
+def test_a_branch_that_fails_a_shared_constraint_gets_no_text_of_another():
+    grammar = Grammar.from_json_schema(Annotated[Line | dict[str, int], Field(min_length=1)])
+    assert grammar.accepts('{"cost": 1}') and not grammar.accepts('{"price": 1}')
 
 
 def test_each_name_of_a_field_is_taken():

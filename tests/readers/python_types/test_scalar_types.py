@@ -48,7 +48,7 @@ class Mixed(enum.Enum):
 
 
 class Access(enum.Flag):
-    READ, WRITE = 1, 2
+    READ, WRITE, ADMIN = 1, 2, 4096
 
 
 NUMBERS = [
@@ -74,6 +74,8 @@ NUMBERS = [
     (p.confloat(multiple_of=0.1, ge=1e7), 1e12 + 0.5),
     (p.condecimal(ge=0, decimal_places=8, max_digits=12), "1E-8", "0E-8", "1.5E+3"),
     (with_(timedelta | int, gt=0), 1),
+    (with_(float | timedelta, gt=timedelta(0)), HOUR),
+    (with_(int | Decimal | date, ge=date(2030, 1, 1)), date(2030, 1, 1)),
     (with_(Mixed | str, min_length=1), "b"),
     (with_(date | datetime, ge=date(2030, 1, 1)), date(2030, 1, 1)),
     (configured(with_(Mixed, gt=0), use_enum_values=True),),
@@ -159,7 +161,7 @@ STRINGS = [
     (Level, Level.LOW),
     (with_(Level, gt=1), Level.HIGH),
     (Mixed, Mixed.ONE, Mixed.TEXT, Mixed.HALF),
-    (Access, Access.READ | Access.WRITE),
+    (Access, Access.READ | Access.WRITE, Access.READ | Access.ADMIN),
     (Literal["a", 1, True, None, Level.HIGH, b"b", Mixed.HALF], "a", 1, True, None, Level.HIGH),
     (with_(Literal["a", "bb"], min_length=2), "bb"),
     (Annotated[Literal[1, 2], at.Predicate(lambda n: n % 2)], 1),
@@ -196,11 +198,12 @@ TIMES = [
     (configured(datetime, strict=True), NOON),
     (p.AwareDatetime, NOON.replace(tzinfo=UTC)),
     (p.NaiveDatetime, NOON),
-    (p.PastDatetime, datetime.now() - HOUR, datetime.now(UTC) - HOUR),
+    (p.PastDatetime, datetime.now() - HOUR, datetime.now(UTC) - HOUR, datetime.now(INDIA) - HOUR),
     (p.FutureDatetime, datetime.now() + 2 * HOUR, datetime.now(INDIA) + 2 * DAY),
     (with_(datetime, gt=NOON, le=NOON + HOUR), NOON + HOUR, (NOON + HOUR).replace(tzinfo=INDIA)),
     (with_(datetime, ge=NOON.replace(tzinfo=INDIA)), NOON.replace(hour=7, tzinfo=UTC), NOON),
     (with_(p.AwareDatetime, lt=NOON.replace(tzinfo=UTC)), (NOON - 2 * DAY).replace(tzinfo=INDIA)),
+    (with_(datetime, gt=NOON.replace(tzinfo=UTC)), NOON.replace(hour=18, tzinfo=INDIA)),
     (with_(datetime, SAME, ge=NOON), NOON),
     (with_(datetime, SAME, ge=NOON.replace(tzinfo=UTC)), NOON.replace(tzinfo=UTC)),
     (timedelta, timedelta(0), timedelta(seconds=1.5), -HOUR / 12, 400 * DAY + HOUR),
@@ -220,7 +223,9 @@ ADDRESSES = [
         for name, scheme in SCHEMES.items()
     ),
     (p.PostgresDsn, "postgres://a:1,10.0.0.2:65535/db"),
-    (p.EmailStr, "kit.o'neil+x@mail.example.co.uk"),
+    (p.HttpUrl, "https://r3--sn.example.com./"),
+    (p.EmailStr, "kit.o'neil+x@mail.example.co.uk", f"a@{'x' * 63}.com", "zoë@münchen.de"),
+    (p.NameEmail, "Иван <kit@example.com>", "李 <kit@example.com>"),
     (with_(p.EmailStr, max_length=12), "Kit@home.org"),
     (p.NameEmail, "Zoë Kit <kit@example.com>", "kit@example.com"),
     (p.IPvAnyAddress, "10.0.0.1", "::ffff:1"),
@@ -237,7 +242,9 @@ ADDRESSES = [
 if IS_RECENT:
     NUMBERS.append((with_(Fraction, multiple_of=Fraction(3, 4)), Fraction(3, 2), 3))
     STRINGS.append((Annotated[str, p.StringConstraints(ascii_only=True)], "a"))
-    ADDRESSES.append((p.AnyUrl, "mailto:kit@example.com", "sqlite:///a.db", "urn:isbn:1"))
+    ADDRESSES.append(
+        (p.AnyUrl, "mailto:kit@example.com", "sqlite:///a.db", "urn:isbn:1", "magnet:?xt=a")
+    )
     ADDRESSES.append((with_(p.HttpUrl, max_length=24), "https://example.com/a?bc"))
     ADDRESSES.append((p.FileUrl, "file:///tmp/a.txt"))
     ADDRESSES.append((Annotated[p.AnyUrl, p.UrlConstraints(host_required=True)], "a://b"))
@@ -274,6 +281,14 @@ def test_a_pattern_can_be_pythons(case):
         (p.condecimal(decimal_places=2), '"19.99"', '"19.999"'),
         (p.HttpUrl, '"http://a.io"', '"none:"'),
         (p.HttpUrl, '"http://a.b1"', '"http://a.1"'),
+        (p.HttpUrl, '"http://xm--a.io"', '"http://xn--a.io"'),
+        (p.EmailStr, f'"a@{"x" * 63}.com"', f'"a@{"x" * 64}.com"'),
+        (with_(time, ge=time(9, tzinfo=UTC)), '"14:30+05:30"', '"14:29+05:30"'),
+        (with_(bytes | str, max_length=1), '"e"', '"é"'),
+        (with_(float | Decimal, le=Decimal("0.1")), '"0.1"', "0.1"),
+        (with_(float | Decimal, decimal_places=1), '"0.5"', "0.5"),
+        (with_(int | Decimal, decimal_places=1), '"5"', "5"),
+        (with_(set[int] | tuple[int, ...], min_length=2), "[1, 2]", "[1, 1]"),
         (p.EmailStr, '"kit@home.org"', '"kit@home"'),
         (p.EmailStr, '"kit@a.tests"', '"kit@a.test"'),
         (p.FiniteFloat, "1e308", "1e999"),

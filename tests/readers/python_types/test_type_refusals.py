@@ -13,6 +13,7 @@ import annotated_types as at
 import pydantic as p
 import pytest
 from pydantic import BaseModel, Field, TypeAdapter, WithJsonSchema, create_model
+from pydantic.alias_generators import to_snake
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import core_schema
 
@@ -61,13 +62,38 @@ def test_a_refusal_names_the_field_and_strict_false_warns(described, reason, loo
 
 @pytest.mark.parametrize(
     "described",
-    [Callable, type[int], Literal[Plain.A], p.conint(gt=1, lt=2), p.condate(gt=date.max)],
-    ids=range(5),
+    [
+        Callable,
+        type[int],
+        p.conint(gt=1, lt=2),
+        p.condate(gt=date.max),
+        p.constr(pattern="^a$", min_length=2),
+        p.conset(bool, min_length=3),
+        Annotated[tuple[int, int], Field(min_length=3)],
+    ],
+    ids=range(7),
 )
 def test_a_type_with_no_json_value_is_an_error_unless_it_can_be_left_out(described):
-    with pytest.raises(GrammarError, match=r"^Invoice\.lines\[\]\.price: "):
-        Grammar.from_json_schema(invoice_with(described), strict=False)
+    order = create_model("Order", line=(create_model("Line", price=(described, ...)), ...))
+    with pytest.raises(GrammarError, match=r"^Order\.line\.price: "):
+        Grammar.from_json_schema(order, strict=False)
     assert Grammar.from_json_schema(list[described | None]).accepts("[null]")
+
+
+def test_constants_that_pydantic_cannot_read_are_a_last_resort():
+    message = r"Invoice\.lines\[\]\.price: pydantic accepts none"
+    with pytest.raises(GrammarError, match=message):
+        Grammar.from_json_schema(invoice_with(Literal[Plain.A]))
+    with pytest.warns(UserWarning, match=message):
+        grammar = Grammar.from_json_schema(invoice_with(Literal[Plain.A]), strict=False)
+    assert grammar.accepts('{"lines": [{"price": "a"}]}')
+    assert not Grammar.from_json_schema(Literal[Plain.A] | None, strict=False).accepts('"a"')
+
+
+def test_a_validator_of_pydantic_extra_types_warns():
+    mac_address = pytest.importorskip("pydantic_extra_types.mac_address")
+    with pytest.warns(UserWarning, match=r"lines\[\]\.price: .*pydantic-extra-types"):
+        Grammar.from_json_schema(invoice_with(mac_address.MacAddress))
 
 
 @pytest.mark.parametrize("key", [tuple[int, int], Literal[1, 2], Mutable], ids=range(3))
@@ -124,6 +150,31 @@ class Hidden(BaseModel):
     secret: SkipJsonSchema[str] = ""
 
 
+class Needed(BaseModel):
+    key: SkipJsonSchema[int]
+
+
+class Supplied(Needed):
+    @p.model_validator(mode="before")
+    @classmethod
+    def add_key(cls, data):
+        return data | {"key": 1}
+
+
+class Closed(BaseModel, json_schema_extra={"additionalProperties": False}):
+    size: int
+
+
+def require_all_but_notes(schema):
+    del schema["properties"]["notes"]
+    schema["required"] = list(schema["properties"])
+
+
+class Edited(BaseModel, json_schema_extra=require_all_but_notes, populate_by_name=True):
+    size: int = Field(1, alias="Size")
+    notes: str = ""
+
+
 @pytest.mark.parametrize(
     ("described", "good", "bad"),
     [
@@ -132,6 +183,14 @@ class Hidden(BaseModel):
         (Hidden, '{"size": 2}', '{"size": 1}'),
         (Hidden, '{"size": 2}', '{"size": 3}'),
         (Hidden, '{"size": 2}', '{"size": 2, "secret": ""}'),
+        (Needed, '{"key": 1}', "{}"),
+        (Supplied, "{}", '{"key": 1}'),
+        (Closed, '{"size": 1}', '{"size": 1, "more": 1}'),
+        (Edited, '{"Size": 2}', "{}"),
+        (Edited, '{"size": 2}', '{"size": 2, "notes": ""}'),
+        (Annotated[Mutable, p.BeforeValidator(Mutable.model_validate)], '{"x": 1}', "{}"),
+        (Annotated[int, p.AfterValidator(TypeAdapter(int).validate_python)], "1", "null"),
+        (Annotated[str, p.AfterValidator(to_snake)], '"aB"', "1"),
         (int | SkipJsonSchema[None], "1", "null"),
         (Annotated[int, WithJsonSchema({"type": "string"})], "1", '"a"'),
         (Annotated[p.PositiveInt, WithJsonSchema({"type": "number", "maximum": 5})], "5", "0"),
@@ -141,7 +200,7 @@ class Hidden(BaseModel):
         (Annotated[int, p.PlainValidator(lambda value: value), Field(gt=0)], "1", "0"),
         (Annotated[Literal[Plain.A], p.BeforeValidator(Plain)], '"a"', '"b"'),
     ],
-    ids=range(13),
+    ids=range(21),
 )
 def test_what_the_user_says_about_the_schema_counts(described, good, bad):
     grammar = Grammar.from_json_schema(described)

@@ -16,7 +16,7 @@ from .document.dialects import Dialect
 from .document.keywords import Reader
 from .document.nullable import warn_of_nullables
 from .document.references import Documents
-from .document.source import describe_type, is_document, parse_document
+from .document.source import contradiction_in, describe_type, is_document, parse_document
 from .emit.builder import Builder
 from .emit.objects import KEY_ORDERS, ObjectOptions
 from .emit.syntax import WHITESPACE, syntax_for
@@ -61,7 +61,7 @@ def read_json_schema(
         dialect,
     )
     if grammar is NOTHING:
-        raise recipe.no_value()
+        raise contradiction_in(schema_or_type) or recipe.no_value()
     report.warn()
     warn_of_nullables(documents.ignored_nullables)
     return grammar, recipe

@@ -1,4 +1,4 @@
-"""Translates URLs, email addresses and IP addresses, in their usual ASCII forms."""
+"""Translates URLs, email addresses and IP addresses, in their usual forms."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 from pydantic import validate_email
 
-from transformers_cfg._expression.nodes import Choice, Difference, Expression, Sequence
+from transformers_cfg._expression.nodes import (
+    Choice,
+    Difference,
+    Expression,
+    Intersection,
+    Sequence,
+)
 
 from ..json_schema.text.extensions import Language
 from ..json_schema.text.formats import ATOM, FORMATS, HEX, OCTET
@@ -51,8 +57,8 @@ def _urls(schemes: tuple[str, ...], form: _Form) -> Expression:
     needs_host, may_be_file, has_several, is_normal = form
     # A last label that is a number makes the host an IP address, and xn-- starts Punycode.
     letter = "a-z" if is_normal else "A-Za-z"
-    label = rf"(?:-?[{letter}0-9_])*"
-    domain = rf"(?:[{letter}0-9_]{label}\.)*[{letter}]{label}"
+    start, rest = "(?![Xx][Nn]--)", f"(?:-*[{letter}0-9_])*"
+    domain = rf"(?:{start}[{letter}0-9_]{rest}\.)*{start}[{letter}]{rest}\.?"
     if is_normal:
         authority = f"(?:{domain}|{_IPV4})"
         segment = f"(?:\\.*[{_PLAIN.replace('%', '')},:@][{_PLAIN},:@.]*)?"
@@ -72,7 +78,7 @@ def _urls(schemes: tuple[str, ...], form: _Form) -> Expression:
 
     starts: list[Expression] = [Sequence((named(("file",)), regex(f"://{authority}{path}")))]
     if not needs_host:
-        local = f"://(?=/){path}|:[{_PLAIN}][{_PLAIN},:@./]*"
+        local = f"://(?=/){path}|:(?:[{_PLAIN}][{_PLAIN},:@./]*)?"
         starts.append(Sequence((named(_SPECIAL_SCHEMES), regex(local))))
     if "file" in (schemes or ["file"]) and may_be_file:
         if not needs_host:
@@ -83,9 +89,16 @@ def _urls(schemes: tuple[str, ...], form: _Form) -> Expression:
 
 
 _MAX_EMAIL = 254
-_EMAIL_LABEL = "[A-Za-z0-9](?:-?[A-Za-z0-9]){0,31}"  # at most 63 characters, and no Punycode
+_MAX_LATIN_EMAIL = 64  # with this many characters, it is short enough in UTF-8 and in Punycode
+_EMAIL_LABEL = r"(?=[^.]{1,63}\.)[A-Za-z0-9](?:-?[A-Za-z0-9])*"  # without --, so no Punycode
+_SMALL_LATIN = r"\xe0-\xf6\xf8-\xff"
+_LATIN = rf"\xc0-\xd6\xd8-\xdf{_SMALL_LATIN}\u0100-\u017f"
 _RESERVED = "(?i:arpa|invalid|local|localhost|onion|test)"
-_NAME_LETTER = r"A-Za-z0-9_'+\xc0-\xd6\xd8-\xf6\xf8-\u024f\-"
+# Latin, Greek, Cyrillic, Hebrew, Arabic, kana, Han and Hangul.
+_NAME_LETTER = (
+    rf"A-Za-z0-9_!#$%&'*+/=?^`{{|}}~{_LATIN}\u0180-\u024f\u038e-\u03a1\u03a3-\u03ce\u0400-\u0481"
+    r"\u05d0-\u05ea\u0620-\u064a\u3041-\u3096\u30a1-\u30fa\u30fc\u4e00-\u9fa5\uac00-\ud7a3\-"
+)
 
 
 def read_email(inner: Core, at: Context) -> Document:
@@ -104,7 +117,11 @@ def read_name_email(inner: Core, at: Context) -> Document:
 def _emails() -> Expression:
     local = regex(rf"(?=.{{1,64}}$){ATOM}(?:\.{ATOM})*")
     top_level = Difference(regex("[A-Za-z]{2,63}"), regex(_RESERVED))
-    return Sequence((local, regex(rf"@(?:{_EMAIL_LABEL}\.)+"), top_level))
+    in_ascii = Sequence((local, regex(rf"@(?:{_EMAIL_LABEL}\.)+"), top_level))
+    atom, letter = f"[A-Za-z0-9_'+{_LATIN}-]+", f"[a-z0-9{_SMALL_LATIN}]"
+    label = rf"(?=[^.]{{1,20}}\.){letter}(?:-?{letter})*"
+    in_latin = Sequence((regex(rf"{atom}(?:\.{atom})*@(?:{label}\.){{1,2}}"), top_level))
+    return Choice((in_ascii, Intersection(in_latin, regex(f".{{1,{_MAX_LATIN_EMAIL}}}"))))
 
 
 def _named_emails() -> Expression:

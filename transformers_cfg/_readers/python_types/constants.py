@@ -8,7 +8,7 @@ from enum import Enum, Flag
 from functools import reduce
 from typing import Any
 
-from pydantic_core import SchemaValidator
+from pydantic_core import SchemaValidator, to_jsonable_python
 
 from ..json_schema.text.extensions import read_language
 from .context import Check, Context, Core, Document, any_of
@@ -67,16 +67,25 @@ def read_constants(schema: Core, at: Context) -> Document:
         if not (at.is_counted and result in seen) and constant not in (math.inf, -math.inf):
             written.append(constant)
             seen.add(result)
-    if not written:
-        hint = "An Enum needs JSON values, and in a Literal it must derive from str or int"
-        raise at.no_value(f"pydantic accepts none of these constants from JSON. {hint}")
-    return _enumeration(written)
+    if written:
+        return _enumeration(written)
+    if at.checks:
+        raise at.no_value()
+    reason = "pydantic accepts none of these constants from JSON"
+    if at.translator.writes_unreadable_constants and not at.is_key:
+        at.refuse(reason)
+        return {"enum": to_jsonable_python(list(_candidates(schema)), serialize_unknown=True)}
+    hint = "An Enum needs JSON values, and in a Literal it must derive from str or int"
+    raise at.no_value(f"{reason}. {hint}")
 
 
 def _candidates(schema: Core) -> Iterable[Any]:
     if schema["type"] == "enum" and issubclass(schema["cls"], Flag):
-        every = reduce(operator.or_, (member.value for member in schema["members"]))
-        return dict.fromkeys([*range(min(every + 1, _MAX_FLAGS)), *schema["members"]])
+        combinations = {0}
+        for member in schema["members"]:
+            if len(combinations) < _MAX_FLAGS:
+                combinations |= {each | member.value for each in combinations}
+        return sorted(combinations.union(member.value for member in schema["members"]))
     return _VALUES.get(schema["type"]) or schema.get("expected") or list(schema["members"])
 
 

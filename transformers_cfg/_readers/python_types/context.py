@@ -27,6 +27,10 @@ class NoValue(Exception):
     """The error for a type that validates no JSON. A union or an optional field does without it."""
 
 
+class Skipped(NoValue):
+    """The error for a type that the user has left out with `SkipJsonSchema`."""
+
+
 class Check(NamedTuple):
     """A constraint or a change of the value, by pydantic's name for it, such as `ge`."""
 
@@ -48,6 +52,7 @@ class Context(NamedTuple):
     is_counted: bool = False  # different texts must be different values, for a `min_length`
     is_converted: bool = False  # a function of the user's gets the input first
     is_tagged: bool = False  # a function of the user's picks the branch of a union by its tag
+    ignores_skip: bool = False  # pydantic needs this field, although it has `SkipJsonSchema`
 
     def read(self, schema: Core) -> Document:
         return self.translator.read(schema, self)

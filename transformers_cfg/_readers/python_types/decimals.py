@@ -21,7 +21,7 @@ from ..json_schema.emit.numbers import scientific, signed
 from .context import Check, Context, Core, Document, any_of, values_of
 from .intervals import Interval, common_multiple
 from .languages import regex, string_of, unrolled
-from .numbers import FINITE, NATURAL, NUMERIC, exact, number_document
+from .numbers import FINITE, NATURAL, exact, number_document, numeric_checks
 
 _PRECISION = 28  # the digits of `decimal`'s default context, in which pydantic divides
 _BARE_PLACES = 14  # a JSON number is read as a double, which keeps 15 digits
@@ -32,7 +32,7 @@ _ANY_FRACTION = r"-?(?:0|[1-9]\d{0,999})(?:/[1-9]\d{0,999}|\.\d{1,999})?"
 
 
 def read_decimal(schema: Core, at: Context) -> Document:
-    checks = at.take_checks(schema, *NUMERIC, "max_digits", "decimal_places")
+    checks = numeric_checks(schema, at, "max_digits", "decimal_places")
     interval = Interval.of(checks, _as_decimal)
     steps = (Fraction(_as_decimal(check)) for check in checks if check.name == "multiple_of")
     if step := common_multiple(steps):
@@ -153,7 +153,7 @@ def _numerals(interval: Interval) -> Expression:
 
 
 def read_fraction(schema: Core, at: Context) -> Document:
-    checks = at.take_checks(schema, *NUMERIC)
+    checks = numeric_checks(schema, at)
     at.refuse_counting()
     interval = Interval.of(checks, exact)
     step = common_multiple(map(Fraction, values_of(checks, "multiple_of")))

@@ -29,10 +29,14 @@ _PREDICATES: dict[Any, str] = {
     math.isfinite: "finite",
 }
 _NEGATED_PREDICATES: dict[Any, str] = {math.isnan: "not_nan", math.isinf: "finite"}
+_EXTRA_TYPES = "pydantic_extra_types."
 _SECRETS = (pydantic.SecretStr, pydantic.SecretBytes)
 _ALPHABETS = {Base64Encoder: binary.STANDARD, Base64UrlEncoder: binary.URL_SAFE}
-# These modules of pydantic only adapt the signature of a user's function.
-_ADAPTING = ("pydantic._internal._decorators", "pydantic.functional_validators")
+# These modules of pydantic adapt a user's function, or have functions that a user passes as one.
+_USER_MODULES = (
+    *("pydantic._internal._decorators", "pydantic.functional_validators"),
+    *("pydantic.alias_generators", "pydantic.main", "pydantic.type_adapter"),
+)
 
 
 def read_function(schema: Core, at: Context) -> Document:
@@ -55,8 +59,19 @@ def is_users(function: Any) -> bool:
     """Tells whether a function is not one of those that pydantic's own types validate with."""
     if isinstance(function, type):
         return not issubclass(function, _SECRETS) and function.__module__ != "ipaddress"
-    module = getattr(getattr(function, "func", function), "__module__", None) or ""
-    return not module.startswith("pydantic.") or module.startswith(_ADAPTING)
+    module = _module_of(function)
+    is_public = module.startswith(_USER_MODULES) or function is pydantic.validate_email
+    return is_public or not module.startswith("pydantic.")
+
+
+def is_extra_type(schema: Core) -> bool:
+    """Tells whether a node runs a validator of pydantic-extra-types, which the user cannot see."""
+    is_function = schema["type"].startswith("function-")
+    return is_function and _module_of(schema["function"]["function"]).startswith(_EXTRA_TYPES)
+
+
+def _module_of(function: Any) -> str:
+    return getattr(getattr(function, "func", function), "__module__", None) or ""
 
 
 def _name_of(function: Any) -> str:

@@ -12,11 +12,16 @@ from typing import Any
 
 from pydantic_core import PydanticOmit, to_jsonable_python
 
+from transformers_cfg._errors import GrammarError
+
 from ..json_schema.document.drafts import KEYWORDS, UNSTATED
-from .context import Context, Core, Document, NoValue, all_of
+from .context import Context, Core, Document, NoValue, Skipped, all_of, any_of
 from .functions import is_users
 
 _Hint = Callable[[Document], Document]
+
+_RESTS = ("additionalProperties", "unevaluatedProperties", "items", "unevaluatedItems")
+_NEIGHBORS = ("properties", "patternProperties", "prefixItems")
 
 
 def with_hints(schema: Core, at: Context, read: Callable[[], Document]) -> Document:
@@ -31,26 +36,63 @@ def with_hints(schema: Core, at: Context, read: Callable[[], Document]) -> Docum
         if not is_converted:
             raise
         failure = error
-    hinted = plain
+    if failure:
+        hinted = _apply(hints, plain, at)
+        if not _changes(plain, hinted):
+            raise failure
+        return hinted
+    layouts = plain["anyOf"] if plain.keys() == {"anyOf"} else [plain]
+    if all("properties" in each for each in layouts):
+        return any_of([_hinted_object(hints, each, at, is_converted) for each in layouts])
+    return _merged(plain, _apply(hints, plain, at), at, is_converted)
+
+
+def _apply(hints: list[_Hint], document: Document, at: Context) -> Document:
     for hint in hints:
         try:
-            hinted = hint(deepcopy(hinted))
+            document = hint(deepcopy(document))
         except PydanticOmit:
-            raise at.no_value("SkipJsonSchema leaves it out") from None
-        except (LookupError, TypeError, AttributeError):
-            continue  # the hint edits a part that only pydantic's own schema has
-    changes = {k: v for k, v in hinted.items() if k in KEYWORDS[UNSTATED] and plain.get(k) != v}
-    if failure and not changes:
-        raise failure
+            if not at.ignores_skip:
+                raise Skipped(f"{at.path}: SkipJsonSchema leaves it out") from None
+        except (NoValue, GrammarError):
+            raise
+        except Exception:
+            continue  # the hint expects a part that only pydantic's own schema has
+    return document
+
+
+def _changes(plain: Document, hinted: Document) -> Document:
+    return {k: v for k, v in hinted.items() if k in KEYWORDS[UNSTATED] and plain.get(k) != v}
+
+
+def _merged(plain: Document, hinted: Document, at: Context, is_converted: bool) -> Document:
+    changes = _changes(plain, hinted)
     if not changes or (at.is_key and "string" not in at.translator.types_of(hinted)):
         return plain
-    if failure or (is_converted and not at.translator.may_overlap(plain, hinted)):
-        return hinted
+    if not at.translator.may_overlap(plain, hinted):
+        return hinted if is_converted else plain
     if "format" in plain:
         if is_converted and plain["type"] == "string" and {"format", "pattern"} & changes.keys():
             return hinted
         changes.pop("format", None)
-    return all_of([plain, changes]) if at.translator.may_overlap(plain, hinted) else plain
+    # Each of these keywords applies to what its neighbors leave over.
+    if not changes.keys().isdisjoint(_RESTS):
+        changes |= {key: hinted[key] for key in _NEIGHBORS if key in hinted}
+    return all_of([plain, changes])
+
+
+def _hinted_object(
+    hints: list[_Hint], plain: Document, at: Context, is_converted: bool
+) -> Document:
+    """Shows the hints only the keys that may be written, and forbids those that they remove."""
+    shown = {key: value for key, value in plain["properties"].items() if value is not False}
+    hinted = _apply(hints, {**plain, "properties": shown}, at)
+    if isinstance(kept := hinted.get("properties"), dict):
+        removed = shown.keys() - kept.keys() - set(plain.get("required", ()))
+        properties = {k: False if k in removed else v for k, v in plain["properties"].items()}
+        plain = {**plain, "properties": properties}
+        hinted = {**hinted, "properties": properties | kept}
+    return _merged(plain, hinted, at, is_converted)
 
 
 def _converts(schema: Core) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from functools import cache, lru_cache
 
 from transformers_cfg._errors import GrammarError
+from transformers_cfg._expression.lowering import lower
 from transformers_cfg._expression.nodes import (
     NOTHING,
     Choice,
@@ -56,9 +57,17 @@ def quoted(name: str, document: Document) -> Document:
 
 
 def _json_texts(pickled: bytes) -> Expression:
-    documents = Documents(pickle.loads(pickled), {}, "standard", Report(strict=True))
-    grammar, _ = build(documents, "bounded", ObjectOptions("declared", False), strict=True)
-    return unrolled(grammar)
+    return unrolled(_grammar_of(pickle.loads(pickled)))
+
+
+def is_empty(document: Document) -> bool:
+    """Tells whether a schema has no JSON text."""
+    return not lower(_grammar_of(document))[0].has_sentences
+
+
+def _grammar_of(document: Document) -> Expression:
+    documents = Documents(document, {}, "standard", Report(strict=True))
+    return build(documents, "bounded", ObjectOptions("declared", False), strict=True)[0]
 
 
 def unrolled(root: Expression) -> Expression:

@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Iterator
+from decimal import Decimal
 from fractions import Fraction
 from functools import cache
 from math import gcd, inf, isfinite, nextafter
+from numbers import Real
 from typing import Any
 
 from pydantic_core import SchemaValidator
@@ -19,7 +21,7 @@ from .context import BOUNDS, Check, Context, Core, Document, all_of, any_of, val
 from .intervals import Bound, Interval, common_multiple
 from .languages import quoted, regex, string_of
 
-NUMERIC = (*BOUNDS, "multiple_of", "finite", "not_nan")
+_NUMERIC = (*BOUNDS, "multiple_of", "finite", "not_nan")
 FINITE = Interval(Fraction(-sys.float_info.max), Fraction(sys.float_info.max))
 NATURAL = r"(?:0|[1-9]\d*)"
 
@@ -37,8 +39,19 @@ _ONE_SPELLING = {
 }
 
 
+def numeric_checks(schema: Core, at: Context, *others: str) -> list[Check]:
+    """Returns the constraints of a number. Those on a union may be meant for another branch."""
+    checks = at.take_checks(schema, *_NUMERIC, *others)
+    for name, value, is_native, _ in checks:
+        if name in (*BOUNDS, "multiple_of") and not (
+            is_native or isinstance(value, Real | Decimal)
+        ):
+            raise at.no_value(f"Python cannot compare a number with {value!r}")
+    return checks
+
+
 def read_int(schema: Core, at: Context) -> Document:
-    checks = at.take_checks(schema, *NUMERIC)
+    checks = numeric_checks(schema, at)
     interval, steps = Interval.of(checks, exact), values_of(checks, "multiple_of")
     if values_of(checks, "finite") or any(not isinstance(step, int) for step in steps):
         interval &= Interval.below(2**53)  # these checks convert the integer
@@ -47,7 +60,7 @@ def read_int(schema: Core, at: Context) -> Document:
 
 
 def read_float(schema: Core, at: Context) -> Document:
-    checks = at.take_checks(schema, *NUMERIC)
+    checks = numeric_checks(schema, at)
     interval = Interval.of(checks, lambda c: exact(c, float) if c.is_native else exact(c))
     if values_of(checks, "finite") or not at.setting(schema, "allow_inf_nan", True):
         interval &= FINITE

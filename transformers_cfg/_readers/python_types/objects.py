@@ -7,7 +7,18 @@ from typing import Any
 
 from .aliases import Field, layouts, object_of, paths_of
 from .containers import ANY
-from .context import LENGTHS, UNNAMED, Context, Core, Document, NoValue, any_of, counts, lengths
+from .context import (
+    LENGTHS,
+    UNNAMED,
+    Context,
+    Core,
+    Document,
+    NoValue,
+    Skipped,
+    any_of,
+    counts,
+    lengths,
+)
 
 
 def read_class(schema: Core, at: Context) -> Document:
@@ -91,7 +102,11 @@ def _fields(members: Mapping[str, Core], at: Context) -> Iterator[Field]:
             is_required = True  # the user's function is likely to look for this tag
         value: Any
         try:
-            value = at.translator.with_hints(member, inside, partial(inside.read, schema))
+            value = _read_member(member, inside)
+        except Skipped:
+            # A function of the user's that gets the object first may add the field.
+            is_required &= not at.is_converted
+            value = is_required and _read_member(member, inside._replace(ignores_skip=True))
         except NoValue:
             if is_required:
                 raise
@@ -100,6 +115,10 @@ def _fields(members: Mapping[str, Core], at: Context) -> Iterator[Field]:
             value = False
         paths = paths_of(name, member.get("validation_alias", member.get("alias")), at)
         yield Field(name, paths, value, is_required, member.get("serialization_alias", name))
+
+
+def _read_member(member: Core, at: Context) -> Document:
+    return at.translator.with_hints(member, at, partial(at.read, member["schema"]))
 
 
 def _must_be_given(schema: Core, at: Context) -> bool:
@@ -159,7 +178,7 @@ def _positional(parameters: list[Core], rest: Core | None, at: Context) -> Docum
     items, least = [], 0
     for number, parameter in enumerate(parameters, 1):
         inside, schema = at.inside(f".{parameter['name']}"), parameter["schema"]
-        items.append(at.translator.with_hints(parameter, inside, partial(inside.read, schema)))
+        items.append(_read_member(parameter, inside._replace(ignores_skip=True)))
         if not _has_default(parameter) or _must_be_given(schema, inside):
             least = number
     document: Document = {"type": "array", "prefixItems": items}

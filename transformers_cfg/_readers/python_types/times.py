@@ -31,6 +31,9 @@ _LAST = (datetime.max - datetime.min) // _TICK
 _LEAD = timedelta(hours=1)  # how long a value in the future stays there, at the least
 _OFFSET = f"[Zz]|[+-]{MINUTE}"
 _UTC = timedelta(0)
+# Near a bound, each offset has its own range of local times, so only those in use are written.
+_PART_HOURS = (-9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 8.75, 9.5, 10.5, 12.75, 13.75)
+_CIVIL_OFFSETS = [timedelta(hours=hours) for hours in (*range(-12, 15), *_PART_HOURS)]
 
 # A pattern for some zones, and the first and last local time that they allow, in microseconds.
 _Range = tuple[str, int, int]
@@ -103,7 +106,7 @@ def _zones(
     elif is_counted:
         exact = [_UTC]
     elif known := [offset for offset in offsets if offset is not None]:
-        exact = [_UTC, *known]
+        exact = [*_CIVIL_OFFSETS, *known]
         yield _OFFSET, [timedelta(days=-1), timedelta(days=1)]
     else:
         exact = []

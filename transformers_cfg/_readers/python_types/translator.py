@@ -16,9 +16,10 @@ from .binary import read_bytes
 from .constants import read_constants
 from .context import UNNAMED, Context, Core, Document, NoValue
 from .durations import read_timedelta
-from .functions import read_chain, read_function
+from .functions import is_extra_type, read_chain, read_function
 from .hints import with_hints
 from .identifiers import read_uuid
+from .languages import is_empty
 from .strings import read_str
 from .times import read_moment
 
@@ -30,22 +31,29 @@ class Translator:
 
     with_hints = staticmethod(with_hints)
 
-    def __init__(self, config: Mapping[str, Any], strict: bool) -> None:
-        self._config, self._strict = config, strict
+    def __init__(
+        self,
+        config: Mapping[str, Any],
+        strict: bool,
+        *,
+        writes_unreadable_constants: bool = False,
+        tests_emptiness: bool = False,
+    ) -> None:
+        """With `tests_emptiness`, each node is compiled to see if it has a value. That is slow."""
+        self._config, self._strict, self._tests_emptiness = config, strict, tests_emptiness
+        self.writes_unreadable_constants = writes_unreadable_constants
         self._named: dict[str, Core] = {}  # by pydantic's reference
         self._names: dict[tuple[str, str], str] = {}  # by that reference and the context
         self._definitions: dict[str, Document | NoValue | None] = {}  # None while it is being read
         self._refusals: dict[str, None] = {}
 
     def translate(self, schema: Core) -> Document:
-        try:
-            document = self.standalone(self.read(schema, Context(self, UNNAMED, self._config)))
-        except NoValue as error:
-            raise GrammarError(str(error)) from None
+        return self.standalone(self.read(schema, Context(self, UNNAMED, self._config)))
+
+    def warn(self) -> None:
         if self._refusals:
             heading = "these constraints are not enforced, so output may not validate:"
             warn("\n  ".join([heading, *self._refusals]))
-        return document
 
     def refuse(self, fault: str, fix: str) -> None:
         if self._strict:
@@ -78,7 +86,13 @@ class Translator:
 
     def _read_node(self, schema: Core, at: Context) -> Document:
         reader = _READERS.get(schema["type"], _read_unknown)
-        return with_hints(schema, at, partial(reader, schema, at))
+        document = with_hints(schema, at, partial(reader, schema, at))
+        lists_values = any("enum" in each for each in document.get("allOf", [document]))
+        if is_extra_type(schema) and not lists_values:
+            self._refusals[f"{at.path}: the validator of a type from pydantic-extra-types"] = None
+        if self._tests_emptiness and is_empty(self.standalone(document, unfinished=True)):
+            raise at.no_value()
+        return document
 
     def _new_name(self, schema: Core) -> str:
         given = getattr(schema.get("cls"), "__name__", schema["ref"].partition(":")[0])
@@ -94,26 +108,27 @@ class Translator:
         config: Any = dict(at.config)
         return SchemaValidator(whole if self._named else dict(schema), config)
 
-    def standalone(self, document: Document) -> Document:
-        """Returns a document with the definitions that it uses."""
-        root = self._target(document) or document
+    def standalone(self, document: Document, unfinished: bool = False) -> Document:
+        """Returns a document with its definitions. `unfinished` replaces those still being read."""
+        root = self.target(document) or document
         used: dict[str, Document | bool] = {}
         waiting = [root]
         for part in waiting:  # the loop appends to this list
             for name in _references(part):
                 if name not in used and name in self._definitions:
-                    target = self._target({"$ref": _DEFINITIONS + name})
-                    used[name] = target or False
+                    target = self.target({"$ref": _DEFINITIONS + name})
+                    used[name] = target or (unfinished and self._definitions[name] is None)
                     waiting.append(target or {})
         return {**root, "$defs": used} if used else root
 
-    def _target(self, document: Document) -> Document | None:
+    def target(self, document: Document) -> Document | None:
+        """Returns the definition that a document refers to, if it is complete."""
         target = self._definitions.get(document.get("$ref", "").removeprefix(_DEFINITIONS))
         return target if isinstance(target, dict) else None
 
     def types_of(self, document: Document) -> set[str]:
         """Returns names of JSON types, which include those of all values of a document."""
-        if target := self._target(document):
+        if target := self.target(document):
             return self.types_of(target)
         if given := document.get("type"):
             return {given} if isinstance(given, str) else set(given)
@@ -145,6 +160,7 @@ def _read_by_mode(schema: Core, at: Context) -> Document:
 
 def _read_python_only(schema: Core, at: Context) -> Document:
     name = getattr(schema.get("cls"), "__name__", schema["type"])
+    name = f"type[{name}]" if schema["type"] == "is-subclass" else name
     raise at.no_value(f"pydantic reads no {name} from JSON. Give it a default, or another type")
 
 

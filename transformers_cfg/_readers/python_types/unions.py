@@ -1,6 +1,6 @@
 """Translates unions, `Optional` and discriminated unions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -25,32 +25,55 @@ def _shared(at: Context) -> tuple[Check, ...]:
     return tuple(check._replace(is_shared=True) for check in at.checks)
 
 
-def _any_branch(choices: Iterable[Core], at: Context) -> Document:
+def _any_branch(choices: list[Core], at: Context) -> Document:
     """Returns the branches that have a value. pydantic takes a text that any of them takes."""
-    options, failures = [], []
+    results: list[Document | NoValue] = []
     for choice in choices:
         try:
-            options.append(at._replace(checks=_shared(at)).read(choice))
+            results.append(at._replace(checks=_shared(at)).read(choice))
         except NoValue as error:
-            failures.append((choice, error))
-    if not options and not at.checks:
-        raise failures[0][1]
+            results.append(error)
+    options = [each for each in results if isinstance(each, dict)]
+    if not options and at.checks:  # unshared, each check is refused or fails with its own reason
+        return any_of([at.read(choice) for choice in choices])
     if not options:
-        return any_of([at.read(choice) for choice, _ in failures])
+        raise next(each for each in results if isinstance(each, NoValue))
     if at.is_counted:
         options = _without_overlap(options, at)
-    # pydantic picks the branch before it runs the checks, so a failing one may capture a string.
-    captured = [text for choice, _ in failures if at.checks and (text := _strings(choice, at))]
-    return all_of([any_of(options), *({"not": text} for text in captured)])
+    conditions = _against_capture(choices, results, at) if at.checks else ()
+    return all_of([any_of(options), *conditions])
 
 
-def _strings(choice: Core, at: Context) -> Document | None:
-    """Returns the schema of a branch without the checks, if it takes strings."""
-    with suppress(NoValue):
-        document = at._replace(checks=()).read(choice)
-        if "string" in at.translator.types_of(document):
-            return {"type": "string", "allOf": [document]}
-    return None
+def _against_capture(
+    choices: list[Core], results: list[Document | NoValue], at: Context
+) -> Iterator[Document]:
+    """Yields the conditions under which a text passes the checks, whichever branch reads it.
+
+    pydantic picks the branch before it runs the checks, so one branch may get a text that was
+    written for another, and make a value of it that fails them.
+    """
+    types_of = at.translator.types_of
+    for choice, result in zip(choices, results, strict=True):
+        try:
+            unchecked = at._replace(checks=()).read(choice)
+        except NoValue:
+            continue
+        checked = [result] if isinstance(result, dict) else []
+        others = [each for each in results if isinstance(each, dict) and each is not result]
+        own, contested = types_of(unchecked), set().union(*map(types_of, others))
+        for kind in sorted(own & contested & {"string", "array", "object"}):
+            if kind == "string":
+                yield any_of([{"not": {"type": kind, "allOf": [unchecked]}}, *checked])
+            elif not checked:  # a class takes more than its grammar writes, such as "5" for an int
+                keys = (at.translator.target(unchecked) or unchecked).get("required", [])
+                yield {"not": {"type": kind, "required": keys}}
+            elif checked[0].get("uniqueItems") and checked[0].get("minItems", 0) > 1:
+                yield {"uniqueItems": True}
+        # An `int` or a `float` gets a JSON number before a type such as `Decimal` does.
+        is_preferred = own == {"number"} or (own == {"integer"} and not checked)
+        if is_preferred and any({"number", "string"} <= types_of(each) for each in others):
+            exact = [each for each in (*checked, *others) if "string" not in types_of(each)]
+            yield any_of([{"not": {"type": "number"}}, *exact])
 
 
 def _without_overlap(options: list[Document], at: Context) -> list[Document]:

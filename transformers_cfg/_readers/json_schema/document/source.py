@@ -59,6 +59,15 @@ def describe_type(given: Any, strict: bool = True) -> Any:
     return schema_of_type(given, strict)
 
 
+def contradiction_in(given: Any) -> GrammarError | None:
+    """Returns an error that names the field which leaves a type with no value, if there is one."""
+    if is_document(given):
+        return None
+    from ...python_types import find_contradiction
+
+    return find_contradiction(given)
+
+
 def validator_for(given: Any) -> Callable[[str], object] | None:
     """Returns the function that makes a type's object from JSON text, or None for a schema."""
     if is_document(given):
