@@ -52,6 +52,7 @@ struct Layout {
   // Whether a key can contain this container. It then has no spare slots, since finding the
   // shortest key would need the spare slots themselves.
   bool holds_itself = false;
+  uint64_t container = 0;  // a number that all the layouts of one container share
   Term* opening = nullptr;
   Term* separator = nullptr;
   Term* closing = nullptr;

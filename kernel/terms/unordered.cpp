@@ -38,6 +38,7 @@ Term* Unordered::container(Layout layout) {
   if (layout.opening == terms_.nothing() || layout.closing == terms_.nothing())
     return terms_.nothing();
   for (uint32_t i = 0; i < layout.slots.size(); ++i) layout.slots[i].source = i;
+  layout.container = ++containers_;
   Term* table = table_of(std::move(layout));
   Progress progress = table->table->start();
   // A spare that no condition needs is added later, since its key may be a rule that is still being
@@ -46,12 +47,22 @@ Term* Unordered::container(Layout layout) {
   return state(table, progress, /*is_start=*/true);
 }
 
+// Equal layouts of one container share a table. A member can match several options, and the states
+// after it could otherwise never merge, so that their number would multiply with each key.
 Term* Unordered::table_of(Layout layout) {
+  SlotKeys keys;
+  for (const Slot& slot : layout.slots)
+    if (slot.key) keys.emplace_back(slot.source, slot.key);
+  store_.meter.spend(keys.size());
+  const size_t entry_size = 96 + keys.size() * sizeof(SlotKeys::value_type);
+  Term*& known = tables_[{layout.container, std::move(keys)}];
+  if (known) return known;
+
   List<Term*> parts;
   layout.for_each_term([&](Term* part) { parts.push_back(part); });
   auto table = std::make_shared<MemberTable>(std::move(layout), store_.meter);
-  store_.charge(table->memory());
-  return terms_.table(std::move(table), std::move(parts));
+  store_.charge(table->memory() + entry_size);
+  return known = terms_.table(std::move(table), std::move(parts));
 }
 
 // A state starts with the opening, or else with the separator or the closing after a member.
@@ -299,6 +310,7 @@ Term* Unordered::in_one_order(const Term* state) {
 void Unordered::drop() {
   known_expansions_ = {};
   reopened_ = {};
+  tables_.clear();
   expansions_.clear();
 }
 

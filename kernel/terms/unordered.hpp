@@ -16,6 +16,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 
 #include "terms/json_value.hpp"
 #include "terms/member_table.hpp"
@@ -58,6 +59,10 @@ class Unordered : Cache {
     Term* members = nullptr;  // the next member and all that follows it
   };
 
+  // The source and the key of each open or spare slot. The layouts of one container differ only in
+  // these.
+  using SlotKeys = std::vector<std::pair<uint32_t, Term*>>;
+
   Term* table_of(Layout layout);
   Term* state(Term* table, const Progress& progress, bool is_start);
   const Expansion& expand(Term* state);
@@ -76,6 +81,8 @@ class Unordered : Cache {
   std::deque<Expansion> expansions_;
   Map<Term*, const Expansion*> known_expansions_;
   Map<std::pair<Term*, Term*>, Term*> reopened_;
+  std::map<std::pair<uint64_t, SlotKeys>, Term*> tables_;
+  uint64_t containers_ = 0;  // how many have been numbered
 };
 
 }  // namespace cfg
