@@ -102,7 +102,11 @@ State Language::advance(State state, uint32_t token, std::span<const ReferenceMo
   }
   if (!allows_as_text(token, next)) next = terms.nothing();
   std::vector<ReferenceMove> resolved_moves;
-  if (history && !moves.empty() && state.term->starts_with_capture)
+  auto takes_token = [&](const ReferenceMove& move) {
+    return move.reference->match(move.utf8_state, token) != utf8::invalid;
+  };
+  // Resolving reads the whole key, so it waits for the token that ends the key.
+  if (history && state.term->starts_with_capture && std::ranges::any_of(moves, takes_token))
     moves = resolved_moves =
         reference_moves(engine_.parser.captures().before_token(state.term, *history));
   for (auto [reference, before, continuation] : moves) {
