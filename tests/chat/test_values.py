@@ -76,6 +76,12 @@ def test_the_schema_types_a_raw_value(raw, schema, value):
     assert json.dumps(found) == json.dumps({"v": value})
 
 
+def test_the_end_tag_of_a_declared_key_must_match():
+    types = argument_types({"properties": {"a": {}, "b": {}}}, {})
+    with pytest.raises(ValueError, match="expected 'a'"):
+        read_arguments("<a>x</b>", FAMILIES["nested"].notation, types)
+
+
 @pytest.mark.parametrize(
     ("name", "text", "arguments"),
     [
@@ -102,7 +108,7 @@ def test_it_reads_what_a_model_writes_with_no_grammar(name, text, arguments):
         ("python", r"(a='\U00110000')"),
         ("python", "(a=b)"),
         ("deepseek", '<｜DSML｜parameter name="a" string="false">x</｜DSML｜parameter>'),
-        ("nested", "<a>x</b>"),
+        ("nested", "<a><item>x</b></a>"),
     ],
     ids=lambda text: text[:30],
 )

@@ -53,8 +53,8 @@ def arguments_grammar(
 def argument_types(schema: Any, options: dict[str, Any]) -> ValueTypes:
     """Returns the types with which to read a text of `arguments_grammar`, given its options."""
     schema, options = _for_a_tool(schema, options)
-    references, dialect = options.get("references"), options["dialect"]
-    return read_value_types(schema, references=references, dialect=dialect)
+    relevant = options.keys() & {"additional_properties", "references", "dialect"}
+    return read_value_types(schema, **{name: options[name] for name in relevant})
 
 
 def _for_a_tool(schema: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -80,7 +80,7 @@ def test_keys_come_once_in_any_order(family):
     assert comes_back(family, family.grammar({"properties": {}}), {}, {})
 
 
-@families(but=NESTED)
+@families()
 @pytest.mark.parametrize("is_inner", [False, True])
 def test_undeclared_keys_differ(family, is_inner):
     schema = {"type": "object", "properties": {"k": STRING}, "additionalProperties": INTEGER}
@@ -91,6 +91,20 @@ def test_undeclared_keys_differ(family, is_inner):
     assert comes_back(family, grammar, schema, right)
     for key in ("name", "nam", "é", "k"):
         assert not family.accepts(grammar, family.write(right).replace("other", key))
+
+
+@families()
+def test_an_object_may_be_free_form(family):
+    right = [{}, {"item": 1}, {"a b": {"x-y": [1.5, None, " a "]}, "é": "", "t": True}]
+    assert_values(family, {"type": "object"}, right, ["x", 1])
+
+
+@families(["json", "gemma"])
+def test_options_that_overlap_do_not_multiply_the_states(family):
+    """Each member may count as the one that is not a string, or not. Both states must merge."""
+    schema = {"not": {"additionalProperties": STRING}}
+    arguments = {f"key{number}": 1 for number in range(40)}
+    assert comes_back(family, family.grammar(schema), schema, arguments)
 
 
 @pytest.mark.parametrize(
@@ -144,6 +158,18 @@ def test_the_types_of_other_branches_count(family):
     assert not family.accepts(grammar, family.write({"v": 5, "k": "a"}))
 
 
+@families(["glm", "nested"])
+@pytest.mark.parametrize("keyword", ["anyOf", "oneOf"])
+def test_a_branch_that_never_writes_a_key_does_not_count(family, keyword):
+    keys = {"zip": STRING, "lines": {"type": "array", "items": STRING}}
+    schema = {keyword: [{"properties": {k: v}, "required": [k]} for k, v in keys.items()]}
+    grammar = family.grammar(schema, additional_properties=False)
+    for arguments in ({"zip": "12345"}, {"zip": "true"}, {"lines": []}, {"lines": ["1"]}):
+        text = family.write(arguments)
+        assert family.accepts(grammar, text)
+        assert family.read(text, schema, additional_properties=False) == arguments
+
+
 @families(["deepseek", "kimi"])
 def test_a_label_tells_a_string_from_a_number(family):
     assert_values(family, {"type": ["string", "integer"]}, [5, "5", "null"], [None, 5.5])
@@ -179,6 +205,14 @@ def test_a_marker_that_overlaps_itself_is_found_in_one_place():
 def test_a_marker_inside_a_quoted_string_does_not_end_the_value(family):
     marker = family.notation.after_value.strip()
     assert_values(family, {}, [[marker], {marker: 1}], ['["', '{"'])
+
+
+def test_a_key_that_a_token_may_end_is_not_read_again_at_each_step(limits):
+    grammar = FAMILIES["glm-tokens"].grammar({"minProperties": 1})
+    matcher = Matcher(grammar, VOCABULARY)
+    assert all(map(matcher.advance, [*matcher.allowed_tokens(), *b"kkk"]))
+    limits(step_work=1000)
+    assert all(map(matcher.advance, b"k" * 2000))
 
 
 def test_a_special_token_cannot_be_spelled_out():
@@ -232,6 +266,20 @@ def test_a_key_that_holds_a_delimiter_is_never_written(family):
         family.grammar(schema | {"required": [key]})
 
 
+@families(but=NESTED)
+def test_a_declared_key_may_hold_all_but_what_ends_it(family):
+    arguments = dict.fromkeys(["a b", "a,b", "f(x)", "{x}", "/path", "$top", "a"], 1)
+    schema = {"properties": dict.fromkeys(arguments, INTEGER), "required": [*arguments]}
+    schema["additionalProperties"] = STRING
+    assert comes_back(family, family.grammar(schema), schema, arguments | {"b": "x"})
+
+
+def test_the_pieces_of_keyword_arguments_may_have_blanks():
+    notation = n.Keywords(opening=" ( ", after_key=" = ", separator=" ; ", closing=" )")
+    family = Family(notation, lambda arguments: " ( a = {a} ; b = {b} )".format(**arguments))
+    assert comes_back(family, family.grammar({}), {}, {"a": 1, "b": 2})
+
+
 @families(NESTED)
 def test_nested_tags_follow_a_recursive_schema(family):
     children = {"type": "array", "items": {"$ref": "#"}}
@@ -252,7 +300,10 @@ def test_keyword_arguments_may_have_raw_strings():
         lambda: n.Tags("", ">", "</>"),
         lambda: n.Tags("<", ">", "</>", after_key_by_type=(("number", ">#"),)),
         lambda: n.Tags("<", ">", "</>", after_key_by_type=(("number", " n>"),)),
+        lambda: n.Tags("<", ">", "END"),
         lambda: n.Keywords(opening=""),
+        lambda: n.Keywords(separator="."),
+        lambda: n.NestedTags("<", ">", "<", "/>"),
         lambda: n.Keywords(quotes=(n.Quote("'", "'"), *n.PYTHON.quotes)),
         lambda: n.NestedTags("<", ">", "</", ""),
         lambda: n.Literals((n.Quote("`", "`"),)),

@@ -7,6 +7,7 @@ from json.encoder import encode_basestring
 from transformers_cfg._readers.json_schema.notation import (
     BLANKS,
     EITHER_WORDS,
+    IN_NUMERAL,
     Keywords,
     Literals,
     Quote,
@@ -15,7 +16,7 @@ from transformers_cfg._readers.json_schema.notation import (
 
 from .cursor import Cursor, Steps
 
-_IN_NUMERAL = re.compile(r"[-+.0-9eE]*")
+_IN_NUMERAL = re.compile(f"[{IN_NUMERAL}]*")
 _NUMERAL = re.compile(r"-?(?:0|[1-9][0-9]*)(?P<rest>(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)")
 _UNESCAPED = {quote: re.compile(rf"[^\\{quote}]*") for quote in "'\""}
 _SHORT_ESCAPES = dict(zip("'\"\\/bfnrt", "'\"\\/\b\f\n\r\t", strict=True))
@@ -33,8 +34,9 @@ def read_keywords(cursor: Cursor, notation: Keywords) -> Steps[None]:
             yield from read_value(cursor, notation.values)
 
     yield from cursor.skip_blanks()
-    yield from cursor.expect(notation.opening)
-    yield from _read_elements(cursor, "{}", argument, notation.separator, notation.closing)
+    yield from cursor.expect(notation.opening.strip(BLANKS))
+    separator, closing = notation.separator.strip(BLANKS), notation.closing.lstrip(BLANKS)
+    yield from _read_elements(cursor, "{}", argument, separator, closing)
 
 
 def read_object(cursor: Cursor, notation: Literals) -> Steps[None]:
@@ -121,7 +123,7 @@ def _read_elements(
         yield from element()
         yield from cursor.skip_blanks()
         if not (yield from cursor.looks_at(closing)):
-            yield from cursor.expect(separator.strip(BLANKS))
+            yield from cursor.expect(separator)
             yield from cursor.skip_blanks()
     cursor.write(brackets[1])
 

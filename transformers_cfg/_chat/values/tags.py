@@ -13,6 +13,7 @@ from transformers_cfg._readers.json_schema.notation import (
     NestedTags,
     Tags,
     Words,
+    slash_ends_tag,
     split_blanks,
 )
 
@@ -52,7 +53,7 @@ def read_nested_tags(cursor: Cursor, notation: NestedTags, types: ValueTypes) ->
     if (key := (yield from _next_key(cursor, notation))) is None:
         cursor.write("{}")
     else:
-        yield from _read_children(cursor, notation, types, key, is_array=False)
+        yield from _read_children(cursor, notation, types.closed, key, is_array=False)
 
 
 def _open_tag(cursor: Cursor, before_key: str, separator: str = "") -> Steps[bool]:
@@ -60,7 +61,7 @@ def _open_tag(cursor: Cursor, before_key: str, separator: str = "") -> Steps[boo
     for piece in (separator.strip(BLANKS), before_key.lstrip(BLANKS)):
         yield from cursor.skip_blanks()
         yield from cursor.expect(piece)
-    return not (yield from cursor.looks_at("/"))
+    return not (slash_ends_tag(before_key) and (yield from cursor.looks_at("/")))
 
 
 def _read_label(cursor: Cursor, notation: Tags) -> Steps[str]:
@@ -116,7 +117,12 @@ def _read_children(
         yield from _read_contents(cursor, notation, types.items if is_array else types.under(key))
         if not (yield from cursor.looks_at(notation.before_end_key)):
             yield from cursor.skip_blanks()
-        yield from cursor.expect(notation.end_tag(key))
+        yield from cursor.expect(notation.before_end_key)
+        if is_array or not types.under(None).names:
+            yield from cursor.expect(key)
+        else:  # the grammar cannot make an end tag repeat an undeclared key
+            yield from read_bare_key(cursor, notation.after_end_key)
+        yield from cursor.expect(notation.after_end_key)
         if (key := (yield from _next_key(cursor, notation))) is not None:
             cursor.write(", ")
     cursor.write("]" if is_array else "}")

@@ -26,7 +26,7 @@ from .emit.value_types import ValueTypes
 from .logic.algebra import Algebra
 from .logic.formulas import AllOf, Formula
 from .logic.shapes import OBJECT, Local
-from .notation import JSON, Keywords, Literals, Notation, Tags
+from .notation import JSON, Keywords, Literals, NestedTags, Notation, Tags
 from .recipe import Recipe, snapshot
 from .report import Place, Report
 
@@ -80,15 +80,18 @@ def read_json_schema(
 def read_value_types(
     schema_or_type: Any,
     *,
+    additional_properties: bool | None = None,
     references: Mapping[str, Any] | None = None,
     dialect: Dialect = "standard",
 ) -> ValueTypes:
     """Returns the types by which a tag's value is read, in a text of `read_json_schema`."""
-    report = Report(strict=False)
+    report, follows_specification = Report(strict=False), is_document(schema_or_type)
+    if additional_properties is None:
+        additional_properties = follows_specification
     with refusing_deep_nesting("the schema"):
-        schema = (parse_document if is_document(schema_or_type) else describe_type)(schema_or_type)
+        schema = (parse_document if follows_specification else describe_type)(schema_or_type)
         root = Reader(Documents(schema, references or {}, dialect, report)).root()
-    return ValueTypes(Algebra(report), frozenset([(_as_object(root),)]))
+    return ValueTypes(Algebra(report), frozenset([(_as_object(root),)]), additional_properties)
 
 
 def build(
@@ -103,7 +106,10 @@ def build(
     root, algebra = Reader(documents).root(), Algebra(documents.report)
     if not isinstance(notation, Literals):
         root = _as_object(root)
-    syntax = _syntax(notation, whitespace, tokens, ValueTypes(algebra, frozenset([(root,)])))
+    if isinstance(notation, NestedTags):
+        options = options._replace(allows_undeclared=False)
+    types = ValueTypes(algebra, frozenset([(root,)]), options.allows_undeclared)
+    syntax = _syntax(notation, whitespace, tokens, types)
     builder = Builder(syntax, options, documents.report, strict=strict, algebra=algebra)
     grammar = builder.build(root)
     if whitespace == "any" and grammar is not NOTHING:

@@ -11,6 +11,7 @@ from typing import Literal
 
 TYPE_NAMES = ("string", "number", "boolean", "null", "array", "object")
 BLANKS = " \t\n\r"
+IN_NUMERAL = "-+.0123456789eE"
 
 
 def _require(condition: object, rule: str) -> None:
@@ -31,6 +32,11 @@ class Quote:
         marks = {None: [self.opening], "json": ['"'], "python": ['"', "'"]}[self.escapes]
         is_pair = self.opening in marks and (self.closing == self.opening or not self.escapes)
         _require(is_pair, "escapes go with the quotes of their own language")
+
+
+def _require_end_of_numeral(*pieces: str) -> None:
+    for piece in pieces:
+        _require(piece[0] not in IN_NUMERAL, f"{piece!r} would continue a numeral")
 
 
 def _require_distinct(quotes: tuple[Quote, ...]) -> None:
@@ -109,6 +115,7 @@ class Keywords:
     def __post_init__(self) -> None:
         pieces = self.opening, self.after_key, self.separator, self.closing
         _require(all(map(str.strip, pieces)), "no piece of keyword arguments may be blank")
+        _require_end_of_numeral(self.separator, self.closing)
         _require_distinct(self.quotes)
 
 
@@ -143,6 +150,7 @@ class Tags:
     def __post_init__(self) -> None:
         pieces = self.before_key.strip(), self.after_key, self.after_value
         _require(all(pieces), "a tag needs text before its key, after it, and after its value")
+        _require_end_of_numeral(self.after_value)
         _require_distinct(self.quotes)
         _require(set(dict(self.after_key_by_type)) <= set(TYPE_NAMES), f"types are {TYPE_NAMES}")
         for one, other in permutations({self.after_key, *self.labels()}, 2):
@@ -171,7 +179,8 @@ class NestedTags:
 
         <K>V</K><N><item>7</item></N>
 
-    A string is raw text, which never contains `before_end_key`.
+    A string is raw text, which never contains `before_end_key`. An object has undeclared keys only
+    if its schema declares no key, or describes the others too.
     """
 
     before_key: str
@@ -184,6 +193,8 @@ class NestedTags:
     def __post_init__(self) -> None:
         pieces = self.before_key, self.after_key, self.before_end_key, self.after_end_key, self.item
         _require(all(map(str.strip, pieces)), "no piece of nested tags may be blank")
+        _require_end_of_numeral(self.before_end_key)
+        _require(not self.before_key.startswith(self.before_end_key), "the two tags must differ")
 
     def start_tag(self, key: str) -> str:
         return self.before_key + key + self.after_key
@@ -198,6 +209,11 @@ class NestedTags:
 
 
 Notation = Literals | Keywords | Tags | NestedTags
+
+
+def slash_ends_tag(before_key: str) -> bool:
+    """Tells whether a slash in place of a key would make an end tag, as it does after `<`."""
+    return not before_key.endswith(("=", '"', "'", ">"))
 
 
 def split_blanks(piece: str) -> tuple[str, str, str]:

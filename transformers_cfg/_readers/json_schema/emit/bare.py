@@ -32,12 +32,24 @@ class Bare(Syntax):
 
 
 @lru_cache(maxsize=64)
-def bare_keys(delimiters: str, not_first: str) -> Bare:
-    """Returns the syntax of keys that neither begin nor end with a blank, which a reader strips."""
+def bare_keys(before: str, after: str, not_first: str, reserved: str = "") -> Bare:
+    """Returns the syntax of keys other than `reserved`, given the characters that border on them.
+
+    A reader finds a key by the character after it. The kernel also needs the one before it, but
+    only for an undeclared key.
+    """
+    excluded = Text(reserved) if reserved else NOTHING
+    keys = Bare(_key_without(before + after, not_first), before + after, excluded)
+    keys.declared_keys = (Raw(_key_without(after, not_first), excluded),)
+    return keys
+
+
+def _key_without(delimiters: str, not_first: str) -> Expression:
+    """Returns the keys that neither begin nor end with a blank, which a reader strips."""
     banned = delimiters + _CONTROL_CHARACTERS
     inner, last = Repeat(character_except(banned), 0, None), character_except(banned + BLANKS)
     first = character_except(banned + BLANKS + not_first)
-    return Bare(Sequence((first, Repeat(Sequence((inner, last)), 0, 1))), delimiters)
+    return Sequence((first, Repeat(Sequence((inner, last)), 0, 1)))
 
 
 class BareSet(Syntax):

@@ -55,7 +55,7 @@ class LiteralSyntax(Syntax):
         self.space, self.is_compared, self.is_python = space, is_compared, notation != JSON
         self._compared = self if is_compared else LiteralSyntax(notation, space, tokens, True)
         if notation.bare_keys:
-            self.keys = bare_keys("{,:}", "")
+            self.keys = bare_keys("{,", ":", "}")
         self.comma = self.between_members = Sequence((Text(","), space))
         self.colon = Sequence((space, Text(":"), space))
         self.open_array, self.close_array = Sequence((Text("["), space)), Text("]")
@@ -91,8 +91,8 @@ class KeywordSyntax(Syntax):
         self.colon = marked(notation.after_key, tokens)
         self.between_members = Sequence((marked(notation.separator, tokens), space))
         self.close_object = marked(notation.closing, tokens)
-        edges = notation.opening[-1] + notation.separator[-1] + notation.after_key[0]
-        self.keys = bare_keys(edges + BLANKS, notation.closing[0])
+        before = notation.opening[-1] + notation.separator[-1] + BLANKS
+        self.keys = bare_keys(before, notation.after_key[0], notation.closing.lstrip(BLANKS)[0])
 
         quotes = notation.quotes or notation.values.quotes
         self._argument = Syntax([quoting_for(q, tokens) for q in quotes], notation.values.words)

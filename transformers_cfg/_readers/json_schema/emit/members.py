@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from transformers_cfg._expression.nodes import NOTHING, Expression
 
+from ..logic.algebra import Algebra
 from ..logic.formulas import FALSE, TRUE, Formula, Schema, both
 from ..logic.shapes import STRING, AdditionalProperties, Local, Member, Object, String
 from .context import Context
@@ -20,15 +21,25 @@ class KeyClass(NamedTuple):
     satisfies: frozenset[Formula]  # each `AdditionalProperties.key` that holds for this class
 
 
+def describes_keys(shape: Object) -> bool:
+    """Tells whether an object can be closed. One that describes no keys at all allows any key."""
+    return shape.declared is not None or any(rule.value is not FALSE for rule in shape.additional)
+
+
+def described_names(shape: Object, names: list[str], algebra: Algebra) -> list[str]:
+    """Returns those of the names that a closed object may have."""
+    asked_for = {w.name for w in chain(*shape.clauses) if type(w) is Member and w.value is TRUE}
+    wanted = {*(shape.declared or ()), *shape.required, *asked_for}
+    rules, covers = shape.additional, algebra.covers
+    return [n for n in names if n in wanted or any(covers(rule, n) for rule in rules)]
+
+
 def named_members(
     shape: Object, names: list[str], context: Context, closed: bool
 ) -> dict[str, Schema]:
     """Returns the schema of each named key that can have a value, in order."""
     if closed:
-        asked_for = {w.name for w in chain(*shape.clauses) if type(w) is Member and w.value is TRUE}
-        wanted = {*(shape.declared or ()), *shape.required, *asked_for}
-        rules, covers = shape.additional, context.algebra.covers
-        names = [n for n in names if n in wanted or any(covers(rule, n) for rule in rules)]
+        names = described_names(shape, names, context.algebra)
     value_of, member = context.algebra.value_of, context.member
     named = {n: schema for n in names if member(n, schema := value_of(shape, n)) is not NOTHING}
     if context.syntax.keys is context.syntax:  # a quoted key can be any text
@@ -51,8 +62,6 @@ def additional_members(
 ) -> list[KeyClass]:
     """Returns the classes of additional keys. With `closed`, only those the schema describes."""
     if any(rule.key is TRUE and rule.value is FALSE for rule in shape.additional):
-        return []
-    if not context.syntax.keys.quotings:  # the notation has only declared keys
         return []
     unnamed = Local(String(excluded=frozenset(names))) if names else _A_STRING
     if not shape.additional and not shape.clauses:

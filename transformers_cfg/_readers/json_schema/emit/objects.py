@@ -16,11 +16,11 @@ from transformers_cfg._expression.nodes import (
     sequence,
 )
 
-from ..logic.formulas import FALSE, Schema, both
+from ..logic.formulas import Schema, both
 from ..logic.shapes import OBJECT, Object
 from .clauses import Clauses, Key
 from .context import Context
-from .members import KeyClass, additional_members, named_members, names_in
+from .members import KeyClass, additional_members, describes_keys, named_members, names_in
 
 KEY_ORDERS = ("declared", "required", "any")
 
@@ -50,10 +50,7 @@ def _grammar(
         if (simpler := context.algebra.simplify_object(shape)) is None:
             return NOTHING
         shape = simpler
-    # An object that describes no keys at all allows any key.
-    closed = not options.allows_undeclared and (
-        shape.declared is not None or any(rule.value is not FALSE for rule in shape.additional)
-    )
+    closed = not options.allows_undeclared and describes_keys(shape)
     names = list(dict.fromkeys([*first, *names_in(shape)])) if first else names_in(shape)
     named = named_members(shape, names, context, closed)
     if not named.keys() >= set(shape.required):

@@ -57,6 +57,7 @@ class Syntax:
         self.quotings, self.words = tuple(quotings), words
         self.containers = self  # the syntax of an array or an object at this place
         self.keys = self  # that of an undeclared key
+        self.declared_keys = self.quotings  # for `keys`, the ways to write a declared key
 
     def item(self) -> Syntax:
         return self
@@ -85,13 +86,13 @@ class Syntax:
 
     def key(self, name: str) -> Expression:
         """Returns the expression for a declared key that can be written."""
-        if len(quotings := self.keys.quotings) == 1:
+        if len(quotings := self.keys.declared_keys) == 1:
             return Text(quotings[0].key(name) or "")
         return choice(*map(Text, self.key_spellings(name)))
 
     def key_spellings(self, name: str) -> list[str]:
         """Returns the spellings of a declared key. There is none if it cannot be written."""
-        spellings = [each.key(name) for each in self.keys.quotings]
+        spellings = [each.key(name) for each in self.keys.declared_keys]
         return [each for each in dict.fromkeys(spellings) if each is not None]
 
     def spaced(self, value: Expression) -> Expression:

@@ -22,7 +22,7 @@ from transformers_cfg._expression.nodes import (
 
 from ..logic.shapes import Number, String
 from ..logic.unions import Form
-from ..notation import EITHER_WORDS, Literals, NestedTags, Tags, Words, split_blanks
+from ..notation import EITHER_WORDS, Literals, NestedTags, Tags, Words, slash_ends_tag, split_blanks
 from ..report import Report
 from .bare import BareSet, bare_keys
 from .digits import NATURAL
@@ -54,7 +54,7 @@ class TagSyntax(Syntax):
         between = notation.after_value + notation.separator + notation.before_key
         self.between_members = marked(between, tokens)
         self.close_object = marked(notation.after_value, tokens)
-        self.keys = _keys(notation)
+        self.keys = _keys(notation.before_key, notation.after_key[0])
 
     def member(self, name: str | None) -> Syntax:
         if name not in self._members:
@@ -125,8 +125,9 @@ class NestedSyntax(Syntax):
         self._empty_type = notation.type_of_empty(types.names)
         self.empty_array = EMPTY if self._empty_type == "array" else NOTHING
         self.empty_object = EMPTY if self._empty_type == "object" else NOTHING
-        # An end tag repeats its key, which a grammar can enforce only for declared keys.
-        self.keys = Syntax()
+        after = notation.after_key[0] + notation.after_end_key[0]
+        reserved = notation.item if "array" in types.names else ""
+        self.keys = _keys(notation.before_key, after, reserved)
 
     def item(self) -> NestedSyntax:
         return self._for(self._types.items)
@@ -144,14 +145,12 @@ class NestedSyntax(Syntax):
     def constant(self, constant: str) -> list[Expression]:
         return super().constant(constant) + [EMPTY] * (constant == self._empty_type)
 
-    def key_spellings(self, name: str) -> list[str]:
-        is_item = name == self._notation.item and "array" in self._types.names
-        return [] if is_item else _keys(self._notation).key_spellings(name)
-
     def after_key(self, value: Expression, name: str = "") -> Expression:
         after_key = marked(self._notation.after_key, self._tokens)
         before_end_key = marked(self._notation.before_end_key, self._tokens)
-        return Sequence((after_key, value, before_end_key, Text(name)))
+        # A grammar cannot make an end tag repeat an undeclared key, so the start tag alone counts.
+        end_key = Text(name) if name else self.keys.quotings[0].any_string
+        return Sequence((after_key, value, before_end_key, end_key))
 
     def _for(self, types: ValueTypes) -> NestedSyntax:
         """Each place's syntax is made once, which is why a recursive schema comes to an end."""
@@ -168,9 +167,8 @@ def _nested_text(notation: NestedTags, rivals: frozenset[str]) -> Raw:
     return Raw(text_without(notation.before_end_key), any_of(lookalikes))
 
 
-def _keys(notation: Tags | NestedTags) -> Syntax:
-    """A key does not begin with a slash, which would make its tag look like an end tag."""
-    return bare_keys(notation.before_key[-1] + notation.after_key[0], "/")
+def _keys(before_key: str, after: str, reserved: str = "") -> Syntax:
+    return bare_keys(before_key[-1], after, "/" if slash_ends_tag(before_key) else "", reserved)
 
 
 def _scalars(types: frozenset[str], words: Words) -> Iterator[Expression]:
