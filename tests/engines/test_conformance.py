@@ -3,10 +3,12 @@
 import json
 import math
 import re
+from typing import Literal
 
 import pytest
 import torch
 from cases import CASES, EMOJI, ENDLESS, RECORD, counting_down, is_endless, is_record
+from chat_templates import JSON, each_call
 from helpers import ROOT
 from released import ADAPTER_NAMES, broken_promises
 
@@ -309,6 +311,24 @@ def test_the_command(engine, model_path, load_options, capfd):
     json.loads(capfd.readouterr().out)
     assert main([*arguments, "--grammar", "json", "--model", "/no/such/model"]) == 2
     assert "error: cannot load the model /no/such/model" in capfd.readouterr().err
+
+
+def test_tools_are_called_in_the_template_s_format(call):
+    def pick(up: bool): ...
+
+    turn = "{% for m in messages %}{{ m.content }}" + each_call("<go {{ name }}>" + JSON)
+    source = "{{ tools | length }}" + turn + "<|im_end|>{% endfor %}"
+    options = {"tool_choice": "pick", "chat_template_kwargs": {"chat_template": source}}
+    [completion] = call(CHAT, None, tools=[pick], on_budget="ignore", **options)
+    assert completion.text.lstrip().startswith("<go pick>{")
+    assert completion.parsed.tool_calls in ([("pick", {"up": up})] for up in (True, False))
+
+
+@pytest.mark.parametrize("forced_text", [False, True])
+def test_objects_come_back_in_order_from_several_batches(call, forced_text):
+    kinds = [Literal[number] for number in (1, 2, 3)]
+    found = call(["A:", "A longer one:", "A, B:"], kinds, batch_size=2, forced_text=forced_text)
+    assert [each.parsed for each in found] == [1, 2, 3]
 
 
 def test_the_recipes_in_the_docs(engine, model_path, load_options):

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from cases import ENDLESS, RECORD, counting_down, is_endless, is_record
+from chat_templates import TEMPLATES
 from llama_cpp import Llama, LlamaGrammar
 from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 from on_a_cpu import GGUF, LLAMA_CPP_SOURCE
@@ -136,3 +137,13 @@ def test_a_stream_whose_context_was_overwritten_raises(model, options):
     generate(model, "B:", RECORD)
     with pytest.raises(RuntimeError, match="only one context"):
         next(pieces)
+
+
+def test_tools_follow_the_template_in_the_gguf(model, monkeypatch):
+    def pick(up: bool): ...
+
+    source = "{{ tools | length }}" + TEMPLATES["python"].replace("<|over|>", "<|im_end|>")
+    monkeypatch.setitem(model.metadata, "tokenizer.chat_template", source)
+    [completion] = generate(model, CHAT, tools=[pick], tool_choice="pick", max_new_tokens=60)
+    assert completion.text.lstrip().startswith("<|code|>[pick(")
+    assert completion.parsed.tool_calls in ([("pick", {"up": up})] for up in (True, False))

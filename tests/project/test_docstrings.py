@@ -19,7 +19,7 @@ METHODS = {
 DOCUMENTED = {**PUBLIC, **METHODS, "Vocabulary.from_tokenizer": Vocabulary.from_tokenizer}
 # These take the arguments of `generate`, or are not made by users.
 NO_ARGUMENTS_OF_THEIR_OWN = {"stream", "Attachment", "Grammar", "GrammarError", "TokenConstraint"}
-NO_ARGUMENTS_OF_THEIR_OWN |= {"BudgetError", "BudgetWarning"}
+NO_ARGUMENTS_OF_THEIR_OWN |= {"BudgetError", "BudgetWarning", "InvalidOutput"}
 
 
 @pytest.mark.filterwarnings("ignore:.*default `max_length`")

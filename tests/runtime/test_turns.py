@@ -9,6 +9,7 @@ from typing import Literal
 
 import pytest
 from chat_templates import CONTENT, TEMPLATES, TOOLS, VALID, Speaker, each_call, template
+from helpers import ROOT
 from hosts import distilgpt2, mistral_tokenizer, tiny_llama
 from pydantic import BaseModel
 from scripted import Scripted
@@ -72,13 +73,14 @@ def test_so_it_does_in_the_templates_of_real_models(corpus):
     assert not failed and count >= 60
 
 
-def test_a_tool_loop_on_a_model_that_was_trained_for_it():
+def test_the_manual_s_tool_loop_on_a_model_that_was_trained_for_it():
     model = AutoModelForCausalLM.from_pretrained("ibm-granite/granite-4.0-350m", dtype="float32")
-    [first] = generate(model, ASK, tools=[weather])
-    assert first.parsed.tool_calls == [("weather", {"city": "Rome"})]
-    chat = [*ASK, first.parsed, {"role": "tool", "content": "It is 21 degrees."}]
-    [second] = generate(model, chat, tools=[weather], max_new_tokens=60)
-    assert "21" in second.parsed.content and not second.parsed.tool_calls
+    page = (ROOT / "docs/engines.md").read_text("utf-8").partition("### Tools and reasoning")[2]
+    names = {"model": model, "generate": generate}
+    exec(re.search(r"```py\n(.*?)```", page, re.DOTALL)[1], names)
+    _, call, _ = names["chat"]
+    assert call.tool_calls == [("weather", {"city": "Rome"})]
+    assert "sunny" in names["message"].content
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,9 @@ class _Backend(Backend):
             name: piece_of(llama._model.vocab, token, True).decode() if token >= 0 else ""
             for name, token in [("eos_token", llama.token_eos()), ("bos_token", llama.token_bos())]
         }
-        return llama.metadata["tokenizer.chat_template"], {**variables, **names}
+        variables = {**variables, **names}
+        template = variables.pop("chat_template", None) or llama.metadata["tokenizer.chat_template"]
+        return template, variables
 
     def encode_chat(self, messages: Messages, variables: Mapping[str, Any]) -> list[int]:
         llama, (template, variables) = self._llama, self.chat_template(variables)
