@@ -70,6 +70,7 @@ benchmarks: .venv/tests
 	$(BIN)/python benchmarks/masks.py "$(CORPUS)" gbnf
 	$(BIN)/python benchmarks/masks.py "$(CORPUS)" schemas --every 2 --plot docs/images/latency.png
 	$(BIN)/python benchmarks/key_order.py "$(CORPUS)"
+	$(BIN)/python benchmarks/chat_formats.py "$(CORPUS)"
 	$(BIN)/python benchmarks/processor.py
 	$(BIN)/python benchmarks/scaling.py
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/forced_text.py
