@@ -391,7 +391,7 @@ def test_a_further_context_is_bounded_and_freed(llama, monkeypatch):
     monkeypatch.setattr(_contexts, "LlamaContext", Recorded)
     generate(llama, "A", LABELS)
     assert made == []
-    assert len(generate(llama, ["A", "B"] * 40, LABELS)) == 80
+    assert len(generate(llama, ["A", "B"] * 40, LABELS, batch_size=80)) == 80
     with closing(stream(llama, ["A", "B"], WORDS)) as pieces:
         next(pieces)
     assert [(context.ctx, context.params.n_seq_max) for context in made] == [(None, 16), (None, 2)]
