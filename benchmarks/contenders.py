@@ -32,7 +32,11 @@ class Ours(Contender):
         self.library = library
         self.vocabulary = library.Vocabulary(token_bytes, EOS)
         self.schema_options = {"whitespace": "any", "key_order": key_order}
-        self.options = {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
+        self.new_matcher = library.Matcher
+        if max_new_tokens:  # the token budget as `generate` uses it
+            from transformers_cfg._masks.matcher import matcher_with_reserve
+
+            self.new_matcher = partial(matcher_with_reserve, max_new_tokens=max_new_tokens)
 
     def compile(self, suite, source):
         if suite == "gbnf":
@@ -43,7 +47,7 @@ class Ours(Contender):
             grammar = self.library.Grammar.from_json_schema(source, **self.schema_options)
 
         def start():
-            matcher = self.library.Matcher(grammar, self.vocabulary, **self.options)
+            matcher = self.new_matcher(grammar, self.vocabulary)
             return partial(matcher.fill_bitmask, self.mask), matcher.advance
 
         return start

@@ -2,10 +2,10 @@
 
 namespace cfg {
 
-Matcher::Step::Step(State state, std::string_view bytes, std::shared_ptr<Step> before)
+Matcher::Step::Step(State state, std::string_view bytes, Runs runs, std::shared_ptr<Step> before)
     : term(state.term),
       opening(state.opening),
-      runs(before ? before->runs.after(before->term.get(), bytes, state.term) : Runs{}),
+      runs(runs),
       length(before ? before->length + 1 : 0),
       history{bytes, before ? &before->history : nullptr},
       previous(std::move(before)) {}
@@ -18,7 +18,7 @@ Matcher::Step::~Step() {
 
 Matcher::Matcher(std::shared_ptr<Language> language, uint32_t budget)
     : language_(std::move(language)),
-      last_(std::allocate_shared<Step>(Pool<Step>(), language_->start(), "", nullptr)),
+      last_(std::allocate_shared<Step>(Pool<Step>(), language_->start(), "", Runs{}, nullptr)),
       budget_(budget) {}
 
 bool Matcher::is_complete_with(std::string_view text) const {
@@ -39,7 +39,7 @@ bool Matcher::fill_at(const Step& step, Bitmask mask) const {
   if (budget_ != unbounded) {
     const uint32_t left = tokens_left(step);
     narrowed = language_->budget().narrow(state, left, peak, mask);
-    if (left > 0)
+    if (has_reserve_ && left > 0)
       narrowed |= language_->reserve().narrow({state, step.runs, left - 1}, peak, mask, !narrowed);
   }
   for (uint32_t token : long_tokens) {
@@ -60,7 +60,7 @@ bool Matcher::may_follow(const Step& step, State next) const {
 }
 
 bool Matcher::leaves_room(const Step& step, uint32_t token, State next) const {
-  return budget_ == unbounded ||
+  return !has_reserve_ ||
          language_->reserve().allows({step.state(), step.runs, tokens_left(step) - 1},
                                      language_->vocabulary().bytes(token, step.opening), next);
 }
@@ -90,7 +90,8 @@ bool Matcher::advance(int64_t id) {
   if (!allowed) return false;
   std::string_view bytes =
       role == Role::text ? vocabulary.bytes(token, state.opening) : History::special_token;
-  last_ = std::allocate_shared<Step>(Pool<Step>(), next, bytes, last_);
+  const Runs runs = has_reserve_ ? last_->runs.after(state.term, bytes, next.term) : Runs{};
+  last_ = std::allocate_shared<Step>(Pool<Step>(), next, bytes, runs, last_);
   return true;
 }
 

@@ -15,8 +15,10 @@ class Matcher {
   // `budget` is the token budget, or `unbounded` to disable it. It must be at least
   // `TokenBudget::min_budget` of the start state.
   Matcher(std::shared_ptr<Language> language, uint32_t budget);
-  // Makes a copy with another budget, which must not be smaller.
-  Matcher(const Matcher& other, uint32_t budget) : Matcher(other) { budget_ = budget; }
+
+  // Makes the token budget keep a `Reserve` too. It must be called before the first token.
+  void enable_reserve() { has_reserve_ = budget_ != unbounded; }
+  void disable_budget() { budget_ = unbounded, has_reserve_ = false; }
 
   size_t words() const { return language_->vocabulary().words(); }
   size_t length() const { return last_->length; }
@@ -47,7 +49,7 @@ class Matcher {
 
  private:
   struct Step {
-    Step(State state, std::string_view bytes, std::shared_ptr<Step> before);
+    Step(State state, std::string_view bytes, Runs runs, std::shared_ptr<Step> before);
     ~Step();
 
     State state() const { return {term.get(), opening}; }
@@ -71,6 +73,7 @@ class Matcher {
   std::shared_ptr<Language> language_;
   std::shared_ptr<Step> last_;
   uint32_t budget_;
+  bool has_reserve_ = false;
 };
 
 }  // namespace cfg

@@ -42,8 +42,14 @@ void Pending::raise_to(const Pending& other) {
   for (auto field : fields) this->*field = std::max(this->*field, other.*field);
 }
 
-PendingValues::PendingValues(Language& language, CompletionCounter& counter)
-    : Cache(language.engine().store), language_(language), counter_(counter) {}
+PendingValues::PendingValues(Language& language, CompletionCounter& counter,
+                             OrdinaryValues ordinary)
+    : Cache(language.engine().store), language_(language), counter_(counter), ordinary_(ordinary) {}
+
+uint32_t PendingValues::half_tokens(const Pending& pending, uint32_t share) const {
+  return pending.halves + 2 * (pending.longer + pending.texts * std::min(share, ordinary_.text) +
+                               pending.numbers * std::min(share, ordinary_.number));
+}
 
 // This is a memoized depth-first search. A term whose parts are not all known pushes those, and is
 // computed again after them.
@@ -130,7 +136,13 @@ Pending PendingValues::of_choice(Term* choice, bool in_rule) {
       const uint32_t tokens = tokens_beyond(option, choice);
       pending.add(is_finite ? Pending{.longer = 1} : Pending{.halves = 2}, tokens);
     }
-    most.raise_to(pending);
+    // Only one of the values will be written, so their needs do not add up.
+    const uint32_t gaps = std::max(most.gaps, pending.gaps);
+    if (!takes_any)
+      most.raise_to(pending);
+    else if (half_tokens(pending) > half_tokens(most))
+      most = pending;
+    most.gaps = gaps;
   }
   // Alternatives of equal length are values too, and their tokens may merge differently.
   if (takes_any && !choice->first.contains('\\')) most.raise_to({.halves = 1});

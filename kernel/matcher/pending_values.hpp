@@ -11,10 +11,9 @@ namespace cfg {
 
 // Pending is what the required values of a term may need beyond its shortest completion.
 struct Pending {
-  uint32_t longer = 0;  // the tokens that the longest alternative of each finite choice adds
-  uint32_t halves =
-      0;               // the half tokens that other values of bounded length may add, such as dates
-  uint32_t texts = 0;  // the free texts, such as strings
+  uint32_t longer = 0;   // the tokens that the longest alternative of each finite choice adds
+  uint32_t halves = 0;   // the half tokens that other bounded values may add, such as dates
+  uint32_t texts = 0;    // the free texts, such as strings
   uint32_t numbers = 0;  // the numbers of unbounded length
   uint32_t gaps = 0;     // the places where blanks may come
 
@@ -23,11 +22,19 @@ struct Pending {
   void raise_to(const Pending& other);
 };
 
+// OrdinaryValues has the lengths in tokens of a usual text and number.
+struct OrdinaryValues {
+  uint32_t text, number;
+};
+
 class PendingValues : Cache {
  public:
-  PendingValues(Language& language, CompletionCounter& counter);
+  PendingValues(Language& language, CompletionCounter& counter, OrdinaryValues ordinary);
 
   Pending of(Term* term);
+
+  // Returns the half tokens that these values need, if no text or number gets more than `share`.
+  uint32_t half_tokens(const Pending& pending, uint32_t share = unbounded) const;
 
  private:
   // A term, and whether it is inside a recursive rule. Only the outermost rule is entered.
@@ -46,6 +53,7 @@ class PendingValues : Cache {
 
   Language& language_;
   CompletionCounter& counter_;
+  const OrdinaryValues ordinary_;
   Map<Key, Pending> known_;
   std::vector<Key> stack_;
 };

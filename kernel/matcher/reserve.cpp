@@ -1,5 +1,7 @@
 #include "matcher/reserve.hpp"
 
+#include <optional>
+
 #include "terms/lazy_automaton.hpp"
 
 namespace cfg {
@@ -14,9 +16,10 @@ constexpr std::string_view ordinary_number = "12345.67";
 constexpr uint32_t largest_reserve = 1024;
 constexpr uint32_t texts_in_optional_part = 8;
 
-constexpr uint8_t widest_layout = 16;
-constexpr int alphabet_size = 26;
-constexpr int longest_escape = 4;  // the bytes that "\\u" leaves to be written
+constexpr std::string_view number_bytes = "0123456789+-.eE";
+constexpr uint8_t widest_layout = 16;  // more blank tokens in a row are not indentation
+constexpr int alphabet_size = 26;      // a state that allows as many bytes may be in free text
+constexpr int longest_escape = 4;      // the bytes that "\\u" leaves to be written
 
 bool consists_of(std::string_view bytes, std::string_view members) {
   return bytes.find_first_not_of(members) == bytes.npos;
@@ -62,7 +65,7 @@ bool branches_widely(const Term* term, int& visits) {
 // many ways, as in a programming language, it is unclear what is pending, and slow to find out.
 bool is_exempt(const Position& position) {
   const Term* term = position.state.term;
-  int parts = 256, leading_parts = 128;
+  int parts = 256, leading_parts = 128;  // they bound the work that each step spends here
   return longest(term, parts) <= position.left + 1 ||
          (is_in_text(term) && branches_widely(term, leading_parts));
 }
@@ -89,10 +92,13 @@ Runs Runs::after(const Term* from, std::string_view bytes, const Term* to) const
   if (to->shortest < from->shortest) {
     // The end of an escape or of a character does not end a text.
     if (value && !is_in_text(to)) next.value = 0;
+  } else if (!is_in_text(from) && is_in_text(to)) {
+    next.value = 0;
   } else if (!next.blanks || is_in_text(to)) {
     next.value += value < UINT8_MAX;
   }
   next.widest = std::max(widest, next.blanks);
+  next.in_number = !bytes.empty() && number_bytes.find(bytes.back()) != number_bytes.npos;
   return next;
 }
 
@@ -115,6 +121,7 @@ class Reserve::Judge {
     enough_ = capped(uint64_t{count_} + kept_ + utf8::max_pending_bytes);
     if (in_text_ && pending.texts) --pending.texts;
     later_texts_ = pending.texts;
+    is_last_part_ = !pending.has_values();
     slack_ = int64_t{position.left} - count_ -
              reserve.tokens_for(pending, position.runs, position.runs.value + 1u);
   }
@@ -122,9 +129,12 @@ class Reserve::Judge {
   bool allows(std::string_view bytes, State next) {
     if (next.term->shortest < term_->shortest) return true;
     if (next != last_.state) last_ = assess(next);
+    if (last_.estimate <= position_.left || may_go_without_room(bytes)) return true;
     // Counting tokens is slow, so it comes last.
-    return last_.estimate <= position_.left || may_go_without_room(bytes) ||
-           fits_beside(last_.kept) || (may_detour_ && budget_.counter().count(next) < count_);
+    if (!last_.has_room)
+      last_.has_room =
+          fits_beside(last_.kept) || (may_detour_ && budget_.counter().count(next) < count_);
+    return *last_.has_room || (opens_first_member(bytes) && fits_beside(last_.least));
   }
 
   bool narrow(Bitmask mask) {
@@ -156,15 +166,18 @@ class Reserve::Judge {
     State state{};
     uint32_t longer = 0;    // see `Pending`
     uint32_t kept = 0;      // its reserve
+    uint32_t least = 0;     // the same if each text gets one token
     uint32_t estimate = 0;  // that and its count, with a token for each byte that it has gained
     bool has_more = false;  // whether it needs a larger reserve than the state before it
+    std::optional<bool> has_room{};  // whether its reserve fits, once that is known
   };
 
   // Visits the text tokens with their next states, but skips those that clearly stay in a text.
   template <class Visit>
   void walk_trie(Visit visit) {
     const Trie& trie = language_.masker(position_.state).trie();
-    const bool may_go_on = in_text_ && slack_ >= utf8::max_pending_bytes;
+    const bool may_go_on = in_text_ && slack_ >= 0;
+    Parser& parser = language_.engine().parser;
     std::vector<Term*> path(trie.height() + 1, term_);
     uint32_t quoted_end = 0;  // the tokens from here to this node have a quote
     for (uint32_t i = 0; i < trie.size(); ++i) {
@@ -174,17 +187,26 @@ class Reserve::Judge {
       if (i > 0) {
         Term* before = path[node.depth - 1];
         if (node.byte == '"') quoted_end = std::max(quoted_end, node.end);
-        const bool stays = may_go_on && i >= quoted_end && !(node.classes & class_of['"']) &&
-                           length_after_loop(before, node) <=
-                               capped(uint64_t{term_->shortest} + utf8::max_pending_bytes);
-        if (stays ||
-            (term = language_.engine().parser.step(before, node.byte))->kind == Kind::nothing) {
+        if (!before->first.contains(node.byte) ||
+            (may_go_on && i >= quoted_end && stays_in_text(before, node)) ||
+            (term = parser.step(before, node.byte))->kind == Kind::nothing) {
           i = node.end - 1;
           continue;
         }
+        if (term == before) parser.find_self_loops(term);
       }
       for (uint32_t token : trie.tokens(i, i + 1)) visit(token, State{term, false});
     }
+  }
+
+  // Whether all the tokens below `node` clearly continue the text, and have room to.
+  bool stays_in_text(Term* const& before, const Trie::Node& node) const {
+    if (node.classes & class_of['"']) return false;
+    const bool is_ascii = !(node.classes & non_ascii);
+    const int64_t length = is_ascii && before->loops_over(node.classes)
+                               ? before->shortest
+                               : length_after_loop(before, node);
+    return length - term_->shortest <= std::min<int64_t>(slack_, utf8::max_pending_bytes);
   }
 
   Next assess(State next) {
@@ -192,12 +214,20 @@ class Reserve::Judge {
     const uint32_t whole = reserve_.tokens_for(pending, position_.runs);
     // The texts of an optional part get half the room, since to cut one loses less than the part.
     const uint32_t new_texts = pending.texts - std::min(pending.texts, later_texts_);
-    const uint32_t waived = std::min(whole, new_texts * (reserve_.text_tokens_ / 2));
+    const uint32_t waived = std::min(whole, new_texts * (reserve_.ordinary_.text / 2));
     const uint32_t kept = std::min(whole - waived, most_kept_);
     const uint32_t estimate =
         capped(uint64_t{count_} + (next.term->shortest - term_->shortest) + kept);
     enough_ = std::max(enough_, estimate);
-    return {next, pending.longer, kept, estimate, whole > kept_};
+    Pending brief = pending;
+    brief.longer += std::exchange(brief.texts, 0);
+    const uint32_t least = std::min(kept, reserve_.tokens_for(brief, position_.runs));
+    return {next, pending.longer, kept, least, estimate, whole > kept_};
+  }
+
+  // A container that nothing required follows is better short than empty.
+  bool opens_first_member(std::string_view bytes) const {
+    return is_last_part_ && last_.has_more && bytes.find(',') == bytes.npos;
   }
 
   bool fits_beside(uint32_t kept) {
@@ -214,11 +244,12 @@ class Reserve::Judge {
     }
     // A value or a gap that runs on for too long is treated like free text.
     const Runs runs = position_.runs;
-    if (is_blank(bytes) ? runs.blanks == widest_layout : runs.value > reserve_.number_tokens_)
+    if (is_blank(bytes) ? runs.blanks == widest_layout : runs.value > reserve_.ordinary_.number)
       return !last_.has_more && growth <= slack_;
     if (is_blank(bytes)) return fits_beside(last_.longer);
-    return consists_of(bytes, "0123456789+-.eE") ||
-           (!last_.has_more && bytes.find(',') == bytes.npos);
+    // A number that starts a list is an optional part like any other.
+    if (consists_of(bytes, number_bytes) && (runs.in_number || is_last_part_)) return true;
+    return !last_.has_more && bytes.find(',') == bytes.npos;
   }
 
   Reserve& reserve_;
@@ -231,7 +262,8 @@ class Reserve::Judge {
   // Whether the only tokens that fit may be ones that lower the count, but not the length.
   const bool may_detour_;
   uint32_t kept_, later_texts_, enough_;
-  int64_t slack_;  // the tokens that the current value may still take
+  bool is_last_part_;  // whether no value is pending, apart from the current text
+  int64_t slack_;      // the tokens that the current value may still take
   Next last_;
 };
 
@@ -239,23 +271,21 @@ Reserve::Reserve(Language& language, TokenBudget& budget)
     : Cache(language.engine().store),
       language_(language),
       budget_(budget),
-      pending_(language, budget.counter()),
-      text_tokens_(count_tokens(language.masker({}).trie(), ordinary_text)),
-      number_tokens_(count_tokens(language.masker({}).trie(), ordinary_number)) {}
+      ordinary_{count_tokens(language.masker({}).trie(), ordinary_text),
+                count_tokens(language.masker({}).trie(), ordinary_number)},
+      pending_(language, budget.counter(), ordinary_) {}
 
 // About half of the gaps get blanks.
 uint32_t Reserve::tokens_for(const Pending& pending, Runs runs, uint32_t share) const {
   if (!pending.has_values()) return 0;  // layout alone is no reason to cut a text
-  const uint32_t halves = pending.gaps * std::min(share, 1u + runs.widest) + pending.halves;
-  const uint32_t tokens = pending.longer + (halves + 1) / 2 +
-                          pending.texts * std::min(share, text_tokens_) +
-                          pending.numbers * std::min(share, number_tokens_);
-  return std::min(tokens, largest_reserve);
+  const uint32_t halves =
+      pending.gaps * std::min(share, 1u + runs.widest) + pending_.half_tokens(pending, share);
+  return std::min((halves + 1) / 2, largest_reserve);
 }
 
 uint32_t Reserve::most_kept(const Position& position) {
   const uint32_t kept = tokens_for(pending_.of(position.state.term), position.runs);
-  return std::min(kept + texts_in_optional_part * text_tokens_, largest_reserve);
+  return std::min(kept + texts_in_optional_part * ordinary_.text, largest_reserve);
 }
 
 bool Reserve::allows(const Position& position, std::string_view bytes, State next) {
@@ -273,10 +303,10 @@ bool Reserve::narrow(const Position& position, uint32_t peak, Bitmask mask, bool
   auto all_fit_with = [&](uint32_t kept) {
     return kept <= position.left && budget_.all_fit(position.state, position.left - kept, peak);
   };
-  if (all_fit_with(largest_reserve) || all_fit_with(most_kept(position)) || is_exempt(position))
-    return false;
+  if (all_fit_with(largest_reserve) || all_fit_with(most_kept(position))) return false;
   const std::pair<Term*, uint32_t> key{state.term, 2 * runs.widest + state.opening};
   if (auto known = enough_.find(key); known != enough_.end() && known->second <= left) return false;
+  if (is_exempt(position)) return false;
 
   Judge judge(*this, position);
   const bool narrowed = judge.narrow(mask);

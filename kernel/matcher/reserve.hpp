@@ -12,6 +12,8 @@
 // | is blank                 | if the longest alternative of each pending finite choice has room |
 // | continues another value  | until it is longer than an ordinary number; then like free text   |
 //
+// The first member of a container that no required value follows needs one token for each text.
+//
 // The rule for free text is max-min fairness. Under a limit that is too tight for all values, the
 // first string and the later ones get equal shares.
 #pragma once
@@ -21,11 +23,12 @@
 
 namespace cfg {
 
-// Runs is what the reserve needs to know about the tokens so far. Each field counts tokens.
+// Runs is what the reserve needs to know about the tokens so far. Each number counts tokens.
 struct Runs {
   uint8_t value = 0;   // since the text last neared its end; this is the length of the last value
   uint8_t blanks = 0;  // the blank ones at the end
   uint8_t widest = 0;  // the most blank ones in a row, which shows the model's layout
+  bool in_number = false;  // whether the last byte may be part of one
 
   // Returns the runs after a token with these bytes, which leads `from` one term `to` another.
   Runs after(const Term* from, std::string_view bytes, const Term* to) const;
@@ -60,8 +63,8 @@ class Reserve : Cache {
 
   Language& language_;
   TokenBudget& budget_;
+  const OrdinaryValues ordinary_;
   PendingValues pending_;
-  const uint32_t text_tokens_, number_tokens_;  // of an ordinary value
   // For a state and a layout, a number of tokens left with which no token is removed.
   Map<std::pair<Term*, uint32_t>, uint32_t> enough_;
 };

@@ -215,8 +215,8 @@ void bind_matcher(nb::module_& module) {
       .def("advance",
            [](Self self, nb::handle token) { return self.call(&Matcher::advance, clipped(token)); })
       .def("fork", [](Self self) { return Handle<Matcher>::make(*self.object); })
-      .def("without_budget",
-           [](Self self) { return Handle<Matcher>::make(*self.object, unbounded); })
+      .def("enable_reserve", [](Self self) { self.object->enable_reserve(); })
+      .def("disable_budget", [](Self self) { self.object->disable_budget(); })
       .def("rollback", rollback)
       .def_prop_ro("is_complete", [](Self self) { return self.call(&Matcher::is_complete); })
       .def("is_complete_with",

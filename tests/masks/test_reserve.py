@@ -2,13 +2,18 @@
 
 import json
 import random
+from datetime import date
+from decimal import Decimal
+from typing import Literal
 
 import pytest
 from clerk import FACTS, INVOICE, LINES, LISTED, NOTED, NUMBER, STATUS, TEXT, Clerk, record
 from helpers import BYTES
 from hosts import load_tokenizer
+from pydantic import create_model
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary, after_thinking
+from transformers_cfg._masks.matcher import matcher_with_reserve
 
 LAYOUTS = [{}, {"indent": 4}, {"separators": (",", ":")}]
 ADDRESS = record(street=TEXT, zip={"type": "integer"})
@@ -29,8 +34,8 @@ VALUES = [
 
 
 def written(model, grammar, limit):
-    """The text that the model writes greedily under a bare matcher."""
-    matcher, row = Matcher(grammar, model.vocabulary, max_new_tokens=limit), [0]
+    """The text that the model writes greedily under the token budget."""
+    matcher, row = matcher_with_reserve(grammar, model.vocabulary, limit), [0]
     while (token := max(matcher.allowed_tokens(), key=model.logits(row).__getitem__)) != model.end:
         assert matcher.advance(token)
         row.append(token)
@@ -59,6 +64,50 @@ def test_further_items_are_left_out(whitespace):
     assert texts == set(model.texts)
 
 
+def test_a_first_number_does_not_take_the_room_of_a_required_value():
+    model = Clerk([{"lines": [1250] * count, **FACTS} for count in (2, 1, 0)])
+    schema = record(lines={"type": "array", "items": NUMBER}, total=NUMBER, status=STATUS)
+    grammar = Grammar.from_json_schema(schema)
+    texts = {written(model, grammar, limit) for limit in range(model.length(-1), 60)}
+    assert texts == set(model.texts)
+
+
+@pytest.mark.parametrize("total", ["431.25", 431.25])
+def test_a_decimal_may_take_either_spelling_at_every_limit(total):
+    item = create_model("Item", total=(Decimal, ...), due=(date, ...))
+    fields = {"notes": str, "item": item, "status": Literal["paid", "overdue"]}
+    bill = create_model("Bill", **{name: (kind, ...) for name, kind in fields.items()})
+    facts = {"item": {"total": total, "due": "2024-03-15"}, "status": "overdue"}
+    model = Clerk([{"notes": each["notes"], **facts} for each in NOTED])
+    grammar = Grammar.from_json_schema(bill)
+    limits = range(model.length(-1), model.length(-1) + 40, 2)
+    assert {written(model, grammar, limit) for limit in limits} <= set(model.texts)
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"type": "object"}, {"a": "box"}),
+        ({"type": "array"}, ["box"]),
+        ({"type": "array", "items": record(notes=TEXT, item=TEXT)}, [{"notes": "a", "item": "b"}]),
+    ],
+)
+def test_a_container_that_is_the_whole_answer_gets_its_first_member(schema, value):
+    model, grammar = Clerk([value, type(value)()]), Grammar.from_json_schema(schema)
+    texts = [written(model, grammar, limit) for limit in range(2, model.length(0) + 30)]
+    assert set(texts) == set(model.texts)
+    assert set(texts[model.length(0) + 4 :]) == {model.texts[0]}
+
+
+def test_a_public_matcher_takes_every_text_that_fits():
+    model, grammar = Clerk(NOTED), Grammar.from_json_schema(INVOICE)
+    tokens = model.encode(model.texts[0])
+    plain = Matcher(grammar, model.vocabulary, max_new_tokens=len(tokens))
+    assert all(token in plain.allowed_tokens() and plain.advance(token) for token in tokens)
+    reserving = matcher_with_reserve(grammar, model.vocabulary, len(tokens))
+    assert not all(map(reserving.advance, tokens))
+
+
 def test_an_optional_key_is_left_out():
     model = Clerk([{"price": 123456, **FACTS}, FACTS])
     schema = record("price", price=NUMBER, total=NUMBER, status=STATUS)
@@ -84,7 +133,7 @@ def tokenizer(request):
 
 def tokens_to_spare(grammar, tokenizer, head, tail):
     """Writes `head`, then words for as long as they are allowed, and then `tail`."""
-    matcher = Matcher(grammar, Vocabulary.from_tokenizer(tokenizer), max_new_tokens=160)
+    matcher = matcher_with_reserve(grammar, Vocabulary.from_tokenizer(tokenizer), 160)
     [word], head, tail = map(tokenizer.encode, [" money", head, tail])
     assert all(map(matcher.advance, head))
     words = sum(map(matcher.advance, [word] * 160))
@@ -113,7 +162,7 @@ def test_an_optional_number_does_not_take_the_room_of_a_required_one(tokenizer, 
     grammar = Grammar.from_json_schema(schema, key_order="any")
     vocabulary = Vocabulary.from_tokenizer(tokenizer)
     head, tail = map(tokenizer.encode, ['{"a": 12345.67', ', "total": 12345.67}'])
-    matchers = (Matcher(grammar, vocabulary, max_new_tokens=limit) for limit in range(8, 50))
+    matchers = (matcher_with_reserve(grammar, vocabulary, limit) for limit in range(8, 50))
     begun = [each for each in matchers if all(map(each.advance, head[:2]))]
     assert 5 < len(begun) < 40
     assert all(all(map(each.advance, head[2:] + tail)) for each in begun)
@@ -126,7 +175,7 @@ def test_a_last_text_may_use_all_tokens(tokenizer):
 
 def test_a_number_that_runs_on_ends_in_time():
     grammar = Grammar.from_json_schema(record(total=NUMBER, item=TEXT, status=STATUS))
-    matcher = Matcher(grammar, BYTES, max_new_tokens=120)
+    matcher = matcher_with_reserve(grammar, BYTES, 120)
     assert all(matcher.advance(byte + 1) for byte in b'{"total": 4.')
     assert 20 < sum(matcher.advance(ord("0") + 1) for _ in range(120)) < 60
     assert all(matcher.advance(byte + 1) for byte in b', "item": "a box", "status": "overdue"}')
@@ -149,7 +198,7 @@ def test_masks_agree_with_advance_and_are_never_empty(schema):
     grammar = Grammar.from_json_schema(schema, key_order="any")
     for limit in 25, 50, 90:
         try:
-            matcher = Matcher(grammar, model.vocabulary, max_new_tokens=limit)
+            matcher = matcher_with_reserve(grammar, model.vocabulary, limit)
         except GrammarError:
             continue
         for _ in range(limit):

@@ -29,7 +29,6 @@ class Matcher:
     A token is allowed if and only if the text can still become a sentence after it. An end token
     is allowed when the text is a sentence, and after it only end tokens are. With `max_new_tokens`,
     a token is allowed only if a whole sentence still fits in that many tokens, an end token aside.
-    Free text and optional parts must also leave room for the required values after them.
 
     It raises a `GrammarError` if the vocabulary can spell no sentence, or none that fits.
 
@@ -117,6 +116,18 @@ class Matcher:
         return self.fork()
 
 
+def matcher_with_reserve(
+    grammar: Grammar, vocabulary: Vocabulary, max_new_tokens: int | None
+) -> Matcher:
+    """A matcher for generating, whose token budget keeps room for the required values to come.
+
+    It may refuse a text that would just have fitted, which a plain `Matcher` never does.
+    """
+    matcher = Matcher(grammar, vocabulary, max_new_tokens=max_new_tokens)
+    matcher._state.enable_reserve()
+    return matcher
+
+
 def vocabulary_of(matcher: Matcher) -> Vocabulary:
     return matcher._vocabulary
 
@@ -129,7 +140,7 @@ def fill_within_budget(matcher: Matcher, out: NDArray[np.int32]) -> bool:
 def without_budget(matcher: Matcher) -> Matcher:
     """A copy that allows all that the grammar does."""
     twin = matcher.fork()
-    twin._state = matcher._state.without_budget()
+    twin._state.disable_budget()
     return twin
 
 

@@ -13,7 +13,7 @@ from transformers_cfg._tokens.vocabulary import Vocabulary
 from .bitmasks import Bitmask, clear_from, fill, pack, unpack, word_count
 from .constraints import ConstraintFactory, ConstraintState
 from .forced_text import forced_tokens
-from .matcher import Matcher, alternatives, fill_within_budget, without_budget
+from .matcher import Matcher, alternatives, fill_within_budget, matcher_with_reserve, without_budget
 
 Constraint = Grammar | ConstraintFactory | None
 
@@ -49,7 +49,7 @@ class SequenceState:
         if constraint is None:
             return cls(None, (), len(vocabulary))
         if not callable(constraint):
-            parser = Matcher(constraint, vocabulary, max_new_tokens=max_new_tokens)
+            parser = matcher_with_reserve(constraint, vocabulary, max_new_tokens)
             return cls(parser, vocabulary.eos_token_ids, len(vocabulary))
         if max_new_tokens is not None:
             raise ValueError("only a grammar can plan for max_new_tokens; leave it out")

@@ -16,9 +16,9 @@ from transformers_cfg._masks.bitmasks import Bitmask, pack, word_count
 from transformers_cfg._masks.constraints import ConstraintFactory
 from transformers_cfg._masks.forced_text import forced_tokens
 from transformers_cfg._masks.matcher import (
-    Matcher,
     fill_within_budget,
     is_complete_with,
+    matcher_with_reserve,
     narrowed_lengths,
 )
 from transformers_cfg._masks.sequence import SequenceState
@@ -120,7 +120,7 @@ class Output:
         self._mask = np.empty(word_count(len(vocabulary)), np.int32)
         self._matcher = None
         if isinstance(constraint, Grammar):
-            self._matcher = Matcher(constraint, vocabulary, max_new_tokens=budget)
+            self._matcher = matcher_with_reserve(constraint, vocabulary, budget)
 
     def start(self, width: int = 0) -> SequenceState:
         """A new state at the start of this text, which gives the mask of each step.
