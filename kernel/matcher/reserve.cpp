@@ -137,6 +137,12 @@ class Reserve::Judge {
     return *last_.has_room || (opens_first_member(bytes) && fits_beside(last_.least));
   }
 
+  // Whether it allows every token, given that none leaves more than `peak` bytes to be written.
+  bool allows_all(uint32_t peak) const {
+    const int64_t growth = std::max<int64_t>(int64_t{peak} - term_->shortest, 0);
+    return peak != unbounded && count_ + growth + most_kept_ <= position_.left;
+  }
+
   bool narrow(Bitmask mask) {
     const State state = position_.state;
     const Vocabulary& vocabulary = language_.vocabulary();
@@ -309,6 +315,7 @@ bool Reserve::narrow(const Position& position, uint32_t peak, Bitmask mask, bool
   if (is_exempt(position)) return false;
 
   Judge judge(*this, position);
+  if (judge.allows_all(peak)) return false;
   const bool narrowed = judge.narrow(mask);
   if (is_whole) {
     if (!enough_.count(key)) store_.charge(64);
