@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from dataclasses import replace
 
 import pytest
 import torch
@@ -134,7 +135,10 @@ def reference(engine, model_path):
 def test_the_text_is_that_of_transformers(call, reference, options):
     arguments = ["A", CHAT, "B"], [WORD, RECORD, ENDLESS]
     expected = generate(reference, *arguments, max_new_tokens=12, **options)
-    assert call(*arguments, max_new_tokens=12, **options) == expected
+    for ours, theirs in zip(call(*arguments, max_new_tokens=12, **options), expected, strict=True):
+        # An engine that shows no logits counts each narrowed mask, so it may report more.
+        assert replace(ours, overruled_at=theirs.overruled_at) == theirs
+        assert theirs.overruled_at is None or ours.overruled_at <= theirs.overruled_at
 
 
 def test_the_scores_are_those_of_a_plain_forward_pass(call, loaded, reference):

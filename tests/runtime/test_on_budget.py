@@ -3,6 +3,7 @@
 import json
 import pickle
 
+import numpy as np
 import pytest
 from clerk import FACTS, INVOICE, LINES, LISTED, NOTED, NUMBER, STATUS, TEXT, Clerk, record
 from tables import Table, TableBackend
@@ -86,6 +87,13 @@ def test_the_fields_that_were_cut_or_left_out(schema, documents, spare, fields):
     result = quietly(model, schema, model.length(-1) + spare)
     assert result.parsed in documents[1:]
     assert list(result.overruled_fields) == fields
+
+
+def test_a_value_that_came_with_a_longer_token_is_named():
+    model = Table(['{"ok":', " ", " true", "true", "}", *'{"ok:truefalsx'])
+    model.logits = lambda row: -np.arange(model.end + 1, dtype=np.float32)
+    result = quietly(model, record(ok={"type": "boolean"}), 3, forced_text=False)
+    assert (result.text, result.overruled_fields) == ('{"ok": true}', ("/ok",))
 
 
 def test_offsets_count_characters_of_the_text():

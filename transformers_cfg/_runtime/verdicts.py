@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
@@ -11,6 +12,8 @@ from .stepper import shared_length
 # For a place among a text's tokens, the bytes that the model wanted there and did not get, or None
 # if it had its way. A place that is missing was chosen by an engine that shows no logits.
 Verdicts = Mapping[int, bytes | None]
+
+_WORD_START = re.compile(rb"\b\w")
 
 
 class Overrules:
@@ -42,13 +45,16 @@ class Overrules:
         """Each offset at which the text may depart from what the model wanted, and that rest."""
         for place, wanted in self._wanted.items():
             start = self._starts[place]
+            end = max([start + 1, *self._starts[place + 1 : place + 2]])
             if wanted is None:
-                end = max([start + 1, *self._starts[place + 1 : place + 2]])
                 yield from ((self._characters(offset), None) for offset in range(start, end))
                 continue
             shared = shared_length(wanted, self._text[start:])
             if rest := wanted[shared:]:
                 yield self._characters(start + shared), rest.decode(errors="replace")
+            elif word := _WORD_START.search(self._text, start + shared, end):
+                # The token that fitted goes beyond the wanted one, and may have begun a value.
+                yield self._characters(word.start()), None
 
     def _characters(self, offset: int) -> int:
         return len(self._text[:offset].decode(errors="ignore"))
