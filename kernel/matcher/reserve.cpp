@@ -219,8 +219,10 @@ class Reserve::Judge {
     const Pending pending = reserve_.pending_.of(next.term);
     const uint32_t whole = reserve_.tokens_for(pending, position_.runs);
     // The texts of an optional part get half the room, since to cut one loses less than the part.
+    // They get a quarter if no required value follows.
     const uint32_t new_texts = pending.texts - std::min(pending.texts, later_texts_);
-    const uint32_t waived = std::min(whole, new_texts * (reserve_.ordinary_.text / 2));
+    const uint32_t waived_each = reserve_.ordinary_.text * (is_last_part_ ? 3 : 2) / 4;
+    const uint32_t waived = std::min(whole, new_texts * waived_each);
     const uint32_t kept = std::min(whole - waived, most_kept_);
     const uint32_t estimate =
         capped(uint64_t{count_} + (next.term->shortest - term_->shortest) + kept);
