@@ -4,7 +4,8 @@ import pytest
 import torch
 from hosts import distilgpt2, flan_t5, tiny_llama
 
-from transformers_cfg import Grammar, Matcher, Vocabulary, generate, stream
+from transformers_cfg import Grammar, Vocabulary, generate, stream
+from transformers_cfg._masks.sequence import SequenceState
 from transformers_cfg._runtime.generate import join
 
 pytestmark = pytest.mark.main_mode
@@ -33,7 +34,7 @@ def assert_scores(completion, logits, grammar, tokenizer, limit):
     assert completion.token_logprobs == pytest.approx(own, abs=1e-3)
     end = float(logprobs[-1, tokenizer.eos_token_id]) if len(tokens) < limit else 0
     assert completion.logprob == pytest.approx(sum(own) + end, abs=1e-2)
-    matcher = Matcher(grammar, vocabulary, max_new_tokens=limit)
+    matcher = SequenceState.start(grammar, vocabulary, limit)  # a bare Matcher keeps no reserve
     steps = completion.top_logprobs, completion.allowed_probabilities, tokens, logprobs[:-1]
     for top, allowed, token, row in zip(*steps, strict=True):
         values, indices = row.topk(3)
