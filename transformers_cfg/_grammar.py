@@ -17,6 +17,7 @@ from ._expression import operators
 from ._expression.lowering import utf8
 from ._expression.nodes import Expression, Span, Tagged, Text
 from ._expression.pickling import Flat, flatten, unflatten
+from ._readers.bound_rules import read_with_rules
 from ._readers.files import Format, format_of, naming_the_cause, read_builtin, read_file
 from ._readers.fsm import read_fsm
 from ._readers.gbnf.reader import Reader as GbnfReader
@@ -45,26 +46,35 @@ class Grammar:
         raise TypeError("make a Grammar with Grammar.from_gbnf(text) or another from_ method")
 
     @classmethod
-    def from_gbnf(cls, text: str, start: str = "root") -> Grammar:
+    def from_gbnf(
+        cls, text: str, start: str = "root", *, rules: Mapping[str, Grammar | str] | None = None
+    ) -> Grammar:
         """The grammar that `text` defines in GBNF, the format of llama.cpp.
 
-        `start` names the start rule. A mistake raises a `GrammarError` with its line.
+        `start` names the start rule. `rules` defines or replaces rules by name, each with a grammar
+        or a literal. A mistake raises a `GrammarError` with its line.
 
         >>> Grammar.from_gbnf('root ::= "yes" | "no"').accepts("no")
         True
+        >>> towns = Grammar.from_choices(["Oslo", "Bergen"])
+        >>> Grammar.from_gbnf('root ::= "to " town', rules={"town": towns}).accepts("to Oslo")
+        True
         """
-        return cls._read(_source(text), "gbnf", start)
+        return cls._read(_source(text), "gbnf", start, rules=rules)
 
     @classmethod
-    def from_lark(cls, text: str, start: str = "start") -> Grammar:
+    def from_lark(
+        cls, text: str, start: str = "start", *, rules: Mapping[str, Grammar | str] | None = None
+    ) -> Grammar:
         """The grammar that `text` defines in Lark. It can import lark's own grammars, but no files.
 
-        `start` names the start rule. A mistake raises a `GrammarError` with its line.
+        `start` names the start rule. `rules` defines or replaces rules and terminals by name, each
+        with a grammar or a literal. A mistake raises a `GrammarError` with its line.
 
         >>> Grammar.from_lark('start: "(" start? ")"').accepts("(())")
         True
         """
-        return cls._read(_source(text), "lark", start)
+        return cls._read(_source(text), "lark", start, rules=rules)
 
     @classmethod
     def from_regex(cls, pattern: str | re.Pattern[str]) -> Grammar:
@@ -154,12 +164,17 @@ class Grammar:
 
     @classmethod
     def from_file(
-        cls, path: str | os.PathLike[str], start: str | None = None, **schema_options: Any
+        cls,
+        path: str | os.PathLike[str],
+        start: str | None = None,
+        *,
+        rules: Mapping[str, Grammar | str] | None = None,
+        **schema_options: Any,
     ) -> Grammar:
         """The grammar in the file at `path`, whose extension gives its format.
 
         That is Lark for `.lark`, a schema for `.json`, `.yaml` and `.yml`, and else GBNF. `start`
-        names the rule for a whole sentence, and `schema_options` are those of `from_json_schema`.
+        and `rules` are those of `from_gbnf`, and `schema_options` are those of `from_json_schema`.
         A file that cannot be read raises an `OSError`, and a mistake in it raises a `GrammarError`.
 
         >>> from pathlib import Path
@@ -170,19 +185,24 @@ class Grammar:
         source, format = read_file(path), format_of(path)
         if format == "schema" and start is not None:
             raise GrammarError(f"{source.name} is a JSON Schema, which has no start rule to choose")
+        if format == "schema" and rules:
+            raise GrammarError(f"{source.name} is a JSON Schema, which has no rules to replace")
         if format != "schema" and schema_options:
             raise GrammarError(f"{source.name} is not a JSON Schema, so it takes no schema options")
         with naming_the_cause(source, format):
-            return cls._read(source, format, start, Path(source.name), **schema_options)
+            return cls._read(source, format, start, Path(source.name), rules, **schema_options)
 
     @classmethod
-    def builtin(cls, name: str) -> Grammar:
+    def builtin(cls, name: str, *, rules: Mapping[str, Grammar | str] | None = None) -> Grammar:
         """The grammar with this `name` that comes with the package, or else a `GrammarError`.
+
+        `rules` replaces some of its rules, as in `from_gbnf`.
 
         >>> Grammar.builtin("json").accepts('{"a": [1, null]}')
         True
         """
-        return cls._read(read_builtin(name), "gbnf")
+        source = read_builtin(name)
+        return cls._read(source, format_of(source.name), rules=rules)
 
     @classmethod
     def span(cls, text: str) -> Grammar:
@@ -341,16 +361,21 @@ class Grammar:
         format: Format,
         start: str | None = None,
         path: Path | None = None,
+        rules: Mapping[str, Grammar | str] | None = None,
         **schema_options: Any,
     ) -> Grammar:
         check_size(source)
         recipe = None
-        if format == "gbnf":
-            expression = GbnfReader(source).read("root" if start is None else start)
+        if start is None:
+            start = "root" if format == "gbnf" else "start"
+        if bodies := _bodies(rules):
+            expression = read_with_rules(source, format, start, path, bodies)
+        elif format == "gbnf":
+            expression = GbnfReader(source).read(start)
         elif format == "lark":
             from ._readers.lark.rules import Reader as LarkReader
 
-            expression = LarkReader(source, path).read("start" if start is None else start)
+            expression = LarkReader(source, path).read(start)
         else:
             from ._readers.json_schema import read_json_schema
 
@@ -392,6 +417,15 @@ def _operand(value: Grammar | str, what: str) -> Expression:
     if not isinstance(value, Grammar):
         raise TypeError(f"{what} must be a Grammar or a str, not {type(value).__name__}")
     return definition_of(value).expression
+
+
+def _bodies(rules: Mapping[str, Grammar | str] | None) -> dict[str, Expression]:
+    if not isinstance(rules, Mapping | None):
+        raise TypeError(f"rules must map names to grammars, and not be a {type(rules).__name__}")
+    return {
+        _text(name, "each name in rules"): _operand(body, f"rules[{name!r}]")
+        for name, body in (rules or {}).items()
+    }
 
 
 def _source(text: str) -> Source:

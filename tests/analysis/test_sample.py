@@ -6,7 +6,7 @@ from statistics import median
 
 import jsonschema
 import pytest
-from helpers import read_jsonl
+from helpers import ROOT, read_jsonl
 from hypothesis import assume, given, settings
 from random_grammars import grammars
 
@@ -161,7 +161,8 @@ def test_the_end_of_a_sentence_varies_as_much_as_its_start():
 
 
 def test_short_samples_still_reach_all_of_a_grammar():
-    words = set(re.findall("[A-Z]+", " ".join(samples(Grammar.builtin("sql"), 300))))
+    sql = Grammar.from_file(ROOT / "grammars/sql.gbnf")
+    words = set(re.findall("[A-Z]+", " ".join(samples(sql, 300))))
     assert words >= {"JOIN", "WHERE", "HAVING", "OFFSET", "BETWEEN", "LIKE", "IN", "COUNT"}
     long = Grammar.from_gbnf('root ::= ("a" | "b"{900}) ("c"{900})?')
     assert set(map(len, samples(long))) >= {1, 900, 901}

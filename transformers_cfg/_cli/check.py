@@ -69,7 +69,8 @@ def _review(arguments: argparse.Namespace) -> tuple[Grammar, str]:
     if is_named and os.path.exists(name) and not os.path.isdir(name):
         found = review(read_file(name), format_of(name), Path(name), **options)
     elif is_named and name in builtin_names():
-        found = review(read_builtin(name), "gbnf")
+        source = read_builtin(name)
+        found = review(source, format_of(source.name))
     elif pattern is not None and name is None and not choices:
         found = review_text(pattern, "regex")
     else:  # choices have no source to review, and anything else is an error in the arguments

@@ -16,19 +16,19 @@ def flatten(root: Expression) -> Flat:
     flat: Flat = []
     for node in numbers:
         values = {field.name: getattr(node, field.name) for field in fields(node)}
-        flat.append((type(node), _relinked(values, numbers) if parts_of(node) else values))
+        flat.append((type(node), relinked(values, numbers) if parts_of(node) else values))
     return flat
 
 
 def unflatten(flat: Flat) -> Expression:
     nodes = [object.__new__(kind) for kind, _ in flat]
     for node, (_, values) in zip(nodes, flat, strict=True):
-        for name, value in _relinked(values, nodes).items():
+        for name, value in relinked(values, nodes).items():
             setattr(node, name, value)
     return nodes[0]
 
 
-def _relinked(values: dict[str, Any], links: Any) -> dict[str, Any]:
+def relinked(values: dict[str, Any], links: Any) -> dict[str, Any]:
     changed = {name: links[values[name]] for name in ONE_PART if name in values}
     if "parts" in values:
         changed["parts"] = tuple(links[part] for part in values["parts"])

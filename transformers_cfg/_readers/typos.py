@@ -1,8 +1,9 @@
-"""Hints for the characters that word processors put into a grammar."""
+"""Hints for misspelled names, and for the characters that word processors put into a grammar."""
 
 import re
+from collections.abc import Iterable
 
-from transformers_cfg._errors import GrammarError, Source
+from transformers_cfg._errors import GrammarError, Source, about, did_you_mean
 
 _CURLY_QUOTES = "\u201c\u201d\u2018\u2019\u201e"
 HINTS = {
@@ -18,6 +19,13 @@ def unexpected(source: Source, offset: int, message: str) -> GrammarError:
     """Makes a syntax error, with a hint if it is at one of these characters."""
     found = source.text[offset : offset + 1]
     return source.error(offset, f"{message}: {HINTS[found]}" if found in HINTS else message)
+
+
+def unknown_rule(source: Source, name: str, known: Iterable[str]) -> GrammarError:
+    """Makes the error for a name in `rules=` that would constrain nothing."""
+    hint = did_you_mean(name, known) or "; use it in the grammar, or leave it out"
+    message = f"{source.name} neither defines nor uses {name!r}, which rules= gives{hint}"
+    return about(source.name, GrammarError(message))
 
 
 def note_on_quotes(source: Source, error: GrammarError) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 
 from transformers_cfg._errors import GrammarError, Source, about, did_you_mean, reworded, warn
 from transformers_cfg._expression.nodes import (
@@ -18,7 +19,7 @@ from transformers_cfg._expression.nodes import (
 )
 from transformers_cfg._work_meter import WorkMeter
 
-from ..typos import HINTS
+from ..typos import HINTS, unknown_rule
 from .terminals import Lexeme, read_class, read_count, read_literal, read_tokens, scan
 
 _BLANKS = re.compile(r"[ \t]*(?:#[^\r\n\0]*)?")
@@ -54,10 +55,13 @@ _HINTS = {
 class Reader:
     """A GBNF parser. After `read`, its fields give the linter every rule and its place.
 
-    With `keep_lexemes`, `lexemes` also lists every token of the source.
+    With `keep_lexemes`, `lexemes` also lists every token of the source. The rules named in `bound`
+    get their bodies from the caller, and are left in `holes`.
     """
 
-    def __init__(self, source: Source, *, keep_lexemes: bool = False) -> None:
+    def __init__(
+        self, source: Source, *, keep_lexemes: bool = False, bound: Collection[str] = ()
+    ) -> None:
         self.source = source
         self.text = source.text
         self.meter = WorkMeter(source.name)
@@ -65,6 +69,8 @@ class Reader:
         self.lexemes: list[Lexeme] = []
         self.offset = 1 if self.text.startswith("\ufeff") else 0
         self.rules: dict[str, Rule] = {}
+        self.bound = bound
+        self.holes: dict[str, Rule] = {}
         self.first_seen: dict[str, int] = {}
         self.defined_at: dict[str, int] = {}
         self.references: list[Tokens] = []
@@ -93,6 +99,12 @@ class Reader:
                 raise self.with_likely_cause(error) from None
         if self.text[self.offset :].strip("\0"):
             self.warn(self.offset, "a NUL character ends the grammar; the rest is ignored")
+        for name in self.bound:
+            if name not in self.rules:
+                raise unknown_rule(self.source, name, self.rules)
+            self.holes[name] = self.rules[name]
+            self.holes[name].body = NOTHING
+            self.defined_at.setdefault(name, self.first_seen[name])
         self.check_defined()
 
     def read_rule(self) -> None:

@@ -6,10 +6,23 @@ terminals, a gap, is an automaton. Its state is the set of characters that may n
 because the last ignored match would have taken them.
 """
 
+from transformers_cfg._errors import GrammarError
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.automata import Automaton, expression_of
-from transformers_cfg._expression.nodes import EMPTY, Expression, Rule, choice, sequence
+from transformers_cfg._expression.lowering import lower
+from transformers_cfg._expression.nodes import (
+    ANY_CHARACTER,
+    EMPTY,
+    Characters,
+    Expression,
+    Intersection,
+    Repeat,
+    Rule,
+    choice,
+    sequence,
+)
 from transformers_cfg._expression.ranges import Ranges
+from transformers_cfg._expression.regularity import why_not_regular
 from transformers_cfg._work_meter import WorkMeter
 
 from ..regex import tree
@@ -57,6 +70,12 @@ class Gaps:
     def trailing(self) -> Expression:
         return self.ending_in(frozenset(range(len(self.forbidden))))
 
+    def by_what_they_forbid(self) -> dict[Ranges, Expression]:
+        """The gaps, by the characters that may not follow them. It is empty with no `%ignore`."""
+        if not any(self.edges):
+            return {}
+        return {banned: self.ending_in(frozenset([n])) for n, banned in enumerate(self.forbidden)}
+
     def by_states(self, node: Node) -> list[tuple[frozenset[int], Expression]]:
         """Splits the non-empty matches of a node by the states that they may follow."""
         first = first_characters(node)
@@ -77,6 +96,32 @@ class Gaps:
         if states not in self.known:
             self.known[states] = expression_of(Automaton(self.edges, set(states)), self.meter)
         return self.known[states]
+
+
+def after_a_gap(gaps: dict[Ranges, Expression], name: str, body: Expression) -> Expression:
+    """Puts a gap in front of a whole grammar, which then stands as one terminal."""
+    if not gaps:
+        return body
+    compiled, _ = lower(body)
+    if compiled.accepts(b""):  # the gap in front of it could end in the middle of a comment
+        raise GrammarError(
+            f"rules[{name!r}] matches the empty text, which a grammar with %ignore cannot take; "
+            f"give one that does not, and write {name}? where it is optional"
+        )
+    first = _ranges.union(
+        (byte, byte) if byte < 0x80 else (0x80, _ranges.LAST_CODE_POINT)
+        for byte in range(256)
+        if compiled.viable_length(bytes([byte]))
+    )
+    harmless, options = [], []
+    for banned, gap in gaps.items():
+        allowed = _ranges.intersection(first, _ranges.complement(banned))
+        if allowed == first:
+            harmless.append(gap)
+        elif allowed and not why_not_regular(body):
+            opening = sequence(Characters(allowed), Repeat(ANY_CHARACTER, 0, None))
+            options.append(sequence(gap, Intersection(body, opening)))
+    return choice(sequence(choice(*harmless), body), *options)
 
 
 def _as_lark_matches(node: Node) -> Node:

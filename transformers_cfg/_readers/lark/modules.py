@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,6 +15,7 @@ from transformers_cfg._errors import GrammarError, Source, did_you_mean
 from transformers_cfg._work_meter import WorkMeter, unlimited_meter
 
 from ..files import read_file
+from ..typos import unknown_rule
 from .syntax import CHARACTER_WORK, Tree, first_token, parse
 
 _IMPORT_WORK = 10  # to look for the file; each of its statements then costs one more unit
@@ -26,6 +28,7 @@ class Definition:
     name: str
     parameters: list[str]
     bodies: list[tuple[Tree, Module]]
+    bound_as: str | None = None  # its name in `rules=`, if the caller gives its body
 
     @property
     def is_terminal(self) -> bool:
@@ -52,9 +55,35 @@ class Module:
         return self.source.error(token.start_pos or 0, message)
 
 
-def load(source: Source, statements: list[Tree], path: Path | None, meter: WorkMeter) -> Module:
-    """Resolves the names of a parsed grammar. With a path, it can import files beside or below."""
-    return _Loader(meter).load(source, statements, [path] if path else [])
+def load(
+    source: Source, statements: list[Tree], path: Path | None, meter: WorkMeter
+) -> tuple[Module, dict[Path, Source]]:
+    """Resolves the names of a parsed grammar, and lists the files that it imported.
+
+    With a path, it can import files beside or below.
+    """
+    loader = _Loader(meter)
+    module = loader.load(source, statements, [path] if path else [])
+    return module, {file: imported for file, (imported, _) in loader.files.items()}
+
+
+def bind(module: Module, statements: list[Tree], names: Collection[str]) -> None:
+    """Takes the bodies from these rules and terminals, or declares them if they are only used."""
+    used = (part for each in statements for part in each.iter_subtrees() if part.data == "value")
+    symbols = (value.children[0] for value in used)
+    known = {str(s.children[0]) for s in symbols if s.data in ("terminal", "nonterminal")}
+    known -= {name for found in module.definitions.values() for name in found.parameters}
+    known |= module.definitions.keys()
+    for name in names:
+        if name not in known:
+            raise unknown_rule(module.source, name, sorted(known))
+        definition = module.definitions.setdefault(name, Definition(name, [], []))
+        if definition.parameters:
+            raise GrammarError(f"rules= cannot replace the template {name!r}; name a plain rule")
+        if other := definition.bound_as:
+            raise GrammarError(f"{other!r} and {name!r} are one imported rule; give one in rules=")
+        definition.bodies, definition.bound_as = [], name
+        module.for_terminals.pop(name, None)
 
 
 class _Loader:

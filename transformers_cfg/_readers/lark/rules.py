@@ -1,5 +1,6 @@
 """Builds the rules that the start rule reaches."""
 
+from collections.abc import Collection
 from itertools import repeat
 from pathlib import Path
 
@@ -7,11 +8,12 @@ from lark import Token
 
 from transformers_cfg._errors import Source, did_you_mean
 from transformers_cfg._expression.nodes import NOTHING, Expression, Repeat, Rule, choice, sequence
+from transformers_cfg._expression.ranges import Ranges
 from transformers_cfg._work_meter import LOOP, WorkMeter
 
 from ..guards import refusing_deep_nesting
 from .gaps import Gaps
-from .modules import Definition, Module, load
+from .modules import Definition, Module, bind, load
 from .syntax import Tree, parse
 from .terminals import RegexTrees, Terminals, check_has_body, read_counts
 
@@ -22,11 +24,17 @@ _Scope = tuple[Module, dict[str, _Argument]]
 class Reader:
     """A reader of one Lark grammar. It keeps the result of each stage for the linter.
 
-    Only a source with a `path` can import files.
+    Only a source with a `path` can import files. The rules and terminals named in `bound` get their
+    bodies from the caller.
     """
 
-    def __init__(self, source: Source, path: Path | None = None) -> None:
-        self.source, self.path = source, path
+    def __init__(
+        self, source: Source, path: Path | None = None, *, bound: Collection[str] = ()
+    ) -> None:
+        self.source, self.path, self.bound = source, path, bound
+        self.imported: dict[Path, Source] = {}
+        self.holes: dict[str, Rule] = {}
+        self.gaps: dict[Ranges, Expression] = {}  # that may stand in front of a hole
         self.statements: list[Tree] = []
         self.module: Module | None = None
         self.trees: RegexTrees = {}
@@ -35,8 +43,13 @@ class Reader:
         with refusing_deep_nesting(self.source.name):
             meter = WorkMeter(self.source.name)
             self.statements = parse(self.source, meter)
-            self.module = load(self.source, self.statements, self.path, meter)
-            return Builder(self.module, Terminals(meter, self.trees)).build(start)
+            self.module, self.imported = load(self.source, self.statements, self.path, meter)
+            if self.bound:
+                bind(self.module, self.statements, self.bound)
+            builder = Builder(self.module, Terminals(meter, self.trees))
+            if self.bound:
+                self.holes, self.gaps = builder.holes, builder.gaps.by_what_they_forbid()
+            return builder.build(start)
 
 
 class Builder:
@@ -46,6 +59,11 @@ class Builder:
         self.leaves: dict[Definition | tuple[str, ...], Expression] = {}
         self.rules: dict[tuple[Definition, tuple[_Argument, ...]], Rule] = {}
         self.unbuilt: list[tuple[Definition, tuple[_Argument, ...]]] = []
+        self.holes = {
+            found.bound_as: Rule(found.bound_as, NOTHING)
+            for found in main.definitions.values()
+            if found.bound_as
+        }
 
     def build(self, start: str) -> Expression:
         names = [name for name, found in self.main.definitions.items() if not found.is_terminal]
@@ -108,6 +126,8 @@ class Builder:
     def rule(
         self, definition: Definition, arguments: tuple[_Argument, ...], name: Token, module: Module
     ) -> Rule:
+        if definition.bound_as and not arguments:
+            return self.holes[definition.bound_as]
         key = (definition, arguments)
         if key not in self.rules:
             check_has_body(definition, name, module)
@@ -121,6 +141,8 @@ class Builder:
     def terminal(self, part: Tree, module: Module) -> Expression:
         name = part.children[0] if part.data == "terminal" else ""
         key = module.find(part.children[0]) if name else tuple(part.children)
+        if isinstance(key, Definition) and key.bound_as:
+            return self.holes[key.bound_as]
         if key not in self.leaves:
             self.leaves[key] = self.gaps.before(self.terminals.read(part, module), str(name))
         return self.leaves[key]

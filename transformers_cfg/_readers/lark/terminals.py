@@ -133,11 +133,18 @@ def _is_text(pattern: Pattern) -> bool:
 
 
 def check_has_body(definition: Definition, name: Token, module: Module) -> None:
+    if definition.bound_as:
+        raise module.error(
+            name,
+            f"rules= gives {name.value}, so it cannot be a part of a terminal or of %ignore; give "
+            "the whole of this terminal in rules=, or make it a rule",
+        )
     if not definition.bodies:
         raise module.error(
             name,
             f"{name.value} is only declared (%declare), so it needs a post-lexer, and no text can "
-            "be constrained by one. Define it by its text, or remove the rules that use it",
+            "be constrained by one. Define it by its text or in rules=, or remove the rules that "
+            "use it",
         )
 
 

@@ -1,0 +1,54 @@
+"""Reads a GBNF or Lark grammar whose caller gives some of its rules as grammars, with `rules=`.
+
+The text is read once into a template, which each call fills with its own grammars.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path
+
+from transformers_cfg._errors import Source
+from transformers_cfg._expression.nodes import Expression
+from transformers_cfg._expression.templates import Template
+from transformers_cfg._limits import Limits, limits
+
+from .files import Format, read_file
+from .gbnf.reader import Reader as GbnfReader
+
+_TEMPLATES_KEPT = 16
+
+
+@dataclass(frozen=True)
+class _Reading:
+    template: Template
+    body_of: Callable[[str, Expression], Expression]  # a hole's body, from its name and grammar
+    imported: Mapping[Path, Source] = field(default_factory=dict)
+
+
+def read_with_rules(
+    source: Source, format: Format, start: str, path: Path | None, rules: Mapping[str, Expression]
+) -> Expression:
+    key = source, format, start, path, tuple(sorted(rules)), limits()
+    reading = _read(*key)
+    if not all(file.is_file() and read_file(file) == old for file, old in reading.imported.items()):
+        _read.cache_clear()
+        reading = _read(*key)
+    return reading.template.filled({name: reading.body_of(name, rules[name]) for name in rules})
+
+
+@lru_cache(maxsize=_TEMPLATES_KEPT)
+def _read(
+    source: Source, format: Format, start: str, path: Path | None, names: tuple[str, ...], _: Limits
+) -> _Reading:
+    """The limits are a part of the key, so that a lower one also holds for a text read before."""
+    if format == "gbnf":
+        gbnf = GbnfReader(source, bound=names)
+        return _Reading(Template(gbnf.read(start), gbnf.holes), lambda _, body: body)
+
+    from .lark.gaps import after_a_gap
+    from .lark.rules import Reader as LarkReader
+
+    lark = LarkReader(source, path, bound=names)
+    template = Template(lark.read(start), lark.holes)
+    return _Reading(template, partial(after_a_gap, lark.gaps), lark.imported)
