@@ -12,6 +12,8 @@ import time
 import warnings
 from pathlib import Path
 
+from support.xgrammar_cases import CASES
+
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary, _kernel, set_limits
 
 ROOT = Path(__file__).parent.parent
@@ -31,6 +33,7 @@ PIECES = [
 
 def seeds():
     found = [("gbnf", path.read_text("utf-8")) for path in sorted(ROOT.glob("grammars/*.gbnf"))]
+    found += [("gbnf", source) for source, _, _ in CASES.values()]
     for line in (ROOT / "tests/hard-cases.jsonl").read_bytes().splitlines():
         case = json.loads(line)
         source = case["source"]
@@ -60,6 +63,9 @@ def random_grammar(rng, sources):
             return grammar - rng.choice([Grammar.span(text), Grammar.from_choices(text.split())])
         case 4:
             return Grammar.until(Grammar.token(1), max_tokens=3) + grammar
+        case 5:
+            text = damaged(rng, 'start: "(" (hole | start)* ")"\n%ignore /#[^(]*| +/')
+            return Grammar.from_lark(text, rules={"hole": grammar})
     return grammar
 
 

@@ -20,7 +20,7 @@ from ._expression.pickling import Flat, flatten, unflatten
 from ._readers.bound_rules import read_with_rules
 from ._readers.files import Format, format_of, naming_the_cause, read_builtin, read_file
 from ._readers.fsm import read_fsm
-from ._readers.gbnf.reader import Reader as GbnfReader
+from ._readers.gbnf import read_gbnf
 from ._readers.guards import check_size
 from ._readers.literals import read_choices, read_token
 from ._readers.tagging import Labels, tags_of
@@ -49,7 +49,7 @@ class Grammar:
     def from_gbnf(
         cls, text: str, start: str = "root", *, rules: Mapping[str, Grammar | str] | None = None
     ) -> Grammar:
-        """The grammar that `text` defines in GBNF, the format of llama.cpp.
+        """The grammar that `text` defines in GBNF, the format of llama.cpp, or in XGrammar's EBNF.
 
         `start` names the start rule. `rules` defines or replaces rules by name, each with a grammar
         or a literal. A mistake raises a `GrammarError` with its line.
@@ -371,7 +371,7 @@ class Grammar:
         if bodies := _bodies(rules):
             expression = read_with_rules(source, format, start, path, bodies)
         elif format == "gbnf":
-            expression = GbnfReader(source).read(start)
+            expression = read_gbnf(source).expression(start)
         elif format == "lark":
             from ._readers.lark.rules import Reader as LarkReader
 

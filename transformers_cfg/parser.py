@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ._errors import Source
-from ._readers.gbnf.reader import Reader
+from ._readers.gbnf import read_gbnf
 
 __all__ = ["parse_ebnf"]
 
@@ -16,7 +16,5 @@ class _Parsed:
 
 def parse_ebnf(grammar_text: str) -> _Parsed:
     """Checks a GBNF grammar, and numbers its rules."""
-    reader = Reader(Source(grammar_text))
-    reader.read_rules()
-    names = list(reader.defined_at)
+    names = list(read_gbnf(Source(grammar_text)).defined_at)
     return _Parsed((grammar_text, names), {name: number for number, name in enumerate(names)})

@@ -57,7 +57,7 @@ def test_the_start_rule_and_a_built_in_grammar():
 )
 def test_the_text_is_read_once(reader, read, text, monkeypatch):
     read(text, rules={"pet": PETS})
-    monkeypatch.delattr(reader, "read")
+    monkeypatch.setattr(reader, "__init__", None)
     assert read(text, rules={"pet": "fish"}).accepts("once fish")
 
 

@@ -60,7 +60,6 @@ MISTAKES = [
     ('root = "a"', "1:6", "expected ::="),
     ('root ::= "a";', "1:13", "semicolon"),
     ('root ::= "a" |\nnext ::= "b"', "2:6", "previous rule to end"),
-    ('root ::= "a"\n  "b"', "2:3", "next line only"),
     ("root ::= *", "1:10", "expected a"),
     ('root ::= "a"{}', "1:13", "expected a count"),
     ('root ::= "a"{3,2}', "1:13", "smaller count first"),

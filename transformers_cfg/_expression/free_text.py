@@ -4,10 +4,12 @@ Markers that are a few strings become the automaton of Aho and Corasick (1975), 
 loops and so the fastest masks. Other regular markers become a difference.
 """
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from transformers_cfg._errors import GrammarError
+from transformers_cfg._work_meter import LOOP, SCAN, WorkMeter
 
 from . import ranges as _ranges
 from .automata import Automaton, explore, expression_of
@@ -104,27 +106,65 @@ def _ending_at_first(
 
 
 def text_before(ending: str, banned: tuple[str, ...]) -> Expression:
-    """Matches the texts that contain no banned string, even with `ending` after them.
-
-    A state is the longest suffix of the text that is a prefix of a banned string.
-    """
+    """Matches the texts that contain no banned string, even with `ending` after them."""
     finals: set[int] = set()
+    trie = _trie(banned)
 
     def row_of(prefix: str, number_of: Callable[[str], int]) -> dict[int, _ranges.Ranges]:
         if not any(string in prefix + ending for string in banned):
             finals.add(number_of(prefix))
-        if prefix.endswith(banned):
-            return {}
-        targets: dict[str, str] = {}  # by the next character
-        for start in range(len(prefix) + 1):
-            for string in banned:
-                if string.startswith(prefix[start:]):
-                    longer = string[: len(prefix) - start + 1]
-                    targets.setdefault(longer[-1], longer)
-        row = {number_of(target): _ranges.of_characters(on) for on, target in targets.items()}
-        return row | {0: _ranges.complement(_ranges.of_characters(targets))}
+        return {} if prefix.endswith(banned) else _moves(trie, prefix, number_of)
 
     return expression_of(Automaton(list(explore("", row_of)), finals))
+
+
+def dispatch(
+    triggers: Mapping[str, Expression], banned: tuple[str, ...], loops: bool, meter: WorkMeter
+) -> Expression:
+    """Matches text with no banned string, in which each trigger is followed by its expression.
+
+    Of two triggers that end together, the longer counts. Unless it `loops`, the text ends there.
+    """
+    strings = *triggers, *banned
+    meter.spend(sum(len(string) ** 2 for string in strings) * SCAN, "has too long triggers")
+    finals: set[int] = set()
+    trie, is_banned = _trie(strings), set(banned).__contains__
+
+    def row_of(
+        prefix: str | None, number_of: Callable[[str | None], int]
+    ) -> Mapping[int, _ranges.Ranges | Expression]:
+        suffixes = [prefix[start:] for start in range(len(prefix))] if prefix else []
+        meter.spend(len(suffixes) * LOOP, "has too long triggers")
+        if any(map(is_banned, suffixes)):
+            return {}
+        if trigger := next(filter(triggers.__contains__, suffixes), None):
+            return {number_of("" if loops else None): triggers[trigger]}
+        finals.add(number_of(prefix))
+        return {} if prefix is None else _moves(trie, prefix, number_of)
+
+    start: str | None = ""  # None is the state after the one dispatch of a text that does not loop
+    return expression_of(Automaton(list(explore(start, row_of, meter)), finals))
+
+
+def _trie(strings: Iterable[str]) -> dict[str, dict[str, None]]:
+    """For each proper prefix of a string, the characters that come next, in order."""
+    trie: dict[str, dict[str, None]] = defaultdict(dict)
+    for string in strings:
+        for length, character in enumerate(string):
+            trie[string[:length]][character] = None
+    return trie
+
+
+def _moves(
+    trie: dict[str, dict[str, None]], prefix: str, number_of: Callable[[str], int]
+) -> dict[int, _ranges.Ranges]:
+    """The transitions of a state, which is the longest suffix of the text that begins a string."""
+    targets: dict[str, str] = {}  # by the next character
+    for start in range(len(prefix) + 1):
+        for character in trie.get(prefix[start:], ()):
+            targets.setdefault(character, prefix[start:] + character)
+    row = {number_of(target): _ranges.of_characters(on) for on, target in targets.items()}
+    return row | {0: _ranges.complement(_ranges.of_characters(targets))}
 
 
 def _limited(text: Expression, max_length: int | None) -> Expression:

@@ -7,6 +7,7 @@ from transformers_cfg._analysis.terminals import is_writable
 from transformers_cfg._definition import Definition
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.nodes import Text, walk
+from transformers_cfg._readers.gbnf import read_gbnf
 from transformers_cfg._readers.gbnf.reader import Reader
 
 from .classes import SURROGATE, in_class, in_range
@@ -19,8 +20,8 @@ class FormatLinter(Linter):
     _reader: Reader | None = None  # once it has read the whole source
 
     def read(self) -> Definition:
-        reader = Reader(self.source, keep_lexemes=True)
-        expression, self._reader = reader.read(), reader
+        reader = read_gbnf(self.source, keep_lexemes=True)
+        expression, self._reader = reader.expression(), reader
         return Definition(expression, self.source.name, self.source, "gbnf")
 
     def mistakes(self) -> Iterator[Finding]:
@@ -29,7 +30,7 @@ class FormatLinter(Linter):
             yield from _in_lexemes(self._reader)
 
     def notes(self) -> Iterable[Finding]:
-        return portability_notes(self.source, self._reader.lexemes) if self._reader else ()
+        return portability_notes(self._reader) if self._reader else ()
 
 
 def _in_rules(reader: Reader) -> Iterator[Finding]:

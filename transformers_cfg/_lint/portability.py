@@ -13,6 +13,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from transformers_cfg._errors import Source
+from transformers_cfg._readers.gbnf.reader import Reader
 from transformers_cfg._readers.gbnf.terminals import Lexeme
 
 from .linter import Finding
@@ -22,8 +23,10 @@ _MAX_DEPTH = 256
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 
 
-def portability_notes(source: Source, lexemes: list[Lexeme]) -> Iterator[Finding]:
-    for offset, what in [*_extensions(source, lexemes), *_Rules(lexemes).faults()]:
+def portability_notes(reader: Reader) -> Iterator[Finding]:
+    lexemes, of_xgrammar = reader.lexemes, [(at, what) for what, at in reader.extensions.items()]
+    ours = _extensions(reader.source, lexemes)
+    for offset, what in [*ours, *of_xgrammar, *_Rules(lexemes).faults()]:
         yield offset, f"llama.cpp would refuse {what}"
     for lexeme in lexemes:
         if lexeme.kind == "repeat":
@@ -53,7 +56,7 @@ def _extensions(source: Source, lexemes: list[Lexeme]) -> list[Finding]:
             faults.append('single quotes; write "..."')
         if kind in ("literal", "class"):
             letters = dict.fromkeys(_ESCAPE.findall(text))
-            odd = [letter for letter in letters if letter not in 'nrtxuU\\"[]-']
+            odd = [letter for letter in letters if not letter.isalnum() and letter not in '\\"[]-']
             faults += [rf"the escape \{letter}; write \x{ord(letter):02X}" for letter in odd]
         if "\0" in text:
             faults.append(r"a NUL character; write \x00")

@@ -14,7 +14,7 @@ from transformers_cfg._expression.templates import Template
 from transformers_cfg._limits import Limits, limits
 
 from .files import Format, read_file
-from .gbnf.reader import Reader as GbnfReader
+from .gbnf import read_gbnf
 
 _TEMPLATES_KEPT = 16
 
@@ -43,8 +43,8 @@ def _read(
 ) -> _Reading:
     """The limits are a part of the key, so that a lower one also holds for a text read before."""
     if format == "gbnf":
-        gbnf = GbnfReader(source, bound=names)
-        return _Reading(Template(gbnf.read(start), gbnf.holes), lambda _, body: body)
+        gbnf = read_gbnf(source, bound=names)
+        return _Reading(Template(gbnf.expression(start), gbnf.holes), lambda _, body: body)
 
     from .lark.gaps import after_a_gap
     from .lark.rules import Reader as LarkReader

@@ -20,11 +20,18 @@ from transformers_cfg._expression.nodes import (
 from transformers_cfg._work_meter import WorkMeter
 
 from ..typos import HINTS, unknown_rule
-from .terminals import Lexeme, read_class, read_count, read_literal, read_tokens, scan
+from .terminals import (
+    Lexeme,
+    read_character,
+    read_class,
+    read_count,
+    read_literal,
+    read_tokens,
+    scan,
+)
 
-_BLANKS = re.compile(r"[ \t]*(?:#[^\r\n\0]*)?")
-_BLANKS_AND_LINES = re.compile(r"[ \t\r\n]*(?:#[^\r\n\0]*[ \t\r\n]*)*")
-_WORD = re.compile(r"[-\w]*")
+BLANKS = re.compile(r"[ \t]*(?:#[^\r\n\0]*)?")
+BLANKS_AND_LINES = re.compile(r"[ \t\r\n]*(?:#[^\r\n\0]*[ \t\r\n]*)*")
 _HEAD = re.compile(r"[\r\n][ \t]*[-\w]+[ \t]*::=")
 _LINE_END = re.compile(r"[\r\n]")
 _OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
@@ -37,7 +44,7 @@ _LEXEME_WORK = {
     **dict.fromkeys(["(", ")"], 0.2),
     "|": 0.4,
     **dict.fromkeys([".", "name", "literal", "repeat"], 0.5),
-    **dict.fromkeys(["definition", "class", "tokens"], 1.2),
+    **dict.fromkeys(["definition", "class", "tokens", "macro"], 1.2),
 }
 _TURN_WORK = 0.2
 
@@ -53,18 +60,20 @@ _HINTS = {
 
 
 class Reader:
-    """A GBNF parser. After `read`, its fields give the linter every rule and its place.
+    """A GBNF parser. After `read_rules`, its fields give the linter every rule and its place.
 
     With `keep_lexemes`, `lexemes` also lists every token of the source. The rules named in `bound`
     get their bodies from the caller, and are left in `holes`.
     """
 
+    word = re.compile(r"[-\w]*")
+
     def __init__(
-        self, source: Source, *, keep_lexemes: bool = False, bound: Collection[str] = ()
+        self, source: Source, meter: WorkMeter, *, keep_lexemes: bool, bound: Collection[str]
     ) -> None:
         self.source = source
         self.text = source.text
-        self.meter = WorkMeter(source.name)
+        self.meter = meter
         self.keep_lexemes = keep_lexemes
         self.lexemes: list[Lexeme] = []
         self.offset = 1 if self.text.startswith("\ufeff") else 0
@@ -75,10 +84,14 @@ class Reader:
         self.defined_at: dict[str, int] = {}
         self.references: list[Tokens] = []
         self.warnings: list[tuple[int, str]] = []
+        self.extensions: dict[
+            str, int
+        ] = {}  # what a dialect has beyond GBNF, with its first offset
+        self.has_empty_class = False
         self.runaway: int | None = None  # where a literal or class first runs into the next rule
 
-    def read(self, start: str = "root") -> Expression:
-        self.read_rules()
+    def expression(self, start: str = "root") -> Expression:
+        """Returns the language of a rule, and gives the warnings about the source."""
         if start not in self.defined_at:
             hint = did_you_mean(start, self.defined_at) or f"; add a line `{start} ::= ...`"
             raise self.source.error(0, f"there is no start rule {start!r}{hint}")
@@ -92,13 +105,14 @@ class Reader:
 
     def read_rules(self) -> None:
         # As in llama.cpp, a NUL ends the file.
-        while self.skip(_BLANKS_AND_LINES) not in ("", "\0"):
+        while self.skip(BLANKS_AND_LINES) not in ("", "\0"):
             try:
                 self.read_rule()
             except GrammarError as error:
                 raise self.with_likely_cause(error) from None
         if self.text[self.offset :].strip("\0"):
-            self.warn(self.offset, "a NUL character ends the grammar; the rest is ignored")
+            message = "a NUL character ends the grammar; the rest is ignored"
+            self.warnings.append((self.offset, message))  # however many came before it
         for name in self.bound:
             if name not in self.rules:
                 raise unknown_rule(self.source, name, self.rules)
@@ -109,9 +123,8 @@ class Reader:
 
     def read_rule(self) -> None:
         offset = self.offset
-        if not (name := self.read_name("definition")):
-            raise self.unexpected("a rule name")
-        self.skip(_BLANKS)
+        name = self.read_head()
+        self.skip(BLANKS)
         if not self.text.startswith("::=", self.offset):
             raise self.unexpected(f"::= after the rule name {name!r}")
         self.offset += len("::=")
@@ -121,23 +134,28 @@ class Reader:
         self.defined_at[name] = offset
         self.rule(name, offset).body = self.read_body()
 
+    def read_head(self) -> str:
+        if not (name := self.read_name("definition")):
+            raise self.unexpected("a rule name")
+        return name
+
     def read_body(self) -> Expression:
         # All open groups share two stacks, since a list for each makes deep nesting slow.
         items: list[Expression] = []  # of the alternatives that are being read
         options: list[Expression] = []
         first_item = first_option = 0  # of the innermost group
         outer: list[tuple[int, int, int]] = []  # each open (: its offset, and the outer two indexes
-        next_character = self.skip(_BLANKS_AND_LINES)
+        next_character = self.skip(BLANKS_AND_LINES)
         while True:
             if next_character == "|":
                 self.consume("|", self.offset + 1)
                 options.append(sequence(*_take(items, first_item)))
-                next_character = self.skip(_BLANKS_AND_LINES)
+                next_character = self.skip(BLANKS_AND_LINES)
                 continue
             if next_character in ("", "\0", "\r", "\n"):
                 if outer:
                     raise self.unclosed(outer[-1][0])
-                next_character = self.skip(_BLANKS_AND_LINES)
+                next_character = self.skip(BLANKS_AND_LINES)
                 if next_character == "|":
                     continue
                 return choice(*options, sequence(*items))
@@ -157,7 +175,11 @@ class Reader:
                 raise self.unclosed(outer[-1][0]) if outer else self.ran_into_rule()
             else:
                 items.append(self.read_item(next_character))
-            next_character = self.skip(_BLANKS_AND_LINES if outer else _BLANKS)
+            next_character = self.skip(BLANKS_AND_LINES) if outer else self.skip_in_rule()
+
+    def skip_in_rule(self) -> str:
+        """Moves to the next character of a rule outside its groups, or to the rule's line end."""
+        return self.skip(BLANKS)
 
     def read_item(self, first: str) -> Expression:
         offset = self.offset
@@ -172,11 +194,12 @@ class Reader:
         kind, match = scan(self.source, offset)
         if kind == "literal":
             lexeme = self.consume(kind, match.end(), turns=match[0].count("\\"))
-            lexeme.node = read_literal(self.source, match)
+            lexeme.node = read_literal(match, self.read_character)
         elif kind == "class":  # a member is one character, or a range of three
             lexeme = self.consume(kind, match.end(), turns=len(match[0]) // 2)
-            lexeme.node = read_class(self.source, match, lexeme)
-            if lexeme.node is EMPTY and len(self.warnings) < _MAX_WARNINGS:
+            lexeme.node = read_class(match, lexeme, self.read_character)
+            self.has_empty_class |= match[0] == "[^]"
+            if lexeme.node is EMPTY:
                 hint = 'write . for any character, or "" for none'
                 self.warn(offset, f"{match[0]} matches the empty text, not a character; {hint}")
         else:
@@ -186,6 +209,9 @@ class Reader:
         if self.runaway is None and _HEAD.search(lexeme.text):
             self.runaway = offset
         return lexeme.node
+
+    def read_character(self, offset: int) -> tuple[int, int]:
+        return read_character(self.source, offset)
 
     def read_repeat(self, body: Expression) -> Expression:
         end = self.offset + 1
@@ -198,7 +224,7 @@ class Reader:
     def read_name(self, kind: str) -> str:
         start = self.offset
         # Many scripts write vowels as combining marks, which \w leaves out.
-        while (after := self.skip(_WORD)) > "\x7f" and unicodedata.category(after)[0] == "M":
+        while (after := self.skip(self.word)) > "\x7f" and unicodedata.category(after)[0] == "M":
             self.meter.spend(_TURN_WORK)
             self.offset += 1
         end, self.offset = self.offset, start
@@ -253,9 +279,6 @@ class Reader:
         hint = f": {_HINTS[found]}" if found in _HINTS else ""
         if found == "<" and expected != _ITEM:
             hint = ": unlike in BNF, a name has no < > around it"
-        at_line_start = not self.text[: self.offset].rpartition("\n")[2].strip()
-        if not hint and at_line_start and self.defined_at and expected != _ITEM:
-            hint = ": a rule goes on in the next line only inside ( ), or before or after a |"
         message = f"expected {expected}, but found {what.get(found, repr(found))}{hint}"
         return self.source.error(self.offset, message)
 
@@ -270,7 +293,8 @@ class Reader:
         )
 
     def warn(self, offset: int, message: str) -> None:
-        self.warnings.append((offset, message))
+        if len(self.warnings) < _MAX_WARNINGS:
+            self.warnings.append((offset, message))
 
 
 def _take(stack: list[Expression], start: int) -> list[Expression]:

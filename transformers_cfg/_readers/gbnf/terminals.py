@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from transformers_cfg._errors import Source
@@ -34,12 +34,15 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", **{c: c for c in string.punctuation
 _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
 _SHORTHANDS = {"d": "0-9", "s": r" \t\r\n", "w": "a-zA-Z0-9_"}
 
+# Gives the code point of the character or the escape at an offset, and the offset after it.
+_Decoder = Callable[[int], tuple[int, int]]
+
 
 @dataclass(slots=True)
 class Lexeme:
     """One token of the source, with its span and with what the reader made of it."""
 
-    kind: str  # definition, name, literal, class, tokens, repeat, or one of the signs ( ) | .
+    kind: str  # definition, name, literal, class, tokens, macro, repeat, or one of ( ) | .
     text: str
     offset: int
     opens_line: bool = False
@@ -56,13 +59,13 @@ def scan(source: Source, offset: int) -> tuple[str, re.Match[str]]:
     return kind, match
 
 
-def read_literal(source: Source, match: re.Match[str]) -> Expression:
-    text, position, last = source.text, match.start() + 1, match.end() - 1
+def read_literal(match: re.Match[str], decode: _Decoder) -> Expression:
+    text, position, last = match.string, match.start() + 1, match.end() - 1
     pieces = []
     writable = True
     while (escape := text.find("\\", position, last)) >= 0:
         pieces.append(text[position:escape])
-        code, position = _read_character(source, escape)
+        code, position = decode(escape)
         if code > _ranges.LAST_CODE_POINT:
             writable = False
         else:
@@ -71,16 +74,16 @@ def read_literal(source: Source, match: re.Match[str]) -> Expression:
     return Text("".join(pieces)) if writable else NOTHING
 
 
-def read_class(source: Source, match: re.Match[str], lexeme: Lexeme) -> Expression:
+def read_class(match: re.Match[str], lexeme: Lexeme, decode: _Decoder) -> Expression:
     """Reads a character class, and notes its ranges in the lexeme as they were written."""
     lexeme.members = members = []
     position, last = match.end(1), match.end() - 1
     while position < last:
         offset = position
-        low, position = _read_character(source, position)
+        low, position = decode(position)
         high = low
-        if source.text[position] == "-" and position + 1 < last:
-            high, position = _read_character(source, position + 1)
+        if match.string[position] == "-" and position + 1 < last:
+            high, position = decode(position + 1)
         members.append((offset, low, high))
     if not members:
         return EMPTY  # as in llama.cpp, for [] and [^] alike
@@ -120,7 +123,7 @@ def read_tokens(source: Source, match: re.Match[str]) -> Tokens:
     return Tokens(tuple(ids), bool(match[1]), source, match.start())
 
 
-def _read_character(source: Source, offset: int) -> tuple[int, int]:
+def read_character(source: Source, offset: int) -> tuple[int, int]:
     text = source.text
     if text[offset] != "\\":
         return ord(text[offset]), offset + 1
