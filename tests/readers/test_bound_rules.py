@@ -61,6 +61,21 @@ def test_the_text_is_read_once(reader, read, text, monkeypatch):
     assert read(text, rules={"pet": "fish"}).accepts("once fish")
 
 
+def test_each_binding_gives_the_warnings_about_the_text():
+    for pet in ("cat", "dog"):
+        with pytest.warns(UserWarning, match="2:1: this definition of 'root' replaces") as caught:
+            Grammar.from_gbnf('root ::= "a"\nroot ::= pet', rules={"pet": pet})
+        assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_new_file_takes_the_place_of_a_grammar_of_lark(tmp_path):
+    main = tmp_path / "main.lark"
+    main.write_text("start: INT pet\n%import .common.INT")
+    assert Grammar.from_file(main, rules={"pet": PETS}).accepts("7cat")
+    (tmp_path / "common.lark").write_text('INT: "1"')
+    assert not Grammar.from_file(main, rules={"pet": PETS}).accepts("7cat")
+
+
 def test_a_lower_limit_holds_for_a_text_that_was_read_before(limits):
     text = "root ::= " + "pet " * 100
     Grammar.from_gbnf(text, rules={"pet": PETS})

@@ -3,12 +3,12 @@
 The text is read once into a template, which each call fills with its own grammars.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 
-from transformers_cfg._errors import Source
+from transformers_cfg._errors import Source, warn
 from transformers_cfg._expression.nodes import Expression
 from transformers_cfg._expression.templates import Template
 from transformers_cfg._limits import Limits, limits
@@ -23,7 +23,14 @@ _TEMPLATES_KEPT = 16
 class _Reading:
     template: Template
     body_of: Callable[[str, Expression], Expression]  # a hole's body, from its name and grammar
-    imported: Mapping[Path, Source] = field(default_factory=dict)
+    imported: Mapping[Path, Source | None] = field(default_factory=dict)  # None if it was missing
+    warnings: Sequence[str] = ()
+
+    def is_stale(self) -> bool:
+        return any(
+            (read_file(file) if file.is_file() else None) != old
+            for file, old in self.imported.items()
+        )
 
 
 def read_with_rules(
@@ -31,9 +38,11 @@ def read_with_rules(
 ) -> Expression:
     key = source, format, start, path, tuple(sorted(rules)), limits()
     reading = _read(*key)
-    if not all(file.is_file() and read_file(file) == old for file, old in reading.imported.items()):
+    if reading.is_stale():
         _read.cache_clear()
         reading = _read(*key)
+    for message in reading.warnings:
+        warn(message)
     return reading.template.filled({name: reading.body_of(name, rules[name]) for name in rules})
 
 
@@ -44,7 +53,8 @@ def _read(
     """The limits are a part of the key, so that a lower one also holds for a text read before."""
     if format == "gbnf":
         gbnf = read_gbnf(source, bound=names)
-        return _Reading(Template(gbnf.expression(start), gbnf.holes), lambda _, body: body)
+        template = Template(gbnf.language(start), gbnf.holes)
+        return _Reading(template, lambda _, body: body, warnings=gbnf.described_warnings())
 
     from .lark.gaps import after_a_gap
     from .lark.rules import Reader as LarkReader

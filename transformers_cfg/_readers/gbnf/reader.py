@@ -84,19 +84,25 @@ class Reader:
         self.defined_at: dict[str, int] = {}
         self.references: list[Tokens] = []
         self.warnings: list[tuple[int, str]] = []
-        self.extensions: dict[
-            str, int
-        ] = {}  # what a dialect has beyond GBNF, with its first offset
+        # What a dialect has beyond GBNF, each with its first offset.
+        self.extensions: dict[str, int] = {}
         self.has_empty_class = False
         self.runaway: int | None = None  # where a literal or class first runs into the next rule
 
     def expression(self, start: str = "root") -> Expression:
         """Returns the language of a rule, and gives the warnings about the source."""
+        language = self.language(start)
+        for message in self.described_warnings():
+            warn(message)
+        return language
+
+    def described_warnings(self) -> list[str]:
+        return [self.source.describe(offset, message) for offset, message in self.warnings]
+
+    def language(self, start: str) -> Expression:
         if start not in self.defined_at:
             hint = did_you_mean(start, self.defined_at) or f"; add a line `{start} ::= ...`"
             raise self.source.error(0, f"there is no start rule {start!r}{hint}")
-        for offset, message in self.warnings:
-            warn(self.source.describe(offset, message))
         if not self.references:
             return self.rules[start]
         # A token that any rule names is special in the whole grammar, even if that rule is

@@ -57,14 +57,16 @@ class Module:
 
 def load(
     source: Source, statements: list[Tree], path: Path | None, meter: WorkMeter
-) -> tuple[Module, dict[Path, Source]]:
-    """Resolves the names of a parsed grammar, and lists the files that it imported.
+) -> tuple[Module, dict[Path, Source | None]]:
+    """Resolves the names of a parsed grammar, and lists the files that it looked for.
 
-    With a path, it can import files beside or below.
+    With a path, it can import files beside or below. A file is listed with None if it is missing,
+    and one of lark's own grammars stands in for it.
     """
     loader = _Loader(meter)
     module = loader.load(source, statements, [path] if path else [])
-    return module, {file: imported for file, (imported, _) in loader.files.items()}
+    found = {file: imported for file, (imported, _) in loader.files.items()}
+    return module, {**dict.fromkeys(loader.missing), **found}
 
 
 def bind(module: Module, statements: list[Tree], names: Collection[str]) -> None:
@@ -89,6 +91,7 @@ def bind(module: Module, statements: list[Tree], names: Collection[str]) -> None
 class _Loader:
     def __init__(self, meter: WorkMeter) -> None:
         self.files: dict[Path, tuple[Source, list[Tree]]] = {}
+        self.missing: list[Path] = []
         self.meter = meter
 
     def load(self, source: Source, statements: list[Tree], chain: list[Path]) -> Module:
@@ -151,6 +154,8 @@ class _Loader:
                 self.files[path] = source, parse(source, self.meter)
             (source, statements), chain = self.files[path], [*chain, path]
         elif is_standard:
+            if path and relative:
+                self.missing.append(path)
             (source, statements), chain = _standard(file_name), []
         else:
             hint = "put it beside this file" if path else "only Grammar.from_file imports files"

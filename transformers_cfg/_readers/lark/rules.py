@@ -32,7 +32,7 @@ class Reader:
         self, source: Source, path: Path | None = None, *, bound: Collection[str] = ()
     ) -> None:
         self.source, self.path, self.bound = source, path, bound
-        self.imported: dict[Path, Source] = {}
+        self.imported: dict[Path, Source | None] = {}
         self.holes: dict[str, Rule] = {}
         self.gaps: dict[Ranges, Expression] = {}  # that may stand in front of a hole
         self.statements: list[Tree] = []
