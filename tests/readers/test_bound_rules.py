@@ -40,6 +40,17 @@ def test_a_schema_and_a_token_can_be_rules():
     assert matcher.allowed_tokens() == [0, 1]
 
 
+def test_a_name_can_also_be_the_parameter_of_a_template():
+    grammar = Grammar.from_lark('start: pet two{"!"}\ntwo{pet}: pet pet', rules={"pet": PETS})
+    assert grammar.accepts("cat!!") and not grammar.accepts("catcatcat")
+
+
+def test_an_imported_terminal_keeps_its_own_parts():
+    text = 'start: INT "," SIGNED_INT\n%import common (INT, SIGNED_INT)'
+    grammar = Grammar.from_lark(text, rules={"INT": "1"})
+    assert grammar.accepts("1,-7") and not grammar.accepts("7,-7")
+
+
 def test_the_start_rule_and_a_built_in_grammar():
     assert Grammar.from_gbnf('root ::= "a"', rules={"root": PETS}).accepts("cat")
     assert Grammar.from_lark('start: "a"', rules={"start": PETS}).accepts("cat")

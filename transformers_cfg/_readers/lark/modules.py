@@ -71,11 +71,7 @@ def load(
 
 def bind(module: Module, statements: list[Tree], names: Collection[str]) -> None:
     """Takes the bodies from these rules and terminals, or declares them if they are only used."""
-    used = (part for each in statements for part in each.iter_subtrees() if part.data == "value")
-    symbols = (value.children[0] for value in used)
-    known = {str(s.children[0]) for s in symbols if s.data in ("terminal", "nonterminal")}
-    known -= {name for found in module.definitions.values() for name in found.parameters}
-    known |= module.definitions.keys()
+    known = set(module.definitions).union(*map(_names_used, statements))
     for name in names:
         if name not in known:
             raise unknown_rule(module.source, name, sorted(known))
@@ -86,6 +82,14 @@ def bind(module: Module, statements: list[Tree], names: Collection[str]) -> None
             raise GrammarError(f"{other!r} and {name!r} are one imported rule; give one in rules=")
         definition.bodies, definition.bound_as = [], name
         module.for_terminals.pop(name, None)
+
+
+def _names_used(statement: Tree) -> set[str]:
+    """The rules and terminals that a statement uses, apart from its own parameters."""
+    parts = list(statement.iter_subtrees())
+    symbols = (part.children[0] for part in parts if part.data == "value")
+    names = {str(s.children[0]) for s in symbols if s.data in ("terminal", "nonterminal")}
+    return names.difference(*(part.children for part in parts if part.data == "template_params"))
 
 
 class _Loader:
