@@ -30,6 +30,19 @@ def test_what_llama_cpp_reads_keeps_its_meaning():
         assert Grammar.from_gbnf('root ::= "a" [^]').accepts("a")
 
 
+def test_rules_from_the_caller_do_not_change_the_dialect():
+    assert Grammar.from_gbnf("root ::= a.b", rules={"a.b": "x"}).accepts("x")
+    assert Grammar.from_gbnf('root ::= x [^]\nx ::= Regex("a")', rules={"x": "b"}).accepts("bc")
+    with pytest.raises(GrammarError, match="did you mean 'table'"):
+        Grammar.from_gbnf(r'root ::= table "\0"', rules={"tabel": "t"})
+
+
+def test_a_limit_does_not_change_the_dialect(limits):
+    limits(expansion=80)  # enough to read the text once, but not twice
+    with pytest.raises(GrammarError, match="limit expansion"):
+        Grammar.from_gbnf("root ::= root_1\nroot_1 ::= [^]" + " ." * 100)
+
+
 def test_a_long_hex_escape_is_one_character_with_a_warning():
     with pytest.warns(UserWarning, match=r"1:11: .*\\U0001F600"):
         assert Grammar.from_gbnf('root ::= "\\x1F600"\n "\\0"').accepts("😀\0")
@@ -86,6 +99,8 @@ def test_a_dispatch_can_lead_to_a_rule_from_the_caller():
         ("root ::= Token(true)", "takes one or more token ids"),
         ("root ::= Token(1,", "1:18: .* the end of the grammar"),
         ('root ::= "a"\n  "b"\nx ::= y', "3:7: the rule 'y' is not defined"),
+        ('root ::= x\nx "b"\ny ::= "c"', "2:3: expected ::= after the rule name 'x'"),
+        (r'root ::= "\0" x', "1:15: the rule 'x' is not defined"),
         ('root ::= x\nx = "b"', "2:3: expected ::= after the rule name 'x'"),
     ],
 )

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from transformers_cfg._errors import GrammarError, Source
 from transformers_cfg._work_meter import WorkMeter
 
+from .macros import MACROS
 from .reader import Reader
 from .xgrammar import XGrammarReader
 
@@ -17,18 +18,33 @@ def read_gbnf(source: Source, *, keep_lexemes: bool = False, bound: Collection[s
     first_error = None
     try:
         plain.read_rules()
-        # XGrammar writes [^] for any character, and llama.cpp takes no _ in a name.
-        if not (plain.has_empty_class and any("_" in name for name in plain.rules)):
+        if not _only_looks_like_gbnf(plain):
             return plain
     except GrammarError as error:
-        if error.line is None:  # a limit, or a mistake in rules=
-            raise
         first_error = error
     try:
         dialect.read_rules()
     except GrammarError as error:
-        if first_error is None:
+        has_no_place = error.line is None  # a limit, or a mistake in rules=
+        if first_error is None and not (has_no_place or dialect.is_evident):
             return plain
-        came_further = source.position(dialect.offset)[0] > source.position(plain.offset)[0]
-        raise (error if dialect.is_evident or came_further else first_error) from None
+        if first_error is None or dialect.is_evident or _came_further(dialect, plain):
+            raise error from None
+        raise first_error from None
     return dialect
+
+
+def _only_looks_like_gbnf(plain: Reader) -> bool:
+    """Tells whether a text that was read as GBNF has a sign of XGrammar's EBNF all the same."""
+    # XGrammar writes [^] for any character, and llama.cpp takes no _ in a name.
+    if plain.has_empty_class and any("_" in name for name in plain.rules):
+        return True
+    # Regex("a") reads as an undefined rule and a group, which is no error if rules= replaces it.
+    return bool(plain.holes and MACROS.keys() & plain.rules.keys() - plain.defined_at.keys())
+
+
+def _came_further(one: Reader, other: Reader) -> bool:
+    """Of two readers that failed, the one that came further has the more useful error."""
+    if one.is_parsed != other.is_parsed:
+        return one.is_parsed
+    return one.source.position(one.offset)[0] > other.source.position(other.offset)[0]

@@ -87,6 +87,7 @@ class Reader:
         # What a dialect has beyond GBNF, each with its first offset.
         self.extensions: dict[str, int] = {}
         self.has_empty_class = False
+        self.is_parsed = False  # whether the syntax of every rule was right
         self.runaway: int | None = None  # where a literal or class first runs into the next rule
 
     def expression(self, start: str = "root") -> Expression:
@@ -116,6 +117,7 @@ class Reader:
                 self.read_rule()
             except GrammarError as error:
                 raise self.with_likely_cause(error) from None
+        self.is_parsed = True
         if self.text[self.offset :].strip("\0"):
             message = "a NUL character ends the grammar; the rest is ignored"
             self.warnings.append((self.offset, message))  # however many came before it

@@ -48,12 +48,22 @@ class XGrammarReader(Reader):
         super().__init__(*arguments, **options)
         self.is_evident = False  # whether the text is surely meant to be in this dialect
         self._limited: list[tuple[Rule, int, int | None]] = []  # a maximum, or None if it is lazy
+        self._unindented: list[int] = []  # the lines that continue a rule, and look like a new one
 
     def read_rules(self) -> None:
         super().read_rules()
         for rule, offset, most in self._limited:
             if rule.name not in self.holes:
                 self._limit(rule, offset, most)
+
+    def check_defined(self) -> None:
+        for offset in self._unindented:
+            word = self.word.match(self.text, offset)
+            if word and word[0] in self.rules and word[0] not in self.defined_at:
+                self.offset = word.end()
+                self.skip(BLANKS)
+                raise self.unexpected(f"::= after the rule name {word[0]!r}")
+        super().check_defined()
 
     def read_head(self) -> str:
         offset, name = self.offset, super().read_head()
@@ -77,6 +87,8 @@ class XGrammarReader(Reader):
             if following in ("", "\0", "|") or _HEAD.match(self.text, self.offset):
                 self.offset = line_end
                 return end
+            if self.text[self.offset - 1] in "\r\n":
+                self._unindented.append(self.offset)
             self.extensions.setdefault(
                 "a rule that runs on over a line end; put it in ( )", self.offset
             )
