@@ -43,6 +43,25 @@ def test_a_limit_does_not_change_the_dialect(limits):
         Grammar.from_gbnf("root ::= root_1\nroot_1 ::= [^]" + " ." * 100)
 
 
+def test_a_second_definition_replaces_the_options():
+    with pytest.warns(UserWarning, match="replaces the one on line 1"):
+        assert Grammar.from_gbnf('root[lazy] ::= "b"\nroot ::= "a"+').accepts("aa")
+
+
+def test_a_pattern_does_not_see_the_text_beside_it():
+    assert Grammar.from_gbnf('root ::= Regex("a(?!b)") "b"').accepts("ab")
+
+
+def test_of_overlapping_triggers_the_first_to_end_counts():
+    grammar = Grammar.from_gbnf('root ::= TagDispatch(("abc", x), ("b", y))\nx ::= "1"\ny ::= "2"')
+    assert grammar.accepts("ab2") and not grammar.accepts("abc1")
+
+
+def test_check_says_that_llama_cpp_reads_an_empty_class_otherwise():
+    notes = review_text("root ::= any_one\nany_one ::= [^]", "gbnf").notes
+    assert any("2:13: llama.cpp would read [^] as the empty text" in note for note in notes)
+
+
 def test_a_long_hex_escape_is_one_character_with_a_warning():
     with pytest.warns(UserWarning, match=r"1:11: .*\\U0001F600"):
         assert Grammar.from_gbnf('root ::= "\\x1F600"\n "\\0"').accepts("😀\0")
@@ -96,6 +115,8 @@ def test_a_dispatch_can_lead_to_a_rule_from_the_caller():
         ('root ::= TagDispatch(("a", call))', "1:28: the rule 'call' is not defined"),
         ('root ::= TagDispatch(("a" x))', "1:27: expected a comma"),
         ("root ::= TagDispatch(((1,),))", "1:23: expected a"),
+        ('root ::= TagDispatch(excludes=("a",), excludes=())', "1:39: excludes is given twice"),
+        (r'root ::= Regex("\x123456789")', "1:17: too many hex digits"),
         ("root ::= Token(true)", "takes one or more token ids"),
         ("root ::= Token(1,", "1:18: .* the end of the grammar"),
         ('root ::= "a"\n  "b"\nx ::= y', "3:7: the rule 'y' is not defined"),

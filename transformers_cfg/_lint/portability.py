@@ -13,6 +13,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from transformers_cfg._errors import Source
+from transformers_cfg._expression.nodes import ANY_CHARACTER
 from transformers_cfg._readers.gbnf.reader import Reader
 from transformers_cfg._readers.gbnf.terminals import Lexeme
 
@@ -29,6 +30,8 @@ def portability_notes(reader: Reader) -> Iterator[Finding]:
     for offset, what in [*ours, *of_xgrammar, *_Rules(lexemes).faults()]:
         yield offset, f"llama.cpp would refuse {what}"
     for lexeme in lexemes:
+        if lexeme.kind == "class" and lexeme.node is ANY_CHARACTER:
+            yield lexeme.offset, "llama.cpp would read [^] as the empty text; write . for it"
         if lexeme.kind == "repeat":
             least, most = lexeme.counts
             if least <= _MAX_REPETITIONS < (most or 0) < 2**64:

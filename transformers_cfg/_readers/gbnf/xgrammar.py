@@ -30,7 +30,7 @@ _MACRO = re.compile(rf"({'|'.join(MACROS)})\s*\(")
 _ARGUMENT_NAME = re.compile(r"(\w+)\s*=")
 _INTEGER = re.compile(r"[0-9]{1,20}(?![-\w])")
 _NO_MAXIMUM = re.compile(r"\{\s*([0-9]{1,9})\s*,\s*-1\s*\}")
-_LONG_HEX = re.compile(r"\\x([0-9A-Fa-f]{3,8})")
+_LONG_HEX = re.compile(r"\\x([0-9A-Fa-f]{3,})")
 _ESCAPES = {"0": "\0", "a": "\a", "b": "\b", "e": "\x1b", "f": "\f", "v": "\v"}
 _EMPTY_CLASSES: dict[str, Expression] = {"[^]": ANY_CHARACTER, "[]": NOTHING}
 _REFUSED_OPTIONS = {
@@ -47,14 +47,16 @@ class XGrammarReader(Reader):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.is_evident = False  # whether the text is surely meant to be in this dialect
-        self._limited: list[tuple[Rule, int, int | None]] = []  # a maximum, or None if it is lazy
+        # For each option of a rule: its offset, and its maximum or None if it is lazy.
+        self._limits: dict[Rule, list[tuple[int, int | None]]] = {}
         self._unindented: list[int] = []  # the lines that continue a rule, and look like a new one
 
     def read_rules(self) -> None:
         super().read_rules()
-        for rule, offset, most in self._limited:
+        for rule, limits in self._limits.items():
             if rule.name not in self.holes:
-                self._limit(rule, offset, most)
+                for offset, most in limits:
+                    self._limit(rule, offset, most)
 
     def check_defined(self) -> None:
         for offset in self._unindented:
@@ -67,9 +69,11 @@ class XGrammarReader(Reader):
 
     def read_head(self) -> str:
         offset, name = self.offset, super().read_head()
+        rule = self.rule(name, offset)
+        self._limits[rule] = []  # a second definition replaces the options too
         if self.text.startswith("[", self.offset) and _HEAD.match(self.text, offset):
             self._note("XGrammar's options of a rule")
-            self._read_options(self.rule(name, offset))
+            self._read_options(rule)
         self.skip(BLANKS_AND_LINES)
         return name
 
@@ -97,7 +101,7 @@ class XGrammarReader(Reader):
     def read_item(self, first: str) -> Expression:
         for written, node in _EMPTY_CLASSES.items():
             if self.text.startswith(written, self.offset):
-                self.consume("class", self.offset + len(written))
+                self.consume("class", self.offset + len(written)).node = node
                 return node
         if call := _MACRO.match(self.text, self.offset):
             return self._read_macro(call)
@@ -113,6 +117,8 @@ class XGrammarReader(Reader):
     def read_character(self, offset: int) -> tuple[int, int]:
         if digits := _LONG_HEX.match(self.text, offset):
             code = int(digits[1], 16)
+            if code >= 2**32:
+                raise self.source.error(offset, r"too many hex digits; write \uHHHH or \UHHHHHHHH")
             hint = rf"write \U{code:08X} for that, or \u00{digits[1][:2]} for the first two alone"
             self.warn(offset, f"in XGrammar's EBNF, all these digits are one character; {hint}")
             return code, digits.end()
@@ -144,9 +150,9 @@ class XGrammarReader(Reader):
             self.meter.spend(1)
             offset, (name, value, after) = option.start(1), option.groups("")
             if name == "lazy" and not value:
-                self._limited.append((rule, offset, None))
+                self._limits[rule].append((offset, None))
             elif name == "max_chars" and _INTEGER.fullmatch(value):
-                self._limited.append((rule, offset, int(value)))
+                self._limits[rule].append((offset, int(value)))
             elif not name.startswith(("capture", "stop_capture")):  # these change no text
                 hint = _REFUSED_OPTIONS.get(name, "expected lazy, max_chars=N or capture")
                 raise self.source.error(offset, f"the option {name} is not supported: {hint}")
@@ -176,6 +182,8 @@ class XGrammarReader(Reader):
         self.consume("macro", call.end())
         while self._has_next_value():
             if named := _ARGUMENT_NAME.match(self.text, self.offset):
+                if named[1] in macro.named:
+                    raise self.source.error(self.offset, f"{named[1]} is given twice; keep one")
                 self.offset = named.end()
                 macro.named[named[1]] = self._read_value()
             else:
