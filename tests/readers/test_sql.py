@@ -42,6 +42,7 @@ GROUP BY c.name HAVING SUM(o.total) BETWEEN 1 AND 9.5 ORDER BY n DESC LIMIT 10;"
     "SELECT ROW_NUMBER() OVER (PARTITION BY customer ORDER BY total DESC) AS place FROM orders",
     "SELECT sum(total) OVER (ORDER BY id ROWS BETWEEN 2 PRECEDING AND CURRENT ROW) FROM orders",
     "SELECT lag(total, 1) over (order by id), sum(sum(total)) OVER () FROM orders GROUP BY id",
+    "SELECT total FROM orders NATURAL JOIN customers WHERE name NOT GLOB 'a*'",
     'SELECT "group", `total`, id AS order_id, id AS left FROM orders',
 ]
 INVALID = [
@@ -58,6 +59,9 @@ INVALID = [
     "SELECT (SELECT 1, 2)",
     "SELECT (1--1)",
     "SELECT 1 LIMIT 1 UNION SELECT 2",
+    "SELECT 'a' GLOB 'b' ESCAPE '!'",
+    "SELECT count(DISTINCT id) OVER () FROM orders",
+    "SELECT 1 FROM orders NATURAL JOIN customers ON 1",
     "ſELECT 1",
 ]
 
@@ -67,7 +71,8 @@ def recipe(tmp_path, monkeypatch):
     """The names of docs/sql.md, up to where it loads a model. Its file has an awkward table too."""
     monkeypatch.chdir(tmp_path)
     with closing(sqlite3.connect("shop.db")) as database:
-        database.execute('CREATE TABLE "order ""x""" ("a b", "select" REFERENCES orders (id), é)')
+        its_columns = '"a b", "select" REFERENCES Orders (id), é, TOTAL, old REFERENCES gone (id)'
+        database.execute(f'CREATE TABLE "order ""x""" ({its_columns})')
     page = (ROOT / "docs/sql.md").read_text("utf-8")
     names = {}
     for block in re.findall(r"^```python\n(.*?)^```$", page, re.DOTALL | re.MULTILINE)[:-1]:
@@ -117,6 +122,14 @@ def test_the_gbnf_subset_has_no_syntax_error_but_keywords_as_names(recipe):
     for query in map(SUBSET.sample, range(150)):
         error = error_of(recipe["database"], query)
         assert re.search('near "[a-z]', error) or not SYNTAX_ERROR.search(error), query
+
+
+def test_the_recipe_ignores_the_case_of_names_as_sqlite_does(recipe):
+    table = '"order ""x"""'
+    clause = f'FROM {table} JOIN orders ON {table}."select" = orders.id'
+    assert recipe["queries"].accepts(f"SELECT orders.total {clause}")
+    assert "ambiguous" in error_of(recipe["database"], f"SELECT total {clause}")
+    assert not recipe["queries"].accepts(f"SELECT total {clause}")
 
 
 def test_samples_of_the_recipe_run_against_the_file(recipe):
