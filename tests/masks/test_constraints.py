@@ -256,6 +256,16 @@ def test_mistaken_classes(factory, message):
         allowed(StatefulLogitsProcessor(factory), [[Z]])
 
 
+def test_a_class_may_get_its_methods_when_it_is_made():
+    class Delegating:
+        def __init__(self):
+            inner = Fixed([A])
+            self.allowed_tokens, self.advance = inner.allowed_tokens, inner.advance
+
+    processors = StatefulLogitsProcessor(Delegating), StatefulLogitsProcessor(lambda: Fixed([A]))
+    assert allowed(processors[0], [[Z]]) == allowed(processors[1], [[Z]])
+
+
 def test_an_object_that_cannot_be_copied_needs_a_fork():
     class Locked(Fixed):
         def __init__(self):

@@ -81,6 +81,16 @@ def test_parsed_is_the_object(given, text, expected):
     assert type(completion.parsed) is type(expected)
 
 
+def test_a_constraint_that_lacks_a_method_is_not_read_as_a_type():
+    @dataclass
+    class Unfinished:
+        def allowed_tokens(self):
+            return [1]
+
+    with pytest.raises(TypeError, match=r"advance\(token_id\)"):
+        generate(Scripted("{}"), "Go", Unfinished)
+
+
 def test_each_prompt_may_have_its_own_type():
     model = Scripted(lambda prompt: prompt)
     found = generate(model, ["[1]", "free", "2"], [set[int], None, {"type": "integer"}])

@@ -11,8 +11,9 @@ KEY_ORDER: Final = "required"
 
 
 def is_type_or_schema(value: Any) -> bool:
-    """Whether this describes JSON. A class that can `advance` is a `TokenConstraint` instead."""
-    if callable(getattr(value, "advance", None)) and not hasattr(value, "__pydantic_core_schema__"):
+    """Whether this describes JSON. A class with a method of `TokenConstraint` does not."""
+    has_method = any(callable(getattr(value, name, None)) for name in ("advance", "allowed_tokens"))
+    if has_method and not hasattr(value, "__pydantic_core_schema__"):
         return False
     # These belong to a NewType, an alias from a `type` statement, and pydantic's TypeAdapter.
     marks = "__supertype__", "__value__", "validate_json"
