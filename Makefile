@@ -29,7 +29,7 @@ space: .venv/tests
 
 # A file stays in one worker, so that the models and servers that its tests share start once.
 test: .venv/tests
-	$(PYTEST) --dist loadfile -m "not slow"
+	$(PYTEST) --dist loadfile --no-loadscope-reorder -m "not slow"
 
 # These are few and long, so an idle worker takes over tests from another.
 test-slow: .venv/tests

@@ -36,6 +36,8 @@ def pytest_collection_modifyitems(items):
         names = {item.nodeid.partition("::")[0], item.nodeid.partition("[")[0]}
         if names & listed or SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+    # Dropping the caches takes time for each live term, and other tests leave many behind.
+    items.sort(key=lambda item: not item.get_closest_marker("drops_caches"))
 
 
 def pytest_addoption(parser):
@@ -63,7 +65,12 @@ def limits():
     set_limits(**before)
 
 
-@pytest.fixture(params=TUNINGS)
+@pytest.fixture(
+    params=[
+        pytest.param(name, marks=pytest.mark.drops_caches if name == "no caches" else ())
+        for name in TUNINGS
+    ]
+)
 def tuning(request, limits):
     if request.param == "no caches":
         limits(cache_bytes=0)

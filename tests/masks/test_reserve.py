@@ -181,6 +181,7 @@ def test_a_number_that_runs_on_ends_in_time():
     assert all(matcher.advance(byte + 1) for byte in b', "item": "a box", "status": "overdue"}')
 
 
+@pytest.mark.drops_caches
 def test_the_reserve_does_not_depend_on_the_caches(limits):
     model, grammar = (
         Clerk(LISTED),

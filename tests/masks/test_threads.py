@@ -33,6 +33,7 @@ def masks_of_a_walk(seed):
     return masks
 
 
+@pytest.mark.drops_caches
 def test_eight_threads_give_the_masks_of_one(limits):
     expected = [masks_of_a_walk(seed) for seed in range(48)]
     limits(cache_bytes=1000)
@@ -42,6 +43,7 @@ def test_eight_threads_give_the_masks_of_one(limits):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+@pytest.mark.drops_caches
 def test_a_process_can_fork_while_a_thread_masks(limits):
     limits(cache_bytes=0)
     done = threading.Event()
