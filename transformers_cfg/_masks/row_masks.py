@@ -29,6 +29,7 @@ class RowMasks:
     """The masks of a batch, for a host that passes all of each row's ids at every step.
 
     `constraint` is a grammar, a grammar or None for each prompt, or a factory of constraints.
+    Any class counts as a factory here, so the caller turns a type into a grammar first.
     A factory needs no vocabulary; `eos_token_ids` then says which tokens end a row, if any do.
     A row that has ended, or that holds a token that was not allowed, may only take an end token.
     `max_new_tokens` is the host's limit, of which it keeps `reserved` for tokens that it forces.
@@ -46,7 +47,7 @@ class RowMasks:
     ) -> None:
         self.vocabulary = vocabulary
         self.ends = token_ids(eos_token_ids) if vocabulary is None else vocabulary.eos_token_ids
-        self._factory = constraint if is_factory(constraint) else None
+        self._factory = constraint if callable(constraint) else None
         self._grammars = [] if self._factory else as_grammars(constraint)
         self._prompt_length = _count("prompt_length", prompt_length)
         self._max_new_tokens = _count("max_new_tokens", max_new_tokens)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -205,4 +204,4 @@ def as_factory(factory: ConstraintFactory) -> ConstraintFactory:
             "prefix_allowed_tokens_cls must be a class, or a function that makes a new constraint "
             f"for each sequence, not a {type(factory).__name__} object"
         )
-    return partial(factory)  # a class that shows no methods would be read as a type
+    return factory
