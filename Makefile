@@ -28,6 +28,7 @@ space: .venv/tests
 	$(BIN)/python space/assemble.py "$(SPACE)"
 
 # A file stays in one worker, so that the models and servers that its tests share start once.
+# Files keep their order, so that the tests marked drops_caches come first.
 test: .venv/tests
 	$(PYTEST) --dist loadfile --no-loadscope-reorder -m "not slow"
 
