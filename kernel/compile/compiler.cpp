@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "base/graph.hpp"
+#include "compile/indented_rules.hpp"
 #include "compile/left_recursion.hpp"
 
 namespace cfg {
@@ -19,8 +20,9 @@ const ByteSet non_ascii_bytes = ByteSet::range(0x80, 0xF4) & ~ByteSet::range(0xC
 class Compiler {
  public:
   Compiler(Engine& engine, const Program& program, const Alphabet& alphabet,
-           const std::function<bool(uint32_t)>& can_match)
-      : meter_(engine.store.meter),
+           const std::function<bool(uint32_t)>& can_match, std::vector<Term*> given)
+      : engine_(engine),
+        meter_(engine.store.meter),
         terms_(engine.terms),
         boolean_ops_(engine.parser.boolean_ops()),
         unordered_(engine.parser.unordered()),
@@ -28,21 +30,49 @@ class Compiler {
         nodes_(program.nodes),
         alphabet_(alphabet),
         can_match_(can_match),
-        built_(nodes_.size()) {}
+        built_(std::move(given)),
+        is_indented_(nodes_.size()) {}
 
   Compiled run() {
+    build_all();
+    return {Pin(document(program_.start, " ", 0)), used_, has_captures_, foresight_};
+  }
+
+  // Builds the nodes that have no term yet, but for those that depend on the indentation.
+  const std::vector<Term*>& build_all() {
     for_each_component(
         static_cast<uint32_t>(nodes_.size()), [&](uint32_t i) -> auto& { return nodes_[i].parts; },
         [&](std::span<const uint32_t> members, bool cyclic) {
-          if (cyclic)
+          if (built_[members[0]]) return;
+          if (std::ranges::any_of(members,
+                                  [&](uint32_t i) { return is_indented(nodes_[i], cyclic); }))
+            for (uint32_t i : members) is_indented_[i] = true;
+          else if (cyclic)
             build_cycle(members);
           else
             built_[members[0]] = build(nodes_[members[0]]);
         });
-    return {Pin(built_[program_.start]), used_, has_captures_, foresight_};
+    return built_;
   }
 
  private:
+  // A document gives its part an indentation. One that contains itself cannot, and is refused with
+  // the indented rules.
+  bool is_indented(const Node& node, bool cyclic) const {
+    if (node.op == Op::document) return cyclic;
+    return node.op == Op::indentation || node.op == Op::block ||
+           std::ranges::any_of(node.parts, [&](uint32_t part) { return is_indented_[part]; });
+  }
+
+  Term* document(uint32_t body, std::string_view unit, uint32_t tab_width) {
+    if (!is_indented_[body]) return built_[body];
+    Blanks blanks{std::nullopt, alphabet_.has("\t") ? tab_width : 0};
+    if (alphabet_.has(unit)) blanks.unit = unit[0];
+    used_.add(unit);
+    if (tab_width) used_.add("\t");
+    return IndentedRules::document(engine_, program_, body, built_, blanks);
+  }
+
   Term* build(const Node& node) {
     switch (node.op) {
       case Op::text:
@@ -74,6 +104,11 @@ class Compiler {
         return node.automaton->within(alphabet_)->start(terms_);
       case Op::unordered:
         return container(node, [&](uint32_t part) { return built_[part]; });
+      case Op::document:
+        return document(node.parts[0], node.text, node.max);
+      case Op::indentation:
+      case Op::block:
+        break;  // `IndentedRules` gives these their terms
     }
     return terms_.nothing();
   }
@@ -213,6 +248,7 @@ class Compiler {
     return shortest;
   }
 
+  Engine& engine_;
   WorkMeter& meter_;
   Terms& terms_;
   BooleanOps& boolean_ops_;
@@ -222,6 +258,7 @@ class Compiler {
   const Alphabet& alphabet_;
   const std::function<bool(uint32_t)>& can_match_;
   std::vector<Term*> built_;
+  std::vector<bool> is_indented_;  // whether a node depends on the indentation
   ByteSet used_;
   bool has_captures_ = false;
   Foresight foresight_ = Foresight::next_key;
@@ -233,7 +270,12 @@ class Compiler {
 Compiled compile(Engine& engine, const Program& program, const Alphabet& alphabet,
                  const std::function<bool(uint32_t)>& can_match) {
   engine.store.begin_step();
-  return Compiler(engine, program, alphabet, can_match).run();
+  return Compiler(engine, program, alphabet, can_match, std::vector<Term*>(program.nodes.size()))
+      .run();
+}
+
+std::vector<Term*> compile_rest(Engine& engine, const Program& program, std::vector<Term*> given) {
+  return Compiler(engine, program, {}, {}, std::move(given)).build_all();
 }
 
 }  // namespace cfg

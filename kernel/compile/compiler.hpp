@@ -21,4 +21,7 @@ struct Compiled {
 Compiled compile(Engine& engine, const Program& program, const Alphabet& alphabet,
                  const std::function<bool(uint32_t)>& can_match);
 
+// Returns a term for each node of `program`: the one in `given`, or a new one where that has null.
+std::vector<Term*> compile_rest(Engine& engine, const Program& program, std::vector<Term*> given);
+
 }  // namespace cfg

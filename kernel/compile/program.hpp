@@ -23,6 +23,9 @@ enum class Op : uint8_t {
   difference,
   automaton,
   unordered,
+  indentation,  // the blanks that indent the innermost block
+  block,        // deeper indentation, then its part; `min` is how many columns it hangs
+  document,     // its part with no indentation; `text` is one column, and `max` the width of a tab
 };
 
 struct Node {

@@ -23,6 +23,7 @@ bool is_lexeme(const Term* term, FollowByte follow_byte) {
     case Kind::capture:
     case Kind::unordered:
     case Kind::member_range:
+    case Kind::block:
       return false;
     case Kind::choice:
       return term->is_string_list;
@@ -204,8 +205,7 @@ std::optional<Masker::Split> Masker::split_by_structure(Task task, int depth) {
       if (head->nullable()) visit(frontier, tail);
       if (!frontier->first.intersects(head->first)) continue;
     } else if (term->is_parametric()) {
-      for (Term* option : engine_.parser.unordered().unfold(term, frontier->first))
-        visit(frontier, option);
+      for (Term* option : engine_.parser.unfold(term, frontier->first)) visit(frontier, option);
       continue;
     } else if (!is_lexeme(term, follow_byte_of(term, tail, task.follow_byte))) {
       if (term->kind == Kind::repeat) head = term->left, tail = terms.after_one_iteration(term);

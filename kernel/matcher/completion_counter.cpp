@@ -48,9 +48,9 @@ uint32_t CompletionCounter::sum_of_parts(Term* term, int depth) {
   } else if (term->kind == Kind::unordered) {
     sum = sum_of_members(term, depth + 1);
   } else if (term->kind == Kind::choice || term->kind == Kind::member_range) {
-    Unordered& unordered = language_.engine().parser.unordered();
+    Parser& parser = language_.engine().parser;
     sum = 0;
-    for (Term* option : term->is_parametric() ? unordered.unfold(term, term->first) : term->options)
+    for (Term* option : term->is_parametric() ? parser.unfold(term, term->first) : term->options)
       if (option->shortest == length) sum = std::max(sum, sum_of_parts(option, depth + 1));
   }
   store_.charge(entry_size);

@@ -138,6 +138,9 @@ void DeadEndChecker::expand(Goal* goal) {
     case Kind::member_range:
       for (Term* option : ways_through(term)) add_consumer(option, from, {nullptr, goal});
       break;
+    case Kind::block:
+      add_consumer(shortest_text(term), from, {nullptr, goal});
+      break;
     default:
       for (Edge edge : edges_[from])
         if (term->first.contains(edge.byte))
@@ -149,11 +152,33 @@ void DeadEndChecker::expand(Goal* goal) {
 // alternative is tried. That can leave valid text out, but never leads to a dead end.
 List<Term*> DeadEndChecker::ways_through(Term* term) {
   const Term* state = term->kind == Kind::member_range ? term->right : term;
-  List<Term*> options = engine_.parser.unordered().unfold(term, ByteSet::all());
+  List<Term*> options = engine_.parser.unfold(term, ByteSet::all());
   int free_slots = 0;
   for (uint32_t word : state->bits) free_slots += std::popcount(word);
   if (free_slots <= max_free_slots) return options;
   return {std::ranges::min(options, {}, &Term::shortest)};
+}
+
+// A block has endless states, so only one short sentence of it is tried, made of bytes that are
+// tokens where it can be. That too can leave valid text out, but never leads to a dead end.
+Term* DeadEndChecker::shortest_text(Term* term) {
+  std::string text;
+  auto advance = [&](const ByteSet& bytes) {
+    store_.meter.spend(256);
+    for (unsigned each = 0; each < 256; ++each) {
+      const auto byte = static_cast<uint8_t>(each);
+      if (!bytes.contains(byte)) continue;
+      if (Term* next = engine_.parser.step(term, byte); next->shortest < term->shortest) {
+        text += static_cast<char>(byte);
+        term = next;
+        return true;
+      }
+    }
+    return false;
+  };
+  while (!term->nullable())
+    if (!advance(single_bytes_) && !advance(~single_bytes_)) return engine_.terms.nothing();
+  return engine_.terms.literal(text);
 }
 
 void DeadEndChecker::add_consumer(Term* term, NfaState from, Consumer consumer) {

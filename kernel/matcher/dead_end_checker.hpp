@@ -56,6 +56,7 @@ class DeadEndChecker : Cache {
   Goal* goal(Term* term, NfaState from);
   void expand(Goal* goal);
   List<Term*> ways_through(Term* term);
+  Term* shortest_text(Term* term);
   void add_consumer(Term* term, NfaState from, Consumer consumer);
   void add_end(Goal* goal, NfaState end);
   void drop() override;

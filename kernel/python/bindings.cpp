@@ -74,6 +74,11 @@ uint32_t add_unordered(Program& program, std::vector<uint32_t> parts,
   return add(program, Node{.op = Op::unordered, .parts = std::move(parts), .layout = layout});
 }
 
+uint32_t add_document(Program& program, uint32_t body, std::string unit, uint32_t tab_width) {
+  if (unit != " " && unit != "\t") throw nb::value_error("only a space or a tab can indent");
+  return add(program, {.op = Op::document, .parts = {body}, .max = tab_width, .text = unit});
+}
+
 void bind_program(nb::module_& module) {
   using Parts = std::vector<uint32_t>;
   module.attr("UNBOUNDED") = unbounded;
@@ -101,6 +106,10 @@ void bind_program(nb::module_& module) {
            [](Program& p, nb::bytes t) { return add_automaton(p, StringTable::of_spans(view(t))); })
       .def("tagged", add_tagged)
       .def("unordered", add_unordered)
+      .def("indentation", [](Program& p) { return add(p, {Op::indentation}); })
+      .def("block", [](Program& p, uint32_t body,
+                       uint32_t hang) { return add(p, {Op::block, {body}, hang}); })
+      .def("document", add_document)
       .def("rule", [](Program& p) { return add(p, {Op::rule}); })
       .def("define", [](Program& p, uint32_t rule, uint32_t body) {
         if (p.nodes.at(rule).op != Op::rule || body >= p.nodes.size())

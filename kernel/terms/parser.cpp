@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "terms/lazy_automaton.hpp"
+#include "terms/parametric_rules.hpp"
 
 namespace cfg {
 
@@ -100,9 +101,14 @@ Term* Parser::derive(Term* state, uint8_t byte) {
   return next;
 }
 
+List<Term*> Parser::unfold(Term* term, const ByteSet& bytes) {
+  return term->kind == Kind::block ? term->right->rules->unfold(*term, bytes)
+                                   : unordered_.unfold(term, bytes);
+}
+
 Term* Parser::derive_parametric(Term* state, uint8_t byte) {
   if (++depth_ > max_depth) throw LimitExceeded(nullptr, "unique items are nested too deeply");
-  List<Term*> options = unordered_.unfold(state, ByteSet::range(byte, byte));
+  List<Term*> options = unfold(state, ByteSet::range(byte, byte));
   for (Term*& option : options) option = step(option, byte);
   --depth_;
   return terms_.choice(options);
@@ -193,8 +199,9 @@ std::vector<Parser::Branch> Parser::token_branches(Term* state) {
       found.push_back({head, continuation});
       continue;
     }
-    // Each alternative begins with the container's punctuation, so this recurses only once.
-    for (Term* option : unordered_.unfold(head, {}))
+    // A nested block begins with a blank, and a container with its punctuation, so this recursion
+    // is shallow.
+    for (Term* option : unfold(head, {}))
       for (Branch branch : token_branches(terms_.concat(option, continuation)))
         found.push_back(branch);
   }

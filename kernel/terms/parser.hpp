@@ -57,6 +57,10 @@ class Parser {
   // lead from the state back to itself.
   void find_self_loops(Term* state);
 
+  // Returns alternatives of a parametric term that have all of its sentences that start with one
+  // of `bytes` or with a token reference.
+  List<Term*> unfold(Term* term, const ByteSet& bytes);
+
   // Returns the branches that start with a token reference.
   std::vector<Branch> token_branches(Term* state);
 

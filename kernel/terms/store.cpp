@@ -20,6 +20,7 @@ uint64_t content_hash(const Term& term) {
   for (Term* option : term.options) hash = mix(hash, option);
   if (term.automaton) hash = mix(hash, term.automaton.get());
   if (term.table) hash = mix(hash, term.table.get());
+  if (term.rules) hash = mix(hash, term.rules.get());
   if (term.depth) hash = mix(hash, term.depth);
   for (uint32_t word : term.bits) hash = mix(hash, word);
   if (term.kind == Kind::bytes)

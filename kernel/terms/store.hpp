@@ -76,13 +76,13 @@ class Store {
   void mark_pinned();
   void sweep();
 
+  std::unordered_set<Cache*> caches_;  // a term may own a cache, so this must outlive the terms
   InternTable<Term> table_;
   // A block never grows beyond its reserved capacity, so terms never move.
   std::vector<std::vector<Term>> blocks_;
   std::vector<Term*> free_;
   std::vector<std::unique_ptr<Term*[]>> transition_blocks_;
   size_t transition_block_used_ = transition_block_size;
-  std::unordered_set<Cache*> caches_;
   size_t term_count_ = 0;
   size_t charged_ = 0;  // the bytes charged since the last collection
   size_t live_ = 0;     // the bytes that survived the last collection

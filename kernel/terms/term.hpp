@@ -52,6 +52,9 @@ enum class Kind : uint8_t {
   unordered,     // the rest of a container with the table `right`, or if `max` is 1, all of it
   member_range,  // the entries [`min`, `max`) of the state `right`, after `depth` bytes
   capture,       // `left`, after the key of entry `max` of the table `right`
+  // These belong to `ParametricRules`.
+  holder,  // no language: it holds `rules`, and keeps the terms in them alive as `options`
+  block,   // the block `depth` of the holder `right`, at column `min`; its body may begin at `max`
 };
 
 // Emptiness records whether an intersection or a difference has a sentence. `BooleanOps` returns
@@ -60,6 +63,7 @@ enum class Emptiness : uint8_t { unknown, nonempty, empty };
 
 class LazyAutomaton;
 class MemberTable;
+class ParametricRules;
 
 struct Term {
   // The fields that a trie walk reads come first, for cache locality.
@@ -68,14 +72,16 @@ struct Term {
   Term* sole_transition = nullptr;  // the derivative by `transitions_begin`, if there is no table
   Slice viable_prefixes;            // texts that are known to be prefixes of sentences
   CharClasses self_loops = 0;       // characters that lead back here; see `Parser::find_self_loops`
-  uint32_t shortest = 0;  // the length of the shortest sentence, in bytes and token references
+  // The length of the shortest sentence, in bytes and token references. With a block it may be that
+  // of a longer one, but some next byte or token always lowers it.
+  uint32_t shortest = 0;
   uint8_t transitions_begin = 0;
   Kind kind = Kind::nothing;
   bool starts_with_boolean_op = false;  // if false, `first` is exact
   bool starts_with_token = false;       // a sentence can begin with a token reference
   bool starts_with_capture = false;     // one of its leading parts, at any depth, is a capture
 
-  bool recursive = false;       // contains a call or an unordered container
+  bool recursive = false;       // contains a call, a block or an unordered container
   bool in_container = false;    // contains the state of an unordered container that has begun
   bool is_string_list = false;  // finite, with no repetition and no large character class
   bool finalized = false;       // `Terms::finalize` has set the fields that need the leading parts
@@ -95,6 +101,7 @@ struct Term {
   List<Term*> options;  // sorted by address
   std::shared_ptr<const LazyAutomaton> automaton;
   std::shared_ptr<const MemberTable> table;
+  std::shared_ptr<ParametricRules> rules;
   List<uint32_t> bits;
   uint32_t depth = 0;
 
@@ -121,8 +128,10 @@ struct Term {
   }
   bool loops_over(CharClasses classes) const { return !(classes & ~self_loops); }
   bool is_boolean_op() const { return kind == Kind::intersection || kind == Kind::difference; }
-  // The alternatives of a parametric term are made on demand, by `Unordered::unfold`.
-  bool is_parametric() const { return kind == Kind::unordered || kind == Kind::member_range; }
+  // The alternatives of a parametric term are made on demand, by `Parser::unfold`.
+  bool is_parametric() const {
+    return kind == Kind::unordered || kind == Kind::member_range || kind == Kind::block;
+  }
   // A wrapper reads what `left` reads.
   bool is_wrapper() const {
     return kind == Kind::call || kind == Kind::nonempty || kind == Kind::capture;
@@ -138,8 +147,8 @@ struct Term {
   bool same_content(const Term& other) const {
     return kind == other.kind && left == other.left && right == other.right && min == other.min &&
            max == other.max && options == other.options && automaton == other.automaton &&
-           table == other.table && bits == other.bits && depth == other.depth &&
-           (kind != Kind::bytes || first == other.first);
+           table == other.table && rules == other.rules && bits == other.bits &&
+           depth == other.depth && (kind != Kind::bytes || first == other.first);
   }
 
   // Calls `visit` for each leading part.

@@ -32,6 +32,8 @@ uint32_t shortest_sentence(const Term& term) {
     case Kind::table:
     case Kind::unordered:
     case Kind::member_range:
+    case Kind::holder:
+    case Kind::block:
       return term.shortest;
     case Kind::capture:
       return term.left->shortest;
@@ -273,6 +275,15 @@ Term* Terms::table(std::shared_ptr<const MemberTable> table, List<Term*> parts) 
   return make(draft);
 }
 
+Term* Terms::holder(std::shared_ptr<ParametricRules> rules, List<Term*> parts) {
+  Term draft;
+  draft.kind = Kind::holder;
+  draft.rules = std::move(rules);
+  draft.options = std::move(parts);
+  draft.recursive = true;
+  return make(draft);
+}
+
 Term* Terms::call(uint32_t shortest) {
   Term* term = store_.allocate();
   term->kind = Kind::call;
@@ -285,7 +296,7 @@ Term* Terms::call(uint32_t shortest) {
 
 void Terms::finalize(Term* term) {
   term->starts_with_token |= term->kind == Kind::token;
-  term->starts_with_boolean_op = term->is_boolean_op();
+  term->starts_with_boolean_op |= term->is_boolean_op();
   term->starts_with_capture = term->kind == Kind::capture;
   term->for_each_leading([&](const Term* part) {
     term->starts_with_boolean_op |= part->starts_with_boolean_op;
@@ -317,7 +328,7 @@ Term* Terms::make(Term& draft) {
   term->is_string_list = term->kind == Kind::bytes
                              ? term->first.size() <= narrow_class
                              : term->kind != Kind::repeat && term->kind != Kind::automaton &&
-                                   term->kind != Kind::table;
+                                   term->kind != Kind::table && term->kind != Kind::holder;
   auto inherit = [term = term](const Term* part) {
     term->recursive |= part->recursive;
     term->in_container |= part->in_container;

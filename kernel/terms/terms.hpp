@@ -43,8 +43,9 @@ class Terms {
   };
   Term* automaton(std::shared_ptr<const LazyAutomaton> automaton, const AutomatonState& state);
 
-  // These two are for `Unordered`. A draft has its content, `first` and `shortest` set.
+  // These are for parametric terms. A draft has its content, `first` and `shortest` set.
   Term* table(std::shared_ptr<const MemberTable> table, List<Term*> parts);
+  Term* holder(std::shared_ptr<ParametricRules> rules, List<Term*> parts);
   Term* parametric(Term& draft) { return make(draft); }
 
   // Returns what remains of a repetition after one iteration: x{a,b} becomes x{a-1,b-1}.

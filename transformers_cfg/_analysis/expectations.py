@@ -22,10 +22,13 @@ from transformers_cfg._expression.lowering import lower, utf8
 from transformers_cfg._expression.nodes import (
     EMPTY,
     NOTHING,
+    Block,
     Characters,
     Choice,
     Difference,
+    Document,
     Expression,
+    Indentation,
     Intersection,
     Repeat,
     Rule,
@@ -213,12 +216,14 @@ class _Probed:
             body: Expression
             if isinstance(node, Sequence | Choice):
                 body = type(node)(tuple(copy(part, rules) for part in _with_list_joined(node)))
-            elif isinstance(node, Repeat):
+            elif isinstance(node, Repeat | Block | Document):
                 body = replace(node, body=copy(node.body, rules))
             elif isinstance(node, Rule):
                 body = copy(node.body, rules)
             elif isinstance(node, Unordered):
                 body = copy(any_members(node), rules)
+            elif isinstance(node, Indentation):
+                body = node
             else:
                 body = self._with_probe(node, rules)
             copies[node, rules].body = body

@@ -7,9 +7,11 @@ from itertools import count
 from transformers_cfg._expression.containers import needed_parts, shortfall
 from transformers_cfg._expression.lowering import lower
 from transformers_cfg._expression.nodes import (
+    Block,
     Characters,
     Difference,
     Expression,
+    Indentation,
     Intersection,
     Repeat,
     Sequence,
@@ -30,7 +32,7 @@ _HUGE = 2**62  # keeps the numbers of a doubling grammar small
 def least_costs(*roots: Expression, with_tokens: bool = True) -> dict[Expression, int]:
     """Returns the least characters plus derivation steps of each node that has a sentence.
 
-    The cost is 0 exactly for nodes that match the empty text. Any other node costs more than the
+    The cost is 0 exactly for nodes that always match the empty text. Any other node costs more than the
     parts that it needs, so following the cheapest parts terminates.
     """
     users: defaultdict[Expression, list[Expression]] = defaultdict(list)
@@ -68,7 +70,7 @@ def least_costs(*roots: Expression, with_tokens: bool = True) -> dict[Expression
             if waiting[user] == 0:
                 total = sum(costs[p] for p in user.parts) if isinstance(user, Sequence) else cost
                 total *= user.min if isinstance(user, Repeat) else 1
-                offer(user, total and total + 1)
+                offer(user, total + 1 if total or isinstance(user, Block) else 0)
     return costs
 
 
@@ -89,6 +91,6 @@ def _cost_of_terminal(node: Expression) -> int | None:
     if isinstance(node, Intersection | Difference | Strings | Span | Tagged):
         compiled, _ = lower(node)
         return int(not compiled.accepts(b"")) if compiled.has_sentences else None
-    if isinstance(node, Tokens):
+    if isinstance(node, Tokens | Indentation):
         return 1
     return 0 if isinstance(node, Sequence) else None

@@ -16,9 +16,12 @@ from transformers_cfg import _kernel
 from transformers_cfg._errors import GrammarError, warn
 from transformers_cfg._expression.lowering import lower, utf8
 from transformers_cfg._expression.nodes import (
+    Block,
     Characters,
     Choice,
+    Document,
     Expression,
+    Indentation,
     Option,
     Repeat,
     Rule,
@@ -60,6 +63,8 @@ class _Derivation:
     follows_backslash: bool = False
     children: tuple[_Derivation, ...] = ()
     text: str | None = None  # set once it is drawn, if it has no children
+    indentation: str = ""
+    unit: str = " "  # of indentation
 
 
 class Sampler:
@@ -120,8 +125,12 @@ class Sampler:
                 fuel -= spent
                 if node.clauses or sum(bool(slot.key) for slot, _ in members) > 1:
                     doubtful.append((current, node))
+            elif isinstance(node, Block | Document | Indentation):
+                _indent(current, node, rng)
             else:
                 current.text = self._terminal(node, rng)
+            for child in current.children:
+                child.indentation, child.unit = current.indentation, current.unit
             frontier += (child for child in current.children if child.text is None)
         for container, node in reversed(doubtful):  # inner ones first
             self._mend(container, node, rng)
@@ -213,6 +222,20 @@ def _as_shown(root: Expression) -> Expression:
             for kind, fields in flatten(root)
         ]
     )
+
+
+def _indent(current: _Derivation, node: Block | Document | Indentation, rng: Random) -> None:
+    """Expands a node that writes the indentation, or that changes it for its body."""
+    if isinstance(node, Indentation):
+        current.text = current.indentation
+    elif isinstance(node, Document):
+        current.indentation, current.unit = "", node.unit
+        current.children = (_Derivation(node.body),)
+    else:
+        more = current.unit * (1 if node.hang or current.unit == "\t" else rng.choice((2, 4)))
+        current.indentation += current.unit * node.hang + more
+        opening = _Derivation(node, text=more if node.hang else current.indentation)
+        current.children = (opening, _Derivation(node.body))
 
 
 def _parts_of_container(

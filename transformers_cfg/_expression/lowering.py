@@ -4,10 +4,13 @@ from transformers_cfg import _kernel
 from transformers_cfg._errors import GrammarError
 
 from .nodes import (
+    Block,
     Characters,
     Choice,
     Difference,
+    Document,
     Expression,
+    Indentation,
     Intersection,
     Repeat,
     Rule,
@@ -54,6 +57,10 @@ def lower(root: Expression) -> tuple[_kernel.Grammar, list[Tokens]]:
                 numbers[node] = program.difference(number(node.left), number(node.right))
             elif type(node) is Unordered:
                 numbers[node] = _unordered(program, node, list(map(number, parts_of(node))))
+            elif type(node) is Block:
+                numbers[node] = program.block(number(node.body), node.hang)
+            elif type(node) is Document:
+                numbers[node] = program.document(number(node.body), node.unit, node.tab_width)
         elif node in numbers:
             continue
         elif type(node) is Text:
@@ -76,6 +83,8 @@ def lower(root: Expression) -> tuple[_kernel.Grammar, list[Tokens]]:
         elif type(node) is Tagged:
             tags = [(utf8(opening), utf8(closing)) for opening, closing in node.tags]
             numbers[node] = program.tagged(utf8(node.text), tags)
+        elif type(node) is Indentation:
+            numbers[node] = program.indentation()
         else:
             parents.append(node)
             stack.append(None)

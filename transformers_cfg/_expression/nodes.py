@@ -155,6 +155,32 @@ class Unordered:
     delimiters: str = ""
 
 
+@dataclass(slots=True, eq=False, repr=False)
+class Indentation:
+    """The blanks that indent a line of the innermost `Block`. Outside of any, it is empty."""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Block:
+    """Blanks that are wider than the current indentation, and `body` with their width as its own.
+
+    With a `hang`, it begins within a line, so many columns after the current indentation. It then
+    has at least one blank, and its indentation is the column after the last.
+    """
+
+    body: Expression
+    hang: int = 0
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Document:
+    """The scope of indentation, in which `body` begins with none. It cannot contain itself."""
+
+    body: Expression
+    unit: str = " "  # the blank that is one column wide
+    tab_width: int = 0  # the columns of a tab, if tabs may stand among the spaces
+
+
 Expression = (
     Text
     | Characters
@@ -169,6 +195,9 @@ Expression = (
     | Span
     | Tagged
     | Unordered
+    | Indentation
+    | Block
+    | Document
 )
 
 EMPTY = Sequence(())
@@ -187,7 +216,7 @@ def choice(*parts: Expression) -> Expression:
 def parts_of(node: Expression) -> tuple[Expression, ...]:
     if isinstance(node, (Sequence, Choice)):
         return node.parts
-    if isinstance(node, (Repeat, Rule)):
+    if isinstance(node, (Repeat, Rule, Block, Document)):
         return (node.body,)
     if isinstance(node, (Intersection, Difference)):
         return (node.left, node.right)

@@ -7,7 +7,7 @@ either every such use comes last in its rule, or every one comes first.
 from collections.abc import Iterator
 
 from .containers import compares_keys
-from .nodes import Expression, Repeat, Rule, Sequence, Tokens, Unordered, parts_of
+from .nodes import Block, Expression, Indentation, Repeat, Rule, Sequence, Tokens, Unordered, parts_of
 
 
 def why_not_regular(root: Expression) -> str | None:
@@ -16,6 +16,8 @@ def why_not_regular(root: Expression) -> str | None:
         compares = compares or any(map(compares_keys, group))
         if isinstance(group[0], Tokens):
             return "it refers to a token, which is not text"
+        if any(isinstance(node, Block | Indentation) for node in group):
+            return "it has indented blocks"
         members = set(group)
         if len(group) > 1 and not any(
             all(_recurses_only_at(end, node, members) for node in group) for end in (0, -1)

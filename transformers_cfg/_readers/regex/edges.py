@@ -14,8 +14,8 @@ from .tree import AHEAD, BEHIND, Alternation, CharClass, Concat, Look, Node, Rep
 
 
 def looks_outside(node: Node) -> bool:
-    """Whether a lookaround can stand at an end of a match, and face outward."""
-    return _looks_past(node, AHEAD) or _looks_past(node, BEHIND)
+    """Whether a lookaround can stand at an end of a match and face outward, or never fits in it."""
+    return _looks_past(node, AHEAD) or _looks_past(node, BEHIND) or _overreaches(node, 0)
 
 
 def _looks_past(node: Node, side: int) -> bool:
@@ -24,6 +24,35 @@ def _looks_past(node: Node, side: int) -> bool:
     if isinstance(node, Look):
         return node.side == side or _looks_past(node.body, side)
     return any(_looks_past(part, side) for part in _outermost(node, side))
+
+
+def _overreaches(node: Node, room: float) -> bool:
+    """Whether a lookahead needs more text than can follow it, with `room` more after the node."""
+    if not node.looks & AHEAD:
+        return False
+    if isinstance(node, Look):
+        return node.side == AHEAD and tree.narrowest(node.body) > room
+    if isinstance(node, Repetition) and node.max != 1:
+        room += tree.widest(node) - tree.narrowest(node.body)
+    for part in reversed(tree.parts_of(node)):
+        if _overreaches(part, room):
+            return True
+        room += tree.widest(part) if isinstance(node, Concat) else 0
+    return False
+
+
+def outward_lookbehinds(node: Node, room: float = 0) -> list[Look]:
+    """The lookbehinds that can see the text before a match, or `room` characters before that."""
+    if not node.looks & BEHIND:
+        return []
+    if isinstance(node, Look) and node.side == BEHIND:
+        room -= tree.widest(node.body)
+        return ([node] if room < 0 else []) + outward_lookbehinds(node.body, room)
+    found = []
+    for part in tree.parts_of(node):
+        found += outward_lookbehinds(part, room)
+        room += tree.narrowest(part) if isinstance(node, Concat) else 0
+    return found
 
 
 def first_characters(node: Node) -> Ranges:

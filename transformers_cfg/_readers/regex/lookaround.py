@@ -34,34 +34,34 @@ from .tree import (
 
 
 @dataclass(slots=True, eq=False)
-class _Continuation:
+class Continuation:
     """What is left to match: a node after its first `done` parts or iterations, then `next`."""
 
     node: Node
     done: int
-    next: _Continuation | None
-    in_group: _Continuation | None  # the same up to the end of an atomic group, then any text
+    next: Continuation | None
+    in_group: Continuation | None  # the same up to the end of an atomic group, then any text
 
 
-class _Thread(NamedTuple):
+class Thread(NamedTuple):
     """A position in the pattern, with the lookaheads that are still undecided."""
 
-    rest: _Continuation | None
-    required: frozenset[_Threads] = frozenset()  # a thread of each must match what follows
-    forbidden: _Threads = frozenset()  # no thread of these may match it
+    rest: Continuation | None
+    required: frozenset[Threads] = frozenset()  # a thread of each must match what follows
+    forbidden: Threads = frozenset()  # no thread of these may match it
 
 
-_Threads = frozenset[_Thread]
+Threads = frozenset[Thread]
 
 
 @dataclass(slots=True, eq=False)
-class _Lookbehinds:
+class Lookbehinds:
     """The threads of each lookbehind. Instances are hash-consed, so they are quick to compare."""
 
-    threads: tuple[_Threads, ...]
+    threads: tuple[Threads, ...]
 
 
-_State = tuple[_Thread, _Lookbehinds]
+_State = tuple[Thread, Lookbehinds]
 
 
 class Simulation:
@@ -71,12 +71,12 @@ class Simulation:
         nodes = bottom_up(root)
         self.root = root
         self.meter = meter
-        self.rests: dict[tuple[Node, int, _Continuation | None], _Continuation] = {}
-        self.known_behinds: dict[tuple[_Threads, ...], _Lookbehinds] = {}
-        self.closures: dict[tuple[_Thread, _Lookbehinds], list[_Thread]] = {}
-        self.known_steps: dict[tuple[_Threads, _Lookbehinds, int], _Threads] = {}
+        self.rests: dict[tuple[Node, int, Continuation | None], Continuation] = {}
+        self.known_behinds: dict[tuple[Threads, ...], Lookbehinds] = {}
+        self.closures: dict[tuple[Thread, Lookbehinds], list[Thread]] = {}
+        self.known_steps: dict[tuple[Threads, Lookbehinds, int], Threads] = {}
         self.anything = self.rest(ANYTHING, None)
-        self.certain = _Thread(self.anything)
+        self.certain = Thread(self.anything)
         behind = [node for node in nodes if isinstance(node, Look) and node.side == BEHIND]
         self.lookbehinds = {node: index for index, node in enumerate(behind)}
         classes = {node.ranges for node in nodes if isinstance(node, CharClass)}
@@ -85,12 +85,12 @@ class Simulation:
         self.minterms_of: dict[Node, frozenset[int]] = {}
 
     def automaton(self) -> Automaton:
-        behind = self.behind(
-            frozenset([_Thread(self.rest(ANYTHING, self.rest(node.body, None)))])
-            for node in self.lookbehinds
-        )
-        start = _Thread(self.rest(self.root, None)), behind
+        behind = self.behind(map(self.start_of, self.lookbehinds))
+        start = Thread(self.rest(self.root, None)), behind
         return build_automaton(start, self.moves, lambda state: self.accepts(*state), self.ranges)
+
+    def start_of(self, lookbehind: Look) -> Threads:
+        return frozenset([Thread(self.rest(ANYTHING, self.rest(lookbehind.body, None)))])
 
     def moves(self, state: _State) -> Iterator[tuple[int, _State]]:
         behind = state[1]
@@ -100,7 +100,7 @@ class Simulation:
                     stepped = (self.step_all(each, behind, minterm) for each in behind.threads)
                     yield minterm, (after, self.behind(stepped))
 
-    def closure(self, thread: _Thread, behind: _Lookbehinds) -> list[_Thread]:
+    def closure(self, thread: Thread, behind: Lookbehinds) -> list[Thread]:
         """The epsilon closure of a thread, keeping those at a character or at their end."""
         if (thread, behind) not in self.closures:
             closure, stack, seen = [], [thread], {thread}
@@ -118,23 +118,23 @@ class Simulation:
         return self.closures[thread, behind]
 
     def unfold(
-        self, thread: _Thread, rest: _Continuation, behind: _Lookbehinds
-    ) -> Iterator[_Thread]:
+        self, thread: Thread, rest: Continuation, behind: Lookbehinds
+    ) -> Iterator[Thread]:
         _, required, forbidden = thread
         if isinstance(rest.node, Look):
             threads = self.condition(rest.node, behind)
             if rest.node.negated and self.certain not in threads:
-                yield _Thread(rest.next, required, forbidden | threads)
+                yield Thread(rest.next, required, forbidden | threads)
             elif not rest.node.negated and threads:
-                yield _Thread(rest.next, required | {threads}, forbidden)
+                yield Thread(rest.next, required | {threads}, forbidden)
             return
         for option in self.options(rest):
-            yield _Thread(option, required, forbidden)
+            yield Thread(option, required, forbidden)
             if rest.in_group and option and option.in_group:
                 # A later option is tried only if this one cannot finish the group.
-                forbidden |= {_Thread(option.in_group)}
+                forbidden |= {Thread(option.in_group)}
 
-    def options(self, rest: _Continuation) -> list[_Continuation | None]:
+    def options(self, rest: Continuation) -> list[Continuation | None]:
         """Lists what may come next, in the order that a backtracking engine tries it."""
         node, done, after = rest.node, rest.done, rest.next
         if isinstance(node, Concat) and node.parts:
@@ -144,7 +144,7 @@ class Simulation:
             return [self.rest(part, after) for part in node.parts]
         if isinstance(node, Atomic):
             key = (node, 1, after)
-            end = self.rests.setdefault(key, _Continuation(EMPTY, 0, after, self.anything))
+            end = self.rests.setdefault(key, Continuation(EMPTY, 0, after, self.anything))
             return [self.rest(node.body, end)]
         if not isinstance(node, Repetition) or done == node.max:
             return [after]
@@ -157,10 +157,10 @@ class Simulation:
         again = self.rest(node.body, self.rest(node, after, iterations))
         return [again] if done < node.min else [after, again] if node.lazy else [again, after]
 
-    def condition(self, node: Look, behind: _Lookbehinds) -> _Threads:
+    def condition(self, node: Look, behind: Lookbehinds) -> Threads:
         """The threads of a lookaround. Its body matches if one of them matches what follows."""
         if node.side != BEHIND:
-            return frozenset([_Thread(self.rest(node.body, self.anything))])
+            return frozenset([Thread(self.rest(node.body, self.anything))])
         return frozenset(
             thread._replace(rest=self.anything)
             for start in behind.threads[self.lookbehinds[node]]
@@ -168,7 +168,7 @@ class Simulation:
             if thread.rest is None
         )
 
-    def step(self, thread: _Thread, behind: _Lookbehinds, minterm: int) -> _Thread | None:
+    def step(self, thread: Thread, behind: Lookbehinds, minterm: int) -> Thread | None:
         """Advances a thread by a minterm that it expects. Returns None if a lookahead fails."""
         self.charge(1 + (len(self.lookbehinds) + len(thread.required)) // 4)  # 4 memo hits a unit
         forbidden = self.step_all(thread.forbidden, behind, minterm)
@@ -176,9 +176,9 @@ class Simulation:
         if self.certain in forbidden or not all(required) or thread.rest is None:
             return None
         unsettled = frozenset(threads for threads in required if self.certain not in threads)
-        return _Thread(thread.rest.next, unsettled, forbidden)
+        return Thread(thread.rest.next, unsettled, forbidden)
 
-    def step_all(self, threads: _Threads, behind: _Lookbehinds, minterm: int) -> _Threads:
+    def step_all(self, threads: Threads, behind: Lookbehinds, minterm: int) -> Threads:
         key = (threads, behind, minterm)
         if key not in self.known_steps:
             closure = [thread for start in threads for thread in self.closure(start, behind)]
@@ -189,7 +189,7 @@ class Simulation:
             self.known_steps[key] = frozenset(filter(None, stepped))
         return self.known_steps[key]
 
-    def accepts(self, start: _Thread, behind: _Lookbehinds) -> bool:
+    def accepts(self, start: Thread, behind: Lookbehinds) -> bool:
         """Whether the text may end here."""
         self.charge(1)
         return any(
@@ -199,7 +199,7 @@ class Simulation:
             if thread.rest is None
         )
 
-    def expected(self, thread: _Thread) -> frozenset[int]:
+    def expected(self, thread: Thread) -> frozenset[int]:
         if thread.rest is None or not isinstance(node := thread.rest.node, CharClass):
             return frozenset()
         if node not in self.minterms_of:  # a wide class is slow to hash
@@ -210,16 +210,16 @@ class Simulation:
         self.charge(0, len(self.minterms[minterm]))
         return self.minterms[minterm]
 
-    def rest(self, node: Node, after: _Continuation | None, done: int = 0) -> _Continuation:
+    def rest(self, node: Node, after: Continuation | None, done: int = 0) -> Continuation:
         key = (node, done, after)
         if key not in self.rests:
             in_group = self.rest(node, after.in_group, done) if after and after.in_group else None
-            self.rests[key] = _Continuation(node, done, after, in_group)
+            self.rests[key] = Continuation(node, done, after, in_group)
         return self.rests[key]
 
-    def behind(self, each: Iterable[_Threads]) -> _Lookbehinds:
+    def behind(self, each: Iterable[Threads]) -> Lookbehinds:
         threads = tuple(each)
-        return self.known_behinds.setdefault(threads, _Lookbehinds(threads))
+        return self.known_behinds.setdefault(threads, Lookbehinds(threads))
 
     def charge(self, operations: int, elements: int = 0) -> None:
         """Charges for operations on threads, and for the elements that they copy or filter."""

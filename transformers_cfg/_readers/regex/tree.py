@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from math import inf
 
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.nodes import Characters
@@ -150,6 +151,27 @@ def width_of(node: Node) -> int | None:
     if isinstance(node, Concat):
         return sum(widths)
     return widths[0] if len(set(widths)) == 1 else None
+
+
+def narrowest(node: Node) -> int:
+    """The length of its shortest match. Every lookaround is assumed to succeed."""
+    if isinstance(node, (CharClass, Look)):
+        return int(isinstance(node, CharClass))
+    if isinstance(node, Repetition):
+        return node.min * narrowest(node.body)
+    widths = map(narrowest, parts_of(node))
+    return sum(widths) if isinstance(node, Concat) else min(widths, default=0)
+
+
+def widest(node: Node) -> float:
+    """The length of its longest match, which may be infinite."""
+    if isinstance(node, (CharClass, Look)):
+        return int(isinstance(node, CharClass))
+    if isinstance(node, Repetition):
+        each = widest(node.body)
+        return each and each * (inf if node.max is None else node.max)
+    widths = map(widest, parts_of(node))
+    return sum(widths) if isinstance(node, Concat) else max(widths, default=0)
 
 
 ANY = CharClass(_ranges.EVERYTHING)

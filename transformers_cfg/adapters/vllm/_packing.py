@@ -17,6 +17,7 @@ from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.nodes import (
     Choice,
     Difference,
+    Document,
     Expression,
     Intersection,
     Option,
@@ -128,7 +129,7 @@ def _check_containers(containers: list[Unordered], meter: WorkMeter) -> None:
             _require(not slot.required and not any(option.literal for option in slot.options))
             _require(not slot.absence_satisfies and slot.order in (0, *orders[-1:]))
     keys = [slot.key for node in containers for slot in node.slots if slot.key]
-    _require(not any(isinstance(node, Tokens) for node in walk(*keys)))
+    _require(not any(isinstance(node, Tokens | Document) for node in walk(*keys)))
 
 
 def _require(condition: bool) -> None:
@@ -167,8 +168,8 @@ _boolean, _numbers = _of_type(bool), _several(_number)
 
 # By the name of a node's field, for those that hold no other nodes.
 _READERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("value", "name", "text", "waiver", "delimiters"), _string),
-    **dict.fromkeys(("min", "clauses"), _number),
+    **dict.fromkeys(("value", "name", "text", "waiver", "delimiters", "unit"), _string),
+    **dict.fromkeys(("min", "clauses", "hang", "tab_width"), _number),
     "max": lambda count: None if count is None else _number(count),
     "values": _several(_string),
     "ranges": lambda ranges: _ranges.union(_pairs(_number)(ranges)),
