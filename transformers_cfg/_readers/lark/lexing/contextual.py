@@ -35,6 +35,7 @@ class ContextualLexer:
         self.scanner = Scanner([*self.patterns.values(), *self.texts.values()], meter)
         self.always_ignored = ignored
         self.newlines = [each for each in definitions if each.role is Role.NEWLINE]
+        self.ignorable = [self.patterns[each] for each in ignored + self.newlines]
         # A pattern ends where `re.match` ends it, whatever could come next.
         self.matches = {
             each: pattern if each in self.texts else tree.atomic(pattern)

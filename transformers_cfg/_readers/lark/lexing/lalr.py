@@ -203,8 +203,7 @@ def _merged(positions: list[Position], meter: WorkMeter) -> list[Position]:
         ]
 
     def signature(state: int, numbers: list[int]) -> frozenset[Any]:
-        # A call and a guard are both tuples of one number, so their types must tell them apart.
-        return frozenset((type(e), e, to) for e, to in renumbered(state, numbers.__getitem__))
+        return frozenset(renumbered(state, numbers.__getitem__))
 
     successors: list[list[int]] = []
     for position in positions:

@@ -1,12 +1,14 @@
 """The states between two terminals, and the ways to write a terminal in each."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from enum import Enum, auto
+from functools import cache, reduce
+from operator import or_
 from typing import NamedTuple, Protocol
 
 from transformers_cfg._expression.nodes import (
     EMPTY,
-    NOTHING,
     Difference,
     Expression,
     Indentation,
@@ -15,20 +17,22 @@ from transformers_cfg._expression.nodes import (
     sequence,
 )
 from transformers_cfg._expression.ranges import Ranges
-from transformers_cfg._work_meter import LOOP
+from transformers_cfg._work_meter import COPY
 
+from ...regex import tree
 from ...regex.builder import build
 from ...regex.tree import Node
-from .dfa import Dfa
+from .dfa import Dfa, Minterms
 from .indenter import LineBreaks
-from .network import Role, Terminal, TerminalSet
-from .scanner import NO_GAP, Boundary, Lexeme, Scanner
+from .network import Network, Role, Shift, Terminal, TerminalSet
+from .scanner import Boundary, Lexeme, Scanner
 
 INDENTATION = Indentation()
 
 
 class Lexer(Protocol):
     scanner: Scanner
+    ignorable: list[Node]  # the patterns of all that `ignored` can return
 
     def lexemes(self, terminal: Terminal, context: TerminalSet) -> tuple[Lexeme, ...]:
         """The ways in which text becomes this terminal."""
@@ -54,24 +58,47 @@ class State(NamedTuple):
     line: Line = Line.WITHIN
     in_brackets: bool = False
 
+    @property
+    def is_in_text(self) -> bool:
+        return self.line in (Line.WITHIN, Line.INDENTED)
+
 
 class Move(NamedTuple):
-    """The texts `before`, `text` and `after` in a row. The labels of `text` are boundaries."""
+    """A way to write a terminal or a gap. The labels of `text` are the boundaries after it."""
 
-    before: Expression
     text: Dfa
     line: Line = Line.WITHIN
-    after: Expression = EMPTY
+    then: Expression = EMPTY  # written after the text
     name: str = ""
     unless: tuple[Node, ...] = ()
 
 
+def _followers(network: Network, lexer: Lexer) -> dict[Terminal, Minterms]:
+    """For each terminal, the characters that can come right after it in some rule."""
+    first = lexer.scanner.first
+    in_gaps = reduce(or_, map(first, lexer.ignorable), 0)
+    after: dict[Terminal, TerminalSet] = defaultdict(int)
+    for position in network.positions:
+        for symbol, target in position.edges:
+            if isinstance(symbol, Shift):
+                after[symbol.terminal] |= network.positions[target].lookahead
+
+    @cache
+    def characters(terminals: TerminalSet) -> Minterms:
+        lexer.scanner.meter.spend(terminals.bit_count() * COPY)
+        members = (each for each in network.members(terminals) if each.role is not Role.END)
+        return reduce(or_, (first(each.pattern or tree.ANY) for each in members), in_gaps)
+
+    return {terminal: characters(terminals) for terminal, terminals in after.items()}
+
+
 class Moves:
-    def __init__(self, lexer: Lexer, line_breaks: LineBreaks | None) -> None:
+    def __init__(self, lexer: Lexer, network: Network, line_breaks: LineBreaks | None) -> None:
         self.lexer, self.line_breaks = lexer, line_breaks
         self.scanner, self.dfas = lexer.scanner, lexer.scanner.dfas
-        self.known: dict[tuple[object, ...], tuple[Move, ...]] = {}
-        self.grammars: dict[tuple[object, ...], Expression] = {}
+        self.followers = _followers(network, lexer)
+        self.known: dict[tuple[Terminal, tuple[Lexeme, ...], Boundary], tuple[Move, ...]] = {}
+        self.grammars: dict[tuple[Terminal, Ranges], Expression] = {}
         self.texts: dict[tuple[Expression, str, tuple[Node, ...]], Expression] = {}
 
     def of(self, terminal: Terminal, state: State) -> tuple[Move, ...]:
@@ -83,72 +110,58 @@ class Moves:
             return self.silent(boundary, Line.INDENTED) if line is Line.BROKEN else ()
         if role is Role.DEDENT and line in (Line.BROKEN, Line.DEDENTED):
             return self.silent(boundary, Line.DEDENTED)
-        if role in (Role.DEDENT, Role.END) and line is Line.ENDED:
-            return self.silent(boundary, line)
-        if line is not Line.WITHIN and (line is not Line.INDENTED or role is Role.DEDENT):
+        if role in (Role.DEDENT, Role.END):
+            is_last = line in (Line.WITHIN, Line.ENDED) or (role, line) == (Role.END, Line.INDENTED)
+            can_end = is_last and self.scanner.may_end(boundary)
+            return self.silent(self.scanner.start, Line.ENDED) if can_end else ()
+        if not state.is_in_text:
             return ()
-        lexemes = self.lexer.lexemes(terminal, context) if terminal.pattern else ()
-        key = terminal, lexemes, self.lexer.ignored(context, in_brackets), boundary
+        key = terminal, self.lexer.lexemes(terminal, context) if terminal.pattern else (), boundary
         if key not in self.known:
             self.known[key] = tuple(self.make(*key))
         return self.known[key]
 
+    def gap(self, state: State) -> Move:
+        """The ignored text after a terminal. The empty gap has the label `NO_GAP`.
+
+        A gap goes after its terminal and not before the next, so that rules begin with few
+        different bytes. That lets masks skip most of them.
+        """
+        ignored = self.lexer.ignored(state.context, state.in_brackets)
+        return Move(self.scanner.automaton(ignored, state.boundary, is_gap=True), state.line)
+
     def silent(self, boundary: Boundary, line: Line) -> tuple[Move, ...]:
-        return (Move(EMPTY, self.dfas.empty_text(boundary), line),)
+        return (Move(self.dfas.empty_text(boundary), line),)
 
     def make(
-        self,
-        terminal: Terminal,
-        lexemes: tuple[Lexeme, ...],
-        ignored: tuple[Lexeme, ...],
-        start: Boundary,
-    ) -> list[Move]:
-        gap = self.scanner.automaton(ignored, start, is_gap=True)
-        ends = {label: start if label == NO_GAP else label for label in gap.all_labels}
-        self.scanner.meter.spend(len(ends) * LOOP, "needs too many states for its lexer")
-        if terminal.role in (Role.DEDENT, Role.END):
-            last = {label for label in ends if self.scanner.may_end(ends[label])}
-            over = self.dfas.empty_text(self.scanner.start)
-            return [Move(self.dfas.expression(gap, last), over, Line.ENDED)] if last else []
-        if terminal.after_gaps:
-            return [self.whole_grammar(terminal, gap, ends)]
-
-        labels_by_text = defaultdict(set)
+        self, terminal: Terminal, lexemes: tuple[Lexeme, ...], boundary: Boundary
+    ) -> Iterator[Move]:
+        if terminal.without_first:
+            # The scanner cannot see into a grammar, so its first character must settle lookaheads.
+            key = terminal, self.scanner.doubtful_characters(boundary)
+            if key not in self.grammars:
+                self.grammars[key] = terminal.without_first(key[1])
+            unknown = self.dfas.empty_text(self.scanner.after_unknown_text)
+            yield Move(unknown, then=self.grammars[key])
         for lexeme in lexemes:
-            for label, boundary in ends.items():
-                text = self.scanner.automaton((lexeme,), boundary)
-                labels_by_text[text, lexeme.unless].add(label)
-        moves = []
-        for (text, unless), labels in labels_by_text.items():
+            text = self.scanner.automaton((lexeme,), boundary)
+            text = self.scanner.followed_by(text, self.followers[terminal])
             if not text.all_labels:
                 continue
-            move = Move(self.dfas.expression(gap, labels), text, name=terminal.name, unless=unless)
+            move = Move(text, name=terminal.name, unless=lexeme.unless)
             if terminal.role is Role.NEWLINE and self.line_breaks:
                 move = move._replace(text=self.line_breaks.without_indentation(text))
-                moves.append(move._replace(line=Line.BROKEN))
-                move = move._replace(line=Line.INDENTED, after=INDENTATION)
-            moves.append(move)
-        return moves
+                yield move._replace(line=Line.BROKEN)
+                move = move._replace(line=Line.INDENTED, then=INDENTATION)
+            yield move
 
-    def whole_grammar(self, terminal: Terminal, gap: Dfa, ends: dict[object, Boundary]) -> Move:
-        """The scanner cannot see into a grammar, so its first character must settle lookaheads."""
-        labels: dict[Ranges, set[object]] = defaultdict(set)
-        for label, boundary in ends.items():
-            labels[self.scanner.doubtful_characters(boundary)].add(label)
-        gaps = {banned: self.dfas.expression(gap, each) for banned, each in labels.items()}
-        key = terminal, *gaps.items()
-        if key not in self.grammars:
-            self.grammars[key] = terminal.after_gaps(gaps) if terminal.after_gaps else NOTHING
-        return Move(self.grammars[key], self.dfas.empty_text(self.scanner.after_unknown_text))
-
-    def expression(self, move: Move, boundaries: frozenset[Boundary]) -> Expression:
-        """Makes the expression for the texts of a move that end at one of these boundaries."""
-        text = self.dfas.expression(move.text, boundaries)
+    def expression(self, move: Move, labels: frozenset[Boundary | str]) -> Expression:
+        """Makes the expression for the texts of a move that end with one of these labels."""
+        text = self.dfas.expression(move.text, labels)
         key = text, move.name, move.unless
         if key not in self.texts:
             if move.unless:
                 others = (build(node, self.scanner.meter) for node in move.unless)
                 text = Difference(text, choice(*others))
             self.texts[key] = Rule(move.name, text) if move.name else text
-        parts = move.before, self.texts[key], move.after
-        return sequence(*(part for part in parts if part is not EMPTY))
+        return self.texts[key] if move.then is EMPTY else sequence(self.texts[key], move.then)

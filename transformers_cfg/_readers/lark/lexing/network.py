@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
 
 from transformers_cfg._expression.nodes import Choice, Expression, Repeat, Rule, Sequence
 from transformers_cfg._expression.ranges import Ranges
@@ -33,21 +32,23 @@ class Terminal:
     name: str  # for messages; a literal has none
     role: Role
     pattern: Node | None = None
-    # For a terminal that is a whole grammar: makes its expression, given the gaps that may come
-    # before it, by the characters that may not follow them.
-    after_gaps: Callable[[dict[Ranges, Expression]], Expression] | None = None
+    # For a terminal that is a whole grammar: gives its texts that begin with none of these.
+    without_first: Callable[[Ranges], Expression] | None = None
 
 
-class Shift(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Shift:
     terminal: Terminal
     context: TerminalSet = 0  # the terminals that the lexer looks for after this one
 
 
-class Call(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Call:
     start: int
 
 
-class Guard(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Guard:
     """An edge that reads nothing, and after which these terminals cannot come next."""
 
     banned: TerminalSet = 0
@@ -64,6 +65,7 @@ class Position:
     name: str  # of the rule, for messages
     is_final: bool = False
     edges: list[tuple[Symbol, int]] = field(default_factory=list)
+    lookahead: TerminalSet = 0  # the terminals that can come next, in this rule or after it
 
 
 @dataclass(slots=True)
@@ -88,8 +90,8 @@ class Network:
             yield self.terminals[lowest.bit_length() - 1]
             terminals ^= lowest
 
-    def lookaheads(self, meter: WorkMeter) -> list[TerminalSet]:
-        """For each position, the terminals that can come next: its FIRST and FOLLOW sets."""
+    def find_lookaheads(self, meter: WorkMeter) -> None:
+        """Sets the lookahead of each position, from FIRST and FOLLOW sets."""
         positions = self.positions
         first, can_end = [0] * len(positions), [each.is_final for each in positions]
         follow: dict[Hashable, TerminalSet] = defaultdict(int)
@@ -113,7 +115,8 @@ class Network:
                     if isinstance(symbol, Guard) or can_end[symbol.start]:
                         first[number] |= first[target]
                         can_end[number] |= can_end[target]
-        return list(map(after, range(len(positions))))
+        for number, position in enumerate(positions):
+            position.lookahead = after(number)
 
 
 def add_rules(

@@ -28,6 +28,7 @@ from transformers_cfg._work_meter import COPY, LOOP, WorkMeter
 
 from .moves import INDENTATION, Line, Move, Moves, State
 from .network import Call, Guard, Network, Role, Shift, TerminalSet
+from .scanner import NO_GAP
 
 _TOO_MANY = "needs too many states for its lexer"
 
@@ -36,6 +37,7 @@ class _Item(NamedTuple):
     position: int
     state: State
     brackets: int = 0  # that this instance has opened and not closed
+    is_before_gap: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -63,7 +65,6 @@ class _Edge(NamedTuple):
 class Product:
     def __init__(self, network: Network, moves: Moves, meter: WorkMeter) -> None:
         self.network, self.moves, self.meter = network, moves, meter
-        self.lookaheads = network.lookaheads(meter)
         self.representatives: dict[tuple[State, TerminalSet], State | None] = {}
         self.by_moves: dict[Hashable, State] = {}
         self.instances: dict[tuple[_Item, bool], _Instance] = {}
@@ -73,7 +74,8 @@ class Product:
         self.expressions: dict[Hashable, Expression] = {}
 
     def expression(self) -> Expression:
-        root = self.instance(_Item(0, State(self.moves.scanner.start, self.network.context)))
+        start = State(self.moves.scanner.start, self.network.context)
+        root = self.instance(_Item(0, start, is_before_gap=True))
         while self.unexpanded:
             self.expand(*self.unexpanded.pop())
         if not root or not root.exits:
@@ -86,7 +88,9 @@ class Product:
 
     def simplified(self, item: _Item) -> _Item | None:
         """Replaces the state by its representative. Returns None if no terminal can follow."""
-        state, coming = item.state, self.lookaheads[item.position]
+        if item.is_before_gap:
+            return item
+        state, coming = item.state, self.network.positions[item.position].lookahead
         if (state, coming) not in self.representatives:
             self.meter.spend(coming.bit_count() * LOOP / 2, _TOO_MANY)
             moves = tuple(self.moves.of(each, state) for each in self.network.members(coming))
@@ -125,7 +129,13 @@ class Product:
             instance.edges[origin].append(_Edge(source, ending, self.number(instance, item), after))
 
     def expand(self, instance: _Instance, item: _Item) -> None:
-        origin, (at, state, brackets) = instance.items[item], item
+        origin, (at, state, brackets, is_before_gap) = instance.items[item], item
+        if is_before_gap:
+            gap = self.moves.gap(state)
+            for label in gap.text.all_labels:
+                after = state if label == NO_GAP else state._replace(boundary=label)
+                self.add_edge(instance, origin, gap, label, _Item(at, after, brackets))
+            return
         position = self.network.positions[at]
         if position.is_final:
             if instance.is_block or brackets:
@@ -150,7 +160,7 @@ class Product:
         for move in self.moves.of(symbol.terminal, item.state):
             for boundary in move.text.all_labels:
                 state = State(boundary, symbol.context, 0, move.line, in_brackets)
-                after = _Item(target, state, brackets)
+                after = _Item(target, state, brackets, is_before_gap=state.is_in_text)
                 if role is Role.INDENT:
                     self.call(self.instance(after, is_block=True), instance, origin, item)
                 elif role is not Role.DEDENT:
@@ -182,7 +192,8 @@ class Product:
             return
         self.add_edge(caller, origin, callee, ending, ending)
         if ending.state.line is Line.DEDENTED:
-            indented = ending._replace(state=ending.state._replace(line=Line.INDENTED))
+            state = ending.state._replace(line=Line.INDENTED)
+            indented = ending._replace(state=state, is_before_gap=True)
             self.add_edge(caller, origin, callee, ending, indented, INDENTATION)
 
     def unpaired(self, item: _Item, what: str) -> GrammarError:

@@ -23,6 +23,7 @@ from ...regex.tree import BEHIND, Node
 from .dfa import Dfa, Dfas, Minterms, Row
 
 NO_GAP = "no gap"  # the label of the start of a gap
+_MATCHED = Thread(None)  # a lookahead that has matched, whatever follows
 
 
 class Lexeme(NamedTuple):
@@ -69,6 +70,8 @@ class Scanner:
         # Only these lookbehinds run through all the text. The others start with their lexeme.
         self.tracked = {look for pattern in patterns for look in outward_lookbehinds(pattern)}
         self.automata: dict[tuple[tuple[Lexeme, ...], Boundary, bool], Dfa] = {}
+        self.simplified: dict[tuple[Dfa, Minterms], Dfa] = {}
+        self.views: dict[tuple[Minterms, Boundary], Boundary] = {}
         self.firsts: dict[Node, Minterms] = {}
         self.tests: dict[tuple[Threads, Lookbehinds], frozenset[Minterms]] = {}
         self.masks: dict[frozenset[int], Minterms] = {}
@@ -90,6 +93,13 @@ class Scanner:
         if key not in self.automata:
             self.automata[key] = self.explore(*key)
         return self.automata[key]
+
+    def followed_by(self, dfa: Dfa, first: Minterms) -> Dfa:
+        """Simplifies the labels of an automaton, given the only characters that can follow it."""
+        if (dfa, first) not in self.simplified:
+            labels = [frozenset(self.as_seen_by(first, b) for b in each) for each in dfa.labels]
+            self.simplified[dfa, first] = self.dfas.minimal(dfa.rows, labels)
+        return self.simplified[dfa, first]
 
     def explore(self, lexemes: tuple[Lexeme, ...], start: Boundary, is_gap: bool) -> Dfa:
         simulation = self.simulation
@@ -154,7 +164,8 @@ class Scanner:
                 if not is_closed:
                     required = earlier.required | end.required
                     ahead = Thread(earlier.rest, required, earlier.forbidden | end.forbidden)
-                yield self.tidied(Boundary(ahead, behind, state.blind))
+                if not any(_MATCHED in simulation.closure(each, behind) for each in ahead.forbidden):
+                    yield self.tidied(Boundary(ahead, behind, state.blind))
 
     def alike(self, state: _State) -> list[Minterms]:
         """Groups the characters that can come next, so that no thread tells one group apart."""
@@ -194,12 +205,17 @@ class Scanner:
         return self.masks[numbers]
 
     def as_seen_by(self, first: Minterms, boundary: Boundary) -> Boundary:
-        """Drops the negative lookaheads that each of these first characters satisfies at once."""
+        """Drops the negative lookaheads that the end, and each of these characters, satisfies."""
+        if (first, boundary) in self.views:
+            return self.views[first, boundary]
         ahead, behind = boundary.ahead, boundary.behind
-        kept = [each for each in ahead.forbidden if self.expected([each], behind) & first]
-        if len(kept) == len(ahead.forbidden):
-            return boundary
-        return self.tidied(boundary._replace(ahead=ahead._replace(forbidden=frozenset(kept))))
+        kept = [
+            each
+            for each in ahead.forbidden
+            if self.expected([each], behind) & first or self.simulation.accepts(each, behind)
+        ]
+        view = self.tidied(boundary._replace(ahead=ahead._replace(forbidden=frozenset(kept))))
+        return self.views.setdefault((first, boundary), view)
 
     def tidied(self, boundary: Boundary) -> Boundary:
         """Stops the lookbehinds that nothing will ask about any more."""
