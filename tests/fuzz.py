@@ -12,6 +12,7 @@ import time
 import warnings
 from pathlib import Path
 
+from support.llguidance_cases import CASES as LARK_CASES
 from support.xgrammar_cases import CASES
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary, _kernel, set_limits
@@ -27,6 +28,7 @@ PIECES = [
     *"()[]{}|*+?\"'\\^$.,:-<>!#\n\0 é😀\ud800",
     *("{0}", "{2,9}", "{4294967294}", "root", "::=", "<[1]>", "!<[2-300]>", "(?!", "(?<="),
     *(r"\b", r"\x80", r"\ud83d", "1e400", "-1", "null", "true", "[]", "{}"),
+    *("&", "~", "[lazy]", "::_", "::1", " %if bit_set(0)", "%json {}", "<[^1]>", "\n%ignore / +/"),
     *('"not":', '"oneOf":', '"$ref":"#",', '"maxLength":3,', '"pattern":"a.",'),
 ]
 
@@ -34,6 +36,7 @@ PIECES = [
 def seeds():
     found = [("gbnf", path.read_text("utf-8")) for path in sorted(ROOT.glob("grammars/*.gbnf"))]
     found += [("gbnf", source) for source, _, _ in CASES.values()]
+    found += [("lark", source) for source, _, _ in LARK_CASES.values()]
     for line in (ROOT / "tests/hard-cases.jsonl").read_bytes().splitlines():
         case = json.loads(line)
         source = case["source"]

@@ -69,7 +69,8 @@ class Grammar:
         """The grammar that `text` defines in Lark. It can import lark's own grammars, but no files.
 
         `start` names the start rule. `rules` defines or replaces rules and terminals by name, each
-        with a grammar or a literal. A mistake raises a `GrammarError` with its line.
+        with a grammar or a literal. A mistake raises a `GrammarError` with its line. A text that is
+        not plain Lark is read as llguidance's dialect.
 
         >>> Grammar.from_lark('start: "(" start? ")"').accepts("(())")
         True

@@ -92,9 +92,10 @@ def test_an_error_has_its_column_in_the_pattern_as_written(pattern, column, mess
     assert caught.value.column == column
 
 
-def test_lark_refuses_a_posix_class():
-    with pytest.raises(GrammarError, match=r"1:8: .*no POSIX classes"):
-        Grammar.from_lark("start: /[[:alpha:]]+/")
+def test_lark_reads_a_posix_class_as_llguidance_does():
+    assert accepted(Grammar.from_lark("start: /[[:alpha:]]+/")) == accepted(
+        Grammar.from_regex("[A-Za-z]+")
+    )
 
 
 @pytest.mark.parametrize("pattern", [r"[\[:alpha:]]", "[:alpha:]", r"\[[:alpha:]]"])

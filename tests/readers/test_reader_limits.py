@@ -1,5 +1,6 @@
 """Hostile patterns and grammars are read, or refused by the name of a limit."""
 
+import json
 import random
 from concurrent.futures import CancelledError
 from threading import Event
@@ -59,6 +60,31 @@ HOSTILE_LARK = {
     "patterns": ("start: " + "|".join(rf"/\w{n}/" for n in range(1000)), "limit expansion"),
     "a comment buys no work": ("start: /" + "a*" * 5000 + "/" + PADDING, "limit expansion"),
     "endings": ('start: "a"\n%ignore /' + "b" * 5000 + "c?" * 50 + "/", "limit expansion"),
+}
+DIALECT = "%llguidance {}\nstart: "
+LONG_LIST = "%json " + json.dumps({"prefixItems": [{"const": "a"}] * 100})
+HOSTILE_LARK |= {
+    f"llguidance: {name}": (DIALECT + text, f"limit {limit}")
+    for name, (text, limit) in {
+        "parentheses": ("(" * DEEP, "nesting"),
+        "grammars": ("%lark { start: " * 300, "nesting"),
+        "JSON": ("%json " + "[" * DEEP, "nesting"),
+        "conditions": ("p::0\np::_: %if " + "not(" * 2000, "nesting"),
+        "groups": ("/" + "(" * 300 + ")" * 300 + "/", "nesting"),
+        "names": ("a " * 20_000, "expansion"),
+        "literal": ('"' + "a" * 400_000 + '"', "expansion"),
+        "doubling": ("T0\n" + chain("T{this}: T{next} T{next}", 'T60: "a"'), "expansion"),
+        "classes": (" ".join(rf"/[\w{n}]/" for n in range(10)), "expansion"),
+        "values": ('p::0\np::_: "a" p::incr(_) |', "expansion"),
+        "pieces": ('%regex {"substring_words": "' + "a " * 5000 + '"}', "expansion"),
+        "schemas": (" ".join(LONG_LIST.replace('"a"', str(n)) for n in range(50)), "expansion"),
+        "rivals": (
+            " ".join(f"r{n}?" for n in range(200))
+            + "\n"
+            + chain('r{this}[lazy]: /.*/ "{this}"', "", 200),
+            "expansion",
+        ),
+    }.items()
 }
 HOSTILE_GBNF = {
     "items": "." * 50_000,
@@ -203,6 +229,15 @@ LARK_SEED = (
     'start: x T~2 t{"a"}\nx: [T] "b".."c"\nt{y}: y+\nT: /a/i WS\n%import common.WS\n%ignore WS'
 )
 
+DIALECT_PIECES = [*LARK_PIECES, *"&<>@#_", "::", "%if ", "%json ", "%regex ", "[lazy]", "<[1]>"]
+DIALECT_SEED = """%llguidance {"ignore_once": true}
+start: x{1,2} p::0 <[^1-2]> %json {"enum": [1]} %lark { start: "a" }
+x[suffix="b", max_chars=3]: T & ~/b[[:alpha:]]/
+p::_: "a" p::incr([0:2]) %if lt(_, 2) | T
+T: %regex {"substring_words": "a b"} "\\u0061"i
+%ignore " "
+"""
+
 
 def edited(rng, text, pieces):
     for _ in range(rng.randint(1, 3)):
@@ -217,8 +252,9 @@ def edited(rng, text, pieces):
     [
         (Grammar.from_regex, r"(a|[b-c])*(?=\d).{1,2}", PATTERN_PIECES),
         (Grammar.from_lark, LARK_SEED, LARK_PIECES),
+        (Grammar.from_lark, DIALECT_SEED, DIALECT_PIECES),
     ],
-    ids=["regex", "lark"],
+    ids=["regex", "lark", "llguidance"],
 )
 def test_random_edits_give_a_grammar_or_a_grammar_error(read, seed, pieces):
     rng, refused = random.Random(0), 0

@@ -16,6 +16,7 @@ from .automata import Automaton, explore, expression_of
 from .lowering import lower
 from .nodes import (
     ANY_CHARACTER,
+    EMPTY,
     NOTHING,
     Choice,
     Difference,
@@ -65,6 +66,19 @@ def until(marker: Expression, max_length: int | None, max_tokens: int | None) ->
     if tokens:
         options.append(sequence(_limited(_avoiding(banned), max_length), choice(*tokens)))
     return choice(*options)
+
+
+def shortest(body: Expression) -> Expression:
+    """Matches the sentences of a regular expression that do not begin with a shorter one."""
+    return Difference(body, sequence(body, Repeat(ANY_CHARACTER, 1, None)))
+
+
+def runs_of(chunks: list[str]) -> Expression:
+    """Matches any run of consecutive chunks, or the empty text."""
+    runs: list[Expression] = [EMPTY]  # those that begin at each chunk, from the last one
+    for chunk in reversed(chunks):
+        runs.append(sequence(Text(chunk), choice(EMPTY, runs[-1])))
+    return choice(*runs)
 
 
 def _split(marker: Expression) -> tuple[list[Expression], list[Tokens]]:

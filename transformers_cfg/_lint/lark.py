@@ -1,28 +1,33 @@
 """Finds likely mistakes in a Lark grammar, but not in the files that it imports."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from lark import Token
 from lark.exceptions import LarkError
 
 from transformers_cfg._analysis.graph import reachable
+from transformers_cfg._analysis.lengths import least_costs
 from transformers_cfg._analysis.terminals import is_writable
 from transformers_cfg._definition import Definition
 from transformers_cfg._expression.lowering import lower
 from transformers_cfg._expression.nodes import NOTHING, Expression, Rule, walk
+from transformers_cfg._readers.lark.llguidance.parser import PARAMETER
+from transformers_cfg._readers.lark.llguidance.rules import options_of
+from transformers_cfg._readers.lark.llguidance.scanner import text_of
 from transformers_cfg._readers.lark.modules import Module
-from transformers_cfg._readers.lark.rules import Builder, Reader
+from transformers_cfg._readers.lark.rules import Reader
 from transformers_cfg._readers.lark.syntax import Tree, load_grammar
 from transformers_cfg._readers.lark.terminals import Terminals
 from transformers_cfg._readers.regex.builder import build
-from transformers_cfg._work_meter import WorkMeter
+from transformers_cfg._work_meter import WorkMeter, unlimited_meter
 
 from .classes import SURROGATE, in_classes_of, in_range
 from .linter import Finding, Linter
 from .rules import unbounded, unproductive, unreachable, with_unbounded_whitespace
+
+_LONG_RUN = 1000
 
 
 class FormatLinter(Linter):
@@ -36,16 +41,29 @@ class FormatLinter(Linter):
     def mistakes(self) -> Iterator[Finding]:
         statements, module, root = self._reader.statements, self._reader.module, self._root
         for statement in statements:
-            yield from _in_literals(statement)
+            yield from _in_literals(statement, self._value)
         if module is None or "start" not in (names := _Names(statements)).places:
             return
         yield from names.unused()
-        if module.ignored:
-            terminals = Terminals(WorkMeter(self.source.name), self._reader.trees)
-            yield from _ignored_whitespace(module, terminals)
-            # Ignored text becomes a part of every rule, so with it every rule would be reported.
-            root = Builder(replace(module, ignored=[]), terminals).build("start")
+        if module.ignored or self._reader.llguidance:
+            terminals = self._reader.terminals(WorkMeter(self.source.name))
+            yield from _ignored_whitespace(module, terminals, "ignore_once" in options_of(module))
+            root = self._reader.builder(module, terminals, outline=True).build("start")
         yield from _in_rules(root, names)
+
+    def notes(self) -> Iterator[Finding]:
+        if first := self._reader.llguidance:
+            yield (
+                first.offset,
+                f"lark would refuse {first.name}, so this is read as llguidance's Lark",
+            )
+
+    def _value(self, literal: Token) -> str:
+        with suppress(LarkError, ValueError):  # the reader reports a bad escape
+            if self._reader.llguidance:
+                return text_of(literal, self.source, unlimited_meter())
+            return str(load_grammar.eval_escaping(literal[1 : literal.rindex('"')]))
+        return ""
 
 
 class _Names:
@@ -54,6 +72,7 @@ class _Names:
     def __init__(self, statements: list[Tree]) -> None:
         self.places: dict[str, int] = {}
         self.imported: set[str] = set()
+        self.parametric: set[str] = set()
         self._uses: defaultdict[str, set[str]] = defaultdict(set)
         self._roots = {"start"}
         for statement in sorted(statements, key=lambda each: each.data != "import"):
@@ -65,7 +84,7 @@ class _Names:
                 name = self._define(statement.children[0])
                 if name in self.imported:  # the file that it came from may use it
                     self._roots.add(name)
-            elif statement.data != "declare":
+            elif statement.data in ("rule", "term"):
                 self._define(statement)
 
     def unused(self) -> Iterator[Finding]:
@@ -88,6 +107,8 @@ class _Names:
         name = definition.children[is_rule]
         parameters = definition.children[2].children if is_rule else ()
         self.places.setdefault(name.value, name.start_pos)
+        if PARAMETER in parameters:
+            self.parametric.add(name.value)
         self._uses[name.value] |= _names_in(definition.children[-1]).difference(parameters)
         return str(name)
 
@@ -101,7 +122,14 @@ def _names_in(body: Tree) -> set[str]:
 
 def _in_rules(root: Expression, names: _Names) -> Iterator[Finding]:
     rules = [node for node in walk(root) if isinstance(node, Rule) and node.name]
-    yield from unproductive({r: names.places[r.name] for r in rules if r.name in names.places})
+    places = {rule: names.places[rule.name] for rule in rules if rule.name in names.places}
+    # A parametric rule may well have values with which it cannot finish.
+    instances = [rule for rule in places if rule.name in names.parametric]
+    costs = least_costs(*instances)
+    can_finish = {rule.name for rule in instances if rule in costs}
+    yield from unproductive(
+        {rule: at for rule, at in places.items() if rule.name not in can_finish}
+    )
     for rule in with_unbounded_whitespace(rules):
         hint = "give it a bound, such as ~0..20"
         if rule.name in names.imported or rule.name not in names.places:
@@ -109,28 +137,23 @@ def _in_rules(root: Expression, names: _Names) -> Iterator[Finding]:
         yield unbounded(f"the rule {rule.name!r}", names.places.get(rule.name, 0), hint)
 
 
-def _ignored_whitespace(module: Module, terminals: Terminals) -> Iterator[Finding]:
+def _ignored_whitespace(module: Module, terminals: Terminals, once: bool) -> Iterator[Finding]:
+    run = _LONG_RUN if once else 1  # a match that cannot repeat must be long by itself
     for offset, part in module.ignored:
         ignored, _ = lower(build(terminals.read(part, module), terminals.meter))
-        if any(map(ignored.accepts, (b" ", b"\t", b"\n", b"\r\n"))):
+        if any(ignored.accepts(blank * run) for blank in (b" ", b"\t", b"\n", b"\r\n")):
             yield unbounded("%ignore", offset, "write the blanks in the rules")
 
 
-def _in_literals(statement: Tree) -> Iterator[Finding]:
+def _in_literals(statement: Tree, value_of: Callable[[Token], str]) -> Iterator[Finding]:
     for part in statement.iter_subtrees():
         if part.data == "range":
-            low, high = map(_value, part.children)
+            low, high = map(value_of, part.children)
             if len(low) == len(high) == 1:
                 yield from in_range(low, high, part.children[0].start_pos, may_be_a_dash=False)
         elif part.data == "literal":
             (literal,) = part.children
             if literal.type == "REGEXP":
                 yield from in_classes_of(literal.value, literal.start_pos)
-            elif not is_writable(_value(literal)):
+            elif not is_writable(value_of(literal)):
                 yield literal.start_pos, SURROGATE
-
-
-def _value(literal: Token) -> str:
-    with suppress(LarkError, ValueError):  # the reader reports a bad escape
-        return str(load_grammar.eval_escaping(literal[1 : literal.rindex('"')]))
-    return ""

@@ -25,6 +25,7 @@ class _Reading:
     body_of: Callable[[str, Expression], Expression]  # a hole's body, from its name and grammar
     imported: Mapping[Path, Source | None] = field(default_factory=dict)  # None if it was missing
     warnings: Sequence[str] = ()
+    bare: Sequence[str] = ()  # the names that also have a hole `@name`, for the grammar as it is
 
     def is_stale(self) -> bool:
         return any(
@@ -43,7 +44,8 @@ def read_with_rules(
         reading = _read(*key)
     for message in reading.warnings:
         warn(message)
-    return reading.template.filled({name: reading.body_of(name, rules[name]) for name in rules})
+    bodies = {name: reading.body_of(name, rules[name]) for name in rules}
+    return reading.template.filled(bodies | {f"@{name}": rules[name] for name in reading.bare})
 
 
 @lru_cache(maxsize=_TEMPLATES_KEPT)
@@ -60,5 +62,6 @@ def _read(
     from .lark.rules import Reader as LarkReader
 
     lark = LarkReader(source, path, bound=names)
-    template = Template(lark.read(start), lark.holes)
-    return _Reading(template, partial(after_a_gap, lark.gaps), lark.imported)
+    root, first = lark.read(start), lark.first_holes
+    template = Template(root, lark.holes | {f"@{name}": hole for name, hole in first.items()})
+    return _Reading(template, partial(after_a_gap, lark.gaps), lark.imported, bare=list(first))

@@ -30,7 +30,9 @@ KINDS: dict[Format, _Kind] = {
     "lark": _Kind(
         "a Lark grammar",
         ".lark",
-        re.compile(r"^[ \t]*(?:[?!]*[\w.]+[ \t]*:(?![:=])|%import|%ignore)", re.MULTILINE),
+        re.compile(
+            r"^[ \t]*(?:[?!]*[\w.]+[ \t]*:(?![:=])|%import|%ignore|%llguidance)", re.MULTILINE
+        ),
     ),
 }
 # Its sign is narrow, since nearly any YAML also looks like Lark.

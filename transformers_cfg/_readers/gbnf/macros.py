@@ -6,15 +6,13 @@ from typing import Any
 
 from transformers_cfg._errors import GrammarError, Source
 from transformers_cfg._expression import ranges as _ranges
-from transformers_cfg._expression.free_text import dispatch
+from transformers_cfg._expression.free_text import dispatch, runs_of
 from transformers_cfg._expression.nodes import (
-    EMPTY,
     Characters,
     Expression,
     Intersection,
     Repeat,
     Rule,
-    Text,
     Tokens,
     choice,
     sequence,
@@ -118,10 +116,7 @@ class Macro:
     def _substring(self) -> Expression:
         if not all(isinstance(chunk, str) for chunk in self.arguments):
             raise self._error("takes literals")
-        runs: list[Expression] = [EMPTY]  # those that begin at each chunk, from the last one
-        for chunk in reversed(self.arguments):
-            runs.append(sequence(Text(chunk), choice(EMPTY, runs[-1])))
-        return choice(*runs)
+        return runs_of(self.arguments)
 
     def _error(self, fault: str) -> GrammarError:
         example = f"{self.name}({MACROS[self.name][1]})"

@@ -108,10 +108,13 @@ def read_count(source: Source, match: re.Match[str]) -> tuple[int, int | None]:
 def read_tokens(source: Source, match: re.Match[str]) -> Tokens:
     if match[3] is None:
         return Tokens(match[2], bool(match[1]), source, match.start())
+    return Tokens(read_ids(source, match[3], match.start(3)), bool(match[1]), source, match.start())
 
+
+def read_ids(source: Source, written: str, position: int) -> tuple[range, ...]:
+    """Reads a list of token ids and ranges, which stands at this position."""
     ids = []
-    position = match.start(3)
-    for item in match[3].split(","):
+    for item in written.split(","):
         ends = _ID_RANGE.fullmatch(item)
         if not ends:
             raise source.error(position, "expected token ids with no blanks, as in <[1,5-9]>")
@@ -120,7 +123,7 @@ def read_tokens(source: Source, match: re.Match[str]) -> Tokens:
             raise source.error(position, "expected ids below 2^32, and the smaller one first")
         ids.append(range(low, high + 1))
         position += len(item) + 1
-    return Tokens(tuple(ids), bool(match[1]), source, match.start())
+    return tuple(ids)
 
 
 def read_character(source: Source, offset: int) -> tuple[int, int]:

@@ -3,16 +3,15 @@
 import re
 from typing import Any
 
+from transformers_cfg._expression.free_text import shortest
 from transformers_cfg._expression.nodes import (
     ANY_CHARACTER,
     NOTHING,
-    Difference,
     Expression,
     Intersection,
     Repeat,
     Rule,
     Text,
-    sequence,
     walk,
 )
 from transformers_cfg._expression.regularity import why_not_regular
@@ -172,7 +171,7 @@ class XGrammarReader(Reader):
         if reason:
             raise self.source.error(offset, f"this option needs a regular rule, but {reason}")
         if most is None:
-            rule.body = Difference(rule.body, sequence(rule.body, Repeat(ANY_CHARACTER, 1, None)))
+            rule.body = shortest(rule.body)
         else:
             rule.body = Intersection(rule.body, Repeat(ANY_CHARACTER, 0, most))
 

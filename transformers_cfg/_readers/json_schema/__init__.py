@@ -18,7 +18,7 @@ from .document.nullable import warn_of_nullables
 from .document.references import Documents
 from .document.source import contradiction_in, describe_type, is_document, parse_document
 from .emit.builder import Builder
-from .emit.literals import WHITESPACE, KeywordSyntax, syntax_for
+from .emit.literals import WHITESPACE, KeywordSyntax, LiteralSyntax, syntax_for
 from .emit.objects import KEY_ORDERS, ObjectOptions
 from .emit.syntax import Syntax
 from .emit.tags import NestedSyntax, TagSyntax
@@ -78,6 +78,25 @@ def read_json_schema(
     report.warn()
     warn_of_nullables(documents.ignored_nullables)
     return grammar, recipe
+
+
+def read_embedded_schema(
+    schema: Any, space: Expression, comma: Expression, colon: Expression, *, strict: bool
+) -> Expression:
+    """Returns the grammar of a schema inside another grammar, with no blanks around the value.
+
+    `space` may stand between JSON's tokens. `comma` and `colon` are those marks, with any blanks.
+    """
+    syntax = LiteralSyntax(JSON, space, frozenset(), is_compared=False)
+    for each in (syntax, syntax.comparing(())):
+        assert each and isinstance(each.comma, Sequence) and isinstance(each.colon, Sequence)
+        each.comma.parts, each.colon.parts = (comma, space), (space, colon, space)
+    documents = Documents(schema, {}, "standard", report := Report(strict))
+    builder = Builder(syntax, ObjectOptions("declared", True), report, strict=strict)
+    grammar = builder.build(Reader(documents).root())
+    report.warn()
+    warn_of_nullables(documents.ignored_nullables)
+    return grammar
 
 
 def read_value_types(

@@ -6,6 +6,7 @@ terminals, a gap, is an automaton. Its state is the set of characters that may n
 because the last ignored match would have taken them.
 """
 
+from transformers_cfg import _kernel
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.automata import Automaton, expression_of
@@ -14,16 +15,18 @@ from transformers_cfg._expression.nodes import (
     ANY_CHARACTER,
     EMPTY,
     Characters,
+    Difference,
     Expression,
     Intersection,
     Repeat,
     Rule,
     choice,
     sequence,
+    walk,
 )
 from transformers_cfg._expression.ranges import Ranges
 from transformers_cfg._expression.regularity import why_not_regular
-from transformers_cfg._work_meter import WorkMeter
+from transformers_cfg._work_meter import LOOP, WorkMeter
 
 from ..regex import tree
 from ..regex.builder import build
@@ -31,16 +34,20 @@ from ..regex.costs import charge_class
 from ..regex.edges import endings, first_characters, starting_with
 from ..regex.tree import Node
 
+_COMPILE_WORK = 30  # to compile a small expression, and to try each first byte on it
+
 
 class Gaps:
-    def __init__(self, ignored: list[Node], meter: WorkMeter) -> None:
-        self.meter = meter
+    """The gaps of one grammar. With `once`, each holds at most one ignored match."""
+
+    def __init__(self, ignored: list[Node], meter: WorkMeter, *, once: bool = False) -> None:
+        self.meter, self.once = meter, once
         self.terminals: dict[Node, list[tuple[Expression, Expression]]] = {}
         self.known: dict[frozenset[int], Expression] = {}
         kinds: dict[Ranges, list[Node]] = {(): []}
         for node in ignored:
             for option in node.parts if isinstance(node, tree.Alternation) else [node]:
-                for banned, variant in endings(_as_lark_matches(option), meter).items():
+                for banned, variant in endings(as_lark_matches(option), meter).items():
                     kinds.setdefault(banned, []).append(variant)
         self.forbidden = list(kinds)  # for each state, the characters that may not come next
         # Any state may lead to any other, so state elimination takes cubic time.
@@ -56,7 +63,7 @@ class Gaps:
     def before(self, node: Node, name: str) -> Expression:
         """Makes the expression for a terminal and the gap in front of it."""
         if node not in self.terminals:
-            matches = _as_lark_matches(node)
+            matches = as_lark_matches(node)
             ways = [(self.ending_in(states), text) for states, text in self.by_states(matches)]
             if tree.is_nullable(node):  # an empty match has no gap, which could end mid-comment
                 ways.append((EMPTY, build(tree.concat([tree.END, matches]), self.meter)))
@@ -66,6 +73,19 @@ class Gaps:
             named = Rule(name, text) if name else text
             options.append(named if gap is EMPTY else sequence(gap, named))
         return choice(*options)
+
+    def before_expression(self, body: Expression, name: str) -> Expression:
+        """Does as `before` for a leaf that is no pattern, such as a schema or a token reference.
+
+        A body that matches the empty text must be regular.
+        """
+        named = Rule(name, body) if name else body
+        if not (gaps := self.by_what_they_forbid()):
+            return named
+        compiled = compile_leaf(body, self.meter)
+        if not compiled.accepts(b""):
+            return _after_a_gap(gaps, named, compiled)
+        return choice(_after_a_gap(gaps, Difference(named, EMPTY), compiled), EMPTY)
 
     def trailing(self) -> Expression:
         return self.ending_in(frozenset(range(len(self.forbidden))))
@@ -93,7 +113,10 @@ class Gaps:
         return found
 
     def ending_in(self, states: frozenset[int]) -> Expression:
-        if states not in self.known:
+        if states not in self.known and self.once:
+            matches = (text for state, text in self.edges[0].items() if state in states)
+            self.known[states] = choice(*matches, *[EMPTY] * (0 in states))
+        elif states not in self.known:
             self.known[states] = expression_of(Automaton(self.edges, set(states)), self.meter)
         return self.known[states]
 
@@ -108,6 +131,18 @@ def after_a_gap(gaps: dict[Ranges, Expression], name: str, body: Expression) -> 
             f"rules[{name!r}] matches the empty text, which a grammar with %ignore cannot take; "
             f"give one that does not, and write {name}? where it is optional"
         )
+    return _after_a_gap(gaps, body, compiled)
+
+
+def compile_leaf(body: Expression, meter: WorkMeter) -> _kernel.Grammar:
+    """Compiles a leaf on its own, and charges for that, since many leaves can share one part."""
+    meter.spend(_COMPILE_WORK + sum(LOOP for _ in walk(body)))
+    return lower(body)[0]
+
+
+def _after_a_gap(
+    gaps: dict[Ranges, Expression], body: Expression, compiled: _kernel.Grammar
+) -> Expression:
     first = _ranges.union(
         (byte, byte) if byte < 0x80 else (0x80, _ranges.LAST_CODE_POINT)
         for byte in range(256)
@@ -124,7 +159,7 @@ def after_a_gap(gaps: dict[Ranges, Expression], name: str, body: Expression) -> 
     return choice(sequence(choice(*harmless), body), *options)
 
 
-def _as_lark_matches(node: Node) -> Node:
+def as_lark_matches(node: Node) -> Node:
     """Makes a terminal with a lazy repeat, such as a string, end where `re.match` ends it."""
     is_lazy = any(isinstance(part, tree.Repetition) and part.lazy for part in tree.bottom_up(node))
     return tree.atomic(node) if is_lazy else node

@@ -44,10 +44,13 @@ class Module:
     # In lark, an importer's `%override` does not reach into terminals, though its `%extend` does.
     for_terminals: dict[str, Definition] = field(default_factory=dict)
     ignored: list[tuple[int, Tree]] = field(default_factory=list)  # each %ignore's offset and body
+    options: list[Tree] = field(default_factory=list)  # the statements of %llguidance
 
     def find(self, name: Token) -> Definition:
         if name not in self.definitions:
             hint = did_you_mean(name, self.definitions) or "; define it, or %import it"
+            if len(name) == 3 and name[1] == "-":  # [a-z] reads as an optional rule
+                hint = f"; write a class as /[{name}]/"
             raise self.error(name, f"{name.value!r} is not defined{hint}")
         return self.definitions[name]
 
@@ -87,7 +90,7 @@ def bind(module: Module, statements: list[Tree], names: Collection[str]) -> None
 def _names_used(statement: Tree) -> set[str]:
     """The rules and terminals that a statement uses, apart from its own parameters."""
     parts = list(statement.iter_subtrees())
-    symbols = (part.children[0] for part in parts if part.data == "value")
+    symbols = (part.children[0] for part in parts if part.data in ("value", "call", "given"))
     names = {str(s.children[0]) for s in symbols if s.data in ("terminal", "nonterminal")}
     return names.difference(*(part.children for part in parts if part.data == "template_params"))
 
@@ -114,6 +117,8 @@ class _Loader:
                 # lark drops the keyword from the tree. It is the last one before the body.
                 offset = source.text.rfind("%ignore", 0, first_token(statement).start_pos or 0)
                 module.ignored.append((max(offset, 0), statement.children[0]))
+            elif statement.data == "options":
+                module.options.append(statement)
             elif statement.data == "declare":
                 for name in (symbol.children[0] for symbol in statement.children):
                     _define(module, name, Definition(name.value, [], []))

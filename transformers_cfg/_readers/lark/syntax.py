@@ -4,13 +4,13 @@ import re
 from functools import cache
 from importlib import import_module
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 from lark import Token, UnexpectedCharacters, UnexpectedToken, lexer
 
 from transformers_cfg._errors import GrammarError, Source
 from transformers_cfg._limits import limits
-from transformers_cfg._work_meter import WorkMeter
+from transformers_cfg._work_meter import LOOP, WorkMeter
 
 from ..guards import check_size, too_deep
 from ..typos import unexpected
@@ -26,6 +26,8 @@ load_grammar = import_module("lark.load_grammar")
 _TOKEN_WORK = 2.5
 CHARACTER_WORK = 1 / 64
 _BACKTRACK_WORK = 1 / 200
+
+DIRECTIVE = re.compile(r"%(?:json|regex|lark|llguidance|grammar_options|if|int_ranges)\b")
 
 _BUILDING = Lock()
 _PIECES = re.compile(
@@ -45,9 +47,17 @@ _HINTS = {
     "'": "a literal has double quotes",
     "=": "a definition is `name: ...`; if this is GBNF, read it as GBNF",
     ";": "a definition ends with its line, without a semicolon",
-    "%": "lark knows %import, %ignore, %declare, %override and %extend",
+    "%": "lark knows %import, %ignore, %declare, %override and %extend, and llguidance knows "
+    "%json, %regex, %lark, %llguidance and %if",
     "-": "a name has letters, digits and underscores; write a class as /[a-z]/",
 }
+
+
+class Extension(NamedTuple):
+    """A use of something that llguidance has and lark lacks."""
+
+    offset: int
+    name: str  # such as "%json" or "a count in braces"
 
 
 def parse(source: Source, meter: WorkMeter) -> list[Tree]:
@@ -59,13 +69,24 @@ def parse(source: Source, meter: WorkMeter) -> list[Tree]:
     try:
         return list(_parser().parse(text, "start").children)
     except UnexpectedCharacters as error:
-        raise _syntax_error(source, error.pos_in_stream, f"unexpected {error.char!r}") from None
+        raise syntax_error(source, error.pos_in_stream, f"unexpected {error.char!r}") from None
     except UnexpectedToken as error:
         if unclosed and error.token.type == "_NL" and unclosed[0] < error.token.start_pos:
             raise source.error(unclosed[0], "expected this bracket to be closed") from None
         found = "end of the line" if error.token.type == "_NL" else repr(error.token[:20])
         wanted = next((_WANTED[kind] for kind in _WANTED if kind in error.expected), "")
-        raise _syntax_error(source, error.token.start_pos, f"unexpected {found}{wanted}") from None
+        raise syntax_error(source, error.token.start_pos, f"unexpected {found}{wanted}") from None
+
+
+def has_directive(source: Source, meter: WorkMeter) -> bool:
+    """Whether one of llguidance's directives stands where lark is sure to refuse it."""
+    for piece in _PIECES.finditer(source.text) if DIRECTIVE.search(source.text) else ():
+        meter.spend(LOOP)
+        if piece.lastgroup == "unclosed":
+            break
+        if DIRECTIVE.match(source.text, piece.start()):
+            return True
+    return False
 
 
 def first_token(part: Tree) -> Token:
@@ -83,7 +104,7 @@ def _parser() -> Any:
             lexer.has_interegular = checks
 
 
-def _syntax_error(source: Source, offset: int | None, message: str) -> GrammarError:
+def syntax_error(source: Source, offset: int | None, message: str) -> GrammarError:
     offset = min(offset or 0, len(source.text))
     found = "=" if source.text.startswith(":=", offset) else source.text[offset : offset + 1]
     if found in _HINTS:

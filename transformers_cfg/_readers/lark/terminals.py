@@ -30,6 +30,7 @@ class Terminals:
         self.patterns: dict[Definition, Pattern | None] = {}  # None while it is being read
         self.nodes = nodes
         self.checked: set[Node] = set()
+        self.refused: Token | None = None  # a pattern that is not Python's, and so may be Rust's
 
     def read(self, part: Tree, module: Module) -> Node:
         """Makes the regex tree of a terminal or a literal."""
@@ -37,7 +38,9 @@ class Terminals:
             pattern = self.named(module.find(part.children[0]), part.children[0], module)
         else:
             pattern = self.pattern(part, module)
-        node = self.node(pattern, part, module)
+        return self.check_edges(self.node(pattern, part, module), part, module)
+
+    def check_edges(self, node: Node, part: Tree, module: Module) -> Node:
         if node not in self.checked and looks_outside(node):
             raise module.error(
                 first_token(part),
@@ -98,6 +101,7 @@ class Terminals:
         except AssertionError:
             raise module.error(first, "each end of a range must be one character") from None
         except (LarkError, ValueError) as error:
+            self.refused = first if first.type == "REGEXP" else None
             fault = error.args[0] if len(error.args) == 1 else "this literal has a bad escape"
             raise module.error(first, f"{fault[0].lower()}{fault[1:100]}") from None
         if isinstance(pattern, PatternRE):
@@ -123,6 +127,7 @@ class Terminals:
             try:
                 self.nodes[pattern] = self.reader.read(Source(pattern.to_regexp(), "it"))
             except (PatternError, GrammarError) as error:
+                self.refused = first_token(part) if isinstance(error, PatternError) else None
                 # The caret goes under the terminal, since lark has rewritten the pattern.
                 raise module.error(first_token(part), f"in this pattern: {error}") from None
         return self.nodes[pattern]
@@ -150,11 +155,12 @@ def check_has_body(definition: Definition, name: Token, module: Module) -> None:
 
 def read_counts(expr: Tree, module: Module) -> tuple[int, int | None]:
     _, operator, *numbers = expr.children
-    if operator != "~":
+    if not numbers:
         return {"?": (0, 1), "*": (0, None), "+": (1, None)}[operator]
     if any(len(number) > 20 or not 0 <= int(number) <= MAX_COUNT for number in numbers):
         raise module.error(operator, f"expected counts from 0 up to the limit of {MAX_COUNT:,}")
     least, most = int(numbers[0]), int(numbers[-1])
     if most < least:
-        raise module.error(operator, f"expected the smaller count first: ~{most}..{least}")
-    return least, most
+        swapped = f"~{most}..{least}" if operator == "~" else f"{{{most},{least}}}"
+        raise module.error(operator, f"expected the smaller count first: {swapped}")
+    return least, None if operator == "{" and len(numbers) == 1 else most  # as in {2,}

@@ -12,10 +12,10 @@ from transformers_cfg._work_meter import WorkMeter
 from ..json_schema.text.extensions import Language
 from ..regex.builder import build
 from ..regex.python import PatternError, PatternReader
+from ..regex.rust import read_rust_search
 from ..regex.unicode import cased_characters, every_character
 from .context import LENGTHS, Check, Context, Core, Document, all_of, counts, lengths
 from .languages import fault_in, regex
-from .rust_regex import read_rust_search
 
 _CHANGES = ("strip_whitespace", "to_lower", "to_upper")
 # In the order in which pydantic applies them.
