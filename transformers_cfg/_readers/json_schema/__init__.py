@@ -22,11 +22,12 @@ from .emit.literals import WHITESPACE, KeywordSyntax, syntax_for
 from .emit.objects import KEY_ORDERS, ObjectOptions
 from .emit.syntax import Syntax
 from .emit.tags import NestedSyntax, TagSyntax
+from .emit.typed_tags import TypedSyntax
 from .emit.value_types import ValueTypes
 from .logic.algebra import Algebra
 from .logic.formulas import AllOf, Formula
 from .logic.shapes import OBJECT, Local
-from .notation import JSON, Keywords, Literals, NestedTags, Notation, Tags
+from .notation import JSON, Keywords, Literals, NestedTags, Notation, Tags, TypedTags
 from .recipe import Recipe, snapshot
 from .report import Place, Report
 
@@ -40,7 +41,7 @@ def read_json_schema(
     strict: bool = True,
     references: Mapping[str, Any] | None = None,
     dialect: Dialect = "standard",
-    notation: Notation = JSON,
+    notation: Notation | TypedTags = JSON,
     tokens: frozenset[str] = frozenset(),
 ) -> tuple[Expression, Recipe]:
     """Returns the grammar of a schema, and its recipe, which can explain only JSON.
@@ -102,7 +103,7 @@ def build(
     whitespace: str,
     options: ObjectOptions,
     strict: bool,
-    notation: Notation = JSON,
+    notation: Notation | TypedTags = JSON,
     tokens: frozenset[str] = frozenset(),
 ) -> tuple[Expression, Place | None]:
     """Returns the grammar, and the place of a negated format that made it omit strings, if any."""
@@ -121,7 +122,7 @@ def build(
 
 
 def _syntax(
-    notation: Notation, whitespace: str, tokens: frozenset[str], types: ValueTypes
+    notation: Notation | TypedTags, whitespace: str, tokens: frozenset[str], types: ValueTypes
 ) -> Syntax:
     if isinstance(notation, Literals):
         return syntax_for(whitespace, notation, tokens)
@@ -129,6 +130,8 @@ def _syntax(
         return KeywordSyntax(notation, whitespace, tokens)
     if isinstance(notation, Tags):
         return TagSyntax(notation, whitespace, tokens, types)
+    if isinstance(notation, TypedTags):
+        return TypedSyntax(notation, tokens)
     return NestedSyntax(notation, tokens, types, {})
 
 

@@ -77,11 +77,15 @@ class Literals:
         {K:<|"|>V<|"|>,N:7}        GEMMA
 
     A key is written like a string, unless keys are bare. Bare keys go with no whitespace.
+    `max_blanks`, if set, replaces the reader's option for whitespace: each gap has up to that many
+    blanks. No key or string, as it is written, contains one of the `excludes`.
     """
 
     quotes: tuple[Quote, ...] = (Quote('"', '"', "json"),)
     words: Words = JSON_WORDS
     bare_keys: bool = False
+    max_blanks: float | None = None
+    excludes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         _require(self.quotes, "strings need quotes")
@@ -136,6 +140,10 @@ class Tags:
 
         <parameter name="K" string="true">V</parameter>
         <parameter name="N" string="false">7</parameter>
+
+    If it `is_spaced`, whitespace may stand around each tag, around any value but a string, and in
+    place of a line break in `after_key`. `padding` may stand on each side of a string, and is then
+    no part of it. Only structural tags use these two, and nothing reads such a text back.
     """
 
     before_key: str
@@ -146,6 +154,8 @@ class Tags:
     words: Words | None = None
     quotes: tuple[Quote, ...] = ()
     after_key_by_type: tuple[tuple[str, str], ...] = ()
+    is_spaced: bool = False
+    padding: str = ""
 
     def __post_init__(self) -> None:
         pieces = self.before_key.strip(), self.after_key, self.after_value
@@ -189,6 +199,7 @@ class NestedTags:
     after_end_key: str
     item: str = "item"  # the key of each item of a list
     words: Words = JSON_WORDS
+    excludes: tuple[str, ...] = ()  # as in `Literals`
 
     def __post_init__(self) -> None:
         pieces = self.before_key, self.after_key, self.before_end_key, self.after_end_key, self.item
@@ -206,6 +217,23 @@ class NestedTags:
     def type_of_empty(types: frozenset[str]) -> str | None:
         """Returns the type of an element with no contents, where the schema allows these."""
         return next((name for name in ("string", "array", "object", "null") if name in types), None)
+
+
+@dataclass(frozen=True)
+class TypedTags:
+    """One kind of element at any depth, whose attributes are its key and its type.
+
+    `TypedTags("<v", "</v>")` writes `{"K": "V", "N": [7]}` as
+
+        <v name="K" type="raw">V</v><v name="N" type="list"><v type="json">7</v></v>
+
+    Whitespace may stand around each member. Only structural tags use it, and nothing reads it back.
+    """
+
+    opening: str
+    closing: str
+    max_blanks: float = 0
+    excludes: tuple[str, ...] = ()  # as in `Literals`
 
 
 Notation = Literals | Keywords | Tags | NestedTags

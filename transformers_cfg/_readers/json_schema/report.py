@@ -13,6 +13,8 @@ from transformers_cfg._work_meter import SCAN, WARNING, WorkMeter, separate_allo
 _Key = TypeVar("_Key")
 _T = TypeVar("_T")
 
+STRICT_HINT = ", or pass strict=False (--no-strict in a command)"
+
 
 @dataclass(slots=True, eq=False)
 class Place:
@@ -74,8 +76,7 @@ class Report(WorkMeter):
     def refuse(self, keyword: Place, reason: str) -> None:
         """Raises for a keyword that cannot be enforced. Without `strict`, the caller skips it."""
         if self._strict:
-            hint = "Take the keyword out, or pass strict=False (--no-strict in a command)"
-            raise keyword.error(f"{reason}. {hint}")
+            raise keyword.error(f"{reason}. Take the keyword out{STRICT_HINT}")
         self._note(self._refusals, f"{keyword}: {reason}")
         self.left_out.add(str(keyword))
 

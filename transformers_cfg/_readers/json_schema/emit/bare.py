@@ -14,7 +14,7 @@ from transformers_cfg._expression.nodes import (
 
 from ..notation import BLANKS
 from .markers import marked
-from .quoting import Raw, character_except
+from .quoting import Raw, avoiding, character_except
 from .syntax import Syntax
 
 _CONTROL_CHARACTERS = "".join(map(chr, range(32)))
@@ -32,15 +32,18 @@ class Bare(Syntax):
 
 
 @lru_cache(maxsize=64)
-def bare_keys(before: str, after: str, not_first: str, reserved: str = "") -> Bare:
+def bare_keys(
+    before: str, after: str, not_first: str, reserved: str = "", excludes: tuple[str, ...] = ()
+) -> Bare:
     """Returns the syntax of keys other than `reserved`, given the characters that border on them.
 
     A reader finds a key by the character after it. The kernel also needs the one before it, but
     only for an undeclared key.
     """
     excluded = Text(reserved) if reserved else NOTHING
-    keys = Bare(_key_without(before + after, not_first), before + after, excluded)
-    keys.declared_keys = (Raw(_key_without(after, not_first), excluded),)
+    undeclared = avoiding(_key_without(before + after, not_first), excludes)
+    keys = Bare(undeclared, before + after, excluded)
+    keys.declared_keys = (Raw(avoiding(_key_without(after, not_first), excludes), excluded),)
     return keys
 
 
@@ -61,13 +64,15 @@ class BareSet(Syntax):
         tokens: frozenset[str],
         empty: Expression = EMPTY,
         excluded: Expression = NOTHING,
+        excludes: tuple[str, ...] = (),
     ) -> None:
         super().__init__()
         self.open_array, self.comma, self.close_array = (marked(mark, tokens) for mark in marks)
         self.empty_array = empty
         opening, separator, closing = marks
         delimiters = opening[-1] + separator[0] + separator[-1] + closing[0]
-        self._item = Bare(Repeat(character_except(delimiters), 0, None), delimiters, excluded)
+        text = avoiding(Repeat(character_except(delimiters), 0, None), excludes)
+        self._item = Bare(text, delimiters, excluded)
 
     def item(self) -> Syntax:
         return self._item

@@ -1,6 +1,8 @@
 """The syntax of JSON, and of the notations that share its brackets: Python's and Gemma's."""
 
+from dataclasses import replace
 from functools import lru_cache
+from math import inf
 
 from transformers_cfg._expression.nodes import (
     EMPTY,
@@ -50,12 +52,15 @@ class LiteralSyntax(Syntax):
     def __init__(
         self, notation: Literals, space: Expression, tokens: frozenset[str], is_compared: bool
     ) -> None:
-        super().__init__([quoting_for(quote, tokens) for quote in notation.quotes], notation.words)
+        quotings = [quoting_for(quote, tokens, notation.excludes) for quote in notation.quotes]
+        super().__init__(quotings, notation.words)
         self._notation, self._tokens = notation, tokens
-        self.space, self.is_compared, self.is_python = space, is_compared, notation != JSON
+        self.space, self.is_compared = space, is_compared
+        self.is_python = replace(notation, max_blanks=None, excludes=()) != JSON
         self._compared = self if is_compared else LiteralSyntax(notation, space, tokens, True)
+        self.writes_any_key = not (notation.bare_keys or notation.excludes)
         if notation.bare_keys:
-            self.keys = bare_keys("{,", ":", "}")
+            self.keys = bare_keys("{,", ":", "}", excludes=notation.excludes)
         self.comma = self.between_members = Sequence((Text(","), space))
         self.colon = Sequence((space, Text(":"), space))
         self.open_array, self.close_array = Sequence((Text("["), space)), Text("]")
@@ -78,7 +83,7 @@ class LiteralSyntax(Syntax):
         if kinds != {String} or quote.escapes:
             return None
         marks = f"[{quote.opening}", f"{quote.closing},{quote.opening}", f"{quote.closing}]"
-        return BareSet(marks, self._tokens, Text("[]"))
+        return BareSet(marks, self._tokens, Text("[]"), excludes=self._notation.excludes)
 
 
 class KeywordSyntax(Syntax):
@@ -106,5 +111,9 @@ class KeywordSyntax(Syntax):
 def syntax_for(
     whitespace: str, notation: Literals = JSON, tokens: frozenset[str] = frozenset()
 ) -> Syntax:
-    space = EMPTY if notation.bare_keys else WHITESPACE[whitespace]
-    return LiteralSyntax(notation, space, tokens, is_compared=False)
+    space = WHITESPACE[whitespace] if notation.max_blanks is None else blanks(notation.max_blanks)
+    return LiteralSyntax(notation, EMPTY if notation.bare_keys else space, tokens, False)
+
+
+def blanks(most: float) -> Expression:
+    return Repeat(Characters(of_characters(BLANKS)), 0, None if most == inf else int(most))

@@ -42,7 +42,7 @@ def named_members(
         names = described_names(shape, names, context.algebra)
     value_of, member = context.algebra.value_of, context.member
     named = {n: schema for n in names if member(n, schema := value_of(shape, n)) is not NOTHING}
-    if context.syntax.keys is context.syntax:  # a quoted key can be any text
+    if context.syntax.writes_any_key:
         return named
     return {n: schema for n, schema in named.items() if _can_write(n, shape, context)}
 

@@ -44,23 +44,27 @@ class Quoting(Protocol):
 class Escaped:
     """Strings between quotes. A constant has only one spelling, so that it can be forced."""
 
-    def __init__(self, quote: Quote) -> None:
-        self._mark = mark = Text(quote.opening)
+    def __init__(self, quote: Quote, excludes: tuple[str, ...]) -> None:
+        self._mark, self._excludes = Text(quote.opening), excludes
         is_json = quote.escapes == "json"
         self._escapes: Escapes = JSON_ESCAPES if is_json else PythonEscapes(quote.opening)
         self._constant = encode_basestring if is_json else partial(python_literal, quote.opening)
-        characters = Repeat(self._escapes.of_class(_ranges.EVERYTHING), 0, None)
-        self.any_string: Expression = Sequence((mark, characters, mark))
+        self.any_string = self._quoted(Repeat(self._escapes.of_class(_ranges.EVERYTHING), 0, None))
 
     def grammar(self, shape: String, report: Report) -> Expression:
         if shape is STRING:
             return self.any_string
         if shape.values is not None:
-            return one_of(list(map(self._constant, listed_strings(shape))))
-        return Sequence((self._mark, string_contents(shape, self._escapes, report), self._mark))
+            return one_of(list(filter(None, map(self.key, listed_strings(shape)))))
+        return self._quoted(string_contents(shape, self._escapes, report))
 
     def key(self, text: str) -> str | None:
-        return self._constant(text)
+        written: str = self._constant(text)
+        is_excluded = self._excludes and any(each in written[1:-1] for each in self._excludes)
+        return None if is_excluded else written
+
+    def _quoted(self, contents: Expression) -> Expression:
+        return Sequence((self._mark, avoiding(contents, self._excludes), self._mark))
 
 
 class Raw:
@@ -103,11 +107,21 @@ class Raw:
 
 
 @lru_cache(maxsize=64)
-def quoting_for(quote: Quote, tokens: frozenset[str]) -> Quoting:
+def quoting_for(quote: Quote, tokens: frozenset[str], excludes: tuple[str, ...] = ()) -> Quoting:
     if quote.escapes:
-        return Escaped(quote)
+        return Escaped(quote, excludes)
     marks = marked(quote.opening, tokens), marked(quote.closing, tokens)
-    return Raw(text_without(quote.closing), marks=marks)
+    return Raw(avoiding(text_without(quote.closing), excludes), marks=marks)
+
+
+def avoiding(text: Expression, excludes: tuple[str, ...]) -> Expression:
+    """Returns those of the texts that contain none of the `excludes`."""
+    return Intersection(text, _text_without_any(excludes)) if excludes else text
+
+
+@lru_cache(maxsize=64)
+def _text_without_any(excludes: tuple[str, ...]) -> Expression:
+    return text_before("", excludes)
 
 
 @lru_cache(maxsize=64)

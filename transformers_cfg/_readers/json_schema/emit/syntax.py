@@ -51,6 +51,7 @@ class Syntax:
 
     is_compared = False  # whether the values are inside the items of a set
     is_python = False  # whether a value has spellings that JSON lacks
+    writes_any_key = False  # whether keys are quoted, and so can be any text
     delimiters = ""  # for bare keys and items, the characters by which the kernel finds them
 
     def __init__(self, quotings: Iterable[Quoting] = (), words: Words = JSON_WORDS) -> None:

@@ -20,7 +20,7 @@ from transformers_cfg._expression.nodes import (
     choice,
 )
 
-from ..logic.shapes import Number, String
+from ..logic.shapes import STRING, Number, String
 from ..logic.unions import Form
 from ..notation import EITHER_WORDS, Literals, NestedTags, Tags, Words, slash_ends_tag, split_blanks
 from ..report import Report
@@ -29,7 +29,7 @@ from .digits import NATURAL
 from .literals import WHITESPACE, syntax_for
 from .markers import marked
 from .numbers import ANY_NUMBER
-from .quoting import Raw, quoting_for, text_without
+from .quoting import Raw, avoiding, quoting_for, text_without
 from .syntax import Syntax, any_of
 from .value_types import ValueTypes, type_of_constant
 
@@ -41,8 +41,6 @@ _CONSTANTS = ("null", "true", "false")
 class TagSyntax(Syntax):
     """The object of the arguments. Its punctuation is all that stands between a value and a key."""
 
-    empty_object = EMPTY
-
     def __init__(
         self, notation: Tags, whitespace: str, tokens: frozenset[str], types: ValueTypes
     ) -> None:
@@ -50,11 +48,17 @@ class TagSyntax(Syntax):
         self._notation, self._whitespace, self._tokens = notation, whitespace, tokens
         self._types, self._members = types, dict[str | None, Syntax]()
         self._unlabelled = notation.types_after(notation.before_value("string")) - {"string"}
-        self.open_object = marked(notation.before_key, tokens)
-        between = notation.after_value + notation.separator + notation.before_key
-        self.between_members = marked(between, tokens)
-        self.close_object = marked(notation.after_value, tokens)
-        self.keys = _keys(notation.before_key, notation.after_key[0])
+        opening, closing = marked(notation.before_key, tokens), marked(notation.after_value, tokens)
+        self.empty_object = space = _space(notation, whitespace, tokens)
+        if notation.is_spaced:
+            self.open_object = Sequence((space, opening))
+            self.between_members = Sequence((closing, space, opening))
+            self.close_object = Sequence((closing, space))
+        else:
+            between = notation.after_value + notation.separator + notation.before_key
+            self.open_object, self.close_object = opening, closing
+            self.between_members = marked(between, tokens)
+        self.keys = _keys(notation.before_key, notation.after_key[0], "", notation.values.excludes)
 
     def member(self, name: str | None) -> Syntax:
         if name not in self._members:
@@ -66,7 +70,17 @@ class TagSyntax(Syntax):
         return value
 
 
-class _TagValue(Syntax):
+class LabelledSyntax(Syntax):
+    """The syntax of a value that follows a label, which a subclass adds in `labelled`."""
+
+    def string(self, shape: String, report: Report) -> Expression:
+        return self.labelled("string", super().string(shape, report))
+
+    def constant(self, constant: str) -> list[Expression]:
+        return [self.labelled(type_of_constant(constant), choice(*super().constant(constant)))]
+
+
+class _TagValue(LabelledSyntax):
     """The value of one argument, with its label: the text between the key and it.
 
     `rivals` are the other types that the schema allows after the same label as a string.
@@ -82,23 +96,48 @@ class _TagValue(Syntax):
             *_container_starts(rivals, notation.values),
             *(_starting_with(quote.opening, notation.after_value) for quote in notation.quotes),
         ]
-        raw = Raw(text_without(marker, gap), any_of(lookalikes))
-        super().__init__([raw, *(quoting_for(quote, tokens) for quote in notation.quotes)], words)
+        excluded = any_of(lookalikes)
+        if notation.is_spaced and lookalikes:
+            excluded = Sequence((WHITESPACE["any"], excluded, WHITESPACE["any"]))
+        text = avoiding(text_without(marker, gap), notation.values.excludes)
+        self._raw = Raw(text, excluded)
+        raws = _padded(text, excluded, notation.padding) if notation.padding else [self._raw]
+        super().__init__([*raws, *(quoting_for(quote, tokens) for quote in notation.quotes)], words)
         self.containers = syntax_for(whitespace, notation.values, tokens)
         self._notation, self._tokens = notation, tokens
+        self._space = _space(notation, whitespace, tokens)
 
     def labelled(self, type_name: str, value: Expression) -> Expression:
-        label = marked(self._notation.before_value(type_name), self._tokens)
-        return value if value is NOTHING else Sequence((label, value))
+        label, space = self._notation.before_value(type_name), self._space
+        if value is NOTHING:
+            return value
+        if not self._notation.is_spaced:
+            return Sequence((marked(label, self._tokens), value))
+        first, *lines = (marked(line, self._tokens) for line in label.split("\n"))
+        value = value if type_name == "string" else Sequence((space, value, space))
+        return Sequence((first, *(Sequence((space, line)) for line in lines), value))
 
     def string(self, shape: String, report: Report) -> Expression:
-        return self.labelled("string", super().string(shape, report))
-
-    def constant(self, constant: str) -> list[Expression]:
-        return [self.labelled(type_of_constant(constant), choice(*super().constant(constant)))]
+        if shape is STRING and self._notation.padding:  # any text includes its own padding
+            return self.labelled("string", self._raw.any_string)
+        return super().string(shape, report)
 
 
 _tag_value = lru_cache(maxsize=256)(_TagValue)
+
+
+def _space(notation: Tags, whitespace: str, tokens: frozenset[str]) -> Expression:
+    return syntax_for(whitespace, notation.values, tokens).space if notation.is_spaced else EMPTY
+
+
+def _padded(text: Expression, excluded: Expression, padding: str) -> list[Raw]:
+    """Returns the ways to write a raw string, if a reader strips one `padding` from each side."""
+    pad, optional = Text(padding), Repeat(Text(padding), 0, 1)
+    needs_padding = choice(Sequence((pad, _ANY_TEXT)), Sequence((_ANY_TEXT, pad)))
+    return [
+        Raw(text, excluded, (pad, pad)),
+        Raw(text, any_of([excluded, needs_padding]), (optional, optional)),
+    ]
 
 
 class NestedSyntax(Syntax):
@@ -127,7 +166,7 @@ class NestedSyntax(Syntax):
         self.empty_object = EMPTY if self._empty_type == "object" else NOTHING
         after = notation.after_key[0] + notation.after_end_key[0]
         reserved = notation.item if "array" in types.names else ""
-        self.keys = _keys(notation.before_key, after, reserved)
+        self.keys = _keys(notation.before_key, after, reserved, notation.excludes)
 
     def item(self) -> NestedSyntax:
         return self._for(self._types.items)
@@ -140,7 +179,8 @@ class NestedSyntax(Syntax):
             if not (isinstance(shape, String) or (isinstance(shape, Number) and shape.integer)):
                 return None
         assert self.empty_array
-        return BareSet(self._item_marks, self._tokens, self.empty_array, self.item()._raw.excluded)
+        excluded, excludes = self.item()._raw.excluded, self._notation.excludes
+        return BareSet(self._item_marks, self._tokens, self.empty_array, excluded, excludes)
 
     def constant(self, constant: str) -> list[Expression]:
         return super().constant(constant) + [EMPTY] * (constant == self._empty_type)
@@ -164,11 +204,13 @@ def _nested_text(notation: NestedTags, rivals: frozenset[str]) -> Raw:
     lookalikes = list(_scalars(rivals, notation.words))
     if rivals & {"array", "object"}:
         lookalikes.append(_starting_with(notation.before_key, notation.before_end_key))
-    return Raw(text_without(notation.before_end_key), any_of(lookalikes))
+    text = avoiding(text_without(notation.before_end_key), notation.excludes)
+    return Raw(text, any_of(lookalikes))
 
 
-def _keys(before_key: str, after: str, reserved: str = "") -> Syntax:
-    return bare_keys(before_key[-1], after, "/" if slash_ends_tag(before_key) else "", reserved)
+def _keys(before_key: str, after: str, reserved: str, excludes: tuple[str, ...]) -> Syntax:
+    not_first = "/" if slash_ends_tag(before_key) else ""
+    return bare_keys(before_key[-1], after, not_first, reserved, excludes)
 
 
 def _scalars(types: frozenset[str], words: Words) -> Iterator[Expression]:
