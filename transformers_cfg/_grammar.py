@@ -24,6 +24,7 @@ from ._readers.gbnf import read_gbnf
 from ._readers.guards import check_size
 from ._readers.literals import read_choices, read_token
 from ._readers.tagging import Labels, tags_of
+from ._tokens.vocabulary import as_vocabulary
 
 
 class Grammar:
@@ -140,6 +141,24 @@ class Grammar:
             )
         except GrammarError as error:
             raise contradiction_in(schema_or_type) or error from None
+
+    @classmethod
+    def from_structural_tag(cls, tag: Any, *, tokenizer: Any = None) -> Grammar:
+        """The texts that fit `tag`, a structural tag of XGrammar: a dict, JSON text or its object.
+
+        With a `tokenizer` or a `Vocabulary`, the special tokens that the tag writes as text become
+        token references. A mistake raises a `GrammarError` with its pointer.
+
+        >>> digits = {"type": "regex", "pattern": "[0-9]+"}
+        >>> number = {"type": "tag", "begin": "<n>", "content": digits, "end": "</n>"}
+        >>> tag = {"type": "structural_tag", "format": number}
+        >>> Grammar.from_structural_tag(tag).accepts("<n>12</n>")
+        True
+        """
+        from ._readers.structural_tag import NAME, read_structural_tag
+
+        vocabulary = None if tokenizer is None else as_vocabulary(tokenizer)
+        return cls._new(read_structural_tag(tag, vocabulary), NAME)
 
     @classmethod
     def from_choices(cls, strings: Iterable[str]) -> Grammar:

@@ -39,6 +39,9 @@ DECIMAL_RANGE = 40  # the nodes for the fractions and exponents of any range
 REMAINDER = 8  # a state of the automaton for `multipleOf`, which has up to ten transitions
 TOOL = 50  # to compile JSON's syntax and the frame of a call, even for a tool with no arguments
 
+# Structural tags.
+TOKEN_SEARCH = 200  # to search a large vocabulary for the tokens that spell one name
+
 # Packed grammars. With the default limits, a real one reaches `source_size` before `expansion`.
 PACKED_NODE = 0.6  # to check and lower a node that is already made
 PACKED_PAIR = 0.4  # the same for a range of characters or token ids, or a pair of tags

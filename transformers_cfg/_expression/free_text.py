@@ -146,6 +146,13 @@ def dispatch(
     return expression_of(Automaton(list(explore(start, row_of, meter)), finals))
 
 
+def token_dispatch(free: Tokens, calls: Expression, loops: bool) -> Expression:
+    """Matches `free` tokens with `calls` among them. Unless it `loops`, a call ends the text."""
+    if loops:
+        return Repeat(choice(free, calls), 0, None)
+    return sequence(Repeat(free, 0, None), Repeat(calls, 0, 1))
+
+
 def _trie(strings: Iterable[str]) -> dict[str, dict[str, None]]:
     """For each proper prefix of a string, the characters that come next, in order."""
     trie: dict[str, dict[str, None]] = defaultdict(dict)

@@ -1,6 +1,7 @@
 """What single tokens write, for the code that turns them back into text."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from .vocabulary import Vocabulary, table_of
 
@@ -29,6 +30,18 @@ def name_of(vocabulary: Vocabulary, token: int) -> str:
     return next(
         (name for name, named in table_of(vocabulary).special_tokens.items() if named == token), ""
     )
+
+
+def tokens_named(vocabulary: Vocabulary, name: str) -> list[int]:
+    """The special token with this name, or else all the tokens that spell it."""
+    table = table_of(vocabulary)
+    if name in table.special_tokens:
+        return [table.special_tokens[name]]
+    found: list[int] = []
+    with suppress(ValueError):  # the end of the search, or a lone surrogate
+        while True:
+            found.append(table.token_bytes.index(name.encode(), found[-1] + 1 if found else 0))
+    return found
 
 
 def text_or_name(vocabulary: Vocabulary, token: int) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from transformers_cfg._errors import GrammarError, Source
 from transformers_cfg._expression import ranges as _ranges
-from transformers_cfg._expression.free_text import dispatch
+from transformers_cfg._expression.free_text import dispatch, token_dispatch
 from transformers_cfg._expression.nodes import (
     EMPTY,
     Characters,
@@ -91,9 +91,7 @@ class Macro:
     ) -> Expression:
         free = self._tokens([*pairs, *excludes], negated=True)
         call = choice(*(sequence(self._tokens([token]), rule) for token, rule in pairs.items()))
-        if loops:
-            return Repeat(choice(free, call), 0, None)
-        return sequence(Repeat(free, 0, None), Repeat(call, 0, 1))
+        return token_dispatch(free, call, loops)
 
     def _tokens(self, ids: list[int], negated: bool = False) -> Tokens:
         which = tuple(range(token, token + 1) for token in ids)
