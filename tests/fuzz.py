@@ -12,16 +12,20 @@ import time
 import warnings
 from pathlib import Path
 
+from support.structural_tag_cases import FUZZED
 from support.xgrammar_cases import CASES
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary, _kernel, set_limits
 
 ROOT = Path(__file__).parent.parent
+# Its special tokens have the ids that they have in each random vocabulary.
+TAG_VOCABULARY = Vocabulary([None, None, b"", b"a"], 0, special_tokens={"</f>": 0, "<g>": 1})
 READERS = {
     "gbnf": Grammar.from_gbnf,
     "regex": Grammar.from_regex,
     "lark": Grammar.from_lark,
     "schema": Grammar.from_json_schema,
+    "tag": lambda text: Grammar.from_structural_tag(text, tokenizer=TAG_VOCABULARY),
 }
 PIECES = [
     *"()[]{}|*+?\"'\\^$.,:-<>!#\n\0 é😀\ud800",
@@ -34,6 +38,7 @@ PIECES = [
 def seeds():
     found = [("gbnf", path.read_text("utf-8")) for path in sorted(ROOT.glob("grammars/*.gbnf"))]
     found += [("gbnf", source) for source, _, _ in CASES.values()]
+    found += [("tag", json.dumps(tag)) for tag in FUZZED[::2]]  # or they would outnumber GBNF
     for line in (ROOT / "tests/hard-cases.jsonl").read_bytes().splitlines():
         case = json.loads(line)
         source = case["source"]
@@ -75,7 +80,7 @@ def random_vocabulary(rng, sources):
     slices = (text[at : at + rng.randint(2, 9)] for at in rng.choices(range(len(text)), k=150))
     tokens = [None, None, b"", *(bytes([byte]) for byte in singles), *slices]
     opening = [token and token.removeprefix(b" ") for token in tokens] * rng.randrange(2)
-    return Vocabulary(tokens, 0, _opening_bytes=opening)
+    return Vocabulary(tokens, 0, special_tokens={"<g>": 1}, _opening_bytes=opening)
 
 
 def walk(rng, grammar, vocabulary):

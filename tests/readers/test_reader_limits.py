@@ -2,9 +2,11 @@
 
 import random
 from concurrent.futures import CancelledError
+from functools import reduce
 from threading import Event
 
 import pytest
+from structural_tag_cases import TEXT, const, in_turn, of, schema, tag, triggered
 
 from transformers_cfg import Grammar, GrammarError, set_limits
 from transformers_cfg._readers.lark import modules
@@ -73,6 +75,36 @@ HOSTILE_GBNF = {
 }
 
 
+def nested(wrap, depth):
+    return reduce(lambda inner, _: wrap(inner), range(depth), const("a"))
+
+
+WORDS = [f"<{n}>" for n in range(3000)]
+HOSTILE_TAGS = {
+    "depth": (nested(lambda inner: of("star", content=inner), 300), "limit nesting"),
+    "depth as text": ('{"format": ' * 40_000, "limit nesting"),
+    "size": (" " * 500_001, "limit source_size"),
+    "doubling": (nested(lambda inner: in_turn(inner, inner), 60), "limit expansion"),
+    "a literal": (const("a" * 400_000), "limit expansion"),
+    "excludes": (of("any_text", excludes=WORDS), "limit expansion"),
+    "a long exclude": (of("any_text", excludes=["ab" * 5000]), "limit expansion"),
+    "a schema's excludes": (schema(True, excludes=WORDS), "at most 32 strings"),
+    "ends": (tag("", in_turn(*[TEXT] * 100), WORDS[:100]), "limit expansion"),
+    "triggers": (triggered(WORDS[:900], *(tag(w, TEXT, "") for w in WORDS[:900])), "expansion"),
+    "schemas": (in_turn(*(schema({"const": word}) for word in WORDS[:500])), "limit expansion"),
+    "patterns": (in_turn(*[of("regex", pattern="a*" * 100)] * 100), "limit expansion"),
+    "grammars": (in_turn(*[of("grammar", grammar="root ::= " + ".?" * 300)] * 99), "expansion"),
+    "count": (of("repeat", min=10**5000, max=-1, content=TEXT), "to 4,294,967,294"),
+}
+
+
+@pytest.mark.parametrize("name", HOSTILE_TAGS)
+def test_hostile_structural_tags(name, small_limits):
+    format, message = HOSTILE_TAGS[name]
+    with pytest.raises(GrammarError, match=message):
+        Grammar.from_structural_tag(format)
+
+
 @pytest.mark.parametrize("name", HOSTILE_PATTERNS)
 def test_hostile_patterns(name, small_limits):
     pattern, message = HOSTILE_PATTERNS[name]
@@ -98,6 +130,7 @@ READERS = {
     "lark": lambda: Grammar.from_lark("start: " + '"a"? ' * 100),
     "regex": lambda: Grammar.from_regex("a?" * 200),
     "schema": lambda: Grammar.from_json_schema({"prefixItems": [{"const": "a"}] * 100}),
+    "tag": lambda: Grammar.from_structural_tag(in_turn(*[const("a")] * 200)),
 }
 
 
