@@ -17,6 +17,8 @@ def bind(grammar: Definition, vocabulary: Vocabulary) -> _kernel.Language:
         compiled, tokens = grammar.compile()
         named = _ids_by_name(tokens, vocabulary)
         references = [(_ids(t, named, vocabulary), t.negated) for t in tokens]
+        for reference, (ids, _) in zip(tokens, references, strict=True):
+            _refuse_unknown_end(reference, ids, vocabulary)
         language = _kernel.Language(compiled, compiled_vocabulary(vocabulary), references)
         if not language.has_sentences:
             raise GrammarError(
@@ -54,6 +56,17 @@ def _ids(
     )
     message = f"{tokens.which!r} is not one token of this vocabulary{hint}"
     raise tokens.source.error(tokens.offset, message)
+
+
+def _refuse_unknown_end(tokens: Tokens, ids: list[tuple[int, int]], vocabulary: Vocabulary) -> None:
+    """A structural tag stops at the end tokens that its reader knew. Any other never matches."""
+    is_in_tag = tokens.source.name == "<structural tag>" and not tokens.negated
+    if is_in_tag and all(token in vocabulary.eos_token_ids for token, _ in ids):
+        raise GrammarError(
+            f"{tokens.source.name}: {tokens.source.text} is an end token of this model. Read the "
+            "tag with tokenizer=Vocabulary.from_tokenizer(tokenizer, "
+            f"{list(vocabulary.eos_token_ids)})"
+        )
 
 
 def _what_is_missing(grammar: Definition, vocabulary: Vocabulary) -> str:

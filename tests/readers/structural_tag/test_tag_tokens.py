@@ -142,6 +142,12 @@ def test_an_end_token_that_text_must_follow():
         assert accepted(format, "f1<stop>x", "f1", spelling=HARMONY) == ["f1<stop>x"]
 
 
+def test_an_end_token_that_the_reader_did_not_know():
+    format = of("optional", content=tag("f", DIGITS, "<call>"))
+    with pytest.raises(GrammarError, match="<call> is an end token of this model"):
+        Matcher(read(format, Spelling(["<call>"])), HARMONY.vocabulary)
+
+
 def is_sentence(grammar, vocabulary, tokens):
     matcher = Matcher(grammar, vocabulary)
     return all(map(matcher.advance, tokens)) and matcher.is_complete
