@@ -118,6 +118,13 @@ def test_a_lazy_rule_restricts_a_terminal_only_where_they_meet():
     assert verdicts(source, "a<b<c;", "a;", "a<b") == [True, True, False]
 
 
+def test_the_default_limit_holds_all_orders_of_twelve_items():
+    keys = "abcdefghijkl"
+    options = (f'"{key}" p::set_bit({n}) %if bit_clear({n})' for n, key in enumerate(keys))
+    source = f"start: p::0\np::_: %if is_ones([0:12]) | {' | '.join(options)}"
+    assert verdicts(source, keys[::-1], keys[1:], keys + "a") == [True, False, False]
+
+
 def test_rules_can_replace_a_rule_that_comes_first():
     source = f'start: word{{1,2}} "."\nword[lazy]: "x"{BLANKS}'
     for word in "ab":

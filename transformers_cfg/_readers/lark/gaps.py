@@ -6,7 +6,6 @@ terminals, a gap, is an automaton. Its state is the set of characters that may n
 because the last ignored match would have taken them.
 """
 
-from transformers_cfg import _kernel
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.automata import Automaton, expression_of
@@ -22,19 +21,17 @@ from transformers_cfg._expression.nodes import (
     Rule,
     choice,
     sequence,
-    walk,
 )
 from transformers_cfg._expression.ranges import Ranges
 from transformers_cfg._expression.regularity import why_not_regular
-from transformers_cfg._work_meter import LOOP, WorkMeter
+from transformers_cfg._work_meter import WorkMeter
 
 from ..regex import tree
 from ..regex.builder import build
 from ..regex.costs import charge_class
 from ..regex.edges import endings, first_characters, starting_with
 from ..regex.tree import Node
-
-_COMPILE_WORK = 30  # to compile a small expression, and to try each first byte on it
+from .beginnings import beginning_of
 
 
 class Gaps:
@@ -82,10 +79,10 @@ class Gaps:
         named = Rule(name, body) if name else body
         if not (gaps := self.by_what_they_forbid()):
             return named
-        compiled = compile_leaf(body, self.meter)
-        if not compiled.accepts(b""):
-            return _after_a_gap(gaps, named, compiled)
-        return choice(_after_a_gap(gaps, Difference(named, EMPTY), compiled), EMPTY)
+        is_nullable, first = beginning_of(body, self.meter)
+        if not is_nullable:
+            return _after_a_gap(gaps, named, first)
+        return choice(_after_a_gap(gaps, Difference(named, EMPTY), first), EMPTY)
 
     def trailing(self) -> Expression:
         return self.ending_in(frozenset(range(len(self.forbidden))))
@@ -131,23 +128,16 @@ def after_a_gap(gaps: dict[Ranges, Expression], name: str, body: Expression) -> 
             f"rules[{name!r}] matches the empty text, which a grammar with %ignore cannot take; "
             f"give one that does not, and write {name}? where it is optional"
         )
-    return _after_a_gap(gaps, body, compiled)
-
-
-def compile_leaf(body: Expression, meter: WorkMeter) -> _kernel.Grammar:
-    """Compiles a leaf on its own, and charges for that, since many leaves can share one part."""
-    meter.spend(_COMPILE_WORK + sum(LOOP for _ in walk(body)))
-    return lower(body)[0]
-
-
-def _after_a_gap(
-    gaps: dict[Ranges, Expression], body: Expression, compiled: _kernel.Grammar
-) -> Expression:
     first = _ranges.union(
         (byte, byte) if byte < 0x80 else (0x80, _ranges.LAST_CODE_POINT)
         for byte in range(256)
         if compiled.viable_length(bytes([byte]))
     )
+    return _after_a_gap(gaps, body, first)
+
+
+def _after_a_gap(gaps: dict[Ranges, Expression], body: Expression, first: Ranges) -> Expression:
+    """`first` has all the characters with which the body can begin."""
     harmless, options = [], []
     for banned, gap in gaps.items():
         allowed = _ranges.intersection(first, _ranges.complement(banned))

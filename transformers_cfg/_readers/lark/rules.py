@@ -53,9 +53,11 @@ class Reader:
             try:
                 return self._prepare(terminals).build(start)
             except GrammarError as error:
-                if self.llguidance or not self._is_rust(terminals.refused, meter):
+                refused = terminals.refused
+                if self.llguidance or not refused or not self._is_rust(refused, meter):
                     raise
-                self._parse_dialect(meter, error)
+                sign = Extension(refused.start_pos or 0, "a pattern in Rust's syntax")
+                self._parse_dialect(meter, error, sign)
             return self._prepare(self.terminals(meter)).build(start)
 
     def terminals(self, meter: WorkMeter) -> Terminals:
@@ -86,7 +88,9 @@ class Reader:
                 raise
             self._parse_dialect(meter, error)
 
-    def _parse_dialect(self, meter: WorkMeter, as_lark: GrammarError | None) -> None:
+    def _parse_dialect(
+        self, meter: WorkMeter, as_lark: GrammarError | None, sign: Extension | None = None
+    ) -> None:
         """Of a text with no sign of the dialect, it raises the error that it has as plain Lark."""
         from .llguidance.parser import Parser
 
@@ -96,21 +100,18 @@ class Reader:
         except GrammarError as error:
             is_evident = parser.extension or error.line is None
             raise error if is_evident or not as_lark else as_lark from None
-        self.llguidance = parser.extension or self.llguidance
+        self.llguidance = parser.extension or sign
         if as_lark and not self.llguidance:
             raise as_lark from None
         self.statements = statements
 
-    def _is_rust(self, refused: Token | None, meter: WorkMeter) -> bool:
-        """Whether a pattern that is not Python's is Rust's. If so, it is noted as an extension."""
-        if not (refused and self.source.text.startswith(refused, refused.start_pos)):
-            return False  # there is none, or it is in an imported file
+    def _is_rust(self, refused: Token, meter: WorkMeter) -> bool:
+        """Whether a terminal that is not Python's may be Rust's."""
+        if not self.source.text.startswith(refused, refused.start_pos):
+            return False  # it is in an imported file
         from .llguidance.patterns import Patterns
 
-        if refused.type == "REGEXP" and not Patterns(meter).can_read(refused):
-            return False
-        self.llguidance = Extension(refused.start_pos or 0, "a pattern in Rust's syntax")
-        return True
+        return refused.type != "REGEXP" or Patterns(meter).can_read(refused)
 
     def _prepare(self, terminals: Terminals) -> "Builder":
         meter = terminals.meter

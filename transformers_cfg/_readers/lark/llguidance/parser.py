@@ -23,6 +23,7 @@ from lark import Token
 
 from transformers_cfg._errors import did_you_mean
 from transformers_cfg._limits import limits
+from transformers_cfg._work_meter import LOOP
 
 from ...guards import too_deep
 from ..syntax import DIRECTIVE, Tree
@@ -240,6 +241,7 @@ class Parser(Scanner):
             raise self.source.error(start, f"expected a {self.text[start]} to close this literal")
         if reference := self.token(_TOKENS):
             self.note(start, "a token reference")
+            self.meter.spend(reference.count(",") * LOOP)
             return _tree("value", _tree("tokens", reference))
         if self.take("@"):
             self.note(start, "a reference to a grammar")

@@ -16,7 +16,8 @@ from ...regex.unicode import in_any_case
 
 _CODE_POINT = re.compile(r"\\[xuU](?:([0-9a-fA-F]{2,8})|\{([0-9a-fA-F]{1,8})\})")
 _ENGINE_WORK = 30  # for Rust's engine to compile a class, and to try it on ASCII
-_MEMBER_WORK = 100  # for it to merge, and perhaps to fold, one member beyond ASCII
+_WIDE_WORK = 5  # to find one character of a class beyond ASCII
+_MEMBER_WORK = 100  # to merge a named class into another, or to fold the case of a range
 
 
 class Patterns(Parser):
@@ -67,7 +68,8 @@ class Patterns(Parser):
         if (source, flags) not in self.classes:
             wide = len(BEYOND_ASCII.findall(source))
             named = sum(map(source.lower().count, (r"\p", r"\w", "-" if "i" in flags else r"\d")))
-            work = _ENGINE_WORK + bool(wide) * (2 * PROPERTY_SCAN + named * _MEMBER_WORK)
+            work = _ENGINE_WORK + wide * _WIDE_WORK
+            work += bool(wide) * (2 * PROPERTY_SCAN + named * _MEMBER_WORK)
             self.meter.spend(work, "has too many large classes")
             self.classes[source, flags] = super().characters(source, flags)
         return self.classes[source, flags]

@@ -8,12 +8,11 @@ from typing import Any
 from lark import Token
 
 from transformers_cfg._errors import GrammarError, did_you_mean
-from transformers_cfg._expression.free_text import shortest, until, without
+from transformers_cfg._expression.free_text import shortest, until
 from transformers_cfg._expression.lowering import MAX_COUNT
 from transformers_cfg._expression.nodes import (
     ANY_CHARACTER,
     NOTHING,
-    Difference,
     Expression,
     Intersection,
     Repeat,
@@ -22,13 +21,16 @@ from transformers_cfg._expression.nodes import (
     Tokens,
     sequence,
 )
-from transformers_cfg._work_meter import COPY
+from transformers_cfg._expression.ranges import EVERYTHING
+from transformers_cfg._work_meter import LOOP, SCAN
 
 from ...gbnf.terminals import read_ids
 from ...regex import tree
 from ...regex.builder import build
+from ...regex.edges import endings
 from ...regex.tree import Node
-from ..gaps import Gaps, compile_leaf
+from ..beginnings import beginning_of
+from ..gaps import Gaps
 from ..modules import Definition, Module, load
 from ..rules import Argument, Builder, Scope
 from ..syntax import Tree
@@ -53,6 +55,8 @@ class DialectBuilder(Builder):
         super().__init__(main, terminals, ignore_once="ignore_once" in self.options)
         self.no_gaps = Gaps([], self.meter)
         self.made: dict[object, Expression] = {}  # the leaves, by what defines each
+        self.shapes: dict[tuple[Module, Tree], int] = {}
+        self.numbers: dict[int, int] = {}  # the same, by a tree's id
         self.facts: dict[Expression, Leaf] = {}
         for name, hole in self.holes.items():
             self.first_holes[name] = first = Rule(name, NOTHING)
@@ -70,11 +74,12 @@ class DialectBuilder(Builder):
             (part,) = part.children
         if part.data in ("conditional", "call"):
             subject, function = part.children
-            self.meter.spend(2 + function.size * COPY, _VALUES_FAULT)
+            self.meter.spend(LOOP + function.size * SCAN, _VALUES_FAULT)
             value = function.of(given.get(PARAMETER, 0))
             if part.data == "conditional":
                 return self.read(subject, scope) if value else NOTHING
             name = subject.children[0]
+            self.meter.spend(2, _VALUES_FAULT)
             return self.rule(module.find(name), (int(value),), name, module)
         if part.data == "given":
             name = part.children[0].children[0]
@@ -100,15 +105,21 @@ class DialectBuilder(Builder):
 
     def terminal(self, part: Tree, module: Module) -> Expression:
         name = part.children[0] if part.data == "terminal" else ""
-        key = module.find(part.children[0]) if name else (module, part)
+        key = module.find(part.children[0]) if name else self.shape(part, module)
         if isinstance(key, Definition) and key.bound_as:
             return self.holes[key.bound_as]
         if part.data == "tokens":
             return self.leaf(key, partial(_read_tokens, part, module), is_regular=False)
         if part.data in ("json", "lark"):
             read = self.schema if part.data == "json" else self.nested
-            return self.leaf(part.children[1], partial(read, part, module), is_regular=False)
+            return self.leaf(key, partial(read, part, module), is_regular=False)
         return self.leaf(key, partial(self.terminals.leaf, part, module), str(name))
+
+    def shape(self, part: Tree, module: Module) -> int:
+        """A number that equal trees share. A tree is hashed once, however often it is built."""
+        if id(part) not in self.numbers:
+            self.numbers[id(part)] = self.shapes.setdefault((module, part), len(self.shapes))
+        return self.numbers[id(part)]
 
     def leaf(
         self,
@@ -128,7 +139,7 @@ class DialectBuilder(Builder):
                 if any(isinstance(part, tree.Atomic) for part in tree.bottom_up(body)[:-1]):
                     body = build(body, self.meter)
             else:
-                is_nullable = is_regular and compile_leaf(body, self.meter).accepts(b"")
+                is_nullable = is_regular and beginning_of(body, self.meter).is_nullable
             # The wrapper keeps the leaf apart from any other node, such as EMPTY.
             self.made[key] = made = Rule("", _after(self.gaps, body, name))
             bare = cache(partial(_after, self.no_gaps, body, name))
@@ -149,7 +160,7 @@ class DialectBuilder(Builder):
         if self.outline:
             return Text("0")
         body = DialectBuilder(inner, self.terminals).build("start")
-        if self.main.ignored and compile_leaf(body, self.meter).accepts(b""):
+        if self.main.ignored and beginning_of(body, self.meter).is_nullable:
             raise module.error(
                 directive,
                 "beside %ignore, this grammar must not match the empty text; "
@@ -164,8 +175,9 @@ class DialectBuilder(Builder):
         while waiting:
             part = waiting.pop()
             if waiting and waiting[-1].data == "tokens" and (rule := _counted_rule(part, scope)):
-                key = rule, waiting.pop()
-                read = partial(self.until_token, *key, module)
+                reference = waiting.pop()
+                key = self.shape(rule, module), self.shape(reference, module)
+                read = partial(self.until_token, rule, reference, module)
                 built.append(self.leaf(key, read, str(part.children[0]), is_regular=False))
             else:
                 built.append(self.read(part, scope))
@@ -173,8 +185,9 @@ class DialectBuilder(Builder):
 
     def until_token(self, limited: Tree, reference: Tree, module: Module) -> Expression:
         body, option = limited.children
-        text = self.terminals.expression(body, module)
-        if compile_leaf(Difference(without(None), text), self.meter).has_sentences:
+        text = self.terminals.leaf(body, module)
+        is_loop = isinstance(text, tree.Repetition) and (text.min, text.max) == (0, None)
+        if not (isinstance(text, Node) and is_loop and EVERYTHING in endings(text, self.meter)):
             raise _uncounted(option.children[0], module)
         return until(_read_tokens(reference, module), None, _count(option, module))
 
@@ -200,7 +213,7 @@ class DialectBuilder(Builder):
                 text = sequence(text, self.terminals.expression(suffix, module))
             return shortest(text) if is_lazy else text
 
-        return self.leaf((module, part), read, is_lazy=is_lazy)
+        return self.leaf(self.shape(part, module), read, is_lazy=is_lazy)
 
 
 def _after(gaps: Gaps, body: Node | Expression, name: str) -> Expression:

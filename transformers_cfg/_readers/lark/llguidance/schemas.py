@@ -6,24 +6,23 @@ from transformers_cfg._errors import GrammarError, did_you_mean
 from transformers_cfg._expression.nodes import (
     EMPTY,
     NOTHING,
-    Difference,
     Expression,
     Repeat,
     Text,
-    sequence,
 )
+from transformers_cfg._expression.ranges import intersection, of_characters
 
 from ...json_schema import read_embedded_schema
 from ...json_schema.emit.literals import WHITESPACE
+from ...json_schema.notation import BLANKS
 from ...regex.builder import build
 from ...regex.python import PatternError
-from ..gaps import compile_leaf
+from ...regex.tree import CharClass, Concat, Node, Repetition, parts_of
 from ..modules import Module
 from ..syntax import Tree
 from .patterns import Patterns
 
 _KEY = "x-guidance"
-_BLANKS = WHITESPACE["any"]
 _SYNTAX_WORK = 60  # to build JSON's marks and unconstrained values for one schema
 _TYPES = {
     **dict.fromkeys(("item_separator", "key_separator", "whitespace_pattern"), str),
@@ -37,7 +36,7 @@ def read_schema(part: Tree, module: Module, patterns: Patterns) -> Expression:
     patterns.meter.spend(_SYNTAX_WORK)
     try:
         options = _options(payload.value)
-        space = _BLANKS if options.get("whitespace_flexible", True) else EMPTY
+        space = WHITESPACE["any"] if options.get("whitespace_flexible", True) else EMPTY
         if "whitespace_pattern" in options:
             space = Repeat(_mark(options, "whitespace_pattern", "", patterns), 0, 1)
         comma = _mark(options, "item_separator", ",", patterns)
@@ -73,14 +72,30 @@ def _mark(options: dict[str, Any], name: str, mark: str, patterns: Patterns) -> 
     if name not in options:
         return Text(mark)
     try:
-        spelled = build(patterns.read(options[name]), patterns.meter, rules=False)
+        node = patterns.read(options[name])
     except PatternError as error:
         raise _error(name, f"is not a pattern: {error}") from None
-    others = Difference(spelled, sequence(_BLANKS, Text(mark), _BLANKS))
-    if compile_leaf(others, patterns.meter).has_sentences:
-        allowed = f"{mark!r} with blanks around it" if mark else "blanks"
+    if _count_of(mark, node) != len(mark):
+        allowed = f"one {mark!r} with blanks around it" if mark else "blanks"
         raise _error(name, f"must match only {allowed}, or the text would not be JSON")
-    return spelled
+    return build(node, patterns.meter)
+
+
+def _count_of(mark: str, node: Node) -> int | None:
+    """How often each match has the mark, or None if that varies or if not all else is blank."""
+    if isinstance(node, CharClass):
+        if mark and node.ranges == of_characters(mark):
+            return 1
+        return 0 if intersection(node.ranges, of_characters(BLANKS)) == node.ranges else None
+    found = [_count_of(mark, part) for part in parts_of(node)]
+    counts = [count for count in found if count is not None]
+    if node.looks or len(counts) < len(found):
+        return None
+    if isinstance(node, Repetition):
+        return counts[0] * node.min if node.min == node.max or not counts[0] else None
+    if isinstance(node, Concat):
+        return sum(counts)
+    return counts[0] if len(set(counts)) == 1 else None
 
 
 def _error(name: str, fault: str) -> GrammarError:

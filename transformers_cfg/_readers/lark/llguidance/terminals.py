@@ -18,7 +18,7 @@ from transformers_cfg._expression.nodes import (
     choice,
     sequence,
 )
-from transformers_cfg._work_meter import COPY, LOOP, WorkMeter
+from transformers_cfg._work_meter import COPY, LOOP, SCAN, WorkMeter
 
 from ...regex import tree
 from ...regex.builder import build
@@ -188,6 +188,7 @@ class DialectTerminals(Terminals):
         directive, payload = part.children
         match list(payload.value.items()) if isinstance(payload.value, dict) else None:
             case [("substring_chars", str(text))]:
+                self.meter.spend(len(text) * LOOP, "has too many pieces in a %regex")
                 return choice(Span(text), EMPTY) if text else EMPTY
             case [("substring_words", str(text))]:
                 chunks = _WORDS.findall(text)
@@ -199,7 +200,9 @@ class DialectTerminals(Terminals):
                     '%regex takes one of "substring_chunks" with a list of strings, and '
                     '"substring_words" or "substring_chars" with a string',
                 )
-        self.meter.spend(3 * len(chunks), "has too many pieces in a %regex")
+        self.meter.spend(
+            sum(3 + len(chunk) * SCAN for chunk in chunks), "has too many pieces in a %regex"
+        )
         return runs_of(chunks)
 
 
