@@ -14,6 +14,7 @@ from transformers_cfg._expression.nodes import (
     ANY_CHARACTER,
     EMPTY,
     Characters,
+    Difference,
     Expression,
     Intersection,
     Repeat,
@@ -30,17 +31,20 @@ from ..regex.builder import build
 from ..regex.costs import charge_class
 from ..regex.edges import endings, first_characters, starting_with
 from ..regex.tree import Node
+from .beginnings import beginning_of
 
 
 class Gaps:
-    def __init__(self, ignored: list[Node], meter: WorkMeter) -> None:
-        self.meter = meter
+    """The gaps of one grammar. With `once`, each holds at most one ignored match."""
+
+    def __init__(self, ignored: list[Node], meter: WorkMeter, *, once: bool = False) -> None:
+        self.meter, self.once = meter, once
         self.terminals: dict[Node, list[tuple[Expression, Expression]]] = {}
         self.known: dict[frozenset[int], Expression] = {}
         kinds: dict[Ranges, list[Node]] = {(): []}
         for node in ignored:
             for option in node.parts if isinstance(node, tree.Alternation) else [node]:
-                for banned, variant in endings(_as_lark_matches(option), meter).items():
+                for banned, variant in endings(as_lark_matches(option), meter).items():
                     kinds.setdefault(banned, []).append(variant)
         self.forbidden = list(kinds)  # for each state, the characters that may not come next
         # Any state may lead to any other, so state elimination takes cubic time.
@@ -56,7 +60,7 @@ class Gaps:
     def before(self, node: Node, name: str) -> Expression:
         """Makes the expression for a terminal and the gap in front of it."""
         if node not in self.terminals:
-            matches = _as_lark_matches(node)
+            matches = as_lark_matches(node)
             ways = [(self.ending_in(states), text) for states, text in self.by_states(matches)]
             if tree.is_nullable(node):  # an empty match has no gap, which could end mid-comment
                 ways.append((EMPTY, build(tree.concat([tree.END, matches]), self.meter)))
@@ -66,6 +70,19 @@ class Gaps:
             named = Rule(name, text) if name else text
             options.append(named if gap is EMPTY else sequence(gap, named))
         return choice(*options)
+
+    def before_expression(self, body: Expression, name: str) -> Expression:
+        """Does as `before` for a leaf that is no pattern, such as a schema or a token reference.
+
+        A body that matches the empty text must be regular.
+        """
+        named = Rule(name, body) if name else body
+        if not (gaps := self.by_what_they_forbid()):
+            return named
+        is_nullable, first = beginning_of(body, self.meter)
+        if not is_nullable:
+            return _after_a_gap(gaps, named, first)
+        return choice(_after_a_gap(gaps, Difference(named, EMPTY), first), EMPTY)
 
     def trailing(self) -> Expression:
         return self.ending_in(frozenset(range(len(self.forbidden))))
@@ -93,7 +110,10 @@ class Gaps:
         return found
 
     def ending_in(self, states: frozenset[int]) -> Expression:
-        if states not in self.known:
+        if states not in self.known and self.once:
+            matches = (text for state, text in self.edges[0].items() if state in states)
+            self.known[states] = choice(*matches, *[EMPTY] * (0 in states))
+        elif states not in self.known:
             self.known[states] = expression_of(Automaton(self.edges, set(states)), self.meter)
         return self.known[states]
 
@@ -113,6 +133,11 @@ def after_a_gap(gaps: dict[Ranges, Expression], name: str, body: Expression) -> 
         for byte in range(256)
         if compiled.viable_length(bytes([byte]))
     )
+    return _after_a_gap(gaps, body, first)
+
+
+def _after_a_gap(gaps: dict[Ranges, Expression], body: Expression, first: Ranges) -> Expression:
+    """`first` has all the characters with which the body can begin."""
     harmless, options = [], []
     for banned, gap in gaps.items():
         allowed = _ranges.intersection(first, _ranges.complement(banned))
@@ -124,7 +149,7 @@ def after_a_gap(gaps: dict[Ranges, Expression], name: str, body: Expression) -> 
     return choice(sequence(choice(*harmless), body), *options)
 
 
-def _as_lark_matches(node: Node) -> Node:
+def as_lark_matches(node: Node) -> Node:
     """Makes a terminal with a lazy repeat, such as a string, end where `re.match` ends it."""
     is_lazy = any(isinstance(part, tree.Repetition) and part.lazy for part in tree.bottom_up(node))
     return tree.atomic(node) if is_lazy else node
