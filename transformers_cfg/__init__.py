@@ -39,6 +39,7 @@ __all__ = [
     "agenerate",
     "all_of",
     "any_of",
+    "apply_bitmask",
     "astream",
     "attach",
     "choose",
@@ -71,6 +72,7 @@ _LAZY = {
     "agenerate": "._runtime.asynchronous",
     "all_of": "._masks.constraints",
     "any_of": "._masks.constraints",
+    "apply_bitmask": "._masks.apply",
     "astream": "._runtime.asynchronous",
     "attach": ".adapters.transformers._attach",
     "choose": "._runtime.choices.choose",
@@ -89,6 +91,7 @@ if _TYPE_CHECKING:
     from ._chat.message import Message, ToolCall
     from ._chat.thinking import after_thinking
     from ._chat.tools import parse_tool_calls, tool_grammar
+    from ._masks.apply import apply_bitmask
     from ._masks.constraints import TokenConstraint, all_of, any_of
     from ._readers.tagging import TaggedSpan, tagged_spans
     from ._runtime.asynchronous import agenerate, astream

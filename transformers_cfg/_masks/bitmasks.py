@@ -16,7 +16,10 @@ ALL_BANNED = (
     "tokens, also in the model's generation_config"
 )
 
-_MINUS_INFINITY = int(np.float32(-np.inf).view(np.int32))
+# For each float type, the bits of minus infinity as an integer.
+_MINUS_INFINITY = {
+    np.dtype(f"f{size}"): int(np.array(-np.inf, f"f{size}").view(f"i{size}")) for size in (2, 4, 8)
+}
 _ID_LIMIT = 1 << 26  # far beyond any vocabulary; a stray number must not allocate gigabytes
 
 
@@ -67,13 +70,25 @@ def mask_scores(scores: NDArray[np.float32], mask: Bitmask) -> tuple[NDArray[np.
 
     If others have banned every token of the mask, those come back as equals.
     """
-    row = np.ascontiguousarray(scores, np.float32)[None]
-    masked = np.empty_like(row)
-    source, target = row.view(np.int32), masked.view(np.int32)  # the kernel only moves bits
-    is_starved = bool(_kernel.mask_logits(source, mask[None], target, _MINUS_INFINITY))
-    if is_starved:
+    masked, starved = masked_copy(np.asarray(scores, np.float32)[None], mask[None])
+    if starved:
         masked[0, np.flatnonzero(unpack(mask)[: len(scores)])] = 0
-    return masked[0], is_starved
+    return masked[0], bool(starved)
+
+
+def masked_copy(
+    logits: NDArray[Any], masks: Bitmask, minus_infinity: int | None = None
+) -> tuple[NDArray[Any], list[int]]:
+    """A copy with -inf for all that the masks lack, and the rows that are then wholly banned.
+
+    The kernel only moves bits, so a float type that NumPy lacks can come as integers, with the
+    bits of its `minus_infinity`.
+    """
+    if logits.strides[1] != logits.itemsize:
+        logits = np.ascontiguousarray(logits)
+    masked = np.empty(logits.shape, logits.dtype)
+    banned = minus_infinity or _MINUS_INFINITY[logits.dtype]
+    return masked, _kernel.mask_logits(logits, np.ascontiguousarray(masks), masked, banned)
 
 
 def _as_array(allowed: Any) -> NDArray[Any]:

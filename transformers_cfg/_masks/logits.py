@@ -1,21 +1,21 @@
 """Applies packed token masks to torch logits, on their own device."""
 
 from functools import cache
+from importlib.util import find_spec
 
 import numpy as np
 import torch
 
-from transformers_cfg import _kernel
+from transformers_cfg._errors import warn
 
-from .bitmasks import Bitmask
+from .bitmasks import Bitmask, masked_copy
 
-_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_BFLOAT16_MINUS_INFINITY = int(
+    torch.tensor(-torch.inf, dtype=torch.bfloat16, device="cpu").view(torch.int16)
+)
 
-# For each float type, the bits of minus infinity as an integer.
-_MINUS_INFINITY = {
-    dtype: int(torch.tensor(-torch.inf, dtype=dtype, device="cpu").view(_INTEGERS[dtype.itemsize]))
-    for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-}
+_triton_has_failed_on: set[torch.device] = set()
 
 
 def mask_logits(logits: torch.Tensor, masks: Bitmask) -> tuple[torch.Tensor, list[int]]:
@@ -23,28 +23,60 @@ def mask_logits(logits: torch.Tensor, masks: Bitmask) -> tuple[torch.Tensor, lis
 
     It is a copy because hosts keep the tensor that they pass.
     """
-    dtype = logits.dtype
-    if not logits.is_cpu or logits.requires_grad or dtype not in _MINUS_INFINITY:
-        return mask_with_torch(logits, masks)
-    if logits.stride(1) != 1:
-        logits = logits.contiguous()
-    is_foreign = dtype is torch.bfloat16  # NumPy has no such type, and the kernel only moves bits
-    source = (logits.view(torch.int16) if is_foreign else logits).numpy()
+    if not (logits.is_cpu and _suits_kernels(logits)):
+        out = logits.clone()
+        mask_in_place(out, masks)
+        is_starved = is_banned(out.amax(dim=1)).tolist()
+        return out, [row for row in range(len(out)) if is_starved[row]]
     # NumPy allocates, since older glibc fails to reuse torch's aligned blocks: the heap would
     # grow by one copy of the logits a step.
-    target = np.empty(source.shape, source.dtype)
-    starved = _kernel.mask_logits(source, masks, target, _MINUS_INFINITY[dtype])
-    out = torch.from_numpy(target)
-    return out.view(dtype) if is_foreign else out, starved
+    if logits.dtype is torch.bfloat16:
+        bits = logits.view(torch.int16).numpy()
+        masked, starved = masked_copy(bits, masks, _BFLOAT16_MINUS_INFINITY)
+        return torch.from_numpy(masked).view(torch.bfloat16), starved
+    masked, starved = masked_copy(logits.numpy(), masks)
+    return torch.from_numpy(masked), starved
 
 
-def mask_with_torch(logits: torch.Tensor, masks: Bitmask) -> tuple[torch.Tensor, list[int]]:
-    """The result of `mask_logits` on any device. Only the packed bits are sent to it."""
-    packed = torch.from_numpy(masks.view(np.uint8)).to(logits.device)
-    bits = (packed.unsqueeze(-1) & _bit_values(logits.device)).flatten(1)
-    bits = torch.nn.functional.pad(bits, (0, logits.shape[1] - bits.shape[1]))
-    out = logits.masked_fill(bits == 0, -torch.inf)
-    return out, is_banned(out.amax(dim=1)).nonzero().flatten().tolist()
+def mask_in_place(logits: torch.Tensor, masks: Bitmask | torch.Tensor) -> None:
+    """Writes -inf for all that the masks lack. Only the packed bits are sent to the device."""
+    if logits.is_cpu and _suits_kernels(logits):
+        on_host = masks if isinstance(masks, np.ndarray) else masks.numpy(force=True)
+        logits.copy_(mask_logits(logits, on_host)[0])
+        return
+    words = send_masks(masks, logits.device)
+    if not (logits.is_cuda and _suits_kernels(logits) and _try_triton(logits, words)):
+        mask_with_torch(logits, words)
+
+
+def send_masks(masks: Bitmask | torch.Tensor, device: torch.device) -> torch.Tensor:
+    """The masks as a contiguous tensor on a device. This does not wait for a CUDA device."""
+    if isinstance(masks, torch.Tensor):
+        if not masks.is_cpu:
+            return masks.to(device).contiguous()
+        masks = masks.numpy()
+    is_cuda = device.type == "cuda"
+    if is_cuda and torch.cuda.is_current_stream_capturing():
+        raise ValueError(
+            "a CUDA graph would replay this step's bitmask for ever; give a bitmask that is on "
+            "the GPU, and copy each step's into it"
+        )
+    # The caller may refill even pinned masks before the transfer runs, so it reads from a copy.
+    # torch's allocator does not reuse that memory until the transfer is done.
+    staged = torch.empty(masks.shape, dtype=torch.int32, device="cpu", pin_memory=is_cuda)
+    staged.numpy()[...] = masks
+    return staged.to(device, non_blocking=is_cuda)
+
+
+def mask_with_torch(logits: torch.Tensor, words: torch.Tensor) -> None:
+    """Masks in place on any device, with temporaries of two bytes for each logit."""
+    covered = min(logits.shape[1], 32 * words.shape[1])
+    if covered:
+        bits = words.flatten().view(torch.uint8).unsqueeze(-1) & _bit_values(logits.device)
+        is_masked = (bits == 0).view(len(logits), -1)
+        logits[:, :covered].masked_fill_(is_masked[:, :covered], -torch.inf)
+    if covered < logits.shape[1]:
+        logits[:, covered:].fill_(-torch.inf)
 
 
 def mask_or_overrule(logits: torch.Tensor, masks: Bitmask) -> torch.Tensor:
@@ -66,6 +98,33 @@ def overrule_bans(masked: torch.Tensor, masks: Bitmask, rows: list[int]) -> None
 def is_banned(logits: torch.Tensor) -> torch.Tensor:
     """Which logits are banned. `remove_invalid_values` turns -inf into the lowest finite value."""
     return logits <= torch.finfo(logits.dtype).min
+
+
+def _suits_kernels(logits: torch.Tensor) -> bool:
+    """Whether our kernels can take these logits. Autograd would not see what they do."""
+    return logits.dtype in _FLOATS and not logits.requires_grad
+
+
+def _try_triton(logits: torch.Tensor, words: torch.Tensor) -> bool:
+    """Masks with the Triton kernel if that works here, and returns whether it did."""
+    if not _has_triton() or logits.device in _triton_has_failed_on:
+        return False
+    try:
+        from .triton_kernel import mask_with_triton
+
+        with torch.cuda.device(logits.device):
+            mask_with_triton(logits, words)
+    except Exception as error:  # Triton needs a C compiler, a writable cache and a recent GPU
+        _triton_has_failed_on.add(logits.device)
+        reason = str(error).strip().partition("\n")[0]
+        warn(f"Triton failed on {logits.device} ({reason}), so slower torch code masks the logits")
+        return False
+    return True
+
+
+@cache
+def _has_triton() -> bool:
+    return find_spec("triton") is not None
 
 
 @cache
