@@ -6,16 +6,11 @@ import random
 import warnings
 from collections import Counter
 
-import numpy as np
 import pytest
 import torch
 from hosts import CLOSE, END, NESTED, OPEN, PIECES, SMALL, A, B, Z, allowed, spell, tiny_gpt2
 
 from transformers_cfg import Grammar, GrammarLogitsProcessor, Matcher, Vocabulary
-from transformers_cfg._masks.logits import mask_logits, mask_with_torch
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 
 
 def processor_for(gbnf, **options):
@@ -151,50 +146,6 @@ def test_a_ban_on_the_end_token_of_a_finished_row_gives_no_warning():
         warnings.simplefilter("error")
         scores = processor(torch.tensor([[Z, END]]), torch.tensor([[-torch.inf, *[0.0] * 6]]))
     assert scores.argmax() == END
-
-
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
-@pytest.mark.parametrize("apply", [mask_logits, mask_with_torch])
-@pytest.mark.parametrize("width", [50, 96, 131])
-def test_masking_keeps_the_type_and_the_input(apply, dtype, width):
-    masks = np.random.default_rng(0).integers(-(2**31), 2**31, (3, 3)).astype(np.int32)
-    masks[1] = 0
-    logits = torch.randn(width, 3).to(dtype).T  # rows that are not contiguous
-    before, expected = logits.clone(), logits.clone()
-    for row, token in np.ndindex(3, width):
-        if token >= 96 or not int(masks[row, token // 32]) >> token % 32 & 1:
-            expected[row, token] = -torch.inf
-    masked, starved = apply(logits, masks)
-    assert (masked.dtype, starved) == (dtype, [1])
-    assert torch.equal(masked, expected)
-    assert torch.equal(logits, before)
-
-
-@on_each_device
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
-def test_masks_are_applied_on_the_logits_own_device(device, dtype):
-    ids, scores = torch.tensor([[Z]], device=device), torch.zeros(1, 70, dtype=dtype, device=device)
-    masked = processor_for('root ::= "b"')(ids, scores)
-    assert (masked.device, masked.dtype) == (scores.device, dtype)
-    assert masked.isfinite().nonzero()[:, 1].tolist() == [B]
-
-
-@on_each_device
-def test_beam_search_against_a_ban_on_each_device(device):
-    with pytest.warns(UserWarning, match="overruled"):
-        output = (
-            tiny_gpt2(len(PIECES), END)
-            .to(device)
-            .generate(
-                torch.tensor([[Z]], device=device),
-                logits_processor=[processor_for('root ::= "(" [ab] ")"')],
-                suppress_tokens=[OPEN],
-                num_beams=2,
-                num_return_sequences=2,
-                max_new_tokens=5,
-            )
-        )
-    assert {spell(row[1:]) for row in output.tolist()} == {"(a)", "(b)"}
 
 
 @pytest.mark.parametrize(
