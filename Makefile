@@ -18,7 +18,7 @@ KERNEL := CMakeLists.txt pyproject.toml $(wildcard kernel/*/*)
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS)
 
 .PHONY: run space test test-slow lint test-extras test-lowest test-engines test-wheel test-llama-cpp \
-	test-wheel-llama-cpp test-sanitizers benchmarks
+	test-wheel-llama-cpp test-sanitizers test-gpu benchmarks
 
 run: .venv/product
 	@$(BIN)/transformers-cfg generate --model $(MODEL) --grammar json \
@@ -64,6 +64,10 @@ test-wheel-llama-cpp: test-wheel test-llama-cpp
 
 test-sanitizers: .venv/tests
 	tests/check_sanitizers $(CURDIR)/$(BIN)/python $(FUZZ_SECONDS)
+
+# A machine with a GPU has its own build of torch, and may have no network, so this needs no .venv.
+test-gpu:
+	tests/check_gpu $(PYTHON) $(WHEELS)
 
 benchmarks: .venv/tests
 	$(BIN)/python $(PINNED) matplotlib
