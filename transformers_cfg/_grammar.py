@@ -22,6 +22,13 @@ from ._readers.files import Format, format_of, naming_the_cause, read_builtin, r
 from ._readers.fsm import read_fsm
 from ._readers.gbnf import read_gbnf
 from ._readers.guards import check_size
+from ._readers.lark.lexing.settings import (
+    DEFAULT_LEXING,
+    LexerName,
+    Lexing,
+    builtin_lexing,
+    read_lexing,
+)
 from ._readers.literals import read_choices, read_token
 from ._readers.tagging import Labels, tags_of
 from ._tokens.vocabulary import as_vocabulary
@@ -65,18 +72,26 @@ class Grammar:
 
     @classmethod
     def from_lark(
-        cls, text: str, start: str = "start", *, rules: Mapping[str, Grammar | str] | None = None
+        cls,
+        text: str,
+        start: str = "start",
+        *,
+        lexer: LexerName = "dynamic_complete",
+        postlex: Any = None,
+        rules: Mapping[str, Grammar | str] | None = None,
     ) -> Grammar:
         """The grammar that `text` defines in Lark. It can import lark's own grammars, but no files.
 
         `start` names the start rule. `rules` defines or replaces rules and terminals by name, each
-        with a grammar or a literal. A mistake raises a `GrammarError` with its line. A text that is
-        not plain Lark is read as llguidance's dialect.
+        with a grammar or a literal. With `lexer="contextual"`, every sentence parses with lark's
+        LALR parser. `postlex` takes lark's `Indenter`. A mistake raises a `GrammarError` with its
+        line. A text that is not plain Lark is read as llguidance's dialect.
 
         >>> Grammar.from_lark('start: "(" start? ")"').accepts("(())")
         True
         """
-        return cls._read(_source(text), "lark", start, rules=rules)
+        lexing = read_lexing(lexer, postlex)
+        return cls._read(_source(text), "lark", start, rules=rules, lexing=lexing)
 
     @classmethod
     def from_regex(cls, pattern: str | re.Pattern[str]) -> Grammar:
@@ -188,13 +203,16 @@ class Grammar:
         path: str | os.PathLike[str],
         start: str | None = None,
         *,
+        lexer: LexerName = "dynamic_complete",
+        postlex: Any = None,
         rules: Mapping[str, Grammar | str] | None = None,
         **schema_options: Any,
     ) -> Grammar:
         """The grammar in the file at `path`, whose extension gives its format.
 
         That is Lark for `.lark`, a schema for `.json`, `.yaml` and `.yml`, and else GBNF. `start`
-        and `rules` are those of `from_gbnf`, and `schema_options` are those of `from_json_schema`.
+        and `rules` are those of `from_gbnf`, `lexer` and `postlex` those of `from_lark`, and
+        `schema_options` those of `from_json_schema`.
         A file that cannot be read raises an `OSError`, and a mistake in it raises a `GrammarError`.
 
         >>> from pathlib import Path
@@ -203,6 +221,9 @@ class Grammar:
         True
         """
         source, format = read_file(path), format_of(path)
+        lexing = read_lexing(lexer, postlex)
+        if format != "lark" and lexing.argument:
+            raise GrammarError(f"{source.name} is no .lark file, so it takes no {lexing.argument}")
         if format == "schema" and start is not None:
             raise GrammarError(f"{source.name} is a JSON Schema, which has no start rule to choose")
         if format == "schema" and rules:
@@ -210,7 +231,9 @@ class Grammar:
         if format != "schema" and schema_options:
             raise GrammarError(f"{source.name} is not a JSON Schema, so it takes no schema options")
         with naming_the_cause(source, format):
-            return cls._read(source, format, start, Path(source.name), rules, **schema_options)
+            return cls._read(
+                source, format, start, Path(source.name), rules, lexing, **schema_options
+            )
 
     @classmethod
     def builtin(cls, name: str, *, rules: Mapping[str, Grammar | str] | None = None) -> Grammar:
@@ -222,7 +245,7 @@ class Grammar:
         True
         """
         source = read_builtin(name)
-        return cls._read(source, format_of(source.name), rules=rules)
+        return cls._read(source, format_of(source.name), rules=rules, lexing=builtin_lexing(name))
 
     @classmethod
     def span(cls, text: str) -> Grammar:
@@ -382,6 +405,7 @@ class Grammar:
         start: str | None = None,
         path: Path | None = None,
         rules: Mapping[str, Grammar | str] | None = None,
+        lexing: Lexing = DEFAULT_LEXING,
         **schema_options: Any,
     ) -> Grammar:
         check_size(source)
@@ -389,13 +413,13 @@ class Grammar:
         if start is None:
             start = "root" if format == "gbnf" else "start"
         if bodies := _bodies(rules):
-            expression = read_with_rules(source, format, start, path, bodies)
+            expression = read_with_rules(source, format, start, path, lexing, bodies)
         elif format == "gbnf":
             expression = read_gbnf(source).expression(start)
         elif format == "lark":
-            from ._readers.lark.rules import Reader as LarkReader
+            from ._readers.lark.reader import Reader as LarkReader
 
-            expression = LarkReader(source, path).read(start)
+            expression = LarkReader(source, path, lexing=lexing).read(start)
         else:
             from ._readers.json_schema import read_json_schema
 

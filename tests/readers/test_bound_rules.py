@@ -8,7 +8,7 @@ import pytest
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
 from transformers_cfg._readers.gbnf.reader import Reader as GbnfReader
-from transformers_cfg._readers.lark.rules import Reader as LarkReader
+from transformers_cfg._readers.lark.reader import Reader as LarkReader
 
 PETS = Grammar.from_choices(["cat", 'd"o\\g'])
 NESTED = {

@@ -16,7 +16,7 @@ from mistral_common.protocol.instruct.tool_calls import Function, Tool
 from transformers_cfg import Grammar, GrammarError, Vocabulary
 from transformers_cfg._errors import Source
 from transformers_cfg._lint import review_text
-from transformers_cfg._readers.lark.rules import Reader
+from transformers_cfg._readers.lark.reader import Reader
 
 HEADER = "%llguidance {}\n"
 PIECES = ["<end>", "<t>", "<u>", "a", "b", "ab", " "]

@@ -32,8 +32,8 @@ _HUGE = 2**62  # keeps the numbers of a doubling grammar small
 def least_costs(*roots: Expression, with_tokens: bool = True) -> dict[Expression, int]:
     """Returns the least characters plus derivation steps of each node that has a sentence.
 
-    The cost is 0 exactly for nodes that always match the empty text. Any other node costs more than the
-    parts that it needs, so following the cheapest parts terminates.
+    The cost is 0 exactly for nodes that always match the empty text. Any other node costs more
+    than the parts that it needs, so following the cheapest parts terminates.
     """
     users: defaultdict[Expression, list[Expression]] = defaultdict(list)
     waiting: dict[Expression, int] = {}  # how many more of its parts must be settled

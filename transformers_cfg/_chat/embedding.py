@@ -83,7 +83,9 @@ def _with_terminals(
         elif isinstance(node, (Intersection, Difference)):
             rule.body = replace(node, left=rules[node.left], right=rules[node.right])
         else:
-            raise GrammarError("a string cannot hold tokens, spans, tagged text, indented blocks or JSON objects")
+            raise GrammarError(
+                "a string cannot hold tokens, spans, tagged text, indented blocks or JSON objects"
+            )
     return rules[root]
 
 

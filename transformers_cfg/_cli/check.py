@@ -15,6 +15,7 @@ from transformers_cfg._analysis.bytewise import viable_prefix
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._grammar import Grammar, definition_of
 from transformers_cfg._readers.files import builtin_names, format_of, read_builtin, read_file
+from transformers_cfg._readers.lark.lexing.settings import builtin_lexing
 from transformers_cfg._tokens.vocabulary import Vocabulary
 
 from .models import load_tokenizer
@@ -70,7 +71,7 @@ def _review(arguments: argparse.Namespace) -> tuple[Grammar, str]:
         found = review(read_file(name), format_of(name), Path(name), **options)
     elif is_named and name in builtin_names():
         source = read_builtin(name)
-        found = review(source, format_of(source.name))
+        found = review(source, format_of(source.name), lexing=builtin_lexing(name))
     elif pattern is not None and name is None and not choices:
         found = review_text(pattern, "regex")
     else:  # choices have no source to review, and anything else is an error in the arguments

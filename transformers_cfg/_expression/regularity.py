@@ -7,7 +7,17 @@ either every such use comes last in its rule, or every one comes first.
 from collections.abc import Iterator
 
 from .containers import compares_keys
-from .nodes import Block, Expression, Indentation, Repeat, Rule, Sequence, Tokens, Unordered, parts_of
+from .nodes import (
+    Block,
+    Expression,
+    Indentation,
+    Repeat,
+    Rule,
+    Sequence,
+    Tokens,
+    Unordered,
+    parts_of,
+)
 
 
 def why_not_regular(root: Expression) -> str | None:

@@ -40,15 +40,13 @@ def review_text(text: str, format: Format) -> Review:
     return review(Source(text.removeprefix("\ufeff") if format == "schema" else text, name), format)
 
 
-def review(
-    source: Source, format: Format, path: Path | None = None, **schema_options: Any
-) -> Review:
+def review(source: Source, format: Format, path: Path | None = None, **options: Any) -> Review:
     """Makes the grammar of a source, and finds its mistakes. If it fails, a warning may say why.
 
     `path` is the file that the source came from, if there is one.
     """
     module = import_module(f".{format}", __name__)
-    linter: Linter = module.FormatLinter(source, path, **schema_options)
+    linter: Linter = module.FormatLinter(source, path, **options)
     grammar: Grammar | GrammarError
     mistakes: list[Finding] = []
     notes: list[Finding] = []

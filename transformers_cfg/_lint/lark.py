@@ -17,7 +17,7 @@ from transformers_cfg._readers.lark.llguidance.parser import PARAMETER
 from transformers_cfg._readers.lark.llguidance.rules import options_of
 from transformers_cfg._readers.lark.llguidance.scanner import text_of
 from transformers_cfg._readers.lark.modules import Module
-from transformers_cfg._readers.lark.rules import Reader
+from transformers_cfg._readers.lark.reader import Reader
 from transformers_cfg._readers.lark.syntax import Tree, load_grammar
 from transformers_cfg._readers.lark.terminals import Terminals
 from transformers_cfg._readers.regex.builder import build
@@ -34,7 +34,7 @@ class FormatLinter(Linter):
     _root: Expression = NOTHING
 
     def read(self) -> Definition:
-        self._reader = Reader(self.source, self.path)
+        self._reader = Reader(self.source, self.path, **self.options)
         self._root = self._reader.read()
         return Definition(self._root, self.source.name, self.source, "lark")
 
@@ -45,7 +45,9 @@ class FormatLinter(Linter):
         if module is None or "start" not in (names := _Names(statements)).places:
             return
         yield from names.unused()
-        if module.ignored or self._reader.llguidance:
+        if self._reader.lexing.indenter:
+            return  # its whitespace cannot have a bound
+        if module.ignored or self._reader.llguidance or self._reader.is_lexed:
             terminals = self._reader.terminals(WorkMeter(self.source.name))
             yield from _ignored_whitespace(module, terminals, "ignore_once" in options_of(module))
             root = self._reader.builder(module, terminals, outline=True).build("start")

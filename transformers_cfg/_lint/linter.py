@@ -14,8 +14,8 @@ Finding = tuple[int, str]  # an offset and a message
 class Linter(ABC):
     """A search for mistakes in one source. It runs the reader, and works on what that has kept."""
 
-    def __init__(self, source: Source, path: Path | None, **schema_options: Any) -> None:
-        self.source, self.path, self.schema_options = source, path, schema_options
+    def __init__(self, source: Source, path: Path | None, **options: Any) -> None:
+        self.source, self.path, self.options = source, path, options
 
     @abstractmethod
     def read(self) -> Definition:

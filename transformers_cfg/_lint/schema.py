@@ -43,15 +43,15 @@ class FormatLinter(Linter):
             self._document = parse_document(self.source)
         # The reader would take a string for JSON text, and a list for a Python type.
         given = self._document if isinstance(self._document, dict) else self.source
-        expression, recipe = read_json_schema(given, **self.schema_options)
+        expression, recipe = read_json_schema(given, **self.options)
         return Definition(expression, self.source.name, self.source, "schema", recipe)
 
     def mistakes(self) -> Iterator[Finding]:
         if self._document is None:
             return
         report = Report(strict=False)  # what the reader refuses, it has reported
-        dialect = self.schema_options.get("dialect", "standard")
-        others = self.schema_options.get("references", {})
+        dialect = self.options.get("dialect", "standard")
+        others = self.options.get("references", {})
         documents = Documents(self._document, others, dialect, report)
         outline: Outline | YamlFile
         if is_yaml(self.source.name):

@@ -16,9 +16,10 @@ from transformers_cfg._work_meter import WorkMeter, unlimited_meter
 
 from ..files import read_file
 from ..typos import unknown_rule
-from .syntax import CHARACTER_WORK, Tree, first_token, parse
+from .syntax import CHARACTER_WORK, Tree, first_token, load_grammar, parse
 
 _IMPORT_WORK = 10  # to look for the file; each of its statements then costs one more unit
+_OWN_MODULE = "transformers_cfg.lark"
 
 
 @dataclass(slots=True, eq=False)
@@ -162,6 +163,8 @@ class _Loader:
                 source = read_file(path)
                 self.files[path] = source, parse(source, self.meter)
             (source, statements), chain = self.files[path], [*chain, path]
+        elif file_name == _OWN_MODULE:
+            return _indentation_module()
         elif is_standard:
             if path and relative:
                 self.missing.append(path)
@@ -206,6 +209,24 @@ def _is_file(path: Path) -> bool:
         return path.is_file()
     except OSError:  # a name that is too long
         return False
+
+
+def _indentation_module() -> Module:
+    """Makes the module of our own rules for indentation, which Lark's syntax cannot define."""
+    module = Module(Source("", _OWN_MODULE))
+    body = load_grammar.Tree("nonterminal", [Token("RULE", "body")])
+    for name, parameters, part in (
+        ("indentation", [], load_grammar.Tree("indentation", [])),
+        ("indented", ["body"], load_grammar.Tree("block", [body, 0])),
+        ("hanging", ["body"], load_grammar.Tree("block", [body, 1])),
+    ):
+        module.definitions[name] = Definition(name, parameters, [(part, module)])
+    return module
+
+
+def standard_source(file_name: str) -> Source | None:
+    """The source of one of lark's own grammars."""
+    return _standard(file_name)[0] if file_name in _standard_names() else None
 
 
 @cache

@@ -30,6 +30,7 @@ class Terminals:
         self.patterns: dict[Definition, Pattern | None] = {}  # None while it is being read
         self.nodes = nodes
         self.checked: set[Node] = set()
+        self.has_outward_looks = False  # whether a terminal depends on the text beside it
         self.refused: Token | None = None  # a pattern that is not Python's, and so may be Rust's
 
     def read(self, part: Tree, module: Module) -> Node:
@@ -38,17 +39,17 @@ class Terminals:
             pattern = self.named(module.find(part.children[0]), part.children[0], module)
         else:
             pattern = self.pattern(part, module)
-        return self.check_edges(self.node(pattern, part, module), part, module)
-
-    def check_edges(self, node: Node, part: Tree, module: Module) -> Node:
-        if node not in self.checked and looks_outside(node):
-            raise module.error(
-                first_token(part),
-                "this terminal has an anchor, a \\b or a lookaround at its edge, where it would "
-                "depend on its neighbours. Remove that, and let the rules say what is next to it",
-            )
-        self.checked.add(node)
+        node = self.node(pattern, part, module)
+        if node not in self.checked:
+            self.checked.add(node)
+            self.has_outward_looks |= looks_outside(node)
         return node
+
+    def of_definition(self, definition: Definition) -> Node:
+        """Makes the regex tree of a terminal that has a body."""
+        body, module = definition.bodies[-1]
+        pattern = self.named(definition, Token("TERMINAL", definition.name, 0), module)
+        return self.node(pattern, body, module)
 
     def pattern(self, part: Tree, module: Module) -> Pattern:
         """Makes the pattern of one part, and charges for it before it is copied into a larger."""
@@ -147,9 +148,9 @@ def check_has_body(definition: Definition, name: Token, module: Module) -> None:
     if not definition.bodies:
         raise module.error(
             name,
-            f"{name.value} is only declared (%declare), so it needs a post-lexer, and no text can "
-            "be constrained by one. Define it by its text or in rules=, or remove the rules that "
-            "use it",
+            f"{name.value} is only declared (%declare), so it needs a post-lexer. For indentation, "
+            "give lark's Indenter as postlex=. Otherwise define it by its text or in rules=, or "
+            "remove the rules that use it",
         )
 
 

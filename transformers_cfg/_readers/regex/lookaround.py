@@ -117,9 +117,7 @@ class Simulation:
             self.closures[thread, behind] = closure
         return self.closures[thread, behind]
 
-    def unfold(
-        self, thread: Thread, rest: Continuation, behind: Lookbehinds
-    ) -> Iterator[Thread]:
+    def unfold(self, thread: Thread, rest: Continuation, behind: Lookbehinds) -> Iterator[Thread]:
         _, required, forbidden = thread
         if isinstance(rest.node, Look):
             threads = self.condition(rest.node, behind)

@@ -100,7 +100,7 @@ class Formats:
         with grammar.locating_errors():
             check_size(source)
             if syntax == "lark":
-                from ..lark.rules import Reader as LarkReader  # lark is slow to import
+                from ..lark.reader import Reader as LarkReader  # lark is slow to import
 
                 return LarkReader(source).read()
             reader = XGrammarReader(source, WorkMeter(source.name), keep_lexemes=False, bound=())

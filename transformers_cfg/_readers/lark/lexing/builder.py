@@ -20,13 +20,14 @@ from transformers_cfg._expression.nodes import (
 )
 from transformers_cfg._expression.ranges import Ranges
 from transformers_cfg._expression.regularity import why_not_regular
+from transformers_cfg._expression.templates import Hole
 
 from ...regex.builder import build
 from ...regex.tree import Node
 from ...typos import unknown_rule
 from ..gaps import after_a_gap
 from ..modules import Module
-from ..rules import Builder, Hole
+from ..rules import Builder
 from ..syntax import Tree, load_grammar
 from ..terminals import Terminals
 from .contextual import ContextualLexer
@@ -46,6 +47,8 @@ _NO_PLACE = load_grammar.Tree("literal", [])
 class LexingBuilder(Builder):
     """A builder whose terminals are placeholders at first. An `outline` leaves them so."""
 
+    can_indent = False
+
     def __init__(
         self, main: Module, terminals: Terminals, indenter: Indenter | None, outline: bool = False
     ) -> None:
@@ -55,7 +58,9 @@ class LexingBuilder(Builder):
         self.network = Network()
         self.placeholders: dict[Expression, Terminal] = {}
         self.copies: list[Hole] = []
-        if indenter and not (indenter.newline in main.definitions and self.pattern(indenter.newline)):
+        if indenter and not (
+            indenter.newline in main.definitions and self.pattern(indenter.newline)
+        ):
             raise GrammarError(
                 f"{main.source.name} does not define the terminal {indenter.newline}, which is the "
                 "NL_type of postlex; define it, as in /(\\r?\\n[\\t ]*)+/"
@@ -68,7 +73,9 @@ class LexingBuilder(Builder):
         if definition := self.main.definitions.get(name):
             return self.terminals.of_definition(definition) if definition.bodies else None
         literals = {named: text for text, named in load_grammar._TERMINAL_NAMES.items()}
-        return self.terminals.node(PatternStr(literals.get(name, name.lower())), _NO_PLACE, self.main)
+        return self.terminals.node(
+            PatternStr(literals.get(name, name.lower())), _NO_PLACE, self.main
+        )
 
     def terminal(self, part: Tree, module: Module) -> Expression:
         name = str(part.children[0]) if part.data == "terminal" else ""
@@ -94,11 +101,6 @@ class LexingBuilder(Builder):
     def finish(self, root: Expression) -> Expression:
         if self.outline:
             return root
-        if self.has_blocks:
-            raise GrammarError(
-                f"{self.main.source.name}: the rules from transformers_cfg do not work with lexer=, "
-                "postlex= or a lookaround at a terminal's edge; use one way to indent"
-            )
         network = self.network
         for name, hole in self.holes.items():
             if name in self.roles:
@@ -174,7 +176,9 @@ class ContextualBuilder(LexingBuilder):
             role = self.roles.get(found.name, Role.PLAIN)
             definitions[network.add_terminal(shown, role, pattern)] = found
         named = {found.name: terminal for terminal, found in definitions.items()}
-        used = (each.name for rule in compiled.productions for each in rule.expansion if each.is_term)
+        used = (
+            each.name for rule in compiled.productions for each in rule.expansion if each.is_term
+        )
         for name in dict.fromkeys([*used, END]):
             if name not in named:
                 named[name] = network.add_terminal(name, self.roles.get(name, Role.END))

@@ -119,8 +119,12 @@ class ContextualLexer:
     def may_be_equal(self, one: Terminal, other: Terminal) -> bool:
         """Whether two strings match a common text, which takes one that ignores case."""
         left, right = self.definitions[one].pattern, self.definitions[other].pattern
-        return len(left.value) == len(right.value) and bool(left.flags or right.flags) and bool(
-            self.scanner.automaton(
-                (Lexeme(self.patterns[one], keyword=self.patterns[other]),), self.scanner.start
-            ).all_labels
+        return (
+            len(left.value) == len(right.value)
+            and bool(left.flags or right.flags)
+            and bool(
+                self.scanner.automaton(
+                    (Lexeme(self.patterns[one], keyword=self.patterns[other]),), self.scanner.start
+                ).all_labels
+            )
         )

@@ -15,6 +15,7 @@ from lark.common import ParserConf
 
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._expression.automata import explore
+from transformers_cfg._expression.nodes import Expression
 from transformers_cfg._expression.partition import equivalence_classes
 from transformers_cfg._work_meter import COPY, WorkMeter
 
@@ -27,6 +28,7 @@ Production = Any  # a `lark.grammar.Rule`
 _LrState = Any  # a `lark.parsers.grammar_analysis.LR0ItemSet`
 
 END = "$END"
+_ITEM_WORK = 2  # for each item of a closure, which all later steps of the analysis visit
 _TOO_LARGE = "has too large an LALR table"
 
 
@@ -52,23 +54,27 @@ def add_lalr_rules(
     productions: list[Production],
     start: str,
     terminals: Mapping[str, Terminal],
+    holes: Mapping[str, Expression],
     meter: WorkMeter,
 ) -> None:
+    """`holes` has the only texts of some terminals, and of some rules that are one terminal."""
     first = _automaton(productions, start, meter)
-    positions = _Unfolder(productions, terminals, meter).positions(first, start)
+    positions = _Unfolder(productions, terminals, holes, meter).positions(first, start)
     network.context = _context(first, terminals)
     network.positions = _merged(positions, meter)
 
 
 def _automaton(productions: list[Production], start: str, meter: WorkMeter) -> _LrState:
     """Runs lark's analysis up to the lookaheads, and returns the first state."""
-    meter.spend(len(productions) * len({each.origin for each in productions}) * COPY / 4, _TOO_LARGE)
+    meter.spend(
+        len(productions) * len({each.origin for each in productions}) * COPY / 4, _TOO_LARGE
+    )
     analyzer = _analysis.LALR_Analyzer(ParserConf(productions, {}, [start]))
     closure_of = analyzer.expand_rule
 
     def metered_closure(*arguments: Any) -> Any:
         items = closure_of(*arguments)
-        meter.spend(len(items), _TOO_LARGE)
+        meter.spend(len(items) * _ITEM_WORK, _TOO_LARGE)
         return items
 
     analyzer.expand_rule = metered_closure
@@ -100,9 +106,13 @@ def _context(state: _LrState, terminals: Mapping[str, Terminal]) -> TerminalSet:
 
 class _Unfolder:
     def __init__(
-        self, productions: list[Production], terminals: Mapping[str, Terminal], meter: WorkMeter
+        self,
+        productions: list[Production],
+        terminals: Mapping[str, Terminal],
+        holes: Mapping[str, Expression],
+        meter: WorkMeter,
     ) -> None:
-        self.terminals, self.meter = terminals, meter
+        self.terminals, self.holes, self.meter = terminals, holes, meter
         self.tries: dict[Any, _Prefix] = {}
         for production in productions:
             rule = production.origin
@@ -151,7 +161,8 @@ class _Unfolder:
             else:
                 if after not in self.contexts:
                     self.contexts[after] = _context(after, self.terminals)
-                edge = Shift(self.terminals[symbol.name], self.contexts[after])
+                within = self.holes.get(rule.name) or self.holes.get(symbol.name)
+                edge = Shift(self.terminals[symbol.name], self.contexts[after], within)
             position.edges.append((edge, number_of(_Place(longer, after, reduced, rule))))
         if prefix.production:
             position.edges.append((self.guard(state, prefix.production), number_of(reduced)))

@@ -1,7 +1,7 @@
 """The states between two terminals, and the ways to write a terminal in each."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from enum import Enum, auto
 from functools import cache, reduce
 from operator import or_
@@ -12,6 +12,7 @@ from transformers_cfg._expression.nodes import (
     Difference,
     Expression,
     Indentation,
+    Intersection,
     Rule,
     choice,
     sequence,
@@ -23,7 +24,7 @@ from ...regex import tree
 from ...regex.builder import build
 from ...regex.tree import Node
 from .dfa import Dfa, Minterms
-from .indenter import LineBreaks
+from .line_breaks import LineBreaks
 from .network import Network, Role, Shift, Terminal, TerminalSet
 from .scanner import Boundary, Lexeme, Scanner
 
@@ -71,6 +72,7 @@ class Move(NamedTuple):
     then: Expression = EMPTY  # written after the text
     name: str = ""
     unless: tuple[Node, ...] = ()
+    within: Expression | None = None
 
 
 def _followers(network: Network, lexer: Lexer) -> dict[Terminal, Minterms]:
@@ -99,7 +101,7 @@ class Moves:
         self.followers = _followers(network, lexer)
         self.known: dict[tuple[Terminal, tuple[Lexeme, ...], Boundary], tuple[Move, ...]] = {}
         self.grammars: dict[tuple[Terminal, Ranges], Expression] = {}
-        self.texts: dict[tuple[Expression, str, tuple[Node, ...]], Expression] = {}
+        self.texts: dict[Hashable, Expression] = {}
 
     def of(self, terminal: Terminal, state: State) -> tuple[Move, ...]:
         boundary, context, banned, line, in_brackets = state
@@ -158,10 +160,11 @@ class Moves:
     def expression(self, move: Move, labels: frozenset[Boundary | str]) -> Expression:
         """Makes the expression for the texts of a move that end with one of these labels."""
         text = self.dfas.expression(move.text, labels)
-        key = text, move.name, move.unless
+        key = text, move.name, move.unless, move.within
         if key not in self.texts:
             if move.unless:
                 others = (build(node, self.scanner.meter) for node in move.unless)
                 text = Difference(text, choice(*others))
+            text = Intersection(move.within, text) if move.within else text
             self.texts[key] = Rule(move.name, text) if move.name else text
         return self.texts[key] if move.then is EMPTY else sequence(self.texts[key], move.then)

@@ -40,6 +40,7 @@ class Terminal:
 class Shift:
     terminal: Terminal
     context: TerminalSet = 0  # the terminals that the lexer looks for after this one
+    within: Expression | None = None  # if set, its text must match this too
 
 
 @dataclass(frozen=True, slots=True)

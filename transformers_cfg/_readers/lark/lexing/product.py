@@ -158,6 +158,7 @@ class Product:
             raise self.unpaired(item, "a bracket")
         in_brackets = instance.start.state.in_brackets or brackets > 0
         for move in self.moves.of(symbol.terminal, item.state):
+            move = move._replace(within=symbol.within) if symbol.within else move
             for boundary in move.text.all_labels:
                 state = State(boundary, symbol.context, 0, move.line, in_brackets)
                 after = _Item(target, state, brackets, is_before_gap=state.is_in_text)

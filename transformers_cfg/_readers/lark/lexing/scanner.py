@@ -164,7 +164,9 @@ class Scanner:
                 if not is_closed:
                     required = earlier.required | end.required
                     ahead = Thread(earlier.rest, required, earlier.forbidden | end.forbidden)
-                if not any(_MATCHED in simulation.closure(each, behind) for each in ahead.forbidden):
+                if not any(
+                    _MATCHED in simulation.closure(each, behind) for each in ahead.forbidden
+                ):
                     yield self.tidied(Boundary(ahead, behind, state.blind))
 
     def alike(self, state: _State) -> list[Minterms]:

@@ -22,6 +22,7 @@ from transformers_cfg._expression.nodes import (
     sequence,
 )
 from transformers_cfg._expression.ranges import EVERYTHING
+from transformers_cfg._expression.templates import Hole
 from transformers_cfg._work_meter import LOOP, SCAN
 
 from ...gbnf.terminals import read_ids
@@ -48,6 +49,7 @@ class DialectBuilder(Builder):
     """A builder of one grammar. An `outline` has only what the linter needs: its own rules."""
 
     terminals: DialectTerminals
+    can_indent = False
 
     def __init__(self, main: Module, terminals: Terminals, *, outline: bool = False) -> None:
         assert isinstance(terminals, DialectTerminals)
@@ -58,9 +60,13 @@ class DialectBuilder(Builder):
         self.shapes: dict[tuple[Module, Tree], int] = {}
         self.numbers: dict[int, int] = {}  # the same, by a tree's id
         self.facts: dict[Expression, Leaf] = {}
+        self.first_holes: list[Hole] = []  # where no gap may stand in front
         for name, hole in self.holes.items():
-            self.first_holes[name] = first = Rule(name, NOTHING)
+            self.first_holes.append(Hole(first := Rule(name, NOTHING)))
             self.facts[hole] = Leaf(partial(sequence, first), is_regular=False)
+
+    def all_holes(self) -> list[Hole]:
+        return super().all_holes() + self.first_holes
 
     def finish(self, root: Expression) -> Expression:
         drops_gap = bool(self.main.ignored) and "allow_initial_skip" not in self.options

@@ -22,6 +22,7 @@ from transformers_cfg._work_meter import COPY, LOOP, SCAN, WorkMeter
 
 from ...regex import tree
 from ...regex.builder import build
+from ...regex.edges import looks_outside
 from ...regex.python import PatternError
 from ...regex.tree import Node
 from ..gaps import as_lark_matches
@@ -136,6 +137,16 @@ class DialectTerminals(Terminals):
         for operand in wanted:
             result = Intersection(result, operand)
         return Difference(result, choice(*banned)) if banned else result
+
+    def check_edges(self, node: Node, part: Tree, module: Module) -> Node:
+        if node not in self.checked and looks_outside(node):
+            raise module.error(
+                first_token(part),
+                "this terminal has an anchor, a \\b or a lookaround at its edge, which llguidance's "
+                "Lark does not allow. Remove that, or write the grammar in plain Lark",
+            )
+        self.checked.add(node)
+        return node
 
     def named_term(self, name: Token, module: Module) -> Term:
         definition = module.find(name)
