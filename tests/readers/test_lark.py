@@ -143,8 +143,6 @@ def test_a_text_cannot_read_files(statement, tmp_path, monkeypatch):
         ('start ::= "a"', "GBNF"),
         ('start: "a"\n  | /(b/', r"2:5: .*missing \)"),
         (r"start: /(a)\1/", "1:8: .*back-reference"),
-        (r"start: /if\b/", "1:8: .*at its edge"),
-        ("start: /(?<!a)b/", "1:8: .*at its edge"),
         ('start: A\nA: "a" A', "2:8: the terminal A contains itself"),
         ("start: A\nA: start", "2:4: a terminal cannot use rules"),
         ('start: "ab".."c"', "1:8: each end of a range"),

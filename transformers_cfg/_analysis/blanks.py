@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from transformers_cfg._expression.nodes import Characters, Choice, Expression, Sequence, Text, walk
+from transformers_cfg._expression.nodes import IGNORED, Characters, Choice, Expression, Rule, Sequence, Text, walk
 
 from .graph import derived_from, reachable
 from .terminals import texts_of
@@ -33,7 +33,9 @@ def layout_nodes(root: Expression, costs: Mapping[Expression, int]) -> set[Expre
         for part in (needed or parts) if len(needed) < 2 else ():
             sole_users[part].append(node)
     may_be_blank = reachable(blank, sole_users)
-    return blank | {node for node in may_be_blank if costs.get(node) == 0 and len(users[node]) > 2}
+    separators = {node for node in may_be_blank if costs.get(node) == 0 and len(users[node]) > 2}
+    ignored = walk(*(node for node in nodes if isinstance(node, Rule) and node.name == IGNORED))
+    return blank.union(separators, ignored)
 
 
 def _users(nodes: Iterable[Expression]) -> defaultdict[Expression, list[Expression]]:

@@ -200,6 +200,8 @@ Expression = (
     | Document
 )
 
+IGNORED = "%ignore"  # the name of a rule for the text that a lexer ignores
+
 EMPTY = Sequence(())
 NOTHING = Choice(())
 ANY_CHARACTER = Characters(_ranges.EVERYTHING)

@@ -103,8 +103,8 @@ class Builder:
     def indentation(self, part: Tree, scope: Scope) -> Expression:
         if not self.can_indent:
             raise GrammarError(
-                f"{self.main.source.name}: the rules from transformers_cfg need plain Lark, with no "
-                "lexer=, no postlex= and no lookaround at a terminal's edge"
+                f"{self.main.source.name}: the rules from transformers_cfg need plain Lark, with "
+                "no lexer=, no postlex= and no lookaround at a terminal's edge"
             )
         self.has_blocks = True
         if part.data == "indentation":

@@ -68,7 +68,7 @@ class ContextualLexer:
             keyword
             for each in ordered
             for keyword in keywords[each]
-            if self.definitions[keyword].pattern.flags <= self.definitions[each].pattern.flags
+            if {*self.definitions[keyword].pattern.flags} <= {*self.definitions[each].pattern.flags}
         }
         self.meter.spend(len(ordered) ** 2 * COPY / 4, "has too many terminals for its lexer")
         table: dict[Terminal, tuple[Lexeme, ...]] = defaultdict(tuple)

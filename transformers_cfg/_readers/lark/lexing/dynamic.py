@@ -4,7 +4,7 @@ from transformers_cfg._work_meter import WorkMeter
 
 from ...regex import tree
 from ...regex.edges import looks_outside
-from ...regex.tree import Node
+from ...regex.tree import AHEAD, Node
 from ..gaps import as_lark_matches
 from .network import Network, Role, Terminal, TerminalSet
 from .scanner import Lexeme, Scanner
@@ -13,14 +13,14 @@ from .scanner import Lexeme, Scanner
 class DynamicLexer:
     def __init__(self, network: Network, ignored: list[Node], meter: WorkMeter) -> None:
         patterns = {each: each.pattern for each in network.terminals if each.pattern}
-        self.scanner = Scanner([*patterns.values(), *ignored], meter)
         self.own = {
             terminal: _whole_match(pattern)
             if terminal.role is Role.NEWLINE
-            else Lexeme(as_lark_matches(pattern), is_closed=not looks_outside(pattern))
+            else _any_match(pattern)
             for terminal, pattern in patterns.items()
         }
         self.outside = tuple(map(_whole_match, ignored))
+        self.scanner = Scanner([each.pattern for each in (*self.own.values(), *self.outside)], meter)
         self.newlines = tuple(self.own[each] for each in patterns if each.role is Role.NEWLINE)
         self.ignorable = [each.pattern for each in self.outside + self.newlines]
 
@@ -29,6 +29,23 @@ class DynamicLexer:
 
     def ignored(self, context: TerminalSet, in_brackets: bool) -> tuple[Lexeme, ...]:
         return self.outside + self.newlines if in_brackets else self.outside
+
+
+def _any_match(pattern: Node) -> Lexeme:
+    """A first `(?!...)` that sees only the terminal becomes a difference, which needs no states.
+
+    One that ends in `$` always does, as in `/(?!(if|else)$)[a-z]+\\b/`.
+    """
+    is_closed, unless = not looks_outside(pattern), []
+    parts = list(pattern.parts) if isinstance(pattern, tree.Concat) else []
+    while parts and isinstance(look := parts[0], tree.Look) and look.negated and look.side == AHEAD:
+        last = tree.parts_of(look.body)[-1:] if isinstance(look.body, tree.Concat) else ()
+        if not is_closed and not any(tree.END in tree.bottom_up(each) for each in last):
+            break
+        unless.append(tree.concat([tree.look(AHEAD, look.body), tree.ANYTHING]))
+        del parts[0]
+    rest = tree.concat(parts) if unless else pattern
+    return Lexeme(as_lark_matches(rest), is_closed, unless=tuple(unless))
 
 
 def _whole_match(pattern: Node) -> Lexeme:

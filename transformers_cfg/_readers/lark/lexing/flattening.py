@@ -135,7 +135,8 @@ def _minimal(
         finals.append(any(map(is_final, closure)))
         return {on: number_of(tuple(sorted(each, key=str))) for on, each in targets.items()}
 
-    rows = list(explore((start,), subset_row))
+    first: tuple[_State, ...] = (start,)
+    rows = list(explore(first, subset_row))
 
     def signature(state: int, numbers: list[int]) -> Hashable:
         return frozenset((symbol, numbers[target]) for symbol, target in rows[state].items())

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 from transformers_cfg._expression.nodes import (
     EMPTY,
+    IGNORED,
     Difference,
     Expression,
     Indentation,
@@ -26,7 +27,7 @@ from ...regex.tree import Node
 from .dfa import Dfa, Minterms
 from .line_breaks import LineBreaks
 from .network import Network, Role, Shift, Terminal, TerminalSet
-from .scanner import Boundary, Lexeme, Scanner
+from .scanner import NO_GAP, Boundary, Lexeme, Scanner
 
 INDENTATION = Indentation()
 
@@ -130,7 +131,8 @@ class Moves:
         different bytes. That lets masks skip most of them.
         """
         ignored = self.lexer.ignored(state.context, state.in_brackets)
-        return Move(self.scanner.automaton(ignored, state.boundary, is_gap=True), state.line)
+        text = self.scanner.automaton(ignored, state.boundary, is_gap=True)
+        return Move(text, state.line, name=IGNORED)
 
     def silent(self, boundary: Boundary, line: Line) -> tuple[Move, ...]:
         return (Move(self.dfas.empty_text(boundary), line),)
@@ -166,5 +168,5 @@ class Moves:
                 others = (build(node, self.scanner.meter) for node in move.unless)
                 text = Difference(text, choice(*others))
             text = Intersection(move.within, text) if move.within else text
-            self.texts[key] = Rule(move.name, text) if move.name else text
+            self.texts[key] = Rule(move.name, text) if move.name and labels != {NO_GAP} else text
         return self.texts[key] if move.then is EMPTY else sequence(self.texts[key], move.then)

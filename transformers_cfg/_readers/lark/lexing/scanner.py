@@ -75,6 +75,7 @@ class Scanner:
         self.firsts: dict[Node, Minterms] = {}
         self.tests: dict[tuple[Threads, Lookbehinds], frozenset[Minterms]] = {}
         self.masks: dict[frozenset[int], Minterms] = {}
+        self.any_text = Thread(self.simulation.rest(tree.ANY, self.simulation.anything))
         behind = self.simulation.behind(frozenset() for _ in self.simulation.lookbehinds)
         self.start = Boundary(self.simulation.certain, self.begun(behind, self.tracked))
         reach = max((tree.widest(look.body) for look in self.tracked), default=0)
@@ -129,7 +130,7 @@ class Scanner:
         keyword = next((lexeme.keyword for lexeme in lexemes), None)
         initial = _State(
             frozenset(runs_from(start)),
-            keyword and frozenset([self.thread(keyword)]),
+            frozenset([self.thread(keyword)]) if keyword else None,
             self.begun(start.behind, set(looks)) if simulation.lookbehinds else start.behind,
             start.blind,
         )
@@ -160,13 +161,21 @@ class Scanner:
             for end in simulation.closure(own, behind):
                 if end.rest is not None or (is_closed and not simulation.accepts(end, behind)):
                     continue
-                ahead = earlier
-                if not is_closed:
-                    required = earlier.required | end.required
-                    ahead = Thread(earlier.rest, required, earlier.forbidden | end.forbidden)
-                if not any(
-                    _MATCHED in simulation.closure(each, behind) for each in ahead.forbidden
-                ):
+                kept = [earlier] if is_closed else [earlier, end]
+                required = frozenset().union(*(each.required for each in kept))
+                # Threads that differ only before their closures become equal.
+                forbidden = frozenset(
+                    thread
+                    for each in kept
+                    for start in each.forbidden
+                    for thread in simulation.closure(start, behind)
+                )
+                ahead = Thread(earlier.rest, required, forbidden)
+                if self.any_text in forbidden:  # so only the end of the text can follow
+                    if not simulation.accepts(ahead, behind):
+                        continue
+                    ahead = Thread(earlier.rest, forbidden=frozenset([self.any_text]))
+                if _MATCHED not in forbidden:
                     yield self.tidied(Boundary(ahead, behind, state.blind))
 
     def alike(self, state: _State) -> list[Minterms]:

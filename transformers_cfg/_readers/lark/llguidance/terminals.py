@@ -142,8 +142,8 @@ class DialectTerminals(Terminals):
         if node not in self.checked and looks_outside(node):
             raise module.error(
                 first_token(part),
-                "this terminal has an anchor, a \\b or a lookaround at its edge, which llguidance's "
-                "Lark does not allow. Remove that, or write the grammar in plain Lark",
+                "this terminal has an anchor, a \\b or a lookaround at its edge, which "
+                "llguidance's Lark does not allow. Remove that, or write the grammar in plain Lark",
             )
         self.checked.add(node)
         return node
