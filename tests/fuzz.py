@@ -12,6 +12,7 @@ import time
 import warnings
 from pathlib import Path
 
+from support.lexing_cases import OUTLINE, STATEMENTS, TREE, TreeIndenter
 from support.llguidance_cases import CASES as LARK_CASES
 from support.structural_tag_cases import FUZZED
 from support.xgrammar_cases import CASES
@@ -21,10 +22,14 @@ from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary, _kernel
 ROOT = Path(__file__).parent.parent
 # Its special tokens have the ids that they have in each random vocabulary.
 TAG_VOCABULARY = Vocabulary([None, None, b"", b"a"], 0, special_tokens={"</f>": 0, "<g>": 1})
+INDENTER = TreeIndenter()
 READERS = {
     "gbnf": Grammar.from_gbnf,
     "regex": Grammar.from_regex,
     "lark": Grammar.from_lark,
+    "lalr": lambda text: Grammar.from_lark(text, lexer="contextual"),
+    "lalr with blocks": lambda text: Grammar.from_lark(text, lexer="contextual", postlex=INDENTER),
+    "lark with blocks": lambda text: Grammar.from_lark(text, postlex=INDENTER),
     "schema": Grammar.from_json_schema,
     "tag": lambda text: Grammar.from_structural_tag(text, tokenizer=TAG_VOCABULARY),
 }
@@ -42,6 +47,8 @@ def seeds():
     found += [("gbnf", source) for source, _, _ in CASES.values()]
     found += [("tag", json.dumps(tag)) for tag in FUZZED[::2]]  # or they would outnumber GBNF
     found += [("lark", source) for source, _, _ in LARK_CASES.values()]
+    lexed = [("lark", OUTLINE), ("lark", STATEMENTS), ("lalr", STATEMENTS)]
+    found += 4 * [*lexed, ("lalr with blocks", TREE), ("lark with blocks", TREE)]
     for line in (ROOT / "tests/hard-cases.jsonl").read_bytes().splitlines():
         case = json.loads(line)
         source = case["source"]

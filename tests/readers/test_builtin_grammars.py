@@ -2,11 +2,15 @@
 
 import ast
 import csv
+import inspect
 import io
 import json
 import random
+import warnings
+from importlib import import_module
 
 import pytest
+import yaml
 from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
@@ -47,6 +51,26 @@ CASES = {
     "c": (
         [C_PROGRAM, "void f(void) {}"],
         ["int f() {", "int f() { return 1 }", "int f() { if (1) int x; }", "f() {}"],
+    ),
+    "python": (
+        ["x = 1", "def f(a, /, b=1, *c):\n    return f'{a!r:>{b}}'  # why\n", "f(a,\n  b)\n", ""],
+        [
+            " x",
+            "if a:\n    b\n  c\n",
+            "f() = 1",
+            "f(a=1, b)",
+            "def f(a=1, b): 0",
+            "x.if",
+            "ifx: 0 0",
+        ],
+    ),
+    "yaml": (
+        [
+            "a: 1",
+            "a:\n  b: [1, x]\n  c:\n  - d: |\n      e\n     \n    f: 'g' # h\n",
+            "- - a\n  - b\n",
+        ],
+        ["", "a: 1\n  b: 2", "a:\n    b: 1\n  c: 2", "a: b: c", "- a\nb: 1", "a: 2023-02-29"],
     ),
     "russian": (
         ["Привет, мир!", "Ёж — это кто-то. Ему 3 года?!"],
@@ -124,3 +148,45 @@ def test_python_reads_random_arithmetic():
 def test_python_reads_random_csv():
     for text in samples("csv"):
         assert all(csv.reader(io.StringIO(text, newline=""), strict=True))
+
+
+@pytest.fixture
+def long_samples(monkeypatch):
+    monkeypatch.setattr("transformers_cfg._analysis.sample._FUEL", 1500)
+
+
+def test_python_samples_parse(long_samples):
+    found = samples("python", 400)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of escapes that mean nothing
+        kinds = {type(node) for text in found for node in ast.walk(ast.parse(text))}
+    assert {ast.Match, ast.FormattedValue, ast.Lambda, ast.ClassDef, ast.AsyncWith} <= kinds
+
+
+@pytest.mark.parametrize("name", ["base64", "bisect", "heapq", "json.decoder", "shlex"])
+def test_python_accepts_the_standard_library(name, llama3):
+    assert llama3.accepts(Grammar.builtin("python"), inspect.getsource(import_module(name)))
+
+
+def test_python_takes_given_names():
+    grammar = Grammar.builtin("python", rules={"dotted": Grammar.from_choices(["math", "os.path"])})
+    assert grammar.accepts("if a:\n  import math as m\nfrom os.path import join\n")
+    assert not grammar.accepts("import os\n") and not grammar.accepts("importmath\n")
+
+
+def test_yaml_samples_load(long_samples):
+    assert {type(yaml.safe_load(text)) for text in samples("yaml", 400)} == {dict, list}
+
+
+YAML = Grammar.builtin("yaml")
+WORDS = st.text("ab -:#'\"\n[é\t,1.", max_size=12)
+SCALARS = WORDS | st.lists(WORDS, min_size=20).map(" ".join) | st.floats() | st.dates() | st.none()
+KEYS = WORDS.filter(lambda key: key and "\n" not in key and not key.startswith(("---", "...")))
+DATA = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner))
+
+
+@given(st.lists(DATA, max_size=3), st.integers(2, 9), st.booleans())
+def test_yaml_accepts_what_pyyaml_writes(data, indent, allow_unicode):
+    dumper = type("Dumper", (yaml.SafeDumper,), {"ignore_aliases": lambda *_: True})
+    text = yaml.dump(data, Dumper=dumper, indent=indent, allow_unicode=allow_unicode)
+    assert YAML.accepts(text), YAML.explain(text)

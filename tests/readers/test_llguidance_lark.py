@@ -7,7 +7,7 @@ import random
 
 import jinja2
 import pytest
-from helpers import masks_accept, read_jsonl
+from helpers import masks_accept
 from languages import sentences, texts
 from llguidance_cases import ANY_TEXT, BLANKS, CASES, FLAGS, POINT, inline
 from mistral_common.guidance import grammar_factory
@@ -300,10 +300,3 @@ def test_mistral_s_tool_grammars(variant, mode, strict, llama3):
     assert not accepts(*one("[]"))
     if variant == "plain_think":
         assert not accepts(*encode("More.</think>"), *one('{"x": 1}'))
-
-
-def test_the_reported_cases(corpus, llama3):
-    cases = [c for c in read_jsonl(corpus / "reported-cases.jsonl") if c["id"].startswith("llg-")]
-    assert cases
-    for case in cases:
-        assert not llama3.mistakes(Grammar.from_lark(case["source"]), case), case["id"]

@@ -35,6 +35,9 @@ RE_PARSER = "re._parser" if sys.version_info >= (3, 11) else "sre_parse"
         ("lark.load_grammar", "eval_escaping"),
         ("lark.load_grammar", "PrepareLiterals"),
         ("lark.load_grammar", "TerminalTreeToPattern"),
+        ("lark.load_grammar", "load_grammar"),
+        ("lark.load_grammar", "_TERMINAL_NAMES"),
+        ("lark.parsers.lalr_analysis", "LALR_Analyzer"),
         ("lark.lexer", "has_interegular"),
     ],
 )

@@ -88,6 +88,29 @@ HOSTILE_LARK |= {
         ),
     }.items()
 }
+EDGE = "start: /a\\b/ "
+HOSTILE_LARK |= {
+    f"edges: {name}": (text, "limit expansion")
+    for name, text in {
+        "a count in a rule": EDGE + '"-"~0..1000000',
+        "a count in a terminal": EDGE + "/-{0,1000000}/",
+        "subsets of terminals": EDGE + '("-" | "+")* "-" ("-" | "+")~40',
+        "subsets of characters": EDGE + "/[-+]*-[-+]{40}/",
+        "undecided": "start: (/a(?=.{40}a)/ | /b(?=.{40}b)/)* /c*/",
+        "behind": "start: /[ab]/* /(?<=a.{40})c/",
+    }.items()
+}
+HOSTILE_LALR = {
+    "options": "start: " + " ".join(f'"{n}"?' for n in range(60)),
+    "counts": 'start: ("a" | "b")~40',
+    "large counts": "start: (" + "|".join(f'"{n}"' for n in range(20)) + ")~1000",
+    "an unused rule": 'start: "a"\nunused: ("a" | "b")~40',
+    "an unused terminal": 'start: "a"\n' + chain("T{this}: T{next} T{next}", 'T60: "a"'),
+    "an unused template": 'start: "a"\nunused: t{"a"}\nt{x}: x | t{w{x}}\nw{x}: x x',
+    "states": 'start: r0\nr0: ("a" | "b") r0 | "a" r1\n'
+    + chain('r{next}: ("a" | "b") s{next}\ns{this}: r{next}', 's30: "c"', 30),
+    "a slow keyword test": 'start: /(a*)*b/ | "' + "a" * 3000 + '"',
+}
 HOSTILE_GBNF = {
     "items": "." * 50_000,
     "alternatives": "|" * 50_000,
@@ -129,6 +152,12 @@ def test_hostile_structural_tags(name, small_limits):
     format, message = HOSTILE_TAGS[name]
     with pytest.raises(GrammarError, match=message):
         Grammar.from_structural_tag(format)
+
+
+@pytest.mark.parametrize("name", HOSTILE_LALR)
+def test_hostile_lalr_grammars(name, small_limits):
+    with pytest.raises(GrammarError, match="limit expansion"):
+        Grammar.from_lark(HOSTILE_LALR[name], lexer="contextual")
 
 
 @pytest.mark.parametrize("name", HOSTILE_PATTERNS)

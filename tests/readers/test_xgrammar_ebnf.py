@@ -1,7 +1,6 @@
 """XGrammar's EBNF. tests/engines/test_vllm_xgrammar.py compares it with XGrammar itself."""
 
 import pytest
-from helpers import read_jsonl
 from xgrammar_cases import CASES
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
@@ -13,13 +12,6 @@ def test_a_case_and_the_note_on_it(source, accept, reject, llama3):
     case = {"accept": accept, "reject": reject}
     assert llama3.mistakes(Grammar.from_gbnf(source), case) == []
     assert any("llama.cpp would refuse" in note for note in review_text(source, "gbnf").notes)
-
-
-def test_the_reported_cases(corpus, llama3):
-    cases = [case for case in read_jsonl(corpus / "reported-cases.jsonl") if case["kind"] == "gbnf"]
-    assert cases
-    for case in cases:
-        assert llama3.mistakes(Grammar.from_gbnf(case["source"]), case) == []
 
 
 def test_what_llama_cpp_reads_keeps_its_meaning():

@@ -28,6 +28,19 @@ _NL: /(\r?\n[\t ]*)+/
 %declare _INDENT _DEDENT
 %ignore /[\t ]+/
 """
+OUTLINE = r"""
+%import transformers_cfg (indentation, indented, hanging)
+start: items
+items: item ("\n" indentation item)*
+item: "-" hanging{items} | "a" (":\n" indented{items})?
+"""
+STATEMENTS = r"""
+start: (/let\b/ NAME "=" sum ";" | "if" sum "{" start "}")*
+sum: sum ("+" | "++") atom | atom
+atom: NAME | /0(?![0-9])/ | /(?<!\w)"(?!"").*?"/ | "(" sum ")"
+NAME: /[a-z]+/
+%ignore /\s+|#.*/
+"""
 
 
 def lalr_judge(text, start="start", postlex=None):

@@ -3,7 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from transformers_cfg._expression.nodes import IGNORED, Characters, Choice, Expression, Rule, Sequence, Text, walk
+from transformers_cfg._expression.nodes import (
+    IGNORED,
+    Characters,
+    Choice,
+    Expression,
+    Rule,
+    Sequence,
+    Text,
+    walk,
+)
 
 from .graph import derived_from, reachable
 from .terminals import texts_of

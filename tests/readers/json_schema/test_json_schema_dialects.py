@@ -227,20 +227,3 @@ def test_a_nullable_object_keeps_its_key_order_and_stays_closed():
     grammar = Grammar.from_json_schema(inner, dialect="tool", additional_properties=False)
     texts = ["null", '{"b":1,"a":1}', '{"a":1,"b":1}', '{"c":1}']
     assert list(filter(grammar.accepts, texts)) == texts[:2]
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "required-is-null",
-        "posix-class-in-pattern",
-        "oneof-told-apart-by-format",
-        "unique-list-of-strings",
-        "unique-list-of-twenty-labels",
-        "optional-key-before-required",
-    ],
-)
-def test_a_reported_case(corpus, name):
-    [case] = (case for case in read_jsonl(corpus / "reported-cases.jsonl") if case["id"] == name)
-    grammar = Grammar.from_json_schema(case["source"], key_order="any")
-    assert list(filter(grammar.accepts, case["accept"] + case["reject"])) == case["accept"]

@@ -81,13 +81,22 @@ def test_random_grammars_accept_what_lark_does(seed):
             Grammar.from_lark(source, lexer="contextual")
         return
     texts = all_texts("ab- ", 5)
+    is_exact = ".*?" not in source  # which can stay open, as in the next test
     try:
         grammar = Grammar.from_lark(source, lexer="contextual")
     except GrammarError as error:
-        assert "no text matches" in str(error) and not any(map(parses, texts))
+        assert "no text matches" in str(error) and not (is_exact and any(map(parses, texts)))
         return
     for text in texts + [grammar.sample(seed) for seed in range(20)]:
-        assert grammar.accepts(text) == parses(text), (source, text)
+        ours, larks = grammar.accepts(text), parses(text)
+        assert ours == larks if is_exact else ours <= larks, (source, text)
+
+
+def test_a_comment_that_never_closes_is_left_out():
+    source = 'start: NAME "/" "*"? NAME\n%import common.C_COMMENT\n%ignore C_COMMENT' + NAMES
+    grammar = Grammar.from_lark(source, lexer="contextual")
+    assert grammar.accepts("a/ *b") and grammar.accepts("a/*c*//b")
+    assert lalr_judge(source)("a/*b") and not grammar.accepts("a/*b")
 
 
 @pytest.mark.parametrize(
@@ -106,7 +115,7 @@ def test_what_lark_would_refuse(source, message):
 
 
 def test_other_lexers_and_formats_are_refused(tmp_path):
-    with pytest.raises(GrammarError, match='"contextual" for LALR, not \'basic\''):
+    with pytest.raises(GrammarError, match="\"contextual\" for LALR, not 'basic'"):
         Grammar.from_lark('start: "a"', lexer="basic")
     (tmp_path / "g.gbnf").write_text('root ::= "a"')
     with pytest.raises(GrammarError, match="takes no lexer="):
@@ -150,3 +159,10 @@ def test_given_rules_narrow_a_terminal():
 def test_given_rules_that_lark_would_not_parse(rules, message):
     with pytest.raises(GrammarError, match=message):
         Grammar.from_lark(QUERY, lexer="contextual", rules=rules)
+
+
+@pytest.mark.parametrize("language", ["go", "java", "prover9", "sql"])
+def test_samples_of_real_languages_parse(language, corpus):
+    source = (corpus / "lark" / f"structuredllm__syncode__{language}.lark").read_text("utf-8")
+    grammar, parses = Grammar.from_lark(source, lexer="contextual"), lalr_judge(source)
+    assert [text for text in map(grammar.sample, range(100)) if not parses(text)] == []

@@ -22,18 +22,18 @@ CASES = {
     "a zero": ("start: (/0(?![1-9])/ | /[1-9]/)+", ["00", "10"], ["01", "101"]),
     "past the next terminal": ('start: /a(?=bbc)/ "b"* /[cd]/', ["abbc"], ["abc", "abbd", "abbbc"]),
     "across a gap": ('start: /f(?= *\\()/ ("(" | "[")\n%ignore " "', ["f  ("], ["f ["]),
-    "far behind": ('start: /[ab]/* /(?<=ab)c/', ["abc", "bbabc"], ["bc", "bbc", "abac"]),
+    "far behind": ("start: /[ab]/* /(?<=ab)c/", ["abc", "bbabc"], ["bc", "bbc", "abac"]),
     "anchors": ('start: ("a" | /^b/ | /c\\Z/)*', ["baac"], ["ab", "ca"]),
-    "the start of a line": ('start: (/(?m:^#)/ | /[a\\n]/)*', ["#a\n#"], ["a#"]),
+    "the start of a line": ("start: (/(?m:^#)/ | /[a\\n]/)*", ["#a\n#"], ["a#"]),
     "longer than its terminal": ("start: /(?!--)./*", ["-a-"], ["a--"]),
-    "nothing but a boundary": ('start: /[a-]/ /\\b/ /[a-]/', ["a-", "-a"], ["aa", "--"]),
+    "nothing but a boundary": ("start: /[a-]/ /\\b/ /[a-]/", ["a-", "-a"], ["aa", "--"]),
     "$ in a first lookahead is the terminal's end": (
         'start: /(?!if$)[a-z]+\\b/+\n%ignore " "',
         ["iff i f"],
         ["if x", "x if"],
     ),
     "a comment runs to its end": ('start: /a\\b/ "}"\n%ignore /#.*|\\n/', ["a#}\n}"], ["a#}"]),
-    "an ignored terminal": ('start: /[ab]/+\n%ignore /(?<=a) /', ["a b"], ["b a", "a  b"]),
+    "an ignored terminal": ("start: /[ab]/+\n%ignore /(?<=a) /", ["a b"], ["b a", "a  b"]),
 }
 
 

@@ -10,7 +10,7 @@ import textwrap
 
 import pytest
 from lark.indenter import PythonIndenter
-from lexing_cases import LARKS_PYTHON, TREE, TreeIndenter, all_texts, lalr_judge
+from lexing_cases import LARKS_PYTHON, OUTLINE, TREE, TreeIndenter, all_texts, lalr_judge
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary, _kernel
 from transformers_cfg.adapters.vllm._packing import pack, unpack
@@ -121,14 +121,6 @@ def test_postlex_must_be_an_instance():
         Grammar.from_lark(TREE, postlex=PythonIndenter)
 
 
-OUTLINE = r"""
-%import transformers_cfg (indentation, indented, hanging)
-start: items
-items: item ("\n" indentation item)*
-item: "-" hanging{items} | "a" (":\n" indented{items})?
-"""
-
-
 def test_our_own_rules_for_blocks(llama3):
     accept = ["a:\n   a\n   a:\n    a\na", "-  a\n   a\n- - a\n    a\n  a"]
     reject = ["a:\na", "a:\n  a\n a", "-  a\n  a", "-a", "a:\n\ta"]
@@ -139,7 +131,9 @@ def test_our_own_rules_for_blocks(llama3):
 
 @pytest.fixture(scope="module")
 def python():
-    return Grammar.from_lark(LARKS_PYTHON, "file_input", lexer="contextual", postlex=PythonIndenter())
+    return Grammar.from_lark(
+        LARKS_PYTHON, "file_input", lexer="contextual", postlex=PythonIndenter()
+    )
 
 
 @pytest.mark.parametrize("module", [bisect, colorsys, heapq, textwrap])

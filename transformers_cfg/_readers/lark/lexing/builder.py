@@ -21,6 +21,7 @@ from transformers_cfg._expression.nodes import (
 from transformers_cfg._expression.ranges import Ranges
 from transformers_cfg._expression.regularity import why_not_regular
 from transformers_cfg._expression.templates import Hole
+from transformers_cfg._work_meter import WorkMeter, separate_allowance
 
 from ...regex.builder import build
 from ...regex.tree import Node
@@ -166,7 +167,9 @@ class ContextualBuilder(LexingBuilder):
                 self.pattern(name)
             elif not definition.parameters:
                 self.build_rules(name)
-        charge_expansion(self.rules.values(), self.meter)
+        with separate_allowance():  # for lark's own work, which can be as large as all of ours
+            larks_meter = WorkMeter(self.meter.name)
+        charge_expansion(self.rules.values(), larks_meter)
         compiled = self.compile(start, {self.indenter.newline} if self.indenter else set())
 
         network, definitions = Network(), {}
@@ -183,7 +186,7 @@ class ContextualBuilder(LexingBuilder):
             if name not in named:
                 named[name] = network.add_terminal(name, self.roles.get(name, Role.END))
         holes = {name: self.hole(name, compiled.productions, named) for name in self.bound}
-        add_lalr_rules(network, compiled.productions, start, named, holes, self.meter)
+        add_lalr_rules(network, compiled.productions, start, named, holes, larks_meter)
         ignored = [named[name] for name in compiled.ignored]
         return self.product(network, ContextualLexer(network, definitions, ignored, self.meter))
 

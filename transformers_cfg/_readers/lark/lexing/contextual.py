@@ -32,7 +32,9 @@ class ContextualLexer:
             for each, found in definitions.items()
             if isinstance(found.pattern, PatternStr)
         }
-        self.scanner = Scanner([*self.patterns.values(), *self.texts.values()], meter)
+        self.scanner = Scanner(
+            [*self.patterns.values(), *self.texts.values()], meter, is_patient=False
+        )
         self.always_ignored = ignored
         self.newlines = [each for each in definitions if each.role is Role.NEWLINE]
         self.ignorable = [self.patterns[each] for each in ignored + self.newlines]

@@ -20,7 +20,8 @@ class DynamicLexer:
             for terminal, pattern in patterns.items()
         }
         self.outside = tuple(map(_whole_match, ignored))
-        self.scanner = Scanner([each.pattern for each in (*self.own.values(), *self.outside)], meter)
+        lexemes = *self.own.values(), *self.outside
+        self.scanner = Scanner([each.pattern for each in lexemes], meter, is_patient=True)
         self.newlines = tuple(self.own[each] for each in patterns if each.role is Role.NEWLINE)
         self.ignorable = [each.pattern for each in self.outside + self.newlines]
 

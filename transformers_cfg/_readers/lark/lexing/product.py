@@ -30,6 +30,7 @@ from .moves import INDENTATION, Line, Move, Moves, State
 from .network import Call, Guard, Network, Role, Shift, TerminalSet
 from .scanner import NO_GAP
 
+_EDGE_WORK = 1 / 2
 _TOO_MANY = "needs too many states for its lexer"
 
 
@@ -124,7 +125,7 @@ class Product:
         target: _Item,
         after: Expression = EMPTY,
     ) -> None:
-        self.meter.spend(LOOP, _TOO_MANY)
+        self.meter.spend(_EDGE_WORK, _TOO_MANY)
         if item := self.simplified(target):
             instance.edges[origin].append(_Edge(source, ending, self.number(instance, item), after))
 

@@ -14,7 +14,7 @@ from transformers_cfg._work_meter import WorkMeter
 from ..modules import standard_source
 from ..syntax import load_grammar
 
-_SYMBOL_WORK = 8  # for each symbol of each production
+_SYMBOL_WORK = 4  # for each symbol of each production
 _UNROLLED = 50  # lark writes out a smaller count, and makes rules of a few copies for a larger
 _COPIES_IN_A_RULE = 5
 _RULES_FOR_A_COUNT = 64

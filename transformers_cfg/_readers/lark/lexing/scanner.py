@@ -59,12 +59,16 @@ class _State(NamedTuple):
 
 
 class Scanner:
-    """A maker of automata for these patterns, and for lexemes that are put together from them."""
+    """A maker of automata for these patterns, and for lexemes that are put together from them.
 
-    def __init__(self, patterns: Iterable[Node], meter: WorkMeter) -> None:
+    A negative lookahead for a comment or a string that never closes stays undecided through any
+    text, which would multiply the states of every rule. Unless `is_patient`, such text is left out.
+    """
+
+    def __init__(self, patterns: Iterable[Node], meter: WorkMeter, *, is_patient: bool) -> None:
         patterns = list(patterns)
-        blanks = [tree.literal(ord(blank)) for blank in "\n \t"]
-        self.simulation = Simulation(tree.Alternation((*patterns, *blanks)), meter)
+        singled_out = [tree.literal(code) for code in (*b"\n \t", _ranges.LAST_CODE_POINT)]
+        self.simulation = Simulation(tree.Alternation((*patterns, *singled_out)), meter)
         self.dfas = Dfas(self.simulation.minterms, meter)
         self.meter = meter
         # Only these lookbehinds run through all the text. The others start with their lexeme.
@@ -75,6 +79,9 @@ class Scanner:
         self.firsts: dict[Node, Minterms] = {}
         self.tests: dict[tuple[Threads, Lookbehinds], frozenset[Minterms]] = {}
         self.masks: dict[frozenset[int], Minterms] = {}
+        # Only a class for free text, such as a dot, has the last code point.
+        last = singled_out[-1].ranges
+        self.free_text = 0 if is_patient else self.minterms_of(last)
         self.any_text = Thread(self.simulation.rest(tree.ANY, self.simulation.anything))
         behind = self.simulation.behind(frozenset() for _ in self.simulation.lookbehinds)
         self.start = Boundary(self.simulation.certain, self.begun(behind, self.tracked))
@@ -158,6 +165,8 @@ class Scanner:
         if state.keyword and not any(simulation.accepts(each, behind) for each in state.keyword):
             return
         for own, earlier, is_closed in state.runs:
+            if self.expected(earlier.forbidden, behind) & self.free_text:
+                continue
             for end in simulation.closure(own, behind):
                 if end.rest is not None or (is_closed and not simulation.accepts(end, behind)):
                     continue
