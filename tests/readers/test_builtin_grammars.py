@@ -6,7 +6,7 @@ import inspect
 import io
 import json
 import random
-import warnings
+from datetime import date
 from importlib import import_module
 
 import pytest
@@ -14,6 +14,7 @@ import yaml
 from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
+from lark.indenter import PythonIndenter
 
 from transformers_cfg import Grammar, GrammarError
 
@@ -155,12 +156,25 @@ def long_samples(monkeypatch):
     monkeypatch.setattr("transformers_cfg._analysis.sample._FUEL", 1500)
 
 
-def test_python_samples_parse(long_samples):
-    found = samples("python", 400)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of escapes that mean nothing
-        kinds = {type(node) for text in found for node in ast.walk(ast.parse(text))}
-    assert {ast.Match, ast.FormattedValue, ast.Lambda, ast.ClassDef, ast.AsyncWith} <= kinds
+@pytest.mark.filterwarnings("ignore")  # of escapes that mean nothing
+@pytest.mark.parametrize(
+    ("start", "frame", "expected"),
+    [
+        ("start", "{}", ast.AsyncWith),
+        ("simple", "{}", ast.AnnAssign),
+        ("function", "{}", ast.arg),
+        ("atom", "x = {}", ast.DictComp),
+        ("trailer", "x{}", ast.keyword),
+        ("formatted", "{}", ast.FormattedValue),
+        ("pattern", "match x:\n case {}: 0", ast.MatchMapping),
+    ],
+)
+def test_python_samples_parse(start, frame, expected, long_samples):
+    """A sample of a whole module seldom gets deep, so its parts are sampled too."""
+    grammar = Grammar.from_file(ROOT / "grammars/python.lark", start, postlex=PythonIndenter())
+    # Only a module's own rules keep blanks from its start, and a backslash from its end.
+    texts = (frame.format(grammar.sample(seed).strip(" \t\\\r\n")) for seed in range(150))
+    assert expected in {type(node) for text in texts for node in ast.walk(ast.parse(text))}
 
 
 @pytest.mark.parametrize("name", ["base64", "bisect", "heapq", "json.decoder", "shlex"])
@@ -171,22 +185,28 @@ def test_python_accepts_the_standard_library(name, llama3):
 def test_python_takes_given_names():
     grammar = Grammar.builtin("python", rules={"dotted": Grammar.from_choices(["math", "os.path"])})
     assert grammar.accepts("if a:\n  import math as m\nfrom os.path import join\n")
-    assert not grammar.accepts("import os\n") and not grammar.accepts("importmath\n")
+    assert not grammar.accepts("import os\n") and not grammar.accepts("frommath import a\n")
 
 
 def test_yaml_samples_load(long_samples):
     assert {type(yaml.safe_load(text)) for text in samples("yaml", 400)} == {dict, list}
 
 
-YAML = Grammar.builtin("yaml")
-WORDS = st.text("ab -:#'\"\n[é\t,1.", max_size=12)
-SCALARS = WORDS | st.lists(WORDS, min_size=20).map(" ".join) | st.floats() | st.dates() | st.none()
-KEYS = WORDS.filter(lambda key: key and "\n" not in key and not key.startswith(("---", "...")))
-DATA = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner))
+def random_data(rng, depth):
+    def word(marks=""):
+        return "".join(rng.choices("ab -:#'\"[é,1." + marks, k=rng.randint(1, 4)))
+
+    if depth and rng.random() < 0.7:
+        values = [random_data(rng, depth - 1) for _ in range(rng.randrange(4))]
+        return rng.choice([values, {word(): value for value in values}])
+    prose = " ".join(word(rng.choice(["", "", "\n\t"])) for _ in range(40))
+    day = date.fromordinal(rng.randint(1, 3_000_000))
+    return rng.choice([word("\n"), prose, "word " * 30 + "end", rng.gauss(0, 1) ** 9, day, None])
 
 
-@given(st.lists(DATA, max_size=3), st.integers(2, 9), st.booleans())
-def test_yaml_accepts_what_pyyaml_writes(data, indent, allow_unicode):
-    dumper = type("Dumper", (yaml.SafeDumper,), {"ignore_aliases": lambda *_: True})
-    text = yaml.dump(data, Dumper=dumper, indent=indent, allow_unicode=allow_unicode)
-    assert YAML.accepts(text), YAML.explain(text)
+def test_yaml_accepts_what_pyyaml_writes():
+    grammar, rng = Grammar.builtin("yaml"), random.Random(0)
+    for _ in range(300):
+        options = {"indent": rng.randint(2, 9), "allow_unicode": rng.random() < 0.5}
+        text = yaml.dump([random_data(rng, 4)], **options)
+        assert grammar.accepts(text), grammar.explain(text)

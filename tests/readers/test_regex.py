@@ -139,3 +139,12 @@ def test_refusals_name_the_place_and_the_cause(pattern, message):
 def test_bytes_are_refused():
     with pytest.raises(TypeError, match="as a str"):
         Grammar.from_regex(re.compile(b"a"))
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="re has no atomic groups")
+@pytest.mark.parametrize("body", ["(?:a*|b)*", "(?:|a)+b?", "(?:a?b?){1,3}", "(?:b|a*)*?b"])
+def test_an_atomic_repeat_stops_after_an_empty_iteration(body):
+    pattern = f"(?>{body})a?"
+    texts = ["".join(each) for n in range(6) for each in itertools.product("ab", repeat=n)]
+    accepted = list(filter(Grammar.from_regex(pattern).accepts, texts))
+    assert accepted == list(filter(re.compile(pattern).fullmatch, texts))

@@ -12,7 +12,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from transformers_cfg._errors import GrammarError
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.automata import Automaton, build_automaton
 from transformers_cfg._work_meter import COPY, WorkMeter
@@ -20,7 +19,6 @@ from transformers_cfg._work_meter import COPY, WorkMeter
 from .tree import (
     ANYTHING,
     BEHIND,
-    EMPTY,
     Alternation,
     Atomic,
     CharClass,
@@ -35,12 +33,16 @@ from .tree import (
 
 @dataclass(slots=True, eq=False)
 class Continuation:
-    """What is left to match: a node after its first `done` parts or iterations, then `next`."""
+    """What is left to match: a node after its first `done` parts or iterations, then `next`.
+
+    `done` is `-1 - iterations` as long as the last iteration of a repeat has read nothing.
+    """
 
     node: Node
     done: int
     next: Continuation | None
     in_group: Continuation | None  # the same up to the end of an atomic group, then any text
+    has_empty_iteration: bool
 
 
 class Thread(NamedTuple):
@@ -141,17 +143,12 @@ class Simulation:
         if isinstance(node, Alternation):
             return [self.rest(part, after) for part in node.parts]
         if isinstance(node, Atomic):
-            key = (node, 1, after)
-            end = self.rests.setdefault(key, Continuation(EMPTY, 0, after, self.anything))
-            return [self.rest(node.body, end)]
-        if not isinstance(node, Repetition) or done == node.max:
+            return [after if done else self.rest(node.body, self.rest(node, after, 1))]
+        if not isinstance(node, Repetition) or done == node.max or done < 0:
             return [after]
-        if rest.in_group and node.max not in (1, node.min) and is_nullable(node.body):
-            raise GrammarError(
-                f"{self.meter.name}: where only the first match counts (an atomic group, a "
-                "possessive repeat or a lazy terminal), what is repeated must not be empty"
-            )
         iterations = min(done + 1, node.min) if node.max is None else done + 1
+        if rest.in_group and done >= node.min and is_nullable(node.body):
+            iterations = -1 - iterations  # `re` leaves the loop after an empty iteration
         again = self.rest(node.body, self.rest(node, after, iterations))
         return [again] if done < node.min else [after, again] if node.lazy else [again, after]
 
@@ -174,7 +171,14 @@ class Simulation:
         if self.certain in forbidden or not all(required) or thread.rest is None:
             return None
         unsettled = frozenset(threads for threads in required if self.certain not in threads)
-        return Thread(thread.rest.next, unsettled, forbidden)
+        return Thread(self.after_reading(thread.rest.next), unsettled, forbidden)
+
+    def after_reading(self, rest: Continuation | None) -> Continuation | None:
+        """Notes that the iterations in progress are no longer empty."""
+        if not (rest and rest.has_empty_iteration):
+            return rest
+        self.charge(0, 1)
+        return self.rest(rest.node, self.after_reading(rest.next), max(rest.done, -1 - rest.done))
 
     def step_all(self, threads: Threads, behind: Lookbehinds, minterm: int) -> Threads:
         key = (threads, behind, minterm)
@@ -211,8 +215,13 @@ class Simulation:
     def rest(self, node: Node, after: Continuation | None, done: int = 0) -> Continuation:
         key = (node, done, after)
         if key not in self.rests:
-            in_group = self.rest(node, after.in_group, done) if after and after.in_group else None
-            self.rests[key] = Continuation(node, done, after, in_group)
+            in_group = None
+            if isinstance(node, Atomic) and done:
+                in_group = self.anything
+            elif after and after.in_group:
+                in_group = self.rest(node, after.in_group, done)
+            is_empty = done < 0 or bool(after and after.has_empty_iteration)
+            self.rests[key] = Continuation(node, done, after, in_group, is_empty)
         return self.rests[key]
 
     def behind(self, each: Iterable[Threads]) -> Lookbehinds:
