@@ -78,6 +78,7 @@ benchmarks: .venv/tests
 	$(BIN)/python benchmarks/chat_formats.py "$(CORPUS)"
 	$(BIN)/python benchmarks/processor.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/languages.py
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/forced_text.py
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/forced_text.py --batch
 

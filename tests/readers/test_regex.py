@@ -1,5 +1,6 @@
 """`from_regex` accepts what `re.fullmatch` accepts."""
 
+import itertools
 import random
 import re
 import sys

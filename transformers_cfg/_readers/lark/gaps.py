@@ -125,7 +125,7 @@ def after_a_gap(gaps: dict[Ranges, Expression], name: str, body: Expression) -> 
     compiled, _ = lower(body)
     if compiled.accepts(b""):  # the gap in front of it could end in the middle of a comment
         raise GrammarError(
-            f"rules[{name!r}] matches the empty text, which a grammar with %ignore cannot take; "
+            f"rules[{name!r}] matches the empty text, which this grammar's lexer cannot take; "
             f"give one that does not, and write {name}? where it is optional"
         )
     first = _ranges.union(
