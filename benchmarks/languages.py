@@ -1,4 +1,4 @@
-"""Steps through real Python and YAML files, each grammar in a fresh process, with a token budget."""
+"""Steps through real Python and YAML files, with a token budget and in fresh processes."""
 
 import inspect
 import json
