@@ -255,15 +255,19 @@ def test_other_kinds_of_model(device, kind, settings, mode):
     assert_match(texts(run(model, RECORD, **MODES[mode])))
 
 
-@pytest.mark.gpu
-@each_mode
-@pytest.mark.parametrize("offloaded", ["model.layers.1", "model.embed_tokens", "lm_head"])
-def test_a_model_that_is_partly_offloaded(tmp_path, offloaded, mode):
+@pytest.mark.parametrize("mode", ["penalties", "beams", "whole choices", "own loop"])
+@pytest.mark.parametrize("offloaded", ["model.embed_tokens", "model.layers.1", "lm_head"])
+def test_a_model_that_is_partly_offloaded(device, tmp_path, offloaded, mode):
     random_model().save_pretrained(tmp_path)
+    main_place, spare = ("cpu", "disk") if device == "cpu" else (0, "cpu")
     parts = ["embed_tokens", "layers.0", "layers.1", "norm", "rotary_emb"]
-    places = {**{f"model.{part}": 0 for part in parts}, "lm_head": 0, offloaded: "cpu"}
-    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, device_map=places)
-    assert texts(run(model, **MODES[mode])) == texts(run(random_model(), **MODES[mode]))
+    places = dict.fromkeys([*(f"model.{part}" for part in parts), "lm_head"], main_place)
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        tmp_path, device_map=places | {offloaded: spare}, offload_folder=tmp_path / "offloaded"
+    )
+    options = {"prompts": PROMPTS[1], **MODES[mode]}
+    pieces = [piece for piece in run(model, through=stream, **options) if piece.index == 0]
+    assert join(pieces).text == run(random_model(), **options)[0].text
 
 
 def test_a_static_cache(model):

@@ -30,7 +30,7 @@ from transformers_cfg.adapters._shared import TokenizerBackend, loading
 from ._media import check_part, process
 from ._own_loops import run_in_generate
 from ._stepper import TransformersStepper
-from ._support import rope_settings, why_not_step
+from ._support import input_device, rope_settings, why_not_step
 
 _LOADED: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
 
@@ -127,7 +127,7 @@ class _Backend(TokenizerBackend):
         return options
 
     def thread_settings(self) -> AbstractContextManager[Any]:
-        return thread_settings(self._model.device)
+        return thread_settings(input_device(self._model))
 
     def room_after(self, prompt_length: int) -> int | None:
         peft_config = getattr(self._model, "active_peft_config", None)
@@ -227,7 +227,7 @@ class _Backend(TokenizerBackend):
         if has_encoder:
             inputs["decoder_input_ids"] = torch.tensor([self._decoder_prompt()] * len(prompts))
         # This changes the type of floating-point tensors alone.
-        return dict(BatchFeature(inputs).to(self._model.device, dtype=self._model.dtype))
+        return dict(BatchFeature(inputs).to(input_device(self._model), dtype=self._model.dtype))
 
     def _decoder_prompt(self) -> list[int]:
         config = self._model.generation_config

@@ -72,7 +72,7 @@ def run_in_generate(
         options["streamer"] = listener = _Listener(request.outputs)
         criteria = options.get("stopping_criteria") or ()
         options["stopping_criteria"] = StoppingCriteriaList([*criteria, listener])
-    with seeded(sampling, model.device, firsts[0].index):
+    with seeded(sampling, inputs["input_ids"].device, firsts[0].index):
         sequences = model.generate(**inputs, **options, logits_processor=processors)
     if has_beams:
         found = sequences[:, start:].tolist()

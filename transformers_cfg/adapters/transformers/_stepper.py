@@ -39,7 +39,7 @@ class TransformersStepper(ResolvedSettings, Stepper):
         self._cache_name = min(self._parameters & CACHE_NAMES)
         self._cache = self.arguments.pop(self._cache_name, None)
         self._pad = options["pad_token_id"]
-        self.pass_cost = pass_cost(model.device)
+        self.pass_cost = pass_cost(self.prompts.device)
 
         kinds = {type(layer) for layer in _layers(self._cache)}
         is_short = self.prompts.shape[1] + request.max_new_tokens <= _LONGEST_UNWINDOWED

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from transformers import GenerationConfig, GenerationMixin
 from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 from transformers.integrations.fsdp import is_fsdp_managed_module
@@ -128,6 +129,16 @@ def rope_settings(config: Any) -> Mapping[str, Any]:
 
 def forward_parameters(model: Any) -> set[str]:
     return set(inspect.signature(unwrapped(model).forward).parameters)
+
+
+def input_device(model: Any) -> torch.device:
+    """Where a model's inputs go. `model.device` is "meta" if its first weight is offloaded."""
+    device: torch.device = model.device
+    if device.type != "meta":
+        return device
+    hooks = (getattr(module, "_hf_hook", None) for module in model.modules())  # accelerate's
+    places = (getattr(hook, "execution_device", None) for hook in hooks)
+    return torch.device(next((place for place in places if place is not None), device))
 
 
 def unwrapped(model: Any) -> Any:
