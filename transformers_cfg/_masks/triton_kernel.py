@@ -11,7 +11,9 @@ def mask_with_triton(logits: torch.Tensor, words: torch.Tensor) -> None:
     """Launches the kernel on the current device and stream. `words` must be contiguous."""
     rows, width = logits.shape
     grid = rows, -(-width // (32 * _WORDS))
-    _mask[grid](logits, words, width, words.shape[1], *logits.stride(), _WORDS)
+    sizes = width, words.shape[1], *logits.stride()
+    # The kernel has no float arithmetic to fuse, but Triton 3.9 warns unless it is told.
+    _mask[grid](logits, words, *sizes, _WORDS, enable_fp_fusion=False)
 
 
 # Triton reads annotations as types of its own, and wants none on pointers.
