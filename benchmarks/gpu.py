@@ -74,7 +74,7 @@ def call_times(ways, logits, bitmask):
 
 
 def kernel_times(ways, logits, bitmask):
-    """The GPU's own time. A CUDA graph takes Python out, and copies outgrow the GPU's cache."""
+    """The GPU's own time. A CUDA graph takes Python out, and copies of a batch defeat the cache."""
     copies, graphs = cycle([logits.clone() for _ in range(min(2**28 // logits.nbytes, 64))]), []
     bitmask = bitmask.cuda()
     for way in ways:
