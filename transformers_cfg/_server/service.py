@@ -2,28 +2,24 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Generator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass, replace
 from threading import Event
 from typing import Any
 
 from transformers_cfg._chat.message import Delta
-from transformers_cfg._runtime.generate import stream
 from transformers_cfg._runtime.outputs import Completion
 from transformers_cfg._runtime.registry import backend_for
 from transformers_cfg._runtime.sampling import COLDEST
 from transformers_cfg._work_meter import shared_allowance
 
-from .constraints import KeyOrder, blaming, content_grammar
+from .arguments import Request, ServedModel
+from .constraints import KeyOrder
 from .errors import ApiError, shutting_down
-from .requests import ChatRequest, CompletionRequest
 
-Request = ChatRequest | CompletionRequest
 Piece = tuple[Completion, list[Delta]]  # with what it adds to a chat's turn
-
-_MOST_CHOICES = 16
 
 
 @dataclass(frozen=True)
@@ -39,9 +35,11 @@ class Settings:
 
 class Service:
     def __init__(self, model: Any, tokenizer: Any, settings: Settings) -> None:
-        self._model, self._tokenizer = model, tokenizer
         self._settings = settings
         self._backend = backend_for(model, tokenizer)
+        self.served = ServedModel(
+            model, tokenizer, self._backend, settings.max_tokens, settings.key_order
+        )
         self._thread = ThreadPoolExecutor(1, "model")
         self._admitted = 0
         self.stopped = asyncio.Event()  # once it is set, all unfinished requests fail
@@ -94,7 +92,7 @@ class Service:
             repeats = request.n if request.temperature < COLDEST else 1
             deltas: list[list[Delta]] = []
             with shared_allowance(cancelled=left):
-                coming = self._stream(request, request.n // repeats, deltas.append)
+                coming = self.served.stream(request, request.n // repeats, deltas.append)
             with closing(coming):
                 if left.is_set():  # while the prompts were encoded and the grammar was compiled
                     return
@@ -111,59 +109,3 @@ class Service:
         except Exception:
             logging.getLogger("uvicorn.error").exception("generation failed")
             raise ApiError(500, "generation failed; the server's log says why") from None
-
-    def _stream(
-        self, request: Request, copies: int, on_deltas: Callable[[list[Delta]], None]
-    ) -> Generator[Completion, None, None]:
-        prompts, of_chat = self._prompts(request)
-        if len(prompts) * request.n > _MOST_CHOICES:
-            message = f"a request may ask for {_MOST_CHOICES} choices at most, over all its prompts"
-            raise ApiError(400, message, param="n")
-        grammar = content_grammar(request, self._settings.key_order or "declared")
-        has_tools = of_chat.get("tools") or of_chat.get("tool_choice", "auto") != "auto"
-        with blaming("tools") if has_tools else nullcontext():
-            return stream(
-                self._model,
-                prompts,
-                grammar,
-                tokenizer=self._tokenizer,
-                max_new_tokens=self._max_tokens(request),
-                temperature=request.temperature,
-                top_k=request.top_k,
-                top_p=request.top_p,
-                seed=request.seed,
-                num_return_sequences=copies,
-                stop=request.stop,
-                # Free text just runs out, even in the middle of its reasoning.
-                budget=bool(grammar or has_tools),
-                # The answer tells the client of a text that is overruled or cut short.
-                on_budget="ignore",
-                _must_parse=False,
-                _on_deltas=on_deltas,
-                **of_chat,
-            )
-
-    def _prompts(self, request: Request) -> tuple[list[Any], dict[str, Any]]:
-        """The prompts, and the options of `stream` that only a chat has."""
-        if not isinstance(request, ChatRequest):
-            prompt = request.prompt
-            is_batch = isinstance(prompt, list) and prompt and not isinstance(prompt[0], int)
-            return list(prompt) if is_batch else [prompt], {}
-        if not self._backend.has_chat_template:
-            raise ApiError(400, "this model has no chat template; use /v1/completions")
-        return [[message.as_dict() for message in request.messages]], {
-            "tools": [tool.model_dump(exclude_unset=True) for tool in request.tools],
-            "tool_choice": request.tool_choice,
-            "parallel_tool_calls": request.parallel_tool_calls,
-            "_key_order": self._settings.key_order or "any",
-        }
-
-    def _max_tokens(self, request: Request) -> int:
-        limit = self._settings.max_tokens
-        for name in ("max_completion_tokens", "max_tokens"):
-            if wanted := getattr(request, name, None):
-                if wanted > limit:
-                    message = f"{name} is over this server's limit of {limit} (its --max-tokens)"
-                    raise ApiError(400, message, param=name)
-                return int(wanted)
-        return limit
