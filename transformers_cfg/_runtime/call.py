@@ -63,6 +63,7 @@ class Call:
         self.on_deltas = options.pop("_on_deltas", lambda deltas: None)
         self._on_scores = options.pop("_on_scores", lambda scores: None)
         self._on_step = options.pop("_on_step", lambda: None)
+        sampling = replace(sampling, adjustments=options.pop("_adjustments", sampling.adjustments))
         self._deliver = deliver
         self.prompts = as_batch(prompt)
         self.grammars = one_for_each(grammar, len(self.prompts), tools is not None)

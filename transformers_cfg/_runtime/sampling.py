@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
+
+from .adjustments import Adjustments
 
 COLDEST = 1e-5  # below this temperature, decoding is greedy: the logits would overflow
 _SEEDS = 2**32 - 1  # llama.cpp has 32 bits, and takes their last value to mean "any seed"
@@ -28,6 +30,7 @@ class Sampling:
     length_penalty: float = 1.0
     early_stopping: bool | str = False
     num_particles: int | None = None
+    adjustments: Adjustments = field(default_factory=Adjustments)  # only for the shared loops
 
     @classmethod
     def take_from(cls, options: dict[str, Any]) -> Sampling:

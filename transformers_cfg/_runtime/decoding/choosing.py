@@ -30,7 +30,7 @@ class Chooser:
         if sampling.do_sample and sampling.seed is None:
             sampling = replace(sampling, seed=settings.draw_seed())
         self.sampling, self.settings = sampling, settings
-        has_own_cutoffs = bool(sampling.top_k) or sampling.top_p < 1
+        has_own_cutoffs = sampling.top_k > 0 or sampling.top_p < 1 or sampling.adjustments.min_p > 0
         self.has_cutoffs = has_own_cutoffs or (sampling.do_sample and settings.has_cutoffs)
         self._temperature = min(sampling.temperature, _LARGE)
         self._has_warned = False
@@ -48,7 +48,7 @@ class Chooser:
         self, output: Output, tokens: Sequence[int], logits: Logits, mask: Bitmask
     ) -> Logits:
         """The scores to choose by, with minus infinity for each token that is ruled out."""
-        scores = self._masked(self.settings.penalize(output, tokens, logits), mask)
+        scores = self._masked(self._penalize(output, tokens, logits), mask)
         return self.cut_off(output, tokens, scores)
 
     def position(
@@ -65,7 +65,7 @@ class Chooser:
 
         A token that the engine's options ban has `BANNED` plus the model's own log-probability.
         """
-        scores = self.settings.penalize(output, tokens, logits)
+        scores = self._penalize(output, tokens, logits)
         logprobs = self._tempered(scores)
         if (banned := scores == -np.inf).any():
             logprobs[banned] = BANNED + self._tempered(logits)[banned]
@@ -78,7 +78,7 @@ class Chooser:
             kept, whole = _nucleus(scores, top_k, top_p), scores
             scores = np.full_like(whole, -np.inf)
             scores[kept] = whole[kept]
-        return self.settings.cut_off(output, tokens, scores)
+        return self.settings.cut_off(output, tokens, self.sampling.adjustments.cut_off(scores))
 
     def choose(self, scores: Logits, generator: np.random.Generator) -> int:
         if not self.sampling.do_sample:
@@ -91,6 +91,10 @@ class Chooser:
         if not self._has_warned:
             self._has_warned = True
             warn(ALL_BANNED)
+
+    def _penalize(self, output: Output, tokens: Sequence[int], logits: Logits) -> Logits:
+        scores = self.settings.penalize(output, tokens, logits)
+        return self.sampling.adjustments.penalize(output.prompt, tokens, scores)
 
     def _tempered(self, scores: Logits) -> NDArray[np.float64]:
         if np.isnan(scores.max()):

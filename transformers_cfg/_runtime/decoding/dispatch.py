@@ -53,6 +53,7 @@ def loop_for(backend: Backend, request: Request) -> Callable[[], None]:
     if request.score_choices and any(callable(output.constraint) for output in request.outputs):
         raise _refusal("score_choices", "a TokenConstraint does not list its alternatives")
 
+    needs += request.sampling.adjustments.given
     reason = backend.why_not_step(request)
     if reason is None:
         is_needed = needs or request.logprobs is not None or backend.prefers_stepping(request)
@@ -66,7 +67,8 @@ def loop_for(backend: Backend, request: Request) -> Callable[[], None]:
 
 
 def _refusal(name: str, reason: str) -> ValueError:
-    return ValueError(f"cannot {_PURPOSES[name]}: {reason}; leave out {name}")
+    purpose = _PURPOSES.get(name, f"apply {name}")
+    return ValueError(f"cannot {purpose}: {reason}; leave out {name}")
 
 
 def _step(backend: Backend, request: Request) -> None:
