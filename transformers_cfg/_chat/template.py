@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn
 
-from jinja2 import TemplateError, Undefined, nodes
+from jinja2 import TemplateError, Undefined, meta, nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.sandbox import SandboxedEnvironment
@@ -20,6 +20,23 @@ Render = Callable[[Sequence[Mapping[str, Any]], Mapping[str, Any]], str]
 
 @lru_cache(maxsize=16)
 def renderer(source: str) -> Render:
+    try:
+        template = _environment().from_string(source)
+    except (TemplateError, SyntaxError, RecursionError) as error:
+        raise GrammarError(f"the chat template is not valid Jinja: {error}") from None
+    return lambda messages, variables: template.render(
+        deepcopy({**variables, "messages": messages})
+    )
+
+
+@lru_cache(maxsize=16)
+def variables_of(source: str) -> frozenset[str]:
+    """The names that a template may take from its caller."""
+    renderer(source)  # which raises for a mistake
+    return frozenset(meta.find_undeclared_variables(_environment().parse(source)))
+
+
+def _environment() -> SandboxedEnvironment:
     # The sandbox is not the immutable one, since some templates append to lists of their own.
     # The optimizer would cost more than it saves in our few renderings.
     environment = SandboxedEnvironment(
@@ -31,13 +48,7 @@ def renderer(source: str) -> Render:
     )
     environment.filters.update(tojson=_to_json, from_json=json.loads)
     environment.globals.update(raise_exception=_raise, strftime_now=_strftime_now)
-    try:
-        template = environment.from_string(source)
-    except (TemplateError, SyntaxError, RecursionError) as error:
-        raise GrammarError(f"the chat template is not valid Jinja: {error}") from None
-    return lambda messages, variables: template.render(
-        deepcopy({**variables, "messages": messages})
-    )
+    return environment
 
 
 class _Blank(Undefined):

@@ -26,6 +26,12 @@ def add_to(add_parser: AddParser) -> None:
     ]:
         add(name, type=whole_number(least), default=default, help=f"{what}; default: {default}")
     add_schema_choice(add, "key_order")
+    add(
+        "--overruled-as",
+        choices=("stop", "length"),
+        default="stop",
+        help="the finish_reason of an answer that the token budget overruled; default: stop",
+    )
     parser.set_defaults(run=run)
 
 
@@ -46,6 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.max_queue,
         arguments.read_timeout,
         arguments.key_order,
+        overruled_as=arguments.overruled_as,
     )
     with reserve(arguments.host, arguments.port, is_guarded=bool(key)) as listener:
         app = create_app(*load_from_arguments(arguments), settings)

@@ -1,5 +1,6 @@
 """Turns the pieces of `stream` into OpenAI's objects, whole or as chunks."""
 
+import json
 import secrets
 import time
 from collections import defaultdict
@@ -11,8 +12,11 @@ from pydantic_core import from_json
 from transformers_cfg._chat.message import Delta, Message
 from transformers_cfg._runtime.outputs import Completion
 from transformers_cfg._runtime.parsing import offset_in_content
+from transformers_cfg._tokens.vocabulary import Vocabulary
 
-from .requests import ChatRequest, Request
+from .errors import ApiError
+from .logprobs import Logprobs
+from .requests import ChatRequest, CompletionRequest, OverruledAs
 
 Json = dict[str, Any]
 
@@ -20,13 +24,17 @@ _KEYS = {"reasoning": "reasoning_content", "content": "content"}
 
 
 @dataclass
-class _Call:
+class GrowingCall:
     """A call of a function, or of a custom tool, whose only argument is its input."""
 
     id: str | None
     type: str
     name: str
     arguments: str = ""
+
+    @classmethod
+    def begun_by(cls, delta: Delta, custom_tools: set[str]) -> "GrowingCall":
+        return cls(delta.id, "custom" if delta.text in custom_tools else "function", delta.text)
 
     def body(self) -> dict[str, str]:
         """The arguments so far, as OpenAI has them for this type."""
@@ -48,18 +56,20 @@ class _Call:
 @dataclass
 class _Choice:
     custom_tools: set[str]
+    logprobs: Logprobs | None
     text: str = ""
     message: Message = field(default_factory=Message)
-    calls: list[_Call] = field(default_factory=list)  # the last may be unfinished
+    calls: list[GrowingCall] = field(default_factory=list)  # the last may be unfinished
     ending: Json = field(default_factory=lambda: {"finish_reason": None})
 
     def add(self, deltas: list[Delta]) -> Json:
         """Takes what is new in the turn, and returns it as OpenAI's delta."""
         new: Json = {}
         calls: dict[int, Json] = {}
-        for kind, text, id in deltas:
+        for delta in deltas:
+            kind, text, _ = delta
             if kind == "call":
-                call = _Call(id, "custom" if text in self.custom_tools else "function", text)
+                call = GrowingCall.begun_by(delta, self.custom_tools)
                 calls[len(self.calls)] = call.as_dict()
                 self.calls.append(call)
             elif kind == "arguments":
@@ -76,13 +86,24 @@ class _Choice:
 class Answer:
     """The answer to one request, which grows with each piece of the generated texts."""
 
-    def __init__(self, request: Request, model: str) -> None:
+    def __init__(
+        self,
+        request: ChatRequest | CompletionRequest,
+        model: str,
+        vocabulary: Vocabulary,
+        overruled_as: OverruledAs,
+    ) -> None:
         self.request = request
         self._is_chat = isinstance(request, ChatRequest)
-        self._has_format = bool(request.grammar) or request.response_format.type != "text"
+        self._overruled_as = request.overruled_as or overruled_as
         tools = request.tools if isinstance(request, ChatRequest) else []
-        custom = {tool.custom.name for tool in tools if tool.custom}
-        self._choices: defaultdict[int, _Choice] = defaultdict(lambda: _Choice(custom))
+        self.custom_tools = {tool.custom.name for tool in tools if tool.custom}
+
+        def new_choice() -> _Choice:
+            scores = Logprobs(vocabulary, self._is_chat, request.has_format)
+            return _Choice(self.custom_tools, None if request.likeliest is None else scores)
+
+        self._choices: defaultdict[int, _Choice] = defaultdict(new_choice)
         self._prompt_lengths: dict[int, int] = {}
         self._tokens = 0
         self._head = {
@@ -91,8 +112,8 @@ class Answer:
             "model": model,
         }
 
-    def add(self, piece: Completion, deltas: list[Delta]) -> Json:
-        """Takes a piece and what it adds to a chat's turn, and returns its chunk."""
+    def add(self, piece: Completion, deltas: list[Delta]) -> list[Json]:
+        """Takes a piece and what it adds to a chat's turn, and returns its events: one chunk."""
         self._prompt_lengths[piece.index // self.request.n] = piece.prompt_length
         self._tokens += len(piece.token_ids)
         delta: Json = {} if piece.index in self._choices else {"role": "assistant"}
@@ -108,18 +129,30 @@ class Answer:
                 choice.ending["overruled_at"] = offset
                 choice.ending["overruled_fields"] = list(piece.overruled_fields)
         body = {"delta": delta} if self._is_chat else {"text": piece.text}
-        return self._chunk([{"index": piece.index, **body, "logprobs": None, **choice.ending}])
+        scores = choice.logprobs and choice.logprobs.add(piece)
+        return [self._chunk([{"index": piece.index, **body, "logprobs": scores, **choice.ending}])]
 
-    def usage_chunk(self) -> Json:
-        return {**self._chunk([]), "usage": self._usage()}
+    def frame(self, event: Json) -> str:
+        return f"data: {json.dumps(event)}\n\n"
+
+    def last_frames(self, error: ApiError | None) -> list[str]:
+        if error:
+            return [self.frame(error.body)]
+        has_usage = self.request.stream_options.include_usage
+        usage = [self.frame({**self._chunk([]), "usage": self.usage()})] if has_usage else []
+        return [*usage, "data: [DONE]\n\n"]
+
+    def in_own_terms(self, error: ApiError) -> ApiError:
+        """The error with this route's names for the parameters."""
+        return error
 
     def whole(self) -> Json:
-        choices = [
-            {"index": index, **self._body(choice), "logprobs": None, **choice.ending}
-            for index, choice in sorted(self._choices.items())
-        ]
+        choices = []
+        for index, choice in sorted(self._choices.items()):
+            body = {**self._body(choice), "logprobs": choice.logprobs and choice.logprobs.since(0)}
+            choices.append({"index": index, **body, **choice.ending})
         kind = "chat.completion" if self._is_chat else "text_completion"
-        return {**self._head, "object": kind, "choices": choices, "usage": self._usage()}
+        return {**self._head, "object": kind, "choices": choices, "usage": self.usage()}
 
     def _ending(self, choice: _Choice, last: Completion) -> Json:
         if last.finish_reason == "length":
@@ -128,8 +161,9 @@ class Answer:
         if last.finish_reason == "stop":
             return {"finish_reason": finish}
         # Free text may end anywhere, so it is whole only if the model has ended it.
-        is_whole = choice.calls or self._has_format or last.overruled_at is None
-        return {"finish_reason": finish if is_whole else "length", "steered": True}
+        is_whole = choice.calls or self.request.has_format
+        is_cut = last.overruled_at is not None and (self._overruled_as == "length" or not is_whole)
+        return {"finish_reason": "length" if is_cut else finish, "steered": True}
 
     def _body(self, choice: _Choice) -> Json:
         if not self._is_chat:
@@ -149,7 +183,7 @@ class Answer:
         kind = "chat.completion.chunk" if self._is_chat else "text_completion"
         return {**self._head, "object": kind, "choices": choices}
 
-    def _usage(self) -> Json:
+    def usage(self) -> Json:
         prompt = sum(self._prompt_lengths.values())
         return {
             "prompt_tokens": prompt,

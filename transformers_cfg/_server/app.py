@@ -17,6 +17,8 @@ from starlette.types import Receive, Scope, Send
 from .answers import Answer, Json
 from .errors import ApiError, shutting_down
 from .requests import ChatRequest, CompletionRequest, parse
+from .response_answers import ResponseAnswer
+from .response_requests import ResponseRequest
 from .service import Piece, Service, Settings
 
 
@@ -37,9 +39,20 @@ def create_app(model: Any, tokenizer: Any, settings: Settings) -> FastAPI:
     for kind in (ApiError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _on_error)
 
+    def answer_to(request: ChatRequest | CompletionRequest) -> Answer:
+        vocabulary = service.served.backend.vocabulary
+        return Answer(request, settings.name, vocabulary, settings.overruled_as)
+
     async def reply(http: Request, kind: type[ChatRequest | CompletionRequest]) -> Response:
         request = parse(kind, await _body_in_time(http, settings, service.stopped))
-        return _Reply(service.pieces(request), Answer(request, settings.name))
+        return _Reply(service.pieces(request), answer_to(request))
+
+    async def health(_: Request) -> Response:
+        if service.stopped.is_set():
+            raise shutting_down()
+        return _json({"status": "ok"})
+
+    app.add_route("/health", health)  # as a plain route it needs no key, which a probe lacks
 
     @app.get("/v1/models")
     async def list_models() -> Response:
@@ -58,43 +71,52 @@ def create_app(model: Any, tokenizer: Any, settings: Settings) -> FastAPI:
     async def chat(http: Request) -> Response:
         return await reply(http, ChatRequest)
 
+    @app.post("/v1/responses")
+    async def respond(http: Request) -> Response:
+        given = parse(ResponseRequest, await _body_in_time(http, settings, service.stopped))
+        request = given.as_chat()
+        answer = ResponseAnswer(answer_to(request), settings.name, given.echo())
+        return _Reply(service.pieces(request), answer)
+
     return app
 
 
 class _Reply(Response):
     """A response whose status is sent with the first token, so that a bad request is not a 200."""
 
-    def __init__(self, pieces: AsyncGenerator[Piece, None], answer: Answer) -> None:
+    def __init__(
+        self, pieces: AsyncGenerator[Piece, None], answer: Answer | ResponseAnswer
+    ) -> None:
         super().__init__()
         self._pieces, self._answer = pieces, answer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # The body has been read, so the only message still to come says that the client is gone.
-        await _race(self._send(scope, receive, send), receive())
+        try:
+            await _race(self._send(scope, receive, send), receive())
+        except ApiError as error:
+            raise self._answer.in_own_terms(error) from None
 
     async def _send(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with aclosing(self._pieces):
             first = self._answer.add(*await anext(self._pieces))
             if self._answer.request.stream:
-                events = (f"data: {event}\n\n" async for event in self._events(first))
                 headers = {"content-type": "text/event-stream", "cache-control": "no-cache"}
-                await StreamingResponse(events, headers=headers).stream_response(send)
+                await StreamingResponse(self._frames(first), headers=headers).stream_response(send)
             else:
                 async for piece in self._pieces:
                     self._answer.add(*piece)
                 await _json(self._answer.whole())(scope, receive, send)
 
-    async def _events(self, first: Json) -> AsyncIterator[str]:
-        yield json.dumps(first)
+    async def _frames(self, first: list[Json]) -> AsyncIterator[str]:
+        answer, failure = self._answer, None
+        yield "".join(map(answer.frame, first))
         try:
             async for piece in self._pieces:
-                yield json.dumps(self._answer.add(*piece))
+                yield "".join(map(answer.frame, answer.add(*piece)))
         except ApiError as error:
-            yield json.dumps(error.body)
-            return
-        if self._answer.request.stream_options.include_usage:
-            yield json.dumps(self._answer.usage_chunk())
-        yield "[DONE]"
+            failure = answer.in_own_terms(error)
+        yield "".join(answer.last_frames(failure))
 
 
 async def _race(*jobs: Awaitable[object], timeout: float | None = None) -> object:

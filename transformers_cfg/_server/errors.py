@@ -1,5 +1,7 @@
 """Errors in the shape that OpenAI's clients read."""
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
@@ -15,6 +17,14 @@ class ApiError(Exception):
         self.body: dict[str, Any] = {
             "error": {"message": message, "type": kind, "param": param, "code": code}
         }
+
+    def renamed(self, names: Mapping[str, str]) -> "ApiError":
+        """The same error with other names for parameters. Quoted names are the client's own."""
+        error = self.body["error"]
+        first, *rest = error["message"].split("\n")
+        first = re.sub(r"(?<![^ ])\w+(?![^ :;])", lambda word: names.get(word[0], word[0]), first)
+        param = names.get(error["param"], error["param"])
+        return ApiError(self.status, "\n".join([first, *rest]), param=param, code=error["code"])
 
 
 def shutting_down() -> ApiError:

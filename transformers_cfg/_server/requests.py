@@ -1,22 +1,27 @@
 """What a request may hold. Whatever is not listed here is refused, and never ignored."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from transformers_cfg._errors import did_you_mean
 
 from .errors import ApiError
+from .images import Images
 
 # Parameters that we do not have, with the values that ask for nothing. Clients send them anyway.
 _NEUTRAL: dict[str, list[Any]] = {
     "best_of": [1],
     "echo": [False],
-    "frequency_penalty": [0],
-    "logit_bias": [{}],
-    "logprobs": [False],
     "modalities": [["text"]],
-    "presence_penalty": [0],
     "service_tier": ["auto", "default"],
     "store": [False],
     "suffix": [""],
@@ -26,13 +31,19 @@ _NEUTRAL: dict[str, list[Any]] = {
 _LABELS = {"metadata", "prompt_cache_key", "safety_identifier", "user"}
 
 Schema = dict[str, Any] | bool
+Detail = Literal["auto", "low", "high", "original"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+OverruledAs = Literal["stop", "length"]
+
+MOST_LOGPROBS = 20
+_TYPES = ("str", "bool", "ImageUrl")
 
 _T = TypeVar("_T")
 # Listing an error for each of half a million items would hold up all clients for seconds.
-_List = Annotated[list[_T], Field(fail_fast=True)]
+Items = Annotated[list[_T], Field(fail_fast=True)]
 
 
-class _Part(BaseModel):
+class Part(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -43,82 +54,141 @@ class _Part(BaseModel):
         return {name: value for name, value in given.items() if value is not None}
 
 
-class _Echoed(_Part):
+class Echoed(Part):
     """A part that clients send back from our answers, with fields of their own such as `parsed`."""
 
     model_config = ConfigDict(extra="ignore")
 
 
-class NamedSchema(_Part):
+class NamedSchema(Part):
     name: str = ""
     description: str = ""
     schema_: Schema = Field(alias="schema")
     strict: bool = True  # a schema is enforced either way
 
 
-class ResponseFormat(_Part):
-    type: Literal["text", "json_object", "json_schema"]
+class ResponseFormat(Part):
+    type: Literal["text", "json_object", "json_schema", "structural_tag"]
     json_schema: NamedSchema | None = None
     schema_: Schema | None = Field(default=None, alias="schema")  # llama.cpp's server has it here
+    # A structural tag has a format, or in its older form the other two.
+    format: dict[str, Any] | None = None
+    structures: Items[Any] | None = None
+    triggers: Items[Any] | None = None
 
 
-class StreamOptions(_Part):
+class StructuredOutputs(Part):
+    """The constraint in the form of vLLM's server."""
+
+    json_: Schema | str | None = Field(default=None, alias="json")
+    json_object: bool = False
+    regex: str | None = None
+    choice: Items[str] | None = None
+    grammar: str | None = None
+    structural_tag: str | dict[str, Any] | None = None
+    disable_any_whitespace: bool = False
+    disable_additional_properties: bool = False
+    disable_fallback: bool = False  # we have none
+
+    @model_validator(mode="after")
+    def _require_one_kind(self) -> "StructuredOutputs":
+        others = [self.regex, self.choice, self.grammar, self.structural_tag]
+        if sum(each is not None for each in (self.json_, self.json_object or None, *others)) != 1:
+            raise ValueError(
+                "give exactly one of json, json_object, regex, choice, grammar and structural_tag"
+            )
+        is_json = all(each is None for each in others)
+        if not is_json and (self.disable_any_whitespace or self.disable_additional_properties):
+            raise ValueError("only json and json_object take the disable_ options; leave them out")
+        return self
+
+
+class StreamOptions(Part):
     include_usage: bool = False
     include_obfuscation: Literal[False] = False
 
 
-class Function(_Echoed):
+class Function(Echoed):
     name: str
     arguments: str
 
 
-class Custom(_Echoed):
+class Custom(Echoed):
     name: str
     input: str
 
 
-class Call(_Echoed):
+class Call(Echoed):
     id: str = ""
     function: Function | None = None
     custom: Custom | None = None
 
 
-class Content(_Echoed):
+class ImageUrl(Part):
+    url: str
+    detail: Detail = "auto"
+
+
+class Content(Echoed):
     type: str
     text: str = ""
+    image_url: ImageUrl | str = ""
 
 
-class Message(_Echoed):
+class Message(Echoed):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | _List[Content] = ""
+    content: str | Items[Content] = ""
     name: str | None = None
-    tool_calls: _List[Call] = []
+    tool_calls: Items[Call] = []
     tool_call_id: str | None = None
     reasoning_content: str | None = Field(
-        None, validation_alias=AliasChoices("reasoning_content", "reasoning")
+        default=None, validation_alias=AliasChoices("reasoning_content", "reasoning")
     )
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self, images: Images) -> dict[str, Any]:
         role = "system" if self.role == "developer" else self.role
         others = self.model_dump(exclude={"role", "content"})
-        return {"role": role, "content": self.text} | {k: v for k, v in others.items() if v}
+        content = self._parts(images) if self.has_images else self.text
+        return {"role": role, "content": content} | {k: v for k, v in others.items() if v}
+
+    @property
+    def has_images(self) -> bool:
+        parts = self.content if self.role == "user" and isinstance(self.content, list) else []
+        return any(part.type == "image_url" for part in parts)
 
     @property
     def text(self) -> str:
         if isinstance(self.content, str):
             return self.content
-        if kinds := [part.type for part in self.content if part.type != "text"]:
-            raise ApiError(400, f"this server reads only text, not {kinds[0]!r}", param="messages")
-        return "".join(part.text for part in self.content)
+        return "".join(map(_text_of, self.content))
+
+    def _parts(self, images: Images) -> list[dict[str, Any]]:
+        assert not isinstance(self.content, str)
+        parts: list[dict[str, Any]] = []
+        for part in self.content:
+            if part.type == "image_url":
+                given = part.image_url
+                image = ImageUrl(url=given) if isinstance(given, str) else given
+                parts.append({"type": "image", "image": images.decode(image.url, image.detail)})
+            else:
+                parts.append({"type": "text", "text": _text_of(part)})
+        return parts
 
 
-class CustomTool(_Part):
+def _text_of(part: Content) -> str:
+    if part.type != "text":
+        message = f"this server reads only text, and a user's images; not {part.type!r:.60} here"
+        raise ApiError(400, message, param="messages")
+    return part.text
+
+
+class CustomTool(Part):
     name: str
     description: str = ""
     format: dict[str, Any] | None = None
 
 
-class Tool(_Part):
+class Tool(Part):
     type: Literal["function", "custom"]
     function: dict[str, Any] | None = None
     custom: CustomTool | None = None
@@ -140,19 +210,27 @@ class Tool(_Part):
         return self
 
 
-class Request(_Part):
+class Options(Part):
+    """The parameters that all routes have."""
+
+    neutral: ClassVar = _NEUTRAL
+    hints: ClassVar[dict[str, str]] = {}  # what to do in place of a parameter that we refuse
+
     model: str | None = None
-    max_tokens: int | None = Field(None, ge=1)
     temperature: float = Field(1.0, ge=0, le=2)
     top_p: float = Field(1.0, ge=0, le=1)
-    top_k: int = Field(0, ge=0, lt=2**31)
+    top_k: int = Field(0, ge=-1, lt=2**31)  # vLLM's clients say -1 for all tokens
+    min_p: float = Field(0.0, ge=0, le=1)
+    frequency_penalty: float = Field(0.0, ge=-2, le=2)
+    presence_penalty: float = Field(0.0, ge=-2, le=2)
+    repetition_penalty: float = Field(1.0, ge=0.01, le=100)
+    logit_bias: dict[str, Any] = {}  # `adjustments` checks it, and stops at the first mistake
     seed: int | None = None
-    n: int = Field(1, ge=1)
-    stop: str | Annotated[_List[str], Field(max_length=16)] | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    response_format: ResponseFormat = ResponseFormat(type="text")
     grammar: str = ""
+    structured_outputs: StructuredOutputs | None = None
+    overruled_as: OverruledAs | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -162,27 +240,62 @@ class Request(_Part):
         for name, value in given.items():
             if value is None or name in cls.model_fields or name in _LABELS:
                 continue
-            # Of the older endpoint, logprobs=0 asks for those of the chosen tokens.
-            if value not in _NEUTRAL.get(name, []) or (name == "logprobs" and value is not False):
-                hint = "" if name in _NEUTRAL else did_you_mean(name, cls.model_fields)
+            if value not in cls.neutral.get(name, []):
+                hint = "" if name in cls.neutral else did_you_mean(name, cls.model_fields)
+                hint = f"; {cls.hints[name]}" if name in cls.hints else hint
                 message = f"this server cannot honour {name!r:.100}{hint or '; leave it out'}"
                 raise ApiError(400, message, param=name[:100], code="unsupported_parameter")
         return {name: value for name, value in given.items() if name in cls.model_fields}
 
 
-class CompletionRequest(Request):
-    prompt: str | _List[str] | _List[int] | _List[_List[int]]
+class ChatOptions(Options):
+    """The parameters that the two routes for conversations have."""
 
-
-class ChatRequest(Request):
-    messages: _List[Message] = Field(min_length=1)
-    max_completion_tokens: int | None = Field(None, ge=1)
-    tools: _List[Tool] = []
+    tools: Items[Tool] = []
     tool_choice: str | dict[str, Any] = "auto"
     parallel_tool_calls: bool = True
+    chat_template_kwargs: dict[str, Any] = {}
 
 
-R = TypeVar("R", bound=Request)
+class Request(Options):
+    max_tokens: int | None = Field(None, ge=1)
+    n: int = Field(1, ge=1)
+    stop: str | Annotated[Items[str], Field(max_length=16)] | None = None
+    response_format: ResponseFormat = ResponseFormat(type="text")
+
+    @property
+    def has_format(self) -> bool:
+        return bool(self.grammar or self.structured_outputs) or self.response_format.type != "text"
+
+
+class CompletionRequest(Request):
+    prompt: str | Items[str] | Items[int] | Items[Items[int]]
+    logprobs: int | None = Field(None, ge=0, le=MOST_LOGPROBS)
+
+    @field_validator("logprobs", mode="before")
+    @classmethod
+    def _false_is_absent(cls, given: Any) -> Any:
+        return None if given is False else given
+
+    @property
+    def likeliest(self) -> int | None:
+        """How many of the likeliest tokens to report at each step; None for no scores."""
+        return self.logprobs
+
+
+class ChatRequest(Request, ChatOptions):
+    messages: Items[Message] = Field(min_length=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=MOST_LOGPROBS)
+    reasoning_effort: Effort | None = None
+
+    @property
+    def likeliest(self) -> int | None:
+        return self.top_logprobs if self.logprobs or self.top_logprobs else None
+
+
+R = TypeVar("R", bound=Options)
 
 
 def parse(kind: type[R], body: bytes) -> R:
@@ -192,6 +305,6 @@ def parse(kind: type[R], body: bytes) -> R:
         # Of the ways to read a union, the one that went deepest is the one that was meant.
         fault = max(error.errors(), key=lambda each: len(each["loc"]))
         steps = map(str, fault["loc"])  # among which are the types of a union
-        place = ".".join(step for step in steps if step not in ("str", "bool") and "[" not in step)
+        place = ".".join(step for step in steps if step not in _TYPES and "[" not in step)
         message = f"{place or 'the body'}: {fault['msg'].removeprefix('Value error, ')}"
         raise ApiError(400, message, param=place or None) from None

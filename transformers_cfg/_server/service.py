@@ -15,9 +15,11 @@ from transformers_cfg._runtime.registry import backend_for
 from transformers_cfg._runtime.sampling import COLDEST
 from transformers_cfg._work_meter import shared_allowance
 
+from .advice import for_a_client
 from .arguments import Request, ServedModel
 from .constraints import KeyOrder
 from .errors import ApiError, shutting_down
+from .requests import OverruledAs
 
 Piece = tuple[Completion, list[Delta]]  # with what it adds to a chat's turn
 
@@ -31,6 +33,7 @@ class Settings:
     max_queue: int  # requests that wait while one is served
     read_timeout: int = 30  # seconds for a request's headers, and again for its body
     key_order: KeyOrder | None = None  # by default, declared for formats and any for tools
+    overruled_as: OverruledAs = "stop"  # the finish reason where the budget overruled the model
 
 
 class Service:
@@ -105,7 +108,7 @@ class Service:
         except ApiError:
             raise
         except ValueError as error:
-            raise ApiError(400, str(error).replace("max_new_tokens", "max_tokens")) from None
+            raise ApiError(400, for_a_client(error)) from None
         except Exception:
             logging.getLogger("uvicorn.error").exception("generation failed")
             raise ApiError(500, "generation failed; the server's log says why") from None

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from hosts import load_tokenizer, tiny_llama
+from hosts import tiny_llama
 from PIL import Image
+from vision import TEMPLATE, tiny_llava, tokenizer_with
 
 from transformers_cfg import Grammar, attach, generate, stream
 from transformers_cfg._runtime.generate import join
@@ -14,39 +15,11 @@ pytestmark = pytest.mark.main_mode
 
 WORD = Grammar.from_regex("[a-z]{12}")
 RED, BLUE = (Image.new("RGB", (16, 16), colour) for colour in ("red", "blue"))
-TEMPLATE = (
-    "{% for m in messages %}<|im_start|>{% for part in m.content %}"
-    "{{ part.text if part.type == 'text' else 'MEDIA' }}{% endfor %}<|im_end|>{% endfor %}"
-)
-
-
-def tokenizer_with(*names):
-    tokenizer = load_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct", chat_template=None)
-    tokenizer.add_tokens(list(names), special_tokens=True)
-    return tokenizer
 
 
 @pytest.fixture(scope="module")
 def llava():
-    tokenizer = tokenizer_with("<image>")
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
-    config = transformers.LlavaConfig(
-        text_config=tiny_llama(tokenizer).config.to_dict(),
-        vision_config={**sizes, "num_hidden_layers": 2, "image_size": 16, "patch_size": 8},
-        image_token_index=len(tokenizer) - 1,
-    )
-    model = transformers.LlavaForConditionalGeneration(config).eval()
-    for weights in model.model.multi_modal_projector.parameters():
-        torch.nn.init.normal_(weights)
-    processor = transformers.LlavaProcessor(
-        transformers.CLIPImageProcessor(size={"shortest_edge": 16}, crop_size=16),
-        tokenizer,
-        patch_size=8,
-        vision_feature_select_strategy="default",
-        num_additional_image_tokens=1,
-        chat_template=TEMPLATE.replace("MEDIA", "<image>"),
-    )
-    return model, processor
+    return tiny_llava()
 
 
 def asking_about(*parts, text="What is this?"):

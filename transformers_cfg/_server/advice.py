@@ -1,0 +1,42 @@
+"""Rewrites the library's errors for a client, who can change only the request."""
+
+import re
+
+from transformers_cfg._readers.json_schema.report import STRICT_HINT
+
+# Each pattern is advice for a Python program, and its replacement is what a client can do.
+_ADVICE = {
+    re.escape(STRICT_HINT): "",
+    r",( or)? pass strict=False": "",
+    r", or raise the limit with transformers_cfg\.set_limits\(\w+=\.\.\.\)": "",
+    r"Give its schema with references=.*\(--reference in a command\)": 'Put its schema in "$defs"',
+    r"\. Grammar\.from_file reads a path": "",
+    r"only Grammar\.from_file imports files": "write its rules into this grammar",
+    r"by its text or in rules=": "by its text",
+    r"give the grammar @\S+ in rules=, and use it outside of any %lark": (
+        "a request has only one grammar, so write that one's rules here"
+    ),
+    r"; give one to generate": "; give one in the request",
+    r"pass tokenizer=, or an id": "give an id",
+    r"Read the tag with tokenizer=.*": "Leave it out of the tag",
+    r"; state a format with ChatFormat\(call=\.\.\.\)": "; leave out the tools",
+    r", or give the whole prompt as a string": ", or use /v1/completions",
+    r"leave out logprobs and any trace": "leave out logprobs",
+    r" \(make an LLM without [^)]*\)": "",
+    r"The following `model_kwargs` are not used by the model: .*pixel_values.*": (
+        "this model reads no images here; send only text"
+    ),
+    r"\bmax_new_tokens\b": "max_tokens",
+}
+_EXCERPT = "    "  # begins a line that quotes the client's grammar
+
+
+def for_a_client(error: Exception) -> str:
+    return "\n".join(map(_reworded, str(error).split("\n")))
+
+
+def _reworded(line: str) -> str:
+    if not line.startswith(_EXCERPT):
+        for pattern, replacement in _ADVICE.items():
+            line = re.sub(pattern, replacement, line)
+    return line
