@@ -43,8 +43,8 @@ def point_at(monkeypatch):
 
 @pytest.fixture
 def real(smollm, point_at):
-    # This model would repeat its call until the tokens run out.
-    with serving(*smollm, max_tokens=48, overruled_as="stop") as client:
+    # Some clients set no limit, and this model may repeat a call until the tokens run out.
+    with serving(*smollm, max_tokens=48) as client:
         point_at(client)
         yield client
 
