@@ -380,6 +380,7 @@ def test_a_failure_of_the_engine_is_an_error_and_the_server_goes_on(client, smol
 def test_the_command(tmp_path):
     name = "distilbert/distilgpt2"
     arguments = ["-m", "transformers_cfg", "serve", "--model", name, "--port", "0"]
+    arguments += ["--overruled-as", "length"]
     environment = {**os.environ, "TRANSFORMERS_CFG_API_KEY": "sesame"}
     with running(arguments, tmp_path, env=environment) as (process, url):
         assert url.startswith("http://127.0.0.1:")
@@ -390,6 +391,9 @@ def test_the_command(tmp_path):
         grammar = {"grammar": 'root ::= "yes" | "no"'}
         answer = client.completions.create(model=name, prompt="Is it?", extra_body=grammar)
         assert answer.choices[0].text in ("yes", "no")
+        options = {"max_tokens": 3, "extra_body": {"grammar": 'root ::= [a-z ]* "~"'}}
+        answer = client.completions.create(model=name, prompt="It was", temperature=0, **options)
+        assert (answer.choices[0].text[-1], answer.choices[0].finish_reason) == ("~", "length")
         with pytest.raises(openai.BadRequestError, match="no chat template"):
             ask(client, model=name)
         process.send_signal(signal.SIGINT)

@@ -179,6 +179,7 @@ def test_a_choice_waits_for_the_reasoning(scripted_backend, text):
     assert (message.reasoning_content, message.content) == ("Hm.", text)
 
 
+@pytest.mark.filterwarnings("ignore:.*constrains the thought")
 def test_a_choice_that_begins_with_a_blank_keeps_it(scripted_backend):
     with serving(Scripted("Hm.</muse> red", template=TEMPLATES["tags"]), None) as client:
         assert ask(client, structured_outputs={"choice": [" red"]}).message.content == " red"
@@ -294,7 +295,7 @@ def test_a_bad_value_is_refused(client, body, param, message):
 
 UNREADABLE = {"type": "string", "pattern": r"(a+)\1"}
 AMBIGUOUS = {"oneOf": [{"type": "string"}, {"type": "string", "format": "date"}]}
-PYTHON = r"\w+=[\w.{]|set_limits|Grammar\.|rules=|tokenizer=|max_new_tokens| --\w|to generate"
+PYTHON = r"\w+=[\w.{]|set_limits|Grammar\.|rules=|tokenizer=|max_new_tokens| --\w|Python"
 
 
 def tool(parameters):
@@ -313,12 +314,16 @@ def tool(parameters):
         ({"regex": "[a-z]{5000}"}, "raise max_tokens"),
         ({"grammar": "%import other.x\nstart: x"}, "write its rules into this grammar"),
         ({"grammar": "%declare X\nstart: X"}, "Define it by its text, or"),
+        ({"grammar": 'start[temperature=1]: "a"'}, "Give one in the request"),
+        ({"tools": [{"type": "function", "function": {}}]}, "has no name; expected {"),
         ({"grammar": "start: @other"}, "write that one's rules here"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*format of Hermes")
 def test_advice_is_for_a_client_and_not_for_python(client, wanted, advice):
     _, message = refusal(client, **wanted if "tools" in wanted else {"structured_outputs": wanted})
-    assert re.search(advice, message, re.MULTILINE) and not re.search(PYTHON, message)
+    first = message.partition("\n")[0]  # the others quote the grammar
+    assert re.search(advice, first) and not re.search(PYTHON, first)
 
 
 def test_an_error_quotes_the_grammar_unchanged(client):

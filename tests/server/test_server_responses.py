@@ -186,7 +186,7 @@ def text_format(**fields):
         ({"previous_response_id": "resp_1"}, "previous_response_id", "whole conversation"),
         ({"store": True}, "store", "stores nothing"),
         ({"truncation": "auto"}, "truncation", "leave it out"),
-        ({"max_tokens": 5}, "max_tokens", "did you mean 'max_output_tokens'"),
+        ({"max_tokens": 5}, "max_tokens", "use max_output_tokens"),
         ({"max_output_tokens": 1001}, "max_output_tokens", "max_output_tokens is over"),
         ({"max_output_tokens": 1, **JSON_OBJECT}, None, "raise max_output_tokens"),
         ({"input": []}, "input", ""),

@@ -9,21 +9,22 @@ _ADVICE = {
     re.escape(STRICT_HINT): "",
     r",( or)? pass strict=False": "",
     r", or raise the limit with transformers_cfg\.set_limits\(\w+=\.\.\.\)": "",
-    r"Give its schema with references=.*\(--reference in a command\)": 'Put its schema in "$defs"',
+    r"Give its schema with references=.*": 'Put its schema in "$defs"',
     r"\. Grammar\.from_file reads a path": "",
     r"only Grammar\.from_file imports files": "write its rules into this grammar",
     r"by its text or in rules=": "by its text",
-    r"give the grammar @\S+ in rules=, and use it outside of any %lark": (
+    r"give the grammar @[\w-]+ in rules=, and use it outside of any %lark": (
         "a request has only one grammar, so write that one's rules here"
     ),
-    r"; give one to generate": "; give one in the request",
+    r"(?<=[Gg]ive one) to generate": " in the request",
+    r"expected a Python function, or ": "expected ",
     r"pass tokenizer=, or an id": "give an id",
     r"Read the tag with tokenizer=.*": "Leave it out of the tag",
     r"; state a format with ChatFormat\(call=\.\.\.\)": "; leave out the tools",
     r", or give the whole prompt as a string": ", or use /v1/completions",
     r"leave out logprobs and any trace": "leave out logprobs",
-    r" \(make an LLM without [^)]*\)": "",
-    r"The following `model_kwargs` are not used by the model: .*pixel_values.*": (
+    r" \(make an LLM without [\w ]+\)": "",
+    r"The following `model_kwargs` are not used by the model: .{,200}pixel_values.*": (
         "this model reads no images here; send only text"
     ),
     r"\bmax_new_tokens\b": "max_tokens",

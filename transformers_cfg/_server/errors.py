@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+# A name in quotes is the client's own, and one with no underscore may be a word of the sentence.
+_PARAMETER = r"(?<![^ ])[a-z]+_\w+(?![^ :;])"
 
 
 class ApiError(Exception):
@@ -19,10 +21,10 @@ class ApiError(Exception):
         }
 
     def renamed(self, names: Mapping[str, str]) -> "ApiError":
-        """The same error with other names for parameters. Quoted names are the client's own."""
+        """The same error with other names for parameters."""
         error = self.body["error"]
         first, *rest = error["message"].split("\n")
-        first = re.sub(r"(?<![^ ])\w+(?![^ :;])", lambda word: names.get(word[0], word[0]), first)
+        first = re.sub(_PARAMETER, lambda name: names.get(name[0], name[0]), first)
         param = names.get(error["param"], error["param"])
         return ApiError(self.status, "\n".join([first, *rest]), param=param, code=error["code"])
 

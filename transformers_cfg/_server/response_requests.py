@@ -129,7 +129,10 @@ class ResponseRequest(ChatOptions):
         "background": [False],
         "truncation": ["disabled"],
     }
-    hints: ClassVar = dict.fromkeys(("store", "previous_response_id", "conversation"), _STATELESS)
+    hints: ClassVar = {
+        **{theirs: f"use {ours}" for theirs, ours in NAMES.items()},
+        **dict.fromkeys(("store", "previous_response_id", "conversation"), _STATELESS),
+    }
 
     input: str | Annotated[Items[Item], Field(min_length=1)]
     instructions: str | None = None
