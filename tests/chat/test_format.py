@@ -326,3 +326,26 @@ def test_a_call_with_an_id_is_still_a_pair():
     assert call._asdict() == {"name": "f", "arguments": {"a": 1}}
     renamed = call._replace(name="g")
     assert (renamed, renamed.id) == (("g", {"a": 1}), "abc")
+
+
+@pytest.mark.parametrize("content", [("", ""), (" ", ""), ("<a>\n", "</a>")])
+@pytest.mark.parametrize("thinking", ["optional", "opened", "closed"])
+def test_a_response_keeps_the_blanks_that_it_begins_with(content, thinking):
+    reasoning = ("<think>", "</think>\n\n")
+    format = ChatFormat(
+        call="<f={name}>{arguments}</f>", content=content, reasoning=reasoning, thinking=thinking
+    )
+    response = Grammar.from_regex(r"(\n\n| )a|b")
+    tools = [{"name": "now", "parameters": {"type": "object"}}]
+    grammar = format.grammar(tools, response=response)
+    thought = {"optional": "<think>Hm.</think>\n\n", "opened": "Hm.</think>\n\n", "closed": ""}
+    start = thought[thinking] + content[0].lstrip()
+    for answer in ("\n\na", " a", "b"):
+        text = start + answer + content[1]
+        assert grammar.accepts(text)
+        assert format.parse(text, tools, response=response).content == answer
+        parser = format.parser(tools, response=response)
+        deltas = [delta for letter in text for delta in parser.feed(letter)] + parser.finish()
+        assert "".join(delta.text for delta in deltas if delta.kind == "content") == answer
+    assert not grammar.accepts(f"{start} b{content[1]}")
+    assert grammar.accepts(thought[thinking] + "<f=now>{}</f>")

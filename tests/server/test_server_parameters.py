@@ -172,17 +172,12 @@ def test_each_kind_of_structured_output(scripted_backend, wanted, good, bad):
         assert ask(client, **body).message.content != bad
 
 
-@pytest.mark.parametrize("text", ["red", "red\n"])
-def test_a_choice_waits_for_the_reasoning(scripted_backend, text):
+@pytest.mark.parametrize("tools", [None, TOOLS], ids=["alone", "tools"])
+@pytest.mark.parametrize("text", ["red", "red\n", " red"])
+def test_a_choice_waits_for_the_reasoning(scripted_backend, text, tools):
     with serving(Scripted(f"Hm.</muse>{text}", template=TEMPLATES["tags"]), None) as client:
-        message = ask(client, structured_outputs={"choice": ["blue", text]}).message
+        message = ask(client, structured_outputs={"choice": ["blue", text]}, tools=tools).message
     assert (message.reasoning_content, message.content) == ("Hm.", text)
-
-
-@pytest.mark.filterwarnings("ignore:.*constrains the thought")
-def test_a_choice_that_begins_with_a_blank_keeps_it(scripted_backend):
-    with serving(Scripted("Hm.</muse> red", template=TEMPLATES["tags"]), None) as client:
-        assert ask(client, structured_outputs={"choice": [" red"]}).message.content == " red"
 
 
 def test_allowed_tools_narrow_the_calls(scripted_backend):

@@ -7,10 +7,12 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
+from transformers_cfg._analysis.bytewise import viable_prefix
 from transformers_cfg._definition import Definition
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._expression.nodes import Expression
 from transformers_cfg._grammar import Grammar, definition_of, grammar_of
+from transformers_cfg._readers.json_schema.notation import BLANKS
 from transformers_cfg._tokens.text import text_or_name
 from transformers_cfg._tokens.vocabulary import Vocabulary, as_vocabulary, table_of
 from transformers_cfg._work_meter import TOOL, WorkMeter, shared_allowance
@@ -111,7 +113,7 @@ class ChatFormat:
         >>> format.grammar(response=list[int]).accepts("<think>Two primes.</think>[2, 3]")
         True
         """
-        layout, tools = self._layout, [] if tools is None else tools
+        layout, tools = self._layout_for(response), [] if tools is None else tools
         functions, custom = split_tools(tools)
         chosen = read_tool_choice(tool_choice, functions, parallel_tool_calls)
         if chosen.names and not layout.calls:
@@ -170,10 +172,16 @@ class ChatFormat:
         [('reasoning', 'Hm.')]
         """
         schemas = None if tools is None else split_tools(tools)[0]
-        return TurnParser(self._layout, schemas, schema_options, response is not None)
+        return TurnParser(self._layout_for(response), schemas, schema_options, response is not None)
 
     def __str__(self) -> str:
         return describe(self._layout, self._tokens)
+
+    def _layout_for(self, response: Any) -> Layout:
+        layout = self._layout
+        if layout.may_begin_with_blanks and _has_leading_blanks(response):
+            return replace(layout, has_exact_gap=True)
+        return layout
 
     def _set(self, layout: Layout, vocabulary: Vocabulary | None) -> ChatFormat:
         names = table_of(vocabulary).special_tokens if vocabulary else ()
@@ -222,6 +230,13 @@ def with_hermes_calls(format: ChatFormat, vocabulary: Vocabulary) -> ChatFormat:
 
 def layout_in(format: ChatFormat) -> Layout:
     return format._layout
+
+
+def _has_leading_blanks(response: Any) -> bool:
+    """Whether a response may begin with a blank that matters, which one before JSON does not."""
+    if not isinstance(response, Grammar) or (own := definition_of(response)).format == "schema":
+        return False
+    return any(viable_prefix(own.compiled, blank) for blank in BLANKS)
 
 
 def _whole(format: ChatFormat) -> ChatFormat:

@@ -97,6 +97,8 @@ class Layout:
     ends: tuple[str, ...] = ()  # the markers that end a turn
     why_no_calls: str = "this format has no tool calls"
     lacks_calls: bool = False  # whether the template has calls that could not be derived
+    # Whether the content may begin with blanks of its own, so that only the template's precede it.
+    has_exact_gap: bool = False
 
     def __post_init__(self) -> None:
         if self.calls and not (self.calls.opening.strip() or self.content[0].strip()):
@@ -104,8 +106,8 @@ class Layout:
 
     @property
     def may_begin_with_blanks(self) -> bool:
-        """Whether whitespace before the content is layout, and not a part of a response."""
-        return bool(self.reasoning or self.content[0])
+        """Whether any whitespace before the content is layout, and not a part of a response."""
+        return bool(self.reasoning or self.content[0]) and not self.has_exact_gap
 
 
 def literals_of(layout: Layout) -> Iterator[str]:

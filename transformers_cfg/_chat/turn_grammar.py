@@ -70,7 +70,7 @@ class TurnGrammar:
         reasoning, state = self._layout.reasoning, self._layout.state
         if reasoning is None or state == "closed":
             return EMPTY
-        closing = self._literal(trimmed(reasoning.closing))
+        closing = self._before_content(reasoning.closing)
         thought = sequence(_text_without([reasoning.closing, *self._layout.ends]), closing)
         if state == "opened":
             return thought
@@ -81,9 +81,14 @@ class TurnGrammar:
 
     def _content_opening(self) -> Expression:
         opening = self._layout.content[0]
+        is_loose = self._layout.may_begin_with_blanks
         if opening.strip():
-            return sequence(_blanks(opening), self._literal(trimmed(opening)), _blanks())
-        return _blanks(opening) if self._layout.may_begin_with_blanks else EMPTY
+            marker = self._before_content(opening)
+            return sequence(_blanks(opening), marker, _blanks() if is_loose else EMPTY)
+        return _blanks(opening) if is_loose else EMPTY
+
+    def _before_content(self, marker: str) -> Expression:
+        return self._literal(marker.lstrip() if self._layout.has_exact_gap else trimmed(marker))
 
     def _content(self) -> Expression:
         """Returns free text that a parser cannot take for anything else."""

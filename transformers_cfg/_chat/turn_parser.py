@@ -60,6 +60,7 @@ class TurnParser:
         self._length_to_resume = 0
         self._deltas: list[Delta] = []
         self._blanks = ""  # held back, since they are dropped if no more text follows
+        self._gap = ""  # the blanks that the template writes after the last marker
         self._fields: dict[str, str] = {}  # of the current call
         self._held_arguments = ""  # until the call's name is known
 
@@ -106,6 +107,7 @@ class TurnParser:
         closing = trimmed(self._layout.reasoning.closing)
         is_closed = self._read_text("reasoning", "", closing)
         self._buffer = self._buffer.removeprefix(closing)
+        self._gap = _gap_after(self._layout.reasoning.closing)
         self._state = self._read_body if is_closed else None
 
     def _read_body(self) -> None:
@@ -119,6 +121,11 @@ class TurnParser:
             marker = trigger(calls.opening) if calls.has_marker else ""
             if marker and self._match(GAP + regex.escape(marker)) and not self._is_at_end():
                 raise self._malformed()
+        self._state = self._read_gap
+
+    def _read_gap(self) -> None:
+        if self._layout.has_exact_gap and self._gap:
+            self._take(regex.escape(self._gap))
         self._state = self._read_content
 
     def _take_call(self, calls: Calls) -> bool:
@@ -252,7 +259,10 @@ class TurnParser:
         return found
 
     def _take_literal(self, text: str) -> bool:
-        return bool(text.strip() and self._take(GAP + regex.escape(trimmed(text))))
+        is_there = bool(text.strip() and self._take(GAP + regex.escape(trimmed(text))))
+        if is_there:
+            self._gap = _gap_after(text)
+        return is_there
 
     def _is_at_end(self) -> bool:
         """Whether only the turn's end is left, which may begin with the same marker as a call."""
@@ -264,3 +274,7 @@ class TurnParser:
     def _malformed(self) -> ValueError:
         text = self._buffer.removesuffix(END)
         return ValueError(f"a tool call is cut short or malformed at {text[:60]!r}")
+
+
+def _gap_after(marker: str) -> str:
+    return marker.lstrip().removeprefix(trimmed(marker))

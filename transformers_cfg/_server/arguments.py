@@ -5,10 +5,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from transformers_cfg._analysis.bytewise import viable_prefix
 from transformers_cfg._chat.message import Delta
-from transformers_cfg._grammar import Grammar, definition_of
-from transformers_cfg._readers.json_schema.notation import BLANKS
 from transformers_cfg._runtime.adjustments import Adjustments
 from transformers_cfg._runtime.backend import Backend
 from transformers_cfg._runtime.generate import stream
@@ -47,7 +44,7 @@ class ServedModel:
             message = f"a request may ask for {_MOST_CHOICES} choices at most, over all its prompts"
             raise ApiError(400, message, param="n")
         grammar = content_grammar(request, self.key_order or "declared", self.backend.vocabulary)
-        if of_chat and grammar and not of_chat["tools"] and _waits_for_reasoning(request, grammar):
+        if of_chat and not of_chat["tools"] and _waits_for_reasoning(request):
             of_chat["chat_format"] = reasoning_format(backend, of_chat["chat_template_kwargs"])
         has_tools = of_chat.get("tools") or of_chat.get("tool_choice", "auto") != "auto"
         with blaming("tools") if has_tools else nullcontext():
@@ -134,10 +131,7 @@ class ServedModel:
         return limit
 
 
-def _waits_for_reasoning(request: Request, grammar: Grammar) -> bool:
+def _waits_for_reasoning(request: Request) -> bool:
     """Whether a constraint begins after the thought, as those of vLLM's clients expect to."""
     wanted = request.structured_outputs
-    if not wanted or wanted.structural_tag is not None:
-        return False
-    # Blanks after a thought are dropped, which would break a sentence that begins with one.
-    return not any(viable_prefix(definition_of(grammar).compiled, blank) for blank in BLANKS)
+    return wanted is not None and wanted.structural_tag is None
