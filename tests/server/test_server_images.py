@@ -8,7 +8,7 @@ import openai
 import pytest
 from hosts import tiny_llama
 from PIL import Image
-from servers import serving
+from servers import running, serving
 from vision import tiny_llava
 
 from transformers_cfg import Grammar, generate
@@ -60,6 +60,18 @@ def test_a_model_that_was_loaded_with_its_tokenizer_finds_its_processor(client, 
     model, tokenizer = type(llava[0]).from_pretrained(tmp_path), llava[1].tokenizer
     with serving(model, tokenizer, max_tokens=20) as other:
         assert ask(other, data_url(RED)) == ask(client, data_url(RED))
+
+
+def test_the_command_loads_a_model_with_its_processor(client, llava, tmp_path):
+    for part in llava:
+        part.save_pretrained(tmp_path)
+    command = ["-m", "transformers_cfg", "serve", "--model", ".", "--name", NAME, "--port", "0"]
+    with (
+        running([*command, "--device", "cpu", "--max-tokens", "20"], tmp_path) as (_, url),
+        openai.OpenAI(base_url=url, api_key="none", max_retries=0) as other,
+    ):
+        for urls in ([], [data_url(RED)], [data_url(BLUE)]):
+            assert ask(other, *urls) == ask(client, *urls)
 
 
 def test_a_model_that_was_loaded_without_its_vision_part_refuses_images(llava):

@@ -10,8 +10,11 @@ from weakref import WeakKeyDictionary
 
 import torch
 from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     AutoModelForSeq2SeqLM,
     AutoProcessor,
     AutoTokenizer,
@@ -93,9 +96,8 @@ class _Backend(TokenizerBackend):
         check_device(device)
         shared = {key: options[key] for key in _WHERE_FROM & options.keys()}
         with loading(name):
-            has_encoder = AutoConfig.from_pretrained(name, **shared).is_encoder_decoder
-            loader: Any = AutoModelForSeq2SeqLM if has_encoder else AutoModelForCausalLM
-            tokenizer = AutoTokenizer.from_pretrained(name, **shared)
+            loader, tokenizer_loader = _loaders_for(AutoConfig.from_pretrained(name, **shared))
+            tokenizer = tokenizer_loader.from_pretrained(name, **shared)
             return loader.from_pretrained(name, **{"device_map": device, **options}), tokenizer
 
     @property
@@ -233,6 +235,17 @@ class _Backend(TokenizerBackend):
         config = self._model.generation_config
         start = token_ids(config.decoder_start_token_id) or token_ids(config.bos_token_id)
         return [*start[:1], *token_ids(config.forced_bos_token_id)]
+
+
+def _loaders_for(config: Any) -> tuple[Any, Any]:
+    """The classes that load a model, and its tokenizer or its processor."""
+    if config.is_encoder_decoder:
+        return AutoModelForSeq2SeqLM, AutoTokenizer
+    # A model that loads either way goes without its processor, which needs more packages.
+    kind = type(config)
+    if kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and kind not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        return AutoModelForImageTextToText, AutoProcessor
+    return AutoModelForCausalLM, AutoTokenizer
 
 
 def _loaded_beside(model: Any, loader: Any, what: str) -> Any:
