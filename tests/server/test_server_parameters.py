@@ -14,6 +14,7 @@ from servers import serving
 
 from transformers_cfg import generate
 from transformers_cfg._runtime.adjustments import Adjustments
+from transformers_cfg._server.advice import for_a_client
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client on /v1/completions
 
@@ -308,7 +309,7 @@ def tool(parameters):
         ({"regex": "(" * 300 + ")" * 300}, "Simplify the grammar$"),
         ({"regex": "[a-z]{5000}"}, "raise max_tokens"),
         ({"grammar": "%import other.x\nstart: x"}, "write its rules into this grammar"),
-        ({"grammar": "%declare X\nstart: X"}, "Define it by its text, or"),
+        ({"grammar": "%declare X\nstart: X"}, "[Dd]efine it by its text, or"),
         ({"grammar": 'start[temperature=1]: "a"'}, "Give one in the request"),
         ({"tools": [{"type": "function", "function": {}}]}, "has no name; expected {"),
         ({"grammar": "start: @other"}, "write that one's rules here"),
@@ -319,6 +320,25 @@ def test_advice_is_for_a_client_and_not_for_python(client, wanted, advice):
     _, message = refusal(client, **wanted if "tools" in wanted else {"structured_outputs": wanted})
     first = message.partition("\n")[0]  # the others quote the grammar
     assert re.search(advice, first) and not re.search(PYTHON, first)
+
+
+@pytest.mark.parametrize(
+    ("for_python", "expected"),
+    [
+        (
+            "For indentation, give lark's Indenter as postlex=. Otherwise define it by its text or "
+            "in rules=, or remove the rules that use it",
+            "For indentation, use %import transformers_cfg (indentation, indented). Otherwise "
+            "define it by its text, or remove the rules that use it",
+        ),
+        (
+            "need plain Lark, with no lexer=, no postlex= and no lookaround at a terminal's edge",
+            "need plain Lark, with no lookaround at a terminal's edge",
+        ),
+    ],
+)
+def test_advice_on_indentation_names_no_lexer(for_python, expected):
+    assert for_a_client(ValueError(for_python)) == expected
 
 
 def test_an_error_quotes_the_grammar_unchanged(client):

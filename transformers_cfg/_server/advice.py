@@ -13,6 +13,8 @@ _ADVICE = {
     r"\. Grammar\.from_file reads a path": "",
     r"only Grammar\.from_file imports files": "write its rules into this grammar",
     r"by its text or in rules=": "by its text",
+    r"give lark's Indenter as postlex=": "use %import transformers_cfg (indentation, indented)",
+    r"no lexer=, no postlex= and ": "",
     r"give the grammar @[\w-]+ in rules=, and use it outside of any %lark": (
         "a request has only one grammar, so write that one's rules here"
     ),
