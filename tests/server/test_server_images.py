@@ -12,6 +12,7 @@ from servers import running, serving
 from vision import tiny_llava
 
 from transformers_cfg import Grammar, generate
+from transformers_cfg._server.images import Images
 
 NAME = "org/smol"
 WORD = "[a-z]{12}"
@@ -97,6 +98,21 @@ def test_the_processor_gets_an_upright_image_in_the_wanted_detail(client, llava,
     ask(client, url)
     ask(client, url, detail="low")
     assert sizes == [(64, 1024), (32, 512)]
+
+
+@pytest.mark.parametrize(
+    ("mode", "pixels", "options", "greys"),
+    [
+        ("RGBA", [(0, 0, 0, 0), (0, 0, 0, 255)], {}, [255, 0]),
+        ("L", [0, 9], {"transparency": 0}, [255, 9]),
+        ("I;16", [0x4000, 0xFFFF], {}, [64, 255]),
+    ],
+)
+def test_an_image_looks_as_it_does_in_a_viewer(mode, pixels, options, greys):
+    image = Image.new(mode, (2, 1))
+    image.putdata(pixels)
+    decoded = Images().decode(data_url(image, **options), "auto")
+    assert [decoded.getpixel((x, 0)) for x in (0, 1)] == [(grey,) * 3 for grey in greys]
 
 
 def test_nothing_is_fetched_or_opened(client, tmp_path):

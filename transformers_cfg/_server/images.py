@@ -39,7 +39,7 @@ class Images:
             self._check_size(*image.size)  # so far, only the header has been read
             if getattr(image, "is_animated", False) and image.format != "MPO":  # a camera's JPEG
                 raise _refusal(f"image {self._count} is animated; send single frames")
-            upright = ImageOps.exif_transpose(image).convert("RGB")
+            upright = _in_rgb(ImageOps.exif_transpose(image))
         except ApiError:
             raise
         except Image.DecompressionBombError:
@@ -58,6 +58,16 @@ class Images:
         if max(width, height) > _MOST_ASPECT * min(width, height):
             shape = f"over {_MOST_ASPECT} times as long as it is wide"
             raise _refusal(f"image {self._count} is {shape}; crop or pad it")
+
+
+def _in_rgb(image: Any) -> Any:
+    """The image as a viewer shows it, on white. Pillow's own conversion can leave it blank."""
+    from PIL import Image
+
+    if image.mode.startswith("I"):  # grey in 16 bits, which it would clip to 8
+        image = image.point(lambda value: value / 256)
+    paper = Image.new("RGBA", image.size, "white")
+    return Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB")
 
 
 def _too_large() -> ApiError:
