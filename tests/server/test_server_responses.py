@@ -198,6 +198,12 @@ def text_format(**fields):
         ),
         ({"input": [{"type": "reasoning", "encrypted_content": "x"}]}, "input.0", "encrypted"),
         ({"input": [{"role": "user", "content": [{"type": "input_file"}]}]}, "input", "input_file"),
+        (
+            {"input": [{"role": "assistant", "content": "", "tool_calls": [{"id": "1"}]}]},
+            "input.0",
+            '"function_call"',
+        ),
+        ({"tools": TOOLS}, "tools", '{"type": "function", "name": '),
         ({"tools": [{"type": "web_search"}]}, "tools.0", "not 'web_search'"),
         ({"reasoning": {"effort": "high"}}, "reasoning.effort", "no setting for reasoning.effort"),
         (text_format(), "text.format", 'needs "schema"'),

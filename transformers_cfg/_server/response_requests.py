@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Discriminator, Field, Tag, field_validator
+from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
 from .errors import ApiError
 from .requests import (
@@ -53,6 +53,13 @@ class ItemContent(Echoed):
 class MessageItem(Echoed):
     role: Literal["system", "developer", "user", "assistant"]
     content: str | Items[ItemContent]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_calls(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("tool_calls"):
+            raise ValueError('give each of its tool_calls as an item of the type "function_call"')
+        return given
 
 
 class ReasoningItem(Echoed):
@@ -226,6 +233,8 @@ def _nested(tool: Any) -> Any:
     """A tool as a chat has it, with its definition under its type."""
     if not isinstance(tool, dict) or (kind := tool.get("type")) not in ("function", "custom"):
         return tool
+    if not tool.get("name"):
+        raise ValueError(f'this route takes a tool as {{"type": "{kind}", "name": ..., ...}}')
     fields = {name: value for name, value in tool.items() if name != "type" and value is not None}
     return {"type": kind, kind: fields}
 
