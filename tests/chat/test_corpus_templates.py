@@ -7,7 +7,7 @@ import pytest
 from chat_templates import TOOLS, VALID, Speaker, check_renderings, check_samples
 from helpers import ROOT
 
-from transformers_cfg import ChatFormat, GrammarError, Message
+from transformers_cfg import ChatFormat, Grammar, GrammarError, Message
 from transformers_cfg._chat.description import notation_name, sample_call, shown
 
 # These take no plain question: they are for speech, music or translation.
@@ -42,6 +42,14 @@ def test_each_template_with_calls(speakers):
         print(name)
         check_renderings(speaker, rounds=8, most_calls=MOST_CALLS.get(name, 3))
         check_samples(speaker.format, rounds=3)
+
+
+def test_a_response_keeps_the_blank_that_it_begins_with(speakers):
+    response = Grammar.from_regex(" Yes")
+    for name, speaker in speakers.items():
+        grammar = speaker.format.grammar(response=response)
+        for text in map(grammar.sample, range(5)):
+            assert response.accepts(speaker.format.parse(text, response=response).content), name
 
 
 @pytest.mark.parametrize("enable_thinking", [True, False])
