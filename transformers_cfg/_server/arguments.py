@@ -89,7 +89,10 @@ class ServedModel:
         }
 
     def _readers_for(self, request: Request) -> tuple[Any, Backend]:
-        """The tokenizer and its backend. Given none, a backend finds the processor for images."""
+        """The tokenizer and the backend that can read this request.
+
+        If it has images that ours cannot read, a backend with no tokenizer loads the processor.
+        """
         if not (isinstance(request, ChatRequest) and any(m.has_images for m in request.messages)):
             return self.tokenizer, self.backend
         for tokenizer in (self.tokenizer, None):

@@ -36,7 +36,7 @@ Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 OverruledAs = Literal["stop", "length"]
 
 MOST_LOGPROBS = 20
-_TYPES = ("str", "bool", "ImageUrl")
+_TYPES = ("str", "bool", "ImageUrl")  # members of unions, which pydantic puts into an error's place
 
 _T = TypeVar("_T")
 # Listing an error for each of half a million items would hold up all clients for seconds.
@@ -224,7 +224,7 @@ class Options(Part):
     frequency_penalty: float = Field(0.0, ge=-2, le=2)
     presence_penalty: float = Field(0.0, ge=-2, le=2)
     repetition_penalty: float = Field(1.0, ge=0.01, le=100)
-    logit_bias: dict[str, Any] = {}  # `adjustments` checks it, and stops at the first mistake
+    logit_bias: dict[str, Any] = {}  # `ServedModel` checks it, since it knows the vocabulary
     seed: int | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
