@@ -6,13 +6,12 @@ Random weights know no grammar, so only the masks can make their text valid.
 import asyncio
 import json
 import re
-from functools import cache
 
 import pytest
 import torch
 import transformers
 from hosts import PROMPTS, RECORD, ROOM, assert_match, generate_texts
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from random_models import random_model, small_cache, tokenizer
 
 from transformers_cfg import (
     BudgetWarning,
@@ -59,36 +58,6 @@ MODES = {
     "own loop, beams": {"use_cache": True, "num_beams": 3},
 }
 each_mode = pytest.mark.parametrize("mode", MODES)
-
-
-@cache
-def tokenizer():
-    """Byte-level BPE, with a token for each pair of some letters."""
-    merges = [(first, second) for first in "acdegmnopt" for second in "aegmotw"]
-    merges += [('"', ":"), ('"', ","), ("Ġ", '"'), ("Ġ", "Ġ"), ("{", '"')]
-    pieces = ["</s>", *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
-    backend = Tokenizer(models.BPE({piece: n for n, piece in enumerate(pieces)}, merges))
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = decoders.ByteLevel()
-    return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=backend,
-        eos_token="</s>",
-        pad_token="</s>",
-        padding_side="left",
-        model_input_names=["input_ids", "attention_mask"],
-    )
-
-
-def random_model(kind="llama", **settings):
-    """Its heads are wide enough for a GPU's fused attention, and its logits have padding."""
-    sizes = {"hidden_size": 128, "intermediate_size": 64, "num_hidden_layers": 2}
-    if kind in ("llama", "mistral"):
-        sizes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.12}
-    ids = {"vocab_size": len(tokenizer()) + 38, "eos_token_id": 0, "pad_token_id": 0}
-    config = transformers.AutoConfig.for_model(kind, **sizes, **ids, **settings)
-    loader = "AutoModelForSeq2SeqLM" if config.is_encoder_decoder else "AutoModelForCausalLM"
-    torch.manual_seed(0)
-    return getattr(transformers, loader).from_config(config).eval()
 
 
 @pytest.fixture(params=TOLERANCES, ids=str)
@@ -309,3 +278,24 @@ def test_the_command(device, dtype, tmp_path, capfd):
         assert main(["generate", *arguments]) == 0
     assert re.fullmatch(OWNER_PATTERN, capfd.readouterr().out)
     assert seen == {(device, dtype)}
+
+
+@pytest.mark.parametrize("graphs", [False, True], ids=["eager", "graphs"])
+def test_continuous_batching(model, graphs):
+    """A CPU has no graphs, and runs eagerly both times."""
+    prompts = [tokenizer().encode(prompt[:12]) for prompt in PROMPTS] * 3
+    sampling = transformers.GenerationConfig(do_sample=True, top_k=5, max_new_tokens=60)
+    with attach(model, tokenizer()):
+        results = model.generate_batch(
+            prompts,
+            sampling,
+            small_cache(16, use_cuda_graph=graphs),
+            grammar=[RECORD, OWNER, ENDLESS] * 2,
+        )
+    found = tokenizer().batch_decode(
+        [each.generated_tokens for each in results.values()], skip_special_tokens=True
+    )
+    assert [each.error for each in results.values()] == [None] * 6
+    assert_match(found[0::3])
+    assert_match(found[1::3], OWNER_PATTERN)
+    assert_match(found[2::3], ENDLESS_PATTERN)

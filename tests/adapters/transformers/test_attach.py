@@ -203,8 +203,9 @@ def test_a_missing_character_is_named_before_the_model_runs():
 def test_paths_that_would_ignore_the_constraint_raise(model, constraint):
     with pytest.raises(ValueError, match=r'"paged" would ignore the constraint'):
         model.generate(PROMPT, cache_implementation="paged", **constraint)
-    with pytest.raises(ValueError, match="generate_batch would ignore the constraint"):
-        model.generate_batch([[Z]], **constraint)
+    if "grammar" not in constraint:
+        with pytest.raises(ValueError, match="generate_batch would ignore the constraint"):
+            model.generate_batch([[Z]], **constraint)
 
 
 @pytest.mark.parametrize(
@@ -217,8 +218,9 @@ def test_a_generation_config_can_hold_the_constraint(model, constraint):
     config = transformers.GenerationConfig(max_new_tokens=3, **constraint)
     assert model.generate(PROMPT, generation_config=config)[0, 1:].tolist() == [B, END]
     assert model.generate(PROMPT, config)[0, 1:].tolist() == [B, END]
-    with pytest.raises(ValueError, match="generate_batch would ignore the constraint"):
-        model.generate_batch([[Z]], config)
+    if "grammar" not in constraint:
+        with pytest.raises(ValueError, match="generate_batch would ignore the constraint"):
+            model.generate_batch([[Z]], config)
     model.generation_config = config
     assert new_tokens(model) == [B, END]
     assert new_tokens(model, **dict.fromkeys(constraint)) == [A, A, A]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -13,14 +14,19 @@ from transformers_cfg._masks.overruling import Alarm
 from transformers_cfg._masks.row_masks import RowMasks, as_grammars
 from transformers_cfg._tokens.vocabulary import as_vocabulary, end_tokens
 
+from ._continuous import GrammarRequests, Prompt, refuse_unknown_hook, with_grammars
 from ._generate_call import NO_PROCESSORS, GenerateCall
 from ._processors import MaskingProcessor, as_factory
+
+_METHODS = ("generate", "generate_batch", "init_continuous_batching")
+_NEEDS_MASKS = ContextVar("needs_masks", default=True)  # of the next manager of continuous batching
 
 
 def attach(model: Any, tokenizer: Any, *, budget: bool = True) -> Attachment:
     """Lets the `generate` of a `model` take `grammar=` and `prefix_allowed_tokens_cls=`.
 
-    A `GenerationConfig` can hold them too, and pipelines built on the model take them. `tokenizer`
+    A `GenerationConfig` can hold them too, and pipelines built on the model take them. For
+    continuous batching, `generate_batch` and a manager's `add_request` take `grammar=`. `tokenizer`
     may also be a processor or a `Vocabulary`. With `budget`, a grammar's sentence is completed
     within the call's `max_new_tokens` or `max_length`. No other model or class is changed, and
     attaching again replaces the earlier attachment. A model that cannot generate raises a
@@ -55,7 +61,7 @@ class Attachment:
 
     def __init__(self, model: Any, tokenizer: Any, budget: bool) -> None:
         self._model, self._tokenizer, self._budget = model, tokenizer, budget
-        names = [name for name in ("generate", "generate_batch") if hasattr(model, name)]
+        names = [name for name in _METHODS if hasattr(model, name)]
         self._originals = {name: getattr(model, name) for name in names}
         self._replaced = {name: vars(model).get(name) for name in names}
         for name in names:
@@ -124,11 +130,38 @@ class Attachment:
         )
         return _OneCall(make_rows)
 
-    def _generate_batch(self, *args: Any, **kwargs: Any) -> Any:
-        call = GenerateCall(self._model, self._originals["generate_batch"], args, kwargs)
-        if call.take_constraints() != (None, None) or _has_our_processor(call.options):
+    def _generate_batch(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        prompts: list[Prompt] = []  # filled once the grammars are known
+        call = GenerateCall(
+            self._model, self._originals["generate_batch"], (prompts, *args), kwargs
+        )
+        grammar, prefix_allowed_tokens_cls = call.take_constraints()
+        if prefix_allowed_tokens_cls is not None or _has_our_processor(call.options):
             raise ValueError(NO_PROCESSORS.format("generate_batch"))
-        return call.run()
+        if grammar is not None:
+            refuse_unknown_hook("generate_batch")
+        prompts += with_grammars(inputs, grammar)
+        # A manager that will never see a grammar keeps its asynchronous batching.
+        token = _NEEDS_MASKS.set(
+            grammar is not None or call.options.get("persistent_manager", False)
+        )
+        try:
+            results = call.run()
+        finally:
+            _NEEDS_MASKS.reset(token)
+        for prompt in prompts:
+            if prompt.error:
+                raise prompt.error
+        return results
+
+    def _init_continuous_batching(self, *args: Any, **kwargs: Any) -> Any:
+        manager = self._originals["init_continuous_batching"](*args, **kwargs)
+        requests = GrammarRequests(manager, self._tokenizer, self._budget)
+        deprecated = getattr(manager.generation_config, "continuous_batching_config", None)
+        given = (*args, *kwargs.values(), deprecated)
+        if _NEEDS_MASKS.get() and not any(getattr(x, "use_async_batching", None) for x in given):
+            requests.install_masks()
+        return manager
 
 
 class _Method:

@@ -9,13 +9,13 @@ import transformers
 
 from transformers_cfg._runtime.call_stack import caller_variables
 
-_VERSION = tuple(map(int, transformers.__version__.split(".")[:2]))
+VERSION = tuple(map(int, transformers.__version__.split(".")[:2]))
 _PIPELINES = "transformers.pipelines."
 _GENERATION = "transformers.generation.utils"
 _MULTIMODAL = (_PIPELINES + "image_text_to_text", _PIPELINES + "any_to_any")
 _TEXT_OUT = (*_MULTIMODAL, _PIPELINES + "text_generation")
 # These pipelines decode the prompt and the output together, and then cut the prompt off.
-_DECODING_TOGETHER = _TEXT_OUT if _VERSION < (5, 9) else _MULTIMODAL
+_DECODING_TOGETHER = _TEXT_OUT if VERSION < (5, 9) else _MULTIMODAL
 
 
 def pipeline_keywords() -> dict[str, Any]:

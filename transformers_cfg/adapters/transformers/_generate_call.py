@@ -13,7 +13,7 @@ from ._callers import pipeline_keywords
 _DEFAULT_LENGTH = 20  # the new tokens that transformers allows when nothing is set
 NO_PROCESSORS = (
     "{} would ignore the constraint, since continuous batching runs no logits processors of "
-    "yours. Call generate() on a padded batch, with another cache and attention implementation"
+    "yours. Give grammar= to generate_batch or add_request, or call generate() with another cache"
 )
 
 
