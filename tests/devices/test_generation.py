@@ -297,5 +297,5 @@ def test_continuous_batching(model, graphs):
     )
     assert [each.error for each in results.values()] == [None] * 6
     assert_match(found[0::3])
-    assert_match(found[1::3], OWNER_PATTERN)
+    assert_match([json.dumps(json.loads(text)) for text in found[1::3]], OWNER_PATTERN)
     assert_match(found[2::3], ENDLESS_PATTERN)

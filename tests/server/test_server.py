@@ -279,7 +279,7 @@ def test_a_client_that_leaves_stops_its_generation(client, gate, streams):
     wait_for(lambda: gate.steps > 2)
     gate.clear()
     connection.close()
-    wait_for(lambda: client.service._admitted == 0)
+    wait_for(lambda: client.service._queue.admitted == 0)
     steps = gate.steps
     gate.set()
     ask(client, max_tokens=1)
@@ -323,7 +323,7 @@ def test_a_client_that_leaves_stops_the_reading_of_its_grammar(client, gate, mon
     connection = post(client, {"messages": ASK, **body}, "/v1/chat/completions")
     wait_for(lambda: calls)
     connection.close()
-    wait_for(lambda: client.service._admitted == 0)
+    wait_for(lambda: client.service._queue.admitted == 0)
     has_left.set()
     ask(client, max_tokens=1)
     assert (len(calls), gate.steps) == (1, 1)
@@ -342,24 +342,24 @@ def test_the_model_does_not_start_for_a_client_that_has_left(client, gate, monke
     connection = post(client, {"prompt": "a"})
     assert is_encoding.wait(120)
     connection.close()
-    wait_for(lambda: client.service._admitted == 0)
+    wait_for(lambda: client.service._queue.admitted == 0)
     has_left.set()
     ask(client, max_tokens=1)
     assert gate.steps == 1
 
 
 def test_the_queue_has_a_limit_and_leaving_frees_a_place(smollm, gate):
-    with serving(*smollm, max_queue=1) as client:
+    with serving(*smollm, max_queue=1, max_batch=1) as client:
         gate.clear()
         served = post(client, {"prompt": "a", "max_tokens": 1})
         wait_for(lambda: gate.steps == 1)
         waiting = post(client, {"prompt": "a", **ENDLESS})
-        wait_for(lambda: client.service._admitted == 2)
+        wait_for(lambda: client.service._queue.admitted == 2)
         with pytest.raises(openai.RateLimitError):
             ask(client)
         assert client.models.list().data
         waiting.close()
-        wait_for(lambda: client.service._admitted == 1)
+        wait_for(lambda: client.service._queue.admitted == 1)
         gate.set()
         assert served.getresponse().status == 200
         ask(client, max_tokens=1)

@@ -57,7 +57,7 @@ def is_closed(connection):
 
 
 def test_stalled_requests_are_closed_and_a_long_answer_is_not(tmp_path):
-    with slow_server(tmp_path, "--read-timeout", "3") as (_, client, connect):
+    with slow_server(tmp_path, "--read-timeout", "3", "--max-batch", "1") as (_, client, connect):
         chunks = client.completions.create(**LONG, stream=True)
         silent, in_headers, in_body = map(connect, [b"", HEADERS, HEADERS + b"\r\n{"])
         reused = connect(b"GET /v1/models HTTP/1.1\r\nHost: here\r\n\r\n")
@@ -87,18 +87,22 @@ def test_stalled_requests_are_closed_and_a_long_answer_is_not(tmp_path):
         assert client.completions.create(model=NAME, prompt="a", max_tokens=1).choices
 
 
-def test_a_shutdown_gives_each_client_an_error(tmp_path):
+@pytest.mark.parametrize(("max_batch", "max_queue"), [("1", "2"), ("2", "1")])
+def test_a_shutdown_gives_each_client_an_error(tmp_path, max_batch, max_queue):
+    limits = ["--max-batch", max_batch, "--max-queue", max_queue]
     with (
-        slow_server(tmp_path, "--max-queue", "2", "--read-timeout", "600") as server,
+        slow_server(tmp_path, *limits, "--read-timeout", "600") as server,
         ThreadPoolExecutor(3) as pool,
     ):
         process, client, connect = server
+
+        def finish(stream):
+            return list(client.completions.create(**LONG, stream=stream))
+
         in_body = connect(HEADERS + b"\r\n{")
         chunks = client.completions.create(**LONG, stream=True)
-        waiting = as_completed(
-            [pool.submit(client.completions.create, **LONG, stream=n > 0) for n in range(3)]
-        )
-        # The queue has two places, so once one request is turned away, the others are in it.
+        waiting = as_completed([pool.submit(finish, stream=n > 0) for n in range(3)])
+        # There are two more places, so once one request is turned away, the others have them.
         assert isinstance(next(waiting).exception(), openai.RateLimitError)
         process.send_signal(signal.SIGTERM)
 
@@ -106,7 +110,10 @@ def test_a_shutdown_gives_each_client_an_error(tmp_path):
             list(chunks)
         assert (caught.value.type, caught.value.code) == ("server_error", "shutting_down")
         errors = [future.exception() for future in waiting]
-        assert [(error.status_code, error.code) for error in errors] == [(503, "shutting_down")] * 2
+        assert [error.code for error in errors] == ["shutting_down"] * 2
+        # A stream in the batch has begun, and so has no status of its own.
+        statuses = [getattr(error, "status_code", None) for error in errors]
+        assert statuses.count(503) >= int(max_queue)
         status, body = answer_on(in_body)
         assert (status, body["error"]["code"]) == (503, "shutting_down")
         assert process.wait(120) in (0, -signal.SIGTERM)

@@ -37,7 +37,7 @@ def running(arguments, folder, python=sys.executable, **options):
 
 
 @contextmanager
-def serving(model, tokenizer, api_key=None, max_queue=8, key_order=None):
+def serving(model, tokenizer, api_key=None, max_queue=8, key_order=None, max_batch=4):
     """Gives a client, with the server's `service` on it."""
     import openai  # the engines' tests, which use this module too, need none of these
 
@@ -46,7 +46,9 @@ def serving(model, tokenizer, api_key=None, max_queue=8, key_order=None):
     from transformers_cfg._server.connections import Server
     from transformers_cfg._server.service import Settings
 
-    settings = Settings("org/smol", api_key, 50_000, 1000, max_queue, key_order=key_order)
+    settings = Settings(
+        "org/smol", api_key, 50_000, 1000, max_queue, key_order=key_order, max_batch=max_batch
+    )
     api = app.create_app(model, tokenizer, settings)
     server = Server(api, settings.read_timeout, log_config=None)
     with reserve("127.0.0.1", 0) as listener:

@@ -21,6 +21,7 @@ def add_to(add_parser: AddParser) -> None:
     for name, least, default, what in [
         ("--max-tokens", 1, 1024, "new tokens for one choice"),
         ("--max-body", 1, 2**20, "bytes in one request"),
+        ("--max-batch", 1, 8, "requests that are served at once, where the model can batch them"),
         ("--max-queue", 0, 32, "requests that may wait"),
         ("--read-timeout", 1, 30, "seconds for a request's headers, and again for its body"),
     ]:
@@ -46,10 +47,12 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.max_queue,
         arguments.read_timeout,
         arguments.key_order,
+        arguments.max_batch,
     )
     with reserve(arguments.host, arguments.port, is_guarded=bool(key)) as listener:
         app = create_app(*load_from_arguments(arguments), settings)
         listener.listen()
+        print(app.state.service.summary, file=sys.stderr)
         print(f"Serving {settings.name} at {url_of(listener)}/v1", file=sys.stderr, flush=True)
         Server(app, settings.read_timeout).run([listener])
     return 0

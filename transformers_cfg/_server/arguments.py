@@ -30,7 +30,11 @@ class ServedModel:
     key_order: KeyOrder | None
 
     def stream(
-        self, request: Request, copies: int, on_deltas: Callable[[list[Delta]], None]
+        self,
+        request: Request,
+        copies: int,
+        on_deltas: Callable[[list[Delta]], None],
+        on_step: Callable[[], None],
     ) -> Generator[Completion, None, None]:
         prompts, of_chat = self._prompts(request)
         if len(prompts) * request.n > _MOST_CHOICES:
@@ -57,6 +61,7 @@ class ServedModel:
                 on_budget="ignore",
                 _must_parse=False,
                 _on_deltas=on_deltas,
+                _on_step=on_step,
                 **of_chat,
             )
 

@@ -61,6 +61,11 @@ def why_not_step(model: Any, request: Request) -> str | None:
     )
     if has_batch and request.options.get("stopping_criteria") and not is_asked_for:
         return "stopping_criteria may expect to see the whole batch at each step"
+    return why_never_step(model)
+
+
+def why_never_step(model: Any) -> str | None:
+    """The same for any request to this model."""
     return (
         _why_not_settings(model.generation_config)
         or _why_not_wrapper(model)
