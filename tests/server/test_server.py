@@ -199,9 +199,7 @@ def schema(value):
         ({"temperature": "hot"}, "temperature", "number"),
         ({"n": 17}, "n", "at most"),
         ({"stop": [""]}, None, "not empty"),
-        ({"logprobs": True}, "logprobs", "cannot honour"),
-        ({"presence_penalty": 0.5}, "presence_penalty", "cannot honour"),
-        ({"logit_bias": {"1": 5}}, "logit_bias", "cannot honour"),
+        ({"echo": True}, "echo", "cannot honour"),
         ({"gramar": "x"}, "gramar", "did you mean 'grammar'"),
         ({"tool_choice": "required"}, "tools", "no tools"),
         ({"tools": TOOLS, "tool_choice": "wether"}, "tools", "did you mean"),
@@ -212,7 +210,7 @@ def schema(value):
         (tool(schema={"type": "object"}), "tools", "'schema' is not read"),
         ({"messages": []}, "messages", "at least 1"),
         ({"messages": [{"role": "king"}]}, "messages.0.role", "Input should be"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages", "text"),
+        ({"messages": [{"role": "user", "content": [{"type": "file"}]}]}, "messages", "text"),
         ({"messages": [{"role": "user", "content": "1" * 9000}]}, None, "no room"),
     ],
 )
@@ -234,7 +232,7 @@ def test_what_cannot_be_honoured_is_refused(client, body, param, message):
         (b'{"prompt": "a", "top_p": NaN}', {}, 400),
         ({"prompt": [10**9]}, {}, 400),
         ({"prompt": []}, {}, 400),
-        ({"prompt": "a", "logprobs": 0}, {}, 400),
+        ({"prompt": "a", "logprobs": True}, {}, 400),
         ({"prompt": "a" * 50_000}, {}, 413),
         (iter([b" " * 30_000] * 2), {}, 413),
         ({"prompt": "a"}, {"path": "/v1/embeddings"}, 404),
@@ -382,6 +380,7 @@ def test_a_failure_of_the_engine_is_an_error_and_the_server_goes_on(client, smol
 def test_the_command(tmp_path):
     name = "distilbert/distilgpt2"
     arguments = ["-m", "transformers_cfg", "serve", "--model", name, "--port", "0"]
+    arguments += ["--overruled-as", "length"]
     environment = {**os.environ, "TRANSFORMERS_CFG_API_KEY": "sesame"}
     with running(arguments, tmp_path, env=environment) as (process, url):
         assert url.startswith("http://127.0.0.1:")
@@ -392,6 +391,9 @@ def test_the_command(tmp_path):
         grammar = {"grammar": 'root ::= "yes" | "no"'}
         answer = client.completions.create(model=name, prompt="Is it?", extra_body=grammar)
         assert answer.choices[0].text in ("yes", "no")
+        options = {"max_tokens": 3, "extra_body": {"grammar": 'root ::= [a-z ]* "~"'}}
+        answer = client.completions.create(model=name, prompt="It was", temperature=0, **options)
+        assert (answer.choices[0].text[-1], answer.choices[0].finish_reason) == ("~", "length")
         with pytest.raises(openai.BadRequestError, match="no chat template"):
             ask(client, model=name)
         process.send_signal(signal.SIGINT)

@@ -37,6 +37,7 @@ BODIES = [
     {"prompt": "Forced", "grammar": 'root ::= ([a-z] " and then "){3}', "seed": 1},
     {"prompt": ["One", "Two"], "grammar": "root ::= [0-9]{1,30}", "n": 2, "seed": 2, "top_k": 4},
     {"prompt": "Stop", "grammar": "root ::= [a-e]+", "stop": "c", "seed": 3, "top_p": 0.9},
+    {"prompt": "Bias", "logit_bias": {"70": 6}, "frequency_penalty": 1, "min_p": 0.1, "seed": 0},
     {
         "prompt": "Cut",
         "grammar": 'root ::= [a-z]+ "~~~"',

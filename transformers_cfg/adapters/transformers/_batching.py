@@ -27,6 +27,7 @@ _OF_REQUEST = {
 _OF_SAMPLING = {
     *("do_sample", "temperature", "top_k", "top_p", "seed", "num_return_sequences"),
     "num_beams",  # if it is 1
+    "adjustments",  # our loops apply these, whatever the stepper
 }
 
 
