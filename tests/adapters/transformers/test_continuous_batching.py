@@ -190,3 +190,15 @@ def test_a_kept_manager():
         for _ in range(2):
             assert_each_matches(run(model, grammar=GRAMMARS, persistent_manager=True), PATTERNS)
     assert "init_continuous_batching" not in vars(model)
+
+
+@needs_hook
+def test_a_wrapped_model_is_constrained_or_refused():
+    peft = pytest.importorskip("peft")
+    model = peft.get_peft_model(random_model(), peft.LoraConfig(task_type="CAUSAL_LM"))
+    with attach(model, tokenizer()):
+        assert_each_matches(run(model, grammar=GRAMMARS), PATTERNS)
+    outer = random_model()
+    outer.generate_batch = random_model().generate_batch
+    with attach(outer, tokenizer()), pytest.raises(RuntimeError, match="no output was constrained"):
+        run(outer, grammar=GRAMMARS, max_new_tokens=2)

@@ -17,8 +17,9 @@ from transformers_cfg._tokens.vocabulary import as_vocabulary, end_tokens
 from ._continuous import GrammarRequests, Prompt, refuse_unknown_hook, with_grammars
 from ._generate_call import NO_PROCESSORS, GenerateCall
 from ._processors import MaskingProcessor, as_factory
+from ._support import unwrapped
 
-_METHODS = ("generate", "generate_batch", "init_continuous_batching")
+_INIT = "init_continuous_batching"
 _NEEDS_MASKS = ContextVar("needs_masks", default=True)  # of the next manager of continuous batching
 
 
@@ -61,20 +62,23 @@ class Attachment:
 
     def __init__(self, model: Any, tokenizer: Any, budget: bool) -> None:
         self._model, self._tokenizer, self._budget = model, tokenizer, budget
-        names = [name for name in _METHODS if hasattr(model, name)]
-        self._originals = {name: getattr(model, name) for name in names}
-        self._replaced = {name: vars(model).get(name) for name in names}
-        for name in names:
-            setattr(model, name, _Method(self, name))
+        # Under PEFT's wrapper, `generate_batch` asks the inner model for its manager.
+        owners = {"generate": model, "generate_batch": model, _INIT: unwrapped(model)}
+        self._owners = {name: owner for name, owner in owners.items() if hasattr(owner, name)}
+        self._originals = {name: getattr(owner, name) for name, owner in self._owners.items()}
+        self._replaced = {name: vars(owner).get(name) for name, owner in self._owners.items()}
+        for name, owner in self._owners.items():
+            setattr(owner, name, _Method(self, name))
 
     def detach(self) -> None:
         """Gives the model its own `generate` back. A second call does nothing."""
         for name, replaced in self._replaced.items():
-            current = vars(self._model).get(name)
+            owner = self._owners[name]
+            current = vars(owner).get(name)
             if isinstance(current, _Method) and current.attachment is self:
-                delattr(self._model, name)
+                delattr(owner, name)
                 if replaced is not None:
-                    setattr(self._model, name, replaced)
+                    setattr(owner, name, replaced)
 
     def __enter__(self) -> Attachment:
         return self
@@ -152,10 +156,15 @@ class Attachment:
         for prompt in prompts:
             if prompt.error:
                 raise prompt.error
+        if any(prompt.grammar is not None and not prompt.is_added for prompt in prompts):
+            raise RuntimeError(
+                "generate_batch did not pass on the grammars, so no output was constrained; see "
+                "transformers' log, or attach the model that this one wraps"
+            )
         return results
 
     def _init_continuous_batching(self, *args: Any, **kwargs: Any) -> Any:
-        manager = self._originals["init_continuous_batching"](*args, **kwargs)
+        manager = self._originals[_INIT](*args, **kwargs)
         requests = GrammarRequests(manager, self._tokenizer, self._budget)
         deprecated = getattr(manager.generation_config, "continuous_batching_config", None)
         given = (*args, *kwargs.values(), deprecated)

@@ -41,8 +41,9 @@ def why_no_hook() -> str | None:
 class Prompt(list[int]):
     """Token ids with their grammar, which so follows them through transformers' sorting."""
 
-    grammar: Grammar | None
-    error: Exception | None  # of its grammar, which `generate_batch` would only log
+    grammar: Grammar | None = None
+    is_added = False  # to a manager, with its grammar
+    error: Exception | None = None  # of its grammar, which `generate_batch` would only log
 
 
 def with_grammars(inputs: Sequence[Iterable[int]], grammar: Any) -> list[Prompt]:
@@ -54,7 +55,7 @@ def with_grammars(inputs: Sequence[Iterable[int]], grammar: Any) -> list[Prompt]
         )
     prompts = list(map(Prompt, inputs))
     for place, prompt in enumerate(prompts):
-        prompt.grammar, prompt.error = grammars[place % len(grammars)], None
+        prompt.grammar = grammars[place % len(grammars)]
     return prompts
 
 
@@ -98,6 +99,7 @@ class GrammarRequests:
         ends = None if is_of_many else call.arguments.get("eos_token_id")
         text = self._text(prompt, call.arguments.get("max_new_tokens"), ends)
         call.arguments["eos_token_id"] = list(text.ends)
+        prompt.is_added = True
         return self._add_request(*call.args, **call.kwargs, **{KEY: text})
 
     def add_requests(self, inputs: Any, *args: Any, grammar: Any = ..., **kwargs: Any) -> Any:

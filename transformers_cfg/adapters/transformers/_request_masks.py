@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from transformers_cfg._errors import GrammarError
 from transformers_cfg._masks.bitmasks import Bitmask, word_count
 from transformers_cfg._masks.logits import is_banned, mask_with_torch
 from transformers_cfg._masks.overruling import Alarm, removed_token
@@ -109,9 +111,7 @@ class MaskingProcessors:
         for row, (text, request) in self._texts.items():
             if text.state.is_narrowed:
                 temperature = request.logit_processor_kwargs.get("temperature", self._temperature)
-                try:
+                # Without the budget the mask may meet a limit, which only costs us the warning.
+                with suppress(GrammarError):
                     wanted = removed_token(text.state, scores[row].numpy(force=True), temperature)
-                except ValueError as error:  # the mask without the budget has met a limit
-                    request.error = str(error)
-                else:
                     text.alarm(text.tokens(request), wanted)
