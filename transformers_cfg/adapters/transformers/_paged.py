@@ -7,6 +7,7 @@ it. That layer is private, so `PagedModel` proves on a few tokens that it works 
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -60,6 +61,9 @@ class PagedModel:
         self._model, config = model, model.config.get_text_config()
         if reason := _why_not_paged(model):
             raise CannotBatch(reason)
+        if model.device.type == "cpu":
+            # Under a mask, transformers copies the keys for each head, which only a GPU needs.
+            os.environ.setdefault("TRANSFORMERS_SDPA_FORCE_GQA", "1")
         self._rows: set[Row] = set()
         try:
             self.pages = min(tokens, _affordable_tokens(model)) // PAGE_SIZE
