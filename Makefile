@@ -80,6 +80,7 @@ benchmarks: .venv/tests
 	$(BIN)/python benchmarks/scaling.py
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/forced_text.py
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/forced_text.py --batch
+	$(BIN)/python benchmarks/server.py
 
 # Set-up writes to standard error, so that the output of `make run` is the JSON alone.
 .venv/product: $(KERNEL) requirements/pins.txt

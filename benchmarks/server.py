@@ -1,6 +1,6 @@
 """The throughput of `transformers-cfg serve` for clients that come at once, and in turn.
 
-Usage: python benchmarks/server.py [--model NAME] [--dtype float32] [--clients 8] [--runs 3]
+Usage: python benchmarks/server.py [--model NAME] [--dtype float32] [--clients 8] [--runs 1]
 
 It starts the command twice. With `--max-batch 1` it serves one request at a time, and with the
 default it batches them. Each client has its own prompt and its own schema.
@@ -86,7 +86,7 @@ def main():
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--clients", type=int, default=8)
     parser.add_argument("--tokens", type=int, default=64, help="the limit of each answer")
-    parser.add_argument("--runs", type=int, default=3, help="the median is reported")
+    parser.add_argument("--runs", type=int, default=1, help="the median is reported")
     parser.add_argument("--only", choices=["schema", "free"], help="default: both workloads")
     options = parser.parse_args()
     with ExitStack() as stack:

@@ -75,6 +75,14 @@ def test_the_examples_of_the_server(tmp_path):
         assert json.loads(answer.stdout)["choices"][0]["text"] == " 4"
 
 
+def test_the_recipe_for_batching(tmp_path):
+    start = shlex.split(blocks("batching.md", "sh")[0])
+    with running(["-m", "transformers_cfg", *start[1:], "--port", "0"], tmp_path) as (_, url):
+        assert "Up to 8 requests are batched" in (tmp_path / "log.txt").read_text("utf-8")
+        [client] = blocks("batching.md", "py")
+        exec(client.replace("http://127.0.0.1:8000/v1", url), {})
+
+
 def test_the_commands_of_the_readme(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     [commands] = [block for block in blocks("../README.md", "sh") if "my.gbnf" in block]

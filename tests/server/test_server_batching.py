@@ -279,7 +279,7 @@ def with_own_mask():
     ("make", "reason"),
     [
         (lambda: random_model(attn_implementation="eager"), "attention is eager"),
-        (lambda: random_model("mamba"), "this model"),
+        pytest.param(lambda: random_model("mamba"), "this model", marks=needs_paging),
         (lambda: random_model("t5", decoder_start_token_id=0, num_decoder_layers=2), "encoder"),
         (with_own_mask, "logits are different"),
     ],

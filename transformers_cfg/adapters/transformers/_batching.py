@@ -106,7 +106,7 @@ class _BatchedStepper(ResolvedSettings, _Admitted):
         super().__init__(model, inputs, options, request.groups)
         self.pass_cost = self._whole_cost = pass_cost(model.device)
 
-    def draw_seed(self) -> int | None:  # type: ignore[override]
+    def draw_seed(self) -> int | None:
         return None  # a request that runs alone may have seeded torch's generator for itself
 
     def start(self, outputs: Sequence[Output]) -> None:

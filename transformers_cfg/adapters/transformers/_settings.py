@@ -103,7 +103,7 @@ class ResolvedSettings(EngineSettings):
             return False
         return bool(self._criteria(_ids(self.prompts[self.row_of(output)], tokens), None).any())
 
-    def draw_seed(self) -> int:
+    def draw_seed(self) -> int | None:
         return draw_seed()
 
     def encoded(self, rows: list[int]) -> Any:
