@@ -66,9 +66,7 @@ class MaskingProcessors:
         self._is_eager = not (compiled or any(config.cuda_graph_booleans))
         sampling = manager.generation_config
         self._temperature = (sampling.temperature or 1.0) if sampling.do_sample else 0.0
-        self._texts: dict[
-            int, tuple[RequestText, Any]
-        ] = {}  # of this step's rows, with their requests
+        self._texts: dict[int, tuple[RequestText, Any]] = {}  # by row, with their requests
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_others"), name)
