@@ -8,10 +8,11 @@ import openai
 import pytest
 from hosts import tiny_llama
 from PIL import Image
-from servers import serving
+from servers import running, serving
 from vision import tiny_llava
 
 from transformers_cfg import Grammar, generate
+from transformers_cfg._server.images import Images
 
 NAME = "org/smol"
 WORD = "[a-z]{12}"
@@ -62,6 +63,18 @@ def test_a_model_that_was_loaded_with_its_tokenizer_finds_its_processor(client, 
         assert ask(other, data_url(RED)) == ask(client, data_url(RED))
 
 
+def test_the_command_loads_a_model_with_its_processor(client, llava, tmp_path):
+    for part in llava:
+        part.save_pretrained(tmp_path)
+    command = ["-m", "transformers_cfg", "serve", "--model", ".", "--name", NAME, "--port", "0"]
+    with (
+        running([*command, "--device", "cpu", "--max-tokens", "20"], tmp_path) as (_, url),
+        openai.OpenAI(base_url=url, api_key="none", max_retries=0) as other,
+    ):
+        for urls in ([], [data_url(RED)], [data_url(BLUE)]):
+            assert ask(other, *urls) == ask(client, *urls)
+
+
 def test_a_model_that_was_loaded_without_its_vision_part_refuses_images(llava):
     with (
         serving(tiny_llama(llava[1].tokenizer), llava[1], max_tokens=20) as text_only,
@@ -85,6 +98,21 @@ def test_the_processor_gets_an_upright_image_in_the_wanted_detail(client, llava,
     ask(client, url)
     ask(client, url, detail="low")
     assert sizes == [(64, 1024), (32, 512)]
+
+
+@pytest.mark.parametrize(
+    ("mode", "pixels", "options", "greys"),
+    [
+        ("RGBA", [(0, 0, 0, 0), (0, 0, 0, 255)], {}, [255, 0]),
+        ("L", [0, 9], {"transparency": 0}, [255, 9]),
+        ("I;16", [0x4000, 0xFFFF], {}, [64, 255]),
+    ],
+)
+def test_an_image_looks_as_it_does_in_a_viewer(mode, pixels, options, greys):
+    image = Image.new(mode, (2, 1))
+    image.putdata(pixels)
+    decoded = Images().decode(data_url(image, **options), "auto")
+    assert [decoded.getpixel((x, 0)) for x in (0, 1)] == [(grey,) * 3 for grey in greys]
 
 
 def test_nothing_is_fetched_or_opened(client, tmp_path):

@@ -14,6 +14,7 @@ from servers import serving
 
 from transformers_cfg import generate
 from transformers_cfg._runtime.adjustments import Adjustments
+from transformers_cfg._server.advice import for_a_client
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client on /v1/completions
 
@@ -172,17 +173,12 @@ def test_each_kind_of_structured_output(scripted_backend, wanted, good, bad):
         assert ask(client, **body).message.content != bad
 
 
-@pytest.mark.parametrize("text", ["red", "red\n"])
-def test_a_choice_waits_for_the_reasoning(scripted_backend, text):
+@pytest.mark.parametrize("tools", [None, TOOLS], ids=["alone", "tools"])
+@pytest.mark.parametrize("text", ["red", "red\n", " red"])
+def test_a_choice_waits_for_the_reasoning(scripted_backend, text, tools):
     with serving(Scripted(f"Hm.</muse>{text}", template=TEMPLATES["tags"]), None) as client:
-        message = ask(client, structured_outputs={"choice": ["blue", text]}).message
+        message = ask(client, structured_outputs={"choice": ["blue", text]}, tools=tools).message
     assert (message.reasoning_content, message.content) == ("Hm.", text)
-
-
-@pytest.mark.filterwarnings("ignore:.*constrains the thought")
-def test_a_choice_that_begins_with_a_blank_keeps_it(scripted_backend):
-    with serving(Scripted("Hm.</muse> red", template=TEMPLATES["tags"]), None) as client:
-        assert ask(client, structured_outputs={"choice": [" red"]}).message.content == " red"
 
 
 def test_allowed_tools_narrow_the_calls(scripted_backend):
@@ -313,7 +309,7 @@ def tool(parameters):
         ({"regex": "(" * 300 + ")" * 300}, "Simplify the grammar$"),
         ({"regex": "[a-z]{5000}"}, "raise max_tokens"),
         ({"grammar": "%import other.x\nstart: x"}, "write its rules into this grammar"),
-        ({"grammar": "%declare X\nstart: X"}, "Define it by its text, or"),
+        ({"grammar": "%declare X\nstart: X"}, "[Dd]efine it by its text, or"),
         ({"grammar": 'start[temperature=1]: "a"'}, "Give one in the request"),
         ({"tools": [{"type": "function", "function": {}}]}, "has no name; expected {"),
         ({"grammar": "start: @other"}, "write that one's rules here"),
@@ -324,6 +320,25 @@ def test_advice_is_for_a_client_and_not_for_python(client, wanted, advice):
     _, message = refusal(client, **wanted if "tools" in wanted else {"structured_outputs": wanted})
     first = message.partition("\n")[0]  # the others quote the grammar
     assert re.search(advice, first) and not re.search(PYTHON, first)
+
+
+@pytest.mark.parametrize(
+    ("for_python", "expected"),
+    [
+        (
+            "For indentation, give lark's Indenter as postlex=. Otherwise define it by its text or "
+            "in rules=, or remove the rules that use it",
+            "For indentation, use %import transformers_cfg (indentation, indented). Otherwise "
+            "define it by its text, or remove the rules that use it",
+        ),
+        (
+            "need plain Lark, with no lexer=, no postlex= and no lookaround at a terminal's edge",
+            "need plain Lark, with no lookaround at a terminal's edge",
+        ),
+    ],
+)
+def test_advice_on_indentation_names_no_lexer(for_python, expected):
+    assert for_a_client(ValueError(for_python)) == expected
 
 
 def test_an_error_quotes_the_grammar_unchanged(client):
