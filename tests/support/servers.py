@@ -46,6 +46,7 @@ def serving(model, tokenizer, api_key=None, max_queue=8, max_tokens=1000, **opti
     from transformers_cfg._server.connections import Server
     from transformers_cfg._server.service import Settings
 
+    options.setdefault("max_batch", 4)
     settings = Settings("org/smol", api_key, 50_000, max_tokens, max_queue, **options)
     api = app.create_app(model, tokenizer, settings)
     server = Server(api, settings.read_timeout, log_config=None)

@@ -36,7 +36,11 @@ class ServedModel:
     key_order: KeyOrder | None
 
     def stream(
-        self, request: Request, copies: int, on_deltas: Callable[[list[Delta]], None]
+        self,
+        request: Request,
+        copies: int,
+        on_deltas: Callable[[list[Delta]], None],
+        on_step: Callable[[], None],
     ) -> Generator[Completion, None, None]:
         tokenizer, backend = self._readers_for(request)
         prompts, of_chat = self._prompts(request, backend)
@@ -68,6 +72,7 @@ class ServedModel:
                 _adjustments=self._adjustments(request),
                 _must_parse=False,
                 _on_deltas=on_deltas,
+                _on_step=on_step,
                 **of_chat,
             )
 
