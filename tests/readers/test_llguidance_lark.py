@@ -161,6 +161,59 @@ def test_token_references(source, expected):
     assert {"|".join(PIECES[token] for token in row) for row in found} == expected
 
 
+ENDING = Vocabulary(
+    [None, None, None, b"a", b"b", b" "], [0, 2], special_tokens={"<t>": 1, "<u>": 2}
+)
+
+
+def written(grammar):
+    """The sentences of up to three tokens, if <u> is an end token."""
+    pieces = {1: "<t>", 3: "a", 4: "b", 5: " "}
+    rows = (row for n in range(4) for row in itertools.product(pieces, repeat=n))
+    return {"".join(map(pieces.get, row)) for row in rows if masks_accept(grammar, ENDING, row)}
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ('start: "b" | <t> "a" <u>', {"b", "<t>a"}),
+        ('start: "a" <[2]> "b"?', {"a"}),
+        ('start: "a" <[1-2]>', {"a", "a<t>"}),
+        ('start: <[1-2]> "a"', {"<t>a"}),
+        ('start: "a" <[^4-5]>', {"a<t>", "aa"}),
+        ('start: ("a" end)+\nend: <t> | <u>', {"a", "a<t>", "a<t>a"}),
+        ('start: "a" <u>\n%ignore " "', {"a", "a ", "a  "}),
+        (f'start: "a" why <u>\nwhy[max_tokens=1]: TEXT{ANY_TEXT}', {"a", "a<t>", "aa", "ab", "a "}),
+    ],
+)
+def test_a_reference_to_an_end_token_ends_the_text(source, expected):
+    assert written(Grammar.from_lark(source)) == expected
+
+
+def test_a_call_of_llama_3_ends_at_its_end_token(llama3):
+    start, end = 128010, 128008
+    names = {"<|python_tag|>": start, "<|eom_id|>": end}
+    vocabulary = Vocabulary(llama3.token_bytes, [end, 128009], special_tokens=names)
+    grammar = Grammar.from_lark(f"start: /[a-z]+/ | <|python_tag|> {inline(POINT)} <|eom_id|>")
+    assert masks_accept(grammar, vocabulary, [start, *llama3.encode('{"x": 1}')])
+    assert not masks_accept(grammar, vocabulary, [start, *llama3.encode('{"x": 1')])
+
+
+def test_an_end_token_that_text_must_follow_has_its_place():
+    with pytest.warns(UserWarning, match="1:22: more text must follow <u>"):
+        assert written(Grammar.from_lark('start: "a" <u> | "b" <u> "a"')) == {"a"}
+
+
+def test_a_reference_in_gbnf_does_not_end_the_text():
+    ending, dropped = Grammar.from_lark('start: "a" <u>'), Grammar.from_gbnf('root ::= "b" <u>')
+    assert written(ending | dropped) == {"a"}
+
+
+def test_an_explanation_names_only_the_grammar_s_own_rules():
+    explanation = Grammar.from_lark('start: "a" end\nend: <t>').explain("ab")
+    assert "<t>" in explanation and "%" not in explanation
+
+
 def test_a_token_that_the_vocabulary_lacks_has_its_place():
     with pytest.raises(GrammarError, match="1:12: '<tt>' is not one token"):
         masks_accept(Grammar.from_lark('start: "a" <tt>'), SMALL, [])

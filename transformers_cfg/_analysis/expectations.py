@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, pairwise
+from typing import TypeGuard
 
 from transformers_cfg import _kernel
 from transformers_cfg._errors import GrammarError, Source
@@ -21,6 +22,7 @@ from transformers_cfg._expression.containers import any_members
 from transformers_cfg._expression.lowering import lower, utf8
 from transformers_cfg._expression.nodes import (
     EMPTY,
+    MAY_END,
     NOTHING,
     Block,
     Characters,
@@ -122,7 +124,7 @@ def _inside_conditions(
     while isinstance(node, Intersection | Difference):
         node = node.left
     found = []
-    if allowed and any(isinstance(part, Rule) and part.name for part in walk(node)):
+    if allowed and any(_is_named(part) for part in walk(node)):
         for terminal, inner, rest in _open_terminals(node, begun, rules)[:_INSPECTIONS]:
             found.append((_ranges.intersection(_next_characters(terminal, rest), allowed), inner))
     named = _ranges.union(each for ranges, _ in found for each in ranges)
@@ -202,7 +204,7 @@ class _Probed:
         pending: list[tuple[Expression, Rules]] = []
 
         def copy(node: Expression, rules: Rules) -> Expression:
-            if isinstance(node, Rule) and node.name and (node.name,) != rules[:1]:
+            if _is_named(node) and (node.name,) != rules[:1]:
                 rules = (node.name, *rules)[:depth]
             if (node, rules) not in copies:
                 copies[node, rules] = Rule("", NOTHING)
@@ -236,6 +238,10 @@ class _Probed:
         if isinstance(terminal, Tokens):
             return probe
         return Sequence((Choice((EMPTY, probe)), terminal))
+
+
+def _is_named(node: Expression) -> TypeGuard[Rule]:
+    return isinstance(node, Rule) and node.name not in ("", MAY_END)
 
 
 def _with_list_joined(node: Sequence | Choice) -> tuple[Expression, ...]:

@@ -201,6 +201,7 @@ Expression = (
 )
 
 IGNORED = "%ignore"  # the name of a rule for the text that a lexer ignores
+MAY_END = "%end"  # the name of a rule that `may_end` makes
 
 EMPTY = Sequence(())
 NOTHING = Choice(())
@@ -213,6 +214,11 @@ def sequence(*parts: Expression) -> Expression:
 
 def choice(*parts: Expression) -> Expression:
     return parts[0] if len(parts) == 1 else Choice(parts)
+
+
+def may_end(reference: Tokens) -> Expression:
+    """Marks a reference that ends the text if it names an end token. Others never match one."""
+    return reference if reference.negated else Rule(MAY_END, reference)
 
 
 def parts_of(node: Expression) -> tuple[Expression, ...]:

@@ -1,12 +1,16 @@
 """Binds a grammar to a vocabulary, or says why the vocabulary cannot write it."""
 
 from transformers_cfg import _kernel
+from transformers_cfg._analysis.notation import show_tokens
 from transformers_cfg._analysis.terminals import texts_of
 from transformers_cfg._definition import Definition
-from transformers_cfg._errors import GrammarError, did_you_mean
-from transformers_cfg._expression.lowering import utf8
-from transformers_cfg._expression.nodes import Characters, Tokens, walk
+from transformers_cfg._errors import GrammarError, did_you_mean, warn
+from transformers_cfg._expression.lowering import lower, utf8
+from transformers_cfg._expression.nodes import MAY_END, Characters, Expression, Rule, Tokens, walk
 from transformers_cfg._tokens.vocabulary import Vocabulary, compiled_vocabulary, table_of
+from transformers_cfg._work_meter import WorkMeter
+
+from .endings import cut_at_end_tokens
 
 _SHOWN = 12  # characters named in one message
 
@@ -16,10 +20,19 @@ def bind(grammar: Definition, vocabulary: Vocabulary) -> _kernel.Language:
     if language is None:
         compiled, tokens = grammar.compile()
         named = _ids_by_name(tokens, vocabulary)
+        last: set[Expression] = set()
+        if ends := _ends_of(grammar, named, vocabulary):
+            expression, last = cut_at_end_tokens(grammar.expression, ends, WorkMeter(grammar.name))
+            compiled, tokens = lower(expression)
         references = [(_ids(t, named, vocabulary), t.negated) for t in tokens]
-        for reference, (ids, _) in zip(tokens, references, strict=True):
-            _refuse_unknown_end(reference, ids, vocabulary)
         language = _kernel.Language(compiled, compiled_vocabulary(vocabulary), references)
+        # A range of ids may have other tokens, which still match.
+        early = (t for mark, t in ends.items() if mark not in last and _is_one_token(t))
+        if end := next(early, None):
+            fault = f"more text must follow {show_tokens(end)}, but that token ends the output"
+            if not language.has_sentences:
+                raise end.source.error(end.offset, f"{fault}. Use another one, or put it last")
+            warn(end.source.describe(end.offset, f"{fault}, so it is never written here"))
         if not language.has_sentences:
             raise GrammarError(
                 f"{grammar.name}: this vocabulary cannot spell any sentence of the grammar: "
@@ -58,15 +71,23 @@ def _ids(
     raise tokens.source.error(tokens.offset, message)
 
 
-def _refuse_unknown_end(tokens: Tokens, ids: list[tuple[int, int]], vocabulary: Vocabulary) -> None:
-    """A structural tag stops at the end tokens that its reader knew. Any other never matches."""
-    is_in_tag = tokens.source.name == "<structural tag>" and not tokens.negated
-    if is_in_tag and all(token in vocabulary.eos_token_ids for token, _ in ids):
-        raise GrammarError(
-            f"{tokens.source.name}: {tokens.source.text} is an end token of this model. Read the "
-            "tag with tokenizer=Vocabulary.from_tokenizer(tokenizer, "
-            f"{list(vocabulary.eos_token_ids)})"
-        )
+def _ends_of(
+    grammar: Definition, named: dict[str, list[int]], vocabulary: Vocabulary
+) -> dict[Expression, Tokens]:
+    """The rules from `may_end` that name an end token, each with its reference."""
+    which = {
+        tokens.which
+        for tokens in grammar.compile()[1]
+        for start, stop in _ids(tokens, named, vocabulary)
+        if any(start <= end < stop for end in vocabulary.eos_token_ids)
+    }
+    nodes = walk(grammar.expression) if which else ()
+    marks = (node for node in nodes if isinstance(node, Rule) and node.name == MAY_END)
+    return {m: m.body for m in marks if isinstance(m.body, Tokens) and m.body.which in which}
+
+
+def _is_one_token(tokens: Tokens) -> bool:
+    return isinstance(tokens.which, str) or sum(ids.stop - ids.start for ids in tokens.which) == 1
 
 
 def _what_is_missing(grammar: Definition, vocabulary: Vocabulary) -> str:

@@ -10,6 +10,7 @@ from structural_tag_cases import DIGITS, TEXT, const, in_turn, of, tag, token, t
 from structural_tags import RandomFormats, Spelling
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
+from transformers_cfg.adapters.vllm._packing import pack, unpack
 
 SPELLING = Spelling(["<a>", "</a>", "<a>>", "|M|"], words=["<w>"])
 HARMONY = Spelling(["<msg>", "<stop>", "<call>"], ends=["<call>"])
@@ -134,18 +135,24 @@ def test_an_end_token_ends_the_text():
 
 
 def test_an_end_token_that_text_must_follow():
-    with pytest.raises(GrammarError, match="more text must follow") as caught:
-        read(tag("f", DIGITS, "<call>\n"), HARMONY)
-    assert caught.value.pointer == "#/end"
+    with pytest.raises(GrammarError, match=r"more text must follow <call>.*put it last"):
+        accepted(tag("f", DIGITS, "<call>\n"), "", spelling=HARMONY)
     format = in_turn(tag("f", DIGITS, ["<stop>", "<call>"]), const("x"))
-    with pytest.warns(UserWarning, match="#/elements/0/end/1: more text must follow"):
+    with pytest.warns(UserWarning, match="more text must follow <call>"):
         assert accepted(format, "f1<stop>x", "f1", spelling=HARMONY) == ["f1<stop>x"]
 
 
-def test_an_end_token_that_the_reader_did_not_know():
+@pytest.mark.parametrize("send", [lambda grammar: grammar, lambda grammar: unpack(pack(grammar))])
+def test_an_end_token_that_the_reader_did_not_know(send):
     format = of("optional", content=tag("f", DIGITS, "<call>"))
-    with pytest.raises(GrammarError, match="<call> is an end token of this model"):
-        Matcher(read(format, Spelling(["<call>"])), HARMONY.vocabulary)
+    grammar = send(read(format, Spelling(["<call>"])))
+    assert HARMONY.accepts(grammar, "f1") and not HARMONY.accepts(grammar, "f")
+
+
+def test_an_end_token_does_not_end_only_its_part_of_a_larger_grammar():
+    turn = read(tag("f", DIGITS, ["<stop>", "<call>"]), HARMONY) + "x"
+    with pytest.warns(UserWarning, match="more text must follow <call>"):
+        assert HARMONY.accepts(turn, "f1<stop>x") and not HARMONY.accepts(turn, "f1x")
 
 
 def is_sentence(grammar, vocabulary, tokens):

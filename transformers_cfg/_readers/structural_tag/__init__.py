@@ -2,7 +2,7 @@
 
 A tag is a tree of formats in JSON. `formats` has a method for each type, and `fields` checks their
 values. `markers` turns text into token references, `triggers` builds free text with calls in it,
-`schemas` hands arguments to the schema reader, and `endings` stops the text at an end token.
+and `schemas` hands arguments to the schema reader.
 """
 
 from collections.abc import Mapping
@@ -15,7 +15,6 @@ from transformers_cfg._work_meter import shared_allowance
 from ..guards import refusing_deep_nesting
 from ..json_schema.document.source import parse_document
 from ..json_schema.report import ROOT, Report
-from .endings import cut_at_end_tokens
 from .fields import Field, is_model
 from .formats import Formats
 from .markers import NAME, Markers
@@ -32,6 +31,5 @@ def read_structural_tag(tag: Any, vocabulary: Vocabulary | None) -> Expression:
     with shared_allowance(), refusing_deep_nesting(NAME):
         meter = Report(strict=True)
         meter.name = "the structural tag"
-        markers = Markers(vocabulary, meter)
         top = Field(parse_document(tag, NAME), ROOT, meter)
-        return cut_at_end_tokens(Formats(markers, meter).whole(top), markers.ends, meter)
+        return Formats(Markers(vocabulary, meter), meter).whole(top)

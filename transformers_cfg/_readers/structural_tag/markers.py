@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from transformers_cfg._errors import Source, did_you_mean
-from transformers_cfg._expression.nodes import NOTHING, Expression, Rule, Text, Tokens, sequence
+from transformers_cfg._expression.nodes import Expression, Text, Tokens, may_end, sequence
 from transformers_cfg._tokens.text import tokens_named
 from transformers_cfg._tokens.vocabulary import Vocabulary, table_of
 from transformers_cfg._work_meter import SCAN, TOKEN_SEARCH, WorkMeter
@@ -24,13 +24,10 @@ class Markers:
     def __init__(self, vocabulary: Vocabulary | None, meter: WorkMeter) -> None:
         self._vocabulary, self._meter = vocabulary, meter
         self._special = {} if vocabulary is None else table_of(vocabulary).special_tokens
-        self._end_ids = set(() if vocabulary is None else vocabulary.eos_token_ids)
         self._lengths = sorted(set(map(len, self._special)) - {0}, reverse=True)
         initials = "".join({name[:1] for name in self._special})
         self._initial = re.compile(f"[{re.escape(initials)}]" if initials else "(?!)")
         self._ids: dict[str, list[int]] = {}
-        # A token reference never matches an end token, so a placeholder stands for each mention.
-        self.ends: dict[Expression, Field] = {}
 
     def find(self, text: str) -> Iterator[tuple[int, str]]:
         """Yields the offset and the name of each special token in a text, leftmost and longest."""
@@ -50,14 +47,14 @@ class Markers:
         for offset, name in self.find(text):
             self._meter.spend(2)
             parts += [Text(text[done:offset])] if offset > done else []
-            is_end = self._special[name] in self._end_ids
-            parts.append(self._end(field) if is_end else _reference([name]))
+            parts.append(may_end(_reference([name])))
             done = offset + len(name)
         return sequence(*parts, Text(text[done:])) if done < len(text) else sequence(*parts)
 
     def token(self, field: Field) -> Expression:
         """Returns the token whose id or name is in a field."""
-        return self._end(field) if self.keys(field) <= self._end_ids else _reference([field.value])
+        self.keys(field)  # which checks it
+        return may_end(_reference([field.value]))
 
     def any_token_except(self, fields: list[Field]) -> Tokens:
         keys = {key: field for field in fields for key in self.keys(field)}
@@ -87,11 +84,6 @@ class Markers:
             hint = did_you_mean(name, self._special) or "; write it as text"
             raise field.error(f"{name!r:.60} is not one token of this vocabulary{hint}")
         return frozenset(self._ids[name])
-
-    def _end(self, field: Field) -> Expression:
-        placeholder = Rule("", NOTHING)
-        self.ends[placeholder] = field
-        return placeholder
 
 
 def _reference(keys: list[int | str], negated: bool = False) -> Tokens:

@@ -8,7 +8,7 @@ from typing import Any
 from lark import Token
 
 from transformers_cfg._errors import GrammarError, did_you_mean
-from transformers_cfg._expression.free_text import shortest, until
+from transformers_cfg._expression.free_text import shortest
 from transformers_cfg._expression.lowering import MAX_COUNT
 from transformers_cfg._expression.nodes import (
     ANY_CHARACTER,
@@ -19,6 +19,7 @@ from transformers_cfg._expression.nodes import (
     Rule,
     Text,
     Tokens,
+    may_end,
     sequence,
 )
 from transformers_cfg._expression.ranges import EVERYTHING
@@ -114,8 +115,10 @@ class DialectBuilder(Builder):
         key = module.find(part.children[0]) if name else self.shape(part, module)
         if isinstance(key, Definition) and key.bound_as:
             return self.holes[key.bound_as]
-        if part.data == "tokens":
-            return self.leaf(key, partial(_read_tokens, part, module), is_regular=False)
+        if part.data == "tokens":  # each mention is its own leaf, so that a warning can point at it
+            return self.leaf(
+                (module, id(part)), lambda: may_end(_read_tokens(part, module)), is_regular=False
+            )
         if part.data in ("json", "lark"):
             read = self.schema if part.data == "json" else self.nested
             return self.leaf(key, partial(read, part, module), is_regular=False)
@@ -195,7 +198,9 @@ class DialectBuilder(Builder):
         is_loop = isinstance(text, tree.Repetition) and (text.min, text.max) == (0, None)
         if not (isinstance(text, Node) and is_loop and EVERYTHING in endings(text, self.meter)):
             raise _uncounted(option.children[0], module)
-        return until(_read_tokens(reference, module), None, _count(option, module))
+        token = _read_tokens(reference, module)
+        other = replace(token, negated=not token.negated)
+        return sequence(Repeat(other, 0, _count(option, module)), may_end(token))
 
     def limited(self, part: Tree, scope: Scope) -> Expression:
         (body, *options), module = part.children, scope[0]
