@@ -170,3 +170,8 @@ def test_random_changes_give_a_grammar_or_a_grammar_error():
         except GrammarError:
             refused += 1
     assert 300 < refused < 1400
+
+
+def test_lark_in_a_tag_is_always_llguidance_s():
+    grammar = read(of("grammar", grammar='start: "a" "\\/"\n%ignore " "', syntax="lark"))
+    assert list(map(grammar.accepts, ["a /", " a /", "a \\/"])) == [True, False, False]

@@ -102,7 +102,8 @@ class Formats:
             if syntax == "lark":
                 from ..lark.reader import Reader as LarkReader  # lark is slow to import
 
-                return LarkReader(source).read()
+                # XGrammar has only this dialect. The directive comes last, to keep line numbers.
+                return LarkReader(Source(f"{source.text}\n%llguidance {{}}")).read()
             reader = XGrammarReader(source, WorkMeter(source.name), keep_lexemes=False, bound=())
             reader.read_rules()
             return reader.expression("root")
