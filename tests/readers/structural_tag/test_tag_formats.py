@@ -175,3 +175,10 @@ def test_random_changes_give_a_grammar_or_a_grammar_error():
 def test_lark_in_a_tag_is_always_llguidance_s():
     grammar = read(of("grammar", grammar='start: "a" "\\/"\n%ignore " "', syntax="lark"))
     assert list(map(grammar.accepts, ["a /", " a /", "a \\/"])) == [True, False, False]
+
+
+def test_a_trigger_that_an_excluded_string_blocks_gets_a_warning():
+    calls = triggered(["<a>", "[b]"], tag("[b]", DIGITS, ";"), tag("<a>", DIGITS, ";"))
+    with pytest.warns(UserWarning, match="#/content/tags/1/begin: this never starts .* '>'"):
+        grammar = read(tag("<", calls, ">"))
+    assert grammar.accepts("<[b]1;>") and not grammar.accepts("<<a>1;>")

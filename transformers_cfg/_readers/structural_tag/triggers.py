@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from transformers_cfg._errors import warn
 from transformers_cfg._expression.free_text import dispatch
 from transformers_cfg._expression.nodes import Expression, Repeat, choice, sequence
 from transformers_cfg._work_meter import SCAN, WorkMeter
@@ -35,13 +36,21 @@ def triggered_text(
     """
     after_text: dict[str, list[Expression]] = defaultdict(list)
     with_tokens: list[Expression] = []
+    blocked: list[tuple[Field, str]] = []
     for trigger, begin, rest in calls:
         first_token, _ = next(markers.find(begin.text()), (len(trigger), ""))
         meter.spend(1 + len(banned) * len(trigger) * SCAN)
-        if first_token >= len(trigger):
+        if string := next((each for each in banned if each in trigger), None):
+            blocked.append((begin, string))
+        elif first_token >= len(trigger):
             after_text[trigger].append(sequence(markers.literal(begin, len(trigger)), rest))
-        elif not any(string in trigger for string in banned):
+        else:
             with_tokens.append(sequence(markers.literal(begin), rest))
+    for begin, string in blocked[:1]:
+        warn(
+            f"{begin.place}: this never starts in free text, since its trigger contains "
+            f"{string!r:.60}, which is excluded or ends the tag around it. Change one of the two"
+        )
 
     banned = *banned, *(trigger for trigger in triggers if trigger not in after_text)
     rules = {trigger: choice(*options) for trigger, options in after_text.items()}
