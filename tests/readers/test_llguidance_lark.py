@@ -261,6 +261,8 @@ def test_lenient_leaves_out_a_keyword_with_a_warning():
         ('start: "b".."a"{1}', "1:8: this range is reversed"),
         (r"start: /a(b)\1/{1}", "1:13: in this pattern: backreferences"),
         ("start: /a(b/{1}", r"1:10: .*expected a \)"),
+        ("start: /a[/{1}", "1:10: .*unclosed character class"),
+        ("start: /(?mR)a$b/{1}", "1:15: .*flags m and R"),
         ("start: /a)/{1}", "1:10: .*closes no group"),
         ("start: /*a/{1}", "1:9: .*nothing to repeat"),
         ("start: /a{3,2}/{1}", "1:10: .*smaller one first"),

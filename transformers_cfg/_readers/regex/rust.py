@@ -44,7 +44,11 @@ def read_rust_search(pattern: str) -> Expression:
     """Makes the expression for the texts that contain a match. pydantic has checked the pattern."""
     meter = WorkMeter("the pattern")
     charge_pattern(meter, pattern)
-    return build(Parser(pattern).read_group(frozenset("u")), meter, search=True, rules=False)
+    try:
+        parsed = Parser(pattern).read_group(frozenset("u"))
+    except PatternError as error:
+        raise GrammarError(str(error)) from None
+    return build(parsed, meter, search=True, rules=False)
 
 
 class Parser:
@@ -105,7 +109,7 @@ class Parser:
     def assertion(self, token: str, flags: frozenset[str]) -> Node | None:
         if token in ("^", "$"):
             if {"m", "R"} <= flags:
-                raise GrammarError("the flags m and R are not supported together")
+                raise PatternError("the flags m and R are not supported together", self.offset - 1)
             side = BEHIND if token == "^" else AHEAD
             if "m" in flags:
                 return tree.look(side, _IN_LINE, negated=True)
@@ -122,7 +126,7 @@ class Parser:
 
     def characters(self, source: str, flags: frozenset[str]) -> CharClass:
         """Reads the character, escape or class that has just been passed."""
-        if len(source) == 1 and source != "." and "i" not in flags:
+        if len(source) == 1 and source not in ".[\\" and "i" not in flags:
             return tree.literal(ord(source))
         on, off = "".join(sorted(flags)), "" if "u" in flags else "-u"
         try:
