@@ -87,7 +87,7 @@ def _ends_of(
 
 
 def _is_one_token(tokens: Tokens) -> bool:
-    return isinstance(tokens.which, str) or sum(ids.stop - ids.start for ids in tokens.which) == 1
+    return isinstance(tokens.which, str) or [ids.stop - ids.start for ids in tokens.which] == [1]
 
 
 def _what_is_missing(grammar: Definition, vocabulary: Vocabulary) -> str:

@@ -1,5 +1,6 @@
 """Special tokens and end tokens in structural tags, and the formats that work on tokens."""
 
+import json
 import pickle
 from itertools import product
 from random import Random
@@ -147,6 +148,13 @@ def test_an_end_token_that_the_reader_did_not_know(send):
     format = of("optional", content=tag("f", DIGITS, "<call>"))
     grammar = send(read(format, Spelling(["<call>"])))
     assert HARMONY.accepts(grammar, "f1") and not HARMONY.accepts(grammar, "f")
+
+
+def test_a_packed_reference_to_an_end_token_with_an_empty_range():
+    ids = [[1, 1], [HARMONY.ids["<call>"], HARMONY.ids["<call>"] + 1]]
+    nodes = [["Sequence", [1, 3]], ["Rule", "%end", 2], ["Tokens", ids, False], ["Text", "x"]]
+    with pytest.raises(GrammarError, match="cannot spell any sentence"):
+        Matcher(unpack(json.dumps(nodes)), HARMONY.vocabulary)
 
 
 def test_an_end_token_does_not_end_only_its_part_of_a_larger_grammar():
