@@ -18,6 +18,11 @@ CASES = {
         ["a.if"],
         ["if.a"],
     ),
+    "two keywords with one text": (
+        'start: A "!" | B "?" | NAME\nA: "go"\nB: "go"' + NAMES,
+        ["go!"],
+        ["go?"],
+    ),
     "ignoring case": ('start: "if"i NAME | NAME' + NAMES, ["IF x", "IFx", "ifx"], ["if"]),
     "no backtracking": ('start: /go+/ /od?/ | "a"', ["a"], ["good"]),
     "the first alternative": ('start: /<|<=/ "a"', ["<a"], ["<=a"]),

@@ -119,14 +119,9 @@ class ContextualLexer:
         }
 
     def may_be_equal(self, one: Terminal, other: Terminal) -> bool:
-        """Whether two strings match a common text, which takes one that ignores case."""
+        """Whether two strings match a common text."""
         left, right = self.definitions[one].pattern, self.definitions[other].pattern
-        return (
-            len(left.value) == len(right.value)
-            and bool(left.flags or right.flags)
-            and bool(
-                self.scanner.automaton(
-                    (Lexeme(self.patterns[one], keyword=self.patterns[other]),), self.scanner.start
-                ).all_labels
-            )
-        )
+        if len(left.value) != len(right.value) or not (left.flags or right.flags):
+            return left.value == right.value
+        both = Lexeme(self.patterns[one], keyword=self.patterns[other])
+        return bool(self.scanner.automaton((both,), self.scanner.start).all_labels)
