@@ -167,6 +167,13 @@ def test_given_rules_that_lark_would_not_parse(rules, message):
         Grammar.from_lark(QUERY, lexer="contextual", rules=rules)
 
 
+@pytest.mark.parametrize("use", ['PAIR\nPAIR: DIGIT "," DIGIT', "\n%ignore DIGIT"])
+def test_a_given_terminal_is_never_left_as_it_was(use):
+    with pytest.raises(GrammarError, match="cannot be a part of a terminal or of %ignore"):
+        source = f'DIGIT: /[0-9]/\nstart: DIGIT ";" {use}'
+        Grammar.from_lark(source, lexer="contextual", rules={"DIGIT": "1"})
+
+
 @pytest.mark.parametrize("language", ["go", "java", "prover9", "sql"])
 def test_samples_of_real_languages_parse(language, corpus):
     source = (corpus / "lark" / f"structuredllm__syncode__{language}.lark").read_text("utf-8")

@@ -138,6 +138,10 @@ class Reader:
             self.is_lexed = True
             builder = self.builder(self.module, terminals)
             root = builder.build(start)
+        if self.bound and self.lexing.is_contextual:
+            # lark has compiled the text as it is. This refuses a given name inside a terminal.
+            bind(self.module, self.statements, self.bound)
+            self.builder(self.module, self.terminals(terminals.meter)).build_rules(start)
         self.holes = builder.all_holes()
         return root
 
