@@ -118,3 +118,8 @@ def test_random_grammars_agree_with_re(seed):
         accepts = set().__contains__
     for text in all_texts("ab- " if ignores else "ab-", 4):
         assert accepts(text) == brute_force(rules, patterns, ignores, text), (source, text)
+
+
+def test_a_width_that_no_float_holds():
+    huge = "(?:" * 40 + "a" + "){4000000000}" * 40
+    assert Grammar.from_lark(f"start: /(?!b)(?:{huge})*c/").accepts("c")

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from math import inf
+from sys import maxsize
 
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.nodes import Characters
@@ -158,7 +159,7 @@ def narrowest(node: Node) -> int:
     if isinstance(node, (CharClass, Look)):
         return int(isinstance(node, CharClass))
     if isinstance(node, Repetition):
-        return node.min * narrowest(node.body)
+        return min(node.min * narrowest(node.body), maxsize)  # which still fits in a float
     widths = map(narrowest, parts_of(node))
     return sum(widths) if isinstance(node, Concat) else min(widths, default=0)
 
@@ -169,7 +170,7 @@ def widest(node: Node) -> float:
         return int(isinstance(node, CharClass))
     if isinstance(node, Repetition):
         each = widest(node.body)
-        return each and each * (inf if node.max is None else node.max)
+        return each and each * (inf if node.max is None else float(node.max))
     widths = map(widest, parts_of(node))
     return sum(widths) if isinstance(node, Concat) else max(widths, default=0)
 
