@@ -104,6 +104,8 @@ HOSTILE_LALR = {
     "options": "start: " + " ".join(f'"{n}"?' for n in range(60)),
     "counts": 'start: ("a" | "b")~40',
     "large counts": "start: (" + "|".join(f'"{n}"' for n in range(20)) + ")~1000",
+    "empty groups": 'start: "a" (((()~49)~49)~49)~49',
+    "counts of zero": 'start: "a" (((("b"~0)~49)~49)~49)~49',
     "an unused rule": 'start: "a"\nunused: ("a" | "b")~40',
     "an unused terminal": 'start: "a"\n' + chain("T{this}: T{next} T{next}", 'T60: "a"'),
     "an unused template": 'start: "a"\nunused: t{"a"}\nt{x}: x | t{w{x}}\nw{x}: x x',

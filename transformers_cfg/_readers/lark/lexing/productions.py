@@ -73,13 +73,13 @@ def charge_expansion(rules: Iterable[Rule], meter: WorkMeter) -> None:
                     count, length = count + each, max(length, longest)
                 else:
                     count, length = min(count * each, _HUGE), length + longest
-            return count, length
+            return count, max(length, 1)  # lark copies an empty group too
         if not isinstance(node, Repeat):
             return 1, 1
         count, length = measure(node.body)
         if node.max is not None and node.max < _UNROLLED:
             total = sum(count**copies for copies in range(node.min, node.max + 1))
-            return min(total, _HUGE), length * node.max
+            return min(total, _HUGE), length * max(node.max, 1)
         if node.max is None:
             charge(2 * count, length)
         else:
