@@ -2,11 +2,18 @@
 
 import random
 import re
+from math import fsum
+from unittest import mock
 
 import pytest
 from lexing_cases import all_texts, random_rules, written
 
 from transformers_cfg import Grammar, GrammarError
+from transformers_cfg._definition import Definition
+from transformers_cfg._errors import Source
+from transformers_cfg._grammar import grammar_of
+from transformers_cfg._readers.lark.reader import Reader
+from transformers_cfg._work_meter import WorkMeter
 
 CASES = {
     "a keyword": (
@@ -123,3 +130,18 @@ def test_random_grammars_agree_with_re(seed):
 def test_a_width_that_no_float_holds():
     huge = "(?:" * 40 + "a" + "){4000000000}" * 40
     assert Grammar.from_lark(f"start: /(?!b)(?:{huge})*c/").accepts("c")
+
+
+def test_each_reading_gives_the_same_samples_for_the_same_work():
+    source = r"""
+    start: (/a(?=b)|a(?=c)|a(?=dd)|a(?=e)/ after | /f(?!g|\Z|hh|$)/ "g"?)+
+    after: /[b-e]/ "1" | "b" "2" | "dd" | "c"
+    """
+    results, readers = set(), []
+    for _ in range(20):
+        readers.append(reader := Reader(Source(source)))  # which keeps its addresses in use
+        with mock.patch.object(WorkMeter, "spend", autospec=True) as spend:
+            grammar = grammar_of(Definition(reader.read()))
+        work = fsum(call.args[1] for call in spend.call_args_list)
+        results.add((round(work, 3), *map(grammar.sample, range(5))))
+    assert len(results) == 1

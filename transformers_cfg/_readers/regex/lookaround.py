@@ -77,6 +77,7 @@ class Simulation:
         self.known_behinds: dict[tuple[Threads, ...], Lookbehinds] = {}
         self.closures: dict[tuple[Thread, Lookbehinds], list[Thread]] = {}
         self.known_steps: dict[tuple[Threads, Lookbehinds, int], Threads] = {}
+        self.endings: dict[_State, bool] = {}
         self.anything = self.rest(ANYTHING, None)
         self.certain = Thread(self.anything)
         behind = [node for node in nodes if isinstance(node, Look) and node.side == BEHIND]
@@ -194,12 +195,18 @@ class Simulation:
     def accepts(self, start: Thread, behind: Lookbehinds) -> bool:
         """Whether the text may end here."""
         self.charge(1)
-        return any(
-            all(any(self.accepts(each, behind) for each in threads) for threads in thread.required)
-            and not any(self.accepts(each, behind) for each in thread.forbidden)
-            for thread in self.closure(start, behind)
-            if thread.rest is None
-        )
+        if (start, behind) not in self.endings:
+            self.endings[start, behind] = any(
+                False not in {self.any_accepts(threads, behind) for threads in thread.required}
+                and not self.any_accepts(thread.forbidden, behind)
+                for thread in self.closure(start, behind)
+                if thread.rest is None
+            )
+        return self.endings[start, behind]
+
+    def any_accepts(self, threads: Threads, behind: Lookbehinds) -> bool:
+        """It asks every thread, so that the work does not depend on the order of the set."""
+        return True in {self.accepts(each, behind) for each in threads}
 
     def expected(self, thread: Thread) -> frozenset[int]:
         if thread.rest is None or not isinstance(node := thread.rest.node, CharClass):

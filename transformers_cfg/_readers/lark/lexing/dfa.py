@@ -1,9 +1,10 @@
 """Minimal deterministic automata over minterms, whose final states carry labels."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, fields
 from typing import Any
+from zlib import crc32
 
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.automata import Automaton, explore, expression_of
@@ -33,6 +34,7 @@ class Dfas:
         self.plain: dict[tuple[Dfa, frozenset[Any]], Dfa] = {}
         self.expressions: dict[Dfa, Expression] = {}
         self.classes: dict[Minterms, Expression] = {}
+        self.fingerprints: dict[Hashable, int] = {}
 
     def minimal(self, rows: Sequence[Row], labels: Sequence[frozenset[Any]]) -> Dfa:
         live = coreachable((state for state, each in enumerate(labels) if each), rows)
@@ -58,9 +60,29 @@ class Dfas:
         new_rows = list(explore(numbers[0], row_of))
         key = tuple(tuple(row.items()) for row in new_rows), tuple(new_labels)
         if key not in self.known:
-            all_labels = dict.fromkeys(label for each in new_labels for label in each)
+            all_labels = dict.fromkeys(label for each in new_labels for label in self.ordered(each))
             self.known[key] = Dfa(new_rows, new_labels, tuple(all_labels))
         return self.known[key]
+
+    def ordered(self, labels: frozenset[Any]) -> Iterable[Any]:
+        """A set's own order depends on addresses, and would make `sample` differ by process."""
+        return sorted(labels, key=self.fingerprint) if len(labels) > 1 else labels
+
+    def fingerprint(self, value: Any) -> int:
+        """Hashes a boundary, or a part of one, by its content alone."""
+        if value is None or isinstance(value, int | float):
+            return hash(value or 0)
+        if value not in self.fingerprints:
+            if isinstance(value, frozenset):
+                parts = sorted(map(self.fingerprint, value))
+            elif isinstance(value, tuple):
+                parts = list(map(self.fingerprint, value))
+            else:  # a dataclass, of which `built` is only a cache
+                names = (field.name for field in fields(value) if field.name != "built")
+                parts = [self.fingerprint(getattr(value, name)) for name in names]
+            self.meter.spend(len(parts) * COPY)
+            self.fingerprints[value] = hash((crc32(type(value).__name__.encode()), *parts))
+        return self.fingerprints[value]
 
     def empty_text(self, label: Hashable) -> Dfa:
         return self.minimal([{}], [frozenset([label])])

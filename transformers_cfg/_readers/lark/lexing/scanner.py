@@ -162,7 +162,7 @@ class Scanner:
     def ends(self, state: _State) -> Iterator[Boundary]:
         """Yields the boundary for each way in which a lexeme can end in this state."""
         simulation, behind = self.simulation, state.behind
-        if state.keyword and not any(simulation.accepts(each, behind) for each in state.keyword):
+        if state.keyword and not simulation.any_accepts(state.keyword, behind):
             return
         for own, earlier, is_closed in state.runs:
             if self.expected(earlier.forbidden, behind) & self.free_text:
