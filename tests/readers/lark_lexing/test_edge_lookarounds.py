@@ -39,6 +39,11 @@ CASES = {
         ["iff i f"],
         ["if x", "x if"],
     ),
+    "and so is the $ of each alternative": (
+        'start: /(?!if$|or$)[a-z]+\\b/+\n%ignore " "',
+        ["iff i f"],
+        ["if x", "or x"],
+    ),
     "a comment runs to its end": ('start: /a\\b/ "}"\n%ignore /#.*|\\n/', ["a#}\n}"], ["a#}"]),
     "an ignored terminal": ("start: /[ab]/+\n%ignore /(?<=a) /", ["a b"], ["b a", "a  b"]),
 }

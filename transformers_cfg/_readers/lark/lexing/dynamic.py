@@ -40,13 +40,19 @@ def _any_match(pattern: Node) -> Lexeme:
     is_closed, unless = not looks_outside(pattern), []
     parts = list(pattern.parts) if isinstance(pattern, tree.Concat) else []
     while parts and isinstance(look := parts[0], tree.Look) and look.negated and look.side == AHEAD:
-        last = tree.parts_of(look.body)[-1:] if isinstance(look.body, tree.Concat) else ()
-        if not is_closed and not any(tree.END in tree.bottom_up(each) for each in last):
+        if not is_closed and not _ends_in_dollar(look.body):
             break
         unless.append(tree.concat([tree.look(AHEAD, look.body), tree.ANYTHING]))
         del parts[0]
     rest = tree.concat(parts) if unless else pattern
     return Lexeme(as_lark_matches(rest), is_closed, unless=tuple(unless))
+
+
+def _ends_in_dollar(node: Node) -> bool:
+    if isinstance(node, tree.Alternation):
+        return all(map(_ends_in_dollar, node.parts))
+    last = node.parts[-1:] if isinstance(node, tree.Concat) else ()
+    return any(tree.END in tree.bottom_up(each) for each in last)
 
 
 def _whole_match(pattern: Node) -> Lexeme:
