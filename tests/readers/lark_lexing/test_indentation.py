@@ -99,11 +99,18 @@ class Custom(TreeIndenter):
         yield token
 
 
+def changed(**settings):
+    return type("Changed", (TreeIndenter,), settings)()
+
+
 @pytest.mark.parametrize(
     ("source", "postlex", "message"),
     [
         (TREE, None, "3:17: _INDENT is only declared.*postlex="),
         (TREE, Custom(), "Custom overrides handle_NL"),
+        (TREE, changed(INDENT_type=None), "INDENT_type must be the name"),
+        (TREE, changed(OPEN_PAREN_types="LPAR"), "OPEN_PAREN_types must be a list"),
+        (TREE, changed(CLOSE_PAREN_types=None), "CLOSE_PAREN_types must be a list"),
         (TREE, PythonIndenter(), "does not define the terminal _NEWLINE"),
         (TREE.replace(r"[\t ]*)+", "(  )*)+"), TreeIndenter(), "_NL must end in a line break"),
         (TREE.replace("tree+ _DEDENT]", "tree+]"), TreeIndenter(), "an indent without"),

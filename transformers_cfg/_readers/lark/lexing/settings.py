@@ -1,5 +1,6 @@
 """The arguments `lexer` and `postlex`, as values that can be compared."""
 
+from collections.abc import Collection
 from typing import Any, Literal, NamedTuple, get_args
 
 from transformers_cfg._errors import GrammarError
@@ -66,6 +67,14 @@ def _read_indenter(postlex: Any) -> Indenter:
             )
     if not isinstance(postlex.tab_len, int) or not 0 < postlex.tab_len <= _WIDEST_TAB:
         raise GrammarError(f"{kind.__name__}.tab_len must be an int from 1 to {_WIDEST_TAB:,}")
+    for member in ("NL_type", "INDENT_type", "DEDENT_type"):
+        if not isinstance(getattr(postlex, member), str):
+            raise GrammarError(f"{kind.__name__}.{member} must be the name of a terminal")
+    for member in ("OPEN_PAREN_types", "CLOSE_PAREN_types"):
+        names = getattr(postlex, member)
+        is_list = isinstance(names, Collection) and not isinstance(names, str)
+        if not is_list or not all(isinstance(name, str) for name in names):
+            raise GrammarError(f"{kind.__name__}.{member} must be a list of names of terminals")
     return Indenter(
         postlex.NL_type,
         postlex.INDENT_type,
