@@ -69,5 +69,8 @@ class Definition:
             costs = least_costs(self.expression)
             rules = (node for node in walk(self.expression) if isinstance(node, Rule))
             names = dict.fromkeys(repr(r.name) for r in rules if r.name and r not in costs)
-            hint = f"Give one of these rules a way to finish: {', '.join(list(names)[:8])}"
+            if names:
+                hint = f"Give one of these rules a way to finish: {', '.join(list(names)[:8])}"
+            else:  # a lexer's rules are only made where they have a sentence
+                hint = "Look for a rule that cannot finish, or a terminal that another one hides"
         return with_name(self.name, GrammarError(f"no text matches this grammar. {hint}"))

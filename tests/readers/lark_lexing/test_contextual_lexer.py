@@ -120,6 +120,11 @@ def test_what_lark_would_refuse(source, message):
         Grammar.from_lark(source, lexer="contextual")
 
 
+def test_a_terminal_that_the_lexer_never_gives():
+    with pytest.raises(GrammarError, match=r"no text matches.*a terminal that another one hides"):
+        Grammar.from_lark('start: "a" "\\n"\n%ignore /\\s+/', lexer="contextual")
+
+
 def test_other_lexers_and_formats_are_refused(tmp_path):
     with pytest.raises(GrammarError, match="\"contextual\" for LALR, not 'basic'"):
         Grammar.from_lark('start: "a"', lexer="basic")
