@@ -182,6 +182,10 @@ def test_python_accepts_the_standard_library(name, llama3):
     assert llama3.accepts(Grammar.builtin("python"), inspect.getsource(import_module(name)))
 
 
+def test_python_has_negated_comparisons_in_f_strings():
+    assert Grammar.builtin("python").accepts('f"{a is not None} {a not in b}"')
+
+
 def test_python_takes_given_names():
     grammar = Grammar.builtin("python", rules={"dotted": Grammar.from_choices(["math", "os.path"])})
     assert grammar.accepts("if a:\n  import math as m\nfrom os.path import join\n")
