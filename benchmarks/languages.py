@@ -1,4 +1,4 @@
-"""Steps through real Python and YAML files, each grammar in a fresh process, with a token budget."""
+"""Steps through real Python and YAML with a token budget, each grammar in a fresh process."""
 
 import inspect
 import json

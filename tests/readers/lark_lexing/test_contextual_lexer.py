@@ -98,6 +98,12 @@ def test_random_grammars_accept_what_lark_does(seed):
         assert ours == larks if is_exact else ours <= larks, (source, text)
 
 
+def test_a_keyword_and_a_line_feed_are_read_as_the_installed_lark_reads_them():
+    source = 'start: "a" "!" | "a\\n" "." | /a+\\n*/ "?"'
+    grammar, parses = Grammar.from_lark(source, lexer="contextual"), lalr_judge(source)
+    assert [text for text in all_texts("a\n!.?", 4) if grammar.accepts(text) != parses(text)] == []
+
+
 def test_a_comment_that_never_closes_is_left_out():
     source = 'start: NAME "/" "*"? NAME\n%import common.C_COMMENT\n%ignore C_COMMENT' + NAMES
     grammar = Grammar.from_lark(source, lexer="contextual")

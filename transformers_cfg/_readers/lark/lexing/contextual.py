@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from lark.lexer import PatternStr, TerminalDef
+from lark.lexer import Scanner as LarksScanner
 
 from transformers_cfg._work_meter import COPY, WorkMeter
 
@@ -15,6 +16,11 @@ from ...regex import tree
 from ...regex.tree import AHEAD, Node
 from .network import Network, Role, Terminal, TerminalSet
 from .scanner import Lexeme, Scanner
+
+# Older versions of lark compare a token with a keyword up to `$`, so a line feed may follow it.
+_AFTER_A_KEYWORD = tree.repetition(
+    tree.literal(ord("\n")), 0, 0 if hasattr(LarksScanner, "fullmatch") else 1
+)
 
 
 class ContextualLexer:
@@ -42,6 +48,9 @@ class ContextualLexer:
         self.matches = {
             each: pattern if each in self.texts else tree.atomic(pattern)
             for each, pattern in self.patterns.items()
+        }
+        self.as_keyword = {
+            each: tree.concat([self.patterns[each], _AFTER_A_KEYWORD]) for each in self.texts
         }
         self.keywords = {each: self.keywords_of(each) for each in definitions}
         self.tables: dict[TerminalSet, Mapping[Terminal, tuple[Lexeme, ...]]] = {}
@@ -78,13 +87,13 @@ class ContextualLexer:
         for each in (each for each in ordered if each not in embedded):
             # lark decides whether to ignore a token before it renames it.
             renamed = [] if each in self.always_ignored else keywords[each]
-            unless = tuple(self.patterns[keyword] for keyword in renamed)
+            unless = tuple(self.as_keyword[keyword] for keyword in renamed)
             table[each] += (Lexeme(self.winner(each, each, earlier), unless=unless),)
             for index, keyword in enumerate(renamed):
                 same = [k for k in renamed[:index] if self.may_be_equal(k, keyword)]
-                unless = tuple(self.patterns[k] for k in same)
+                unless = tuple(self.as_keyword[k] for k in same)
                 winner = self.winner(each, keyword, earlier)
-                table[keyword] += (Lexeme(winner, False, self.patterns[keyword], unless),)
+                table[keyword] += (Lexeme(winner, False, self.as_keyword[keyword], unless),)
             earlier.append(each)
         self.tables[context] = table
         return table
@@ -119,9 +128,9 @@ class ContextualLexer:
         }
 
     def may_be_equal(self, one: Terminal, other: Terminal) -> bool:
-        """Whether two strings match a common text."""
+        """Whether two keywords may match a common text."""
         left, right = self.definitions[one].pattern, self.definitions[other].pattern
         if len(left.value) != len(right.value) or not (left.flags or right.flags):
-            return left.value == right.value
+            return left.value.rstrip("\n") == right.value.rstrip("\n")
         both = Lexeme(self.patterns[one], keyword=self.patterns[other])
         return bool(self.scanner.automaton((both,), self.scanner.start).all_labels)
