@@ -18,6 +18,11 @@ CASES = {
         ["a.if"],
         ["if.a"],
     ),
+    "two keywords with one text": (
+        'start: A "!" | B "?" | NAME\nA: "go"\nB: "go"' + NAMES,
+        ["go!"],
+        ["go?"],
+    ),
     "ignoring case": ('start: "if"i NAME | NAME' + NAMES, ["IF x", "IFx", "ifx"], ["if"]),
     "no backtracking": ('start: /go+/ /od?/ | "a"', ["a"], ["good"]),
     "the first alternative": ('start: /<|<=/ "a"', ["<a"], ["<=a"]),
@@ -93,6 +98,12 @@ def test_random_grammars_accept_what_lark_does(seed):
         assert ours == larks if is_exact else ours <= larks, (source, text)
 
 
+def test_a_keyword_and_a_line_feed_are_read_as_the_installed_lark_reads_them():
+    source = 'start: "a" "!" | "a\\n" "." | /a+\\n*/ "?"'
+    grammar, parses = Grammar.from_lark(source, lexer="contextual"), lalr_judge(source)
+    assert [text for text in all_texts("a\n!.?", 4) if grammar.accepts(text) != parses(text)] == []
+
+
 def test_a_comment_that_never_closes_is_left_out():
     source = 'start: NAME "/" "*"? NAME\n%import common.C_COMMENT\n%ignore C_COMMENT' + NAMES
     grammar = Grammar.from_lark(source, lexer="contextual")
@@ -113,6 +124,11 @@ def test_a_comment_that_never_closes_is_left_out():
 def test_what_lark_would_refuse(source, message):
     with pytest.raises(GrammarError, match=message):
         Grammar.from_lark(source, lexer="contextual")
+
+
+def test_a_terminal_that_the_lexer_never_gives():
+    with pytest.raises(GrammarError, match=r"no text matches.*a terminal that another one hides"):
+        Grammar.from_lark('start: "a" "\\n"\n%ignore /\\s+/', lexer="contextual")
 
 
 def test_other_lexers_and_formats_are_refused(tmp_path):
@@ -160,6 +176,13 @@ def test_given_rules_narrow_a_terminal():
 def test_given_rules_that_lark_would_not_parse(rules, message):
     with pytest.raises(GrammarError, match=message):
         Grammar.from_lark(QUERY, lexer="contextual", rules=rules)
+
+
+@pytest.mark.parametrize("use", ['PAIR\nPAIR: DIGIT "," DIGIT', "\n%ignore DIGIT"])
+def test_a_given_terminal_is_never_left_as_it_was(use):
+    with pytest.raises(GrammarError, match="cannot be a part of a terminal or of %ignore"):
+        source = f'DIGIT: /[0-9]/\nstart: DIGIT ";" {use}'
+        Grammar.from_lark(source, lexer="contextual", rules={"DIGIT": "1"})
 
 
 @pytest.mark.parametrize("language", ["go", "java", "prover9", "sql"])

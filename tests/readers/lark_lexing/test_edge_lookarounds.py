@@ -2,11 +2,18 @@
 
 import random
 import re
+from math import fsum
+from unittest import mock
 
 import pytest
 from lexing_cases import all_texts, random_rules, written
 
 from transformers_cfg import Grammar, GrammarError
+from transformers_cfg._definition import Definition
+from transformers_cfg._errors import Source
+from transformers_cfg._grammar import grammar_of
+from transformers_cfg._readers.lark.reader import Reader
+from transformers_cfg._work_meter import WorkMeter
 
 CASES = {
     "a keyword": (
@@ -31,6 +38,11 @@ CASES = {
         'start: /(?!if$)[a-z]+\\b/+\n%ignore " "',
         ["iff i f"],
         ["if x", "x if"],
+    ),
+    "and so is the $ of each alternative": (
+        'start: /(?!if$|or$)[a-z]+\\b/+\n%ignore " "',
+        ["iff i f"],
+        ["if x", "or x"],
     ),
     "a comment runs to its end": ('start: /a\\b/ "}"\n%ignore /#.*|\\n/', ["a#}\n}"], ["a#}"]),
     "an ignored terminal": ("start: /[ab]/+\n%ignore /(?<=a) /", ["a b"], ["b a", "a  b"]),
@@ -118,3 +130,23 @@ def test_random_grammars_agree_with_re(seed):
         accepts = set().__contains__
     for text in all_texts("ab- " if ignores else "ab-", 4):
         assert accepts(text) == brute_force(rules, patterns, ignores, text), (source, text)
+
+
+def test_a_width_that_no_float_holds():
+    huge = "(?:" * 40 + "a" + "){4000000000}" * 40
+    assert Grammar.from_lark(f"start: /(?!b)(?:{huge})*c/").accepts("c")
+
+
+def test_each_reading_gives_the_same_samples_for_the_same_work():
+    source = r"""
+    start: (/a(?=b)|a(?=c)|a(?=dd)|a(?=e)/ after | /f(?!g|\Z|hh|$)/ "g"?)+
+    after: /[b-e]/ "1" | "b" "2" | "dd" | "c"
+    """
+    results, readers = set(), []
+    for _ in range(20):
+        readers.append(reader := Reader(Source(source)))  # which keeps its addresses in use
+        with mock.patch.object(WorkMeter, "spend", autospec=True) as spend:
+            grammar = grammar_of(Definition(reader.read()))
+        work = fsum(call.args[1] for call in spend.call_args_list)
+        results.add((round(work, 3), *map(grammar.sample, range(5))))
+    assert len(results) == 1
