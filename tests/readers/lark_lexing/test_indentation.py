@@ -20,6 +20,7 @@ LINES = ["a\n", " a\n", "  a\n", "\ta\n", " \ta\n", "(\n", " )\n", "\n"]
 VARIANTS = {
     "a tree": TREE,
     "no last line break": TREE.replace("item _NL [", "item [_NL] [").replace("tree+", "tree"),
+    "a bracket with another name": TREE + 'LEFT: "("\nRIGHT: ")"',
     "spaces only": TREE.replace(r"\n[\t ]*", r"\n *"),
     "tabs only": TREE.replace(r"\n[\t ]*", r"\n\t*").replace(r"/[\t ]+/", '"~"'),
     "a block in a block": TREE.replace("tree+ _DEDENT", "item _NL _INDENT tree _DEDENT _DEDENT"),

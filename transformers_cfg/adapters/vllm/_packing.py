@@ -15,6 +15,7 @@ from transformers_cfg._definition import Definition
 from transformers_cfg._errors import GrammarError, Source
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.nodes import (
+    Block,
     Choice,
     Difference,
     Document,
@@ -32,6 +33,7 @@ from transformers_cfg._expression.nodes import (
 from transformers_cfg._expression.pickling import ONE_PART, flatten
 from transformers_cfg._expression.regularity import groups, why_not_regular
 from transformers_cfg._grammar import Grammar, definition_of, grammar_of
+from transformers_cfg._readers.lark.lexing.settings import WIDEST_TAB
 from transformers_cfg._work_meter import COPY, PACKED_NODE, PACKED_PAIR, SCAN, WorkMeter
 
 _KINDS = {kind.__name__: kind for kind in get_args(Expression)}
@@ -98,6 +100,10 @@ def _read_nodes(rows: list[Any], meter: WorkMeter) -> Expression:
             node.source, node.offset = _NO_SOURCE, 0
         if isinstance(node, Repeat | Unordered):
             _require(node.max is None or node.min <= node.max)
+        if isinstance(node, Block):
+            _require(node.hang <= 1)
+        if isinstance(node, Document):
+            _require(node.tab_width <= WIDEST_TAB)
     _check_cycles(nodes)
     _check_containers([node for node in nodes if isinstance(node, Unordered)], meter)
     if filters := {node for node in nodes if isinstance(node, (Intersection, Difference))}:

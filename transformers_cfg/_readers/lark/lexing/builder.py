@@ -74,9 +74,12 @@ class LexingBuilder(Builder):
         if definition := self.main.definitions.get(name):
             return self.terminals.of_definition(definition) if definition.bodies else None
         literals = {named: text for text, named in load_grammar._TERMINAL_NAMES.items()}
-        return self.terminals.node(
-            PatternStr(literals.get(name, name.lower())), _NO_PLACE, self.main
-        )
+        text = literals.get(name, name.lower())
+        for other in self.main.definitions.values():
+            for body, _ in other.bodies if other.is_terminal else ():
+                if list(body.scan_values(bool)) == [f'"{text}"']:
+                    return None  # the literal has that terminal's name instead
+        return self.terminals.node(PatternStr(text), _NO_PLACE, self.main)
 
     def terminal(self, part: Tree, module: Module) -> Expression:
         name = str(part.children[0]) if part.data == "terminal" else ""

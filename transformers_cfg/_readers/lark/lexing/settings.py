@@ -7,7 +7,7 @@ from transformers_cfg._errors import GrammarError
 
 LexerName = Literal["dynamic_complete", "contextual"]
 
-_WIDEST_TAB = 1000
+WIDEST_TAB = 1000
 
 
 class Indenter(NamedTuple):
@@ -65,8 +65,8 @@ def _read_indenter(postlex: Any) -> Indenter:
                 f"{kind.__name__} overrides {member}, and masks cannot follow its code. "
                 "Give an Indenter that sets only its terminals and tab_len"
             )
-    if not isinstance(postlex.tab_len, int) or not 0 < postlex.tab_len <= _WIDEST_TAB:
-        raise GrammarError(f"{kind.__name__}.tab_len must be an int from 1 to {_WIDEST_TAB:,}")
+    if not isinstance(postlex.tab_len, int) or not 0 < postlex.tab_len <= WIDEST_TAB:
+        raise GrammarError(f"{kind.__name__}.tab_len must be an int from 1 to {WIDEST_TAB:,}")
     for member in ("NL_type", "INDENT_type", "DEDENT_type"):
         if not isinstance(getattr(postlex, member), str):
             raise GrammarError(f"{kind.__name__}.{member} must be the name of a terminal")
