@@ -73,6 +73,32 @@ def test_chunked_prefill_and_preemption(model, monkeypatch):
     assert [each.token_ids for each in together] == [each.token_ids for each in alone]
 
 
+def test_a_step_makes_one_transfer_and_masks_in_place(model, adapter, monkeypatch):
+    """The logits move to a device that has no data, where any read of them raises."""
+    import torch
+
+    apply, counts = adapter.GrammarLogitsProcessor.apply, []
+
+    class Reads(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), options=None):
+            counts[-1] += function.__name__ in ("tolist", "item", "cpu", "__int__", "__bool__")
+            return function(*arguments, **options or {})
+
+    def spy(processor, logits, *context):
+        counts.append(0)
+        with Reads():
+            apply(processor, logits.to("meta"), *context)
+        assert apply(processor, logits, *context) is logits
+        return logits
+
+    monkeypatch.setattr(adapter.GrammarLogitsProcessor, "apply", spy)
+    digits = {"grammar_regex": "[0-9]{5}"}, {}
+    first, _, last = ask(model, digits, (None, {"max_tokens": 3}), digits)
+    assert (first[0] + last[0]).isdigit()
+    is_new = getattr(model.llm_engine.vllm_config, "use_v2_model_runner", True)
+    assert set(counts) == {1 if is_new else 0}
+
+
 def test_speculative_drafts(model, adapter, model_path, load_options, monkeypatch):
     if not getattr(model.llm_engine.vllm_config, "use_v2_model_runner", True):
         pytest.skip("the old interface refuses speculative decoding")
@@ -127,7 +153,9 @@ def test_a_bad_request_is_refused_at_the_door(model, extra, more, message):
 
 def test_a_fault_in_a_worker_ends_only_its_own_request(model, adapter, monkeypatch):
     monkeypatch.setattr(adapter, "_callers_model_config", lambda: None)
-    answers = ask(model, ({"grammar_gbnf": "root ::= <nope>"}, {}), ({"grammar_regex": "ok"}, {}))
+    requests = ({"grammar_gbnf": "root ::= <nope>"}, {}), ({"grammar_regex": "ok"}, {})
+    with pytest.warns(UserWarning, match="configuration was not found"):
+        answers = ask(model, *requests)
     assert answers == [[""], ["ok"]]
 
 

@@ -87,6 +87,16 @@ def mask_or_overrule(logits: torch.Tensor, masks: Bitmask) -> torch.Tensor:
     return masked
 
 
+def mask_or_overrule_in_place(logits: torch.Tensor, masks: Bitmask) -> None:
+    """Like `mask_or_overrule`, but in place, and with no wait for the device."""
+    words = masks if logits.is_cpu else send_masks(masks, logits.device)
+    mask_in_place(logits, words)
+    is_starved = is_banned(logits.amax(dim=1, keepdim=True))
+    # To ask a GPU whether any row is starved would take longer than to mask again.
+    if not logits.is_cpu or is_starved.any():
+        mask_in_place(logits.masked_fill_(is_starved, 0), words)
+
+
 def overrule_bans(masked: torch.Tensor, masks: Bitmask, rows: list[int]) -> None:
     """Restores the legal tokens of rows in which other processors have banned them all.
 

@@ -1,5 +1,6 @@
-"""What the processor and the backend both read from vLLM's `ModelConfig`."""
+"""What the processor, the plugin and the backend read from vLLM's `ModelConfig`."""
 
+from functools import cache
 from typing import Any
 
 from vllm.tokenizers import cached_tokenizer_from_config
@@ -20,6 +21,23 @@ def vocabulary_of(config: Any) -> Vocabulary:
         whole = Vocabulary.from_tokenizer(tokenizer, sorted(end_tokens(tokenizer, more)))
         _VOCABULARIES[key] = variant(whole, width=config.get_vocab_size()), tokenizer
     return _VOCABULARIES[key][0]
+
+
+def for_request(vocabulary: Vocabulary, stop_token_ids: Any, leading_space: bool) -> Vocabulary:
+    """The vocabulary for one request, whose stop tokens are end tokens too.
+
+    vLLM's detokenizer goes on from the prompt, and so keeps the first token's `leading_space`.
+    """
+    ends = set(vocabulary.eos_token_ids)
+    own = {token for token in stop_token_ids or () if 0 <= token < len(vocabulary)} - ends
+    if not own:
+        return _usual(vocabulary, leading_space)
+    return variant(vocabulary, ends=tuple(sorted(ends | own)), leading_space=leading_space)
+
+
+@cache  # so that a few requests with stop tokens of their own cannot evict it
+def _usual(vocabulary: Vocabulary, leading_space: bool) -> Vocabulary:
+    return variant(vocabulary, leading_space=leading_space)
 
 
 def refuse_diffusion(config: Any) -> None:

@@ -10,18 +10,19 @@ import json
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib import import_module
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 
-from transformers_cfg._errors import GrammarError
+from transformers_cfg._errors import GrammarError, warn
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.bitmasks import Bitmask, word_count
-from transformers_cfg._masks.logits import mask_or_overrule
+from transformers_cfg._masks.logits import mask_or_overrule_in_place
 from transformers_cfg._masks.matcher import Matcher
 from transformers_cfg._runtime.call_stack import caller_variables
-from transformers_cfg._tokens.vocabulary import Vocabulary, variant
+from transformers_cfg._tokens.vocabulary import Vocabulary
 from transformers_cfg.adapters._shared import importing
 
 from ._request_masks import RequestMasks
@@ -30,13 +31,19 @@ from ._requests import grammar_args, ours_among, read_request
 with importing("vllm", "vllm"):
     from vllm.sampling_params import SamplingParams
 
-    from ._model_config import refuse_diffusion, vocabulary_of
+    from ._model_config import for_request, refuse_diffusion, vocabulary_of
     from ._reasoning import after_reasoning
 
 _OLD, _NEW = "vllm.v1.sample.logits_processor", "vllm.v1.worker.gpu.sample.logits_processor"
 
 # These choose tokens after us, or mask to another grammar that may leave none.
 _CONFLICTS = ("structured_outputs", "thinking_token_budget", "trace_decode_token_ids")
+
+_NO_CONFIG = (
+    "the model's configuration was not found, so a request's grammar is not checked against the "
+    "tokenizer or max_tokens, and leaves no room for reasoning. A grammar that the model cannot "
+    "write will give unfinished text. Use a release of vLLM that docs/engines.md lists"
+)
 
 
 def _interfaces() -> Iterable[Any]:
@@ -58,6 +65,8 @@ class GrammarLogitsProcessor(*_interfaces()):  # type: ignore[misc]
         refuse_diffusion(self._config)
         self._vocabulary = vocabulary_of(self._config)
         self._states = states_or_device
+        # The most tokens that one step adds to a request.
+        self._step_tokens = 1 + getattr(vllm_config.speculative_config, "num_speculative_tokens", 0)
         # By slot in the new interface. In the old one, by row and with the live output list.
         self._slots: dict[int, RequestMasks] = {}
         self._rows: dict[int, tuple[RequestMasks, list[int]]] = {}
@@ -71,17 +80,16 @@ class GrammarLogitsProcessor(*_interfaces()):  # type: ignore[misc]
         for name in _CONFLICTS:
             if getattr(sampling_params, name, None) is not None:
                 raise GrammarError(f"a request cannot have both a grammar and {name}")
-        if (config := _callers_model_config()) is not None:
-            refuse_diffusion(config)
-            vocabulary = _for_request(vocabulary_of(config), sampling_params)
-            whole = after_reasoning(grammar, vocabulary)
-            Matcher(
-                whole,
-                vocabulary,
-                max_new_tokens=sampling_params.max_tokens if uses_budget else None,
-            )
-            if whole is not grammar:
-                _replace_grammar(sampling_params, whole, uses_budget)
+        if (config := _callers_model_config()) is None:
+            warn(_NO_CONFIG)
+            return
+        refuse_diffusion(config)
+        vocabulary = _for_request(vocabulary_of(config), sampling_params)
+        whole = after_reasoning(grammar, vocabulary)
+        budget = sampling_params.max_tokens if uses_budget else None
+        Matcher(whole, vocabulary, max_new_tokens=budget)
+        if whole is not grammar:
+            _replace_grammar(sampling_params, whole, uses_budget)
 
     def is_argmax_invariant(self) -> bool:
         return False
@@ -95,7 +103,7 @@ class GrammarLogitsProcessor(*_interfaces()):  # type: ignore[misc]
 
     def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
         self._slots.pop(req_idx, None)  # slots are recycled with no notice
-        masks = self._start(sampling_params, int(self._states.prompt_len.np[req_idx]))
+        masks = self._start(sampling_params, self._prompt_length(req_idx))
         if masks:
             self._slots[req_idx] = masks
         return bool(masks)
@@ -103,10 +111,11 @@ class GrammarLogitsProcessor(*_interfaces()):  # type: ignore[misc]
     def apply(self, logits: torch.Tensor, ctx: Any = None) -> torch.Tensor:
         masks = np.empty((len(logits), word_count(logits.shape[1])), np.int32)
         rows = self._fill_by_row(masks) if ctx is None else self._fill_by_slot(masks, ctx)
-        if len(rows) == len(logits):
-            return mask_or_overrule(logits, masks)
         if rows:
-            logits[rows] = mask_or_overrule(logits[rows], masks[rows])
+            # A slice is a view, whereas a list of rows would be one more transfer and a copy.
+            span = slice(rows[0], rows[-1] + 1)
+            masks[sorted({*range(span.start, span.stop)}.difference(rows))] = -1
+            mask_or_overrule_in_place(logits[span], masks[span])
         return logits
 
     def _start(self, params: SamplingParams, prompt_length: int) -> RequestMasks | None:
@@ -125,28 +134,40 @@ class GrammarLogitsProcessor(*_interfaces()):  # type: ignore[misc]
         return rows
 
     def _fill_by_slot(self, masks: Bitmask, ctx: Any) -> list[int]:
-        if self._slots.keys().isdisjoint(ctx.idx_mapping_np.tolist()):
+        slots = [slot for slot in ctx.idx_mapping_np.tolist() if slot in self._slots]
+        if not slots:
             return []  # with no wait for the device
+        starts = [self._prompt_length(slot) + self._slots[slot].length for slot in slots]
+        history = self._states.all_token_ids.gpu
+        windows = [
+            history[slot, start : start + self._step_tokens]
+            for slot, start in zip(slots, starts, strict=True)
+        ]
+        owners, inputs, totals, *unread = _fetch(
+            ctx.expanded_idx_mapping, ctx.input_ids, self._states.total_len.gpu, *windows
+        )
         rows_of: dict[int, list[int]] = {}  # one row, and one more for each draft token
-        for row, slot in enumerate(ctx.expanded_idx_mapping.tolist()):
-            if slot in self._slots:
-                rows_of.setdefault(slot, []).append(row)
-        inputs = ctx.input_ids.tolist()
-        for (slot, rows), tokens in zip(rows_of.items(), self._new_tokens(rows_of), strict=True):
-            self._slots[slot].read(tokens)
-            drafts = [inputs[row] for row in rows[1:]]
-            self._slots[slot].fill(masks[rows[0] : rows[-1] + 1], drafts)
-        return [row for rows in rows_of.values() for row in rows]
+        for row, slot in enumerate(owners):
+            rows_of.setdefault(slot, []).append(row)
+        for slot, start, tokens in zip(slots, starts, unread, strict=True):
+            request, prompt = self._slots[slot], self._prompt_length(slot)
+            end = max(prompt, totals[slot])
+            if not start <= end <= start + len(tokens):  # as for a request that was preempted
+                start = prompt + request.resume_at(end - prompt)
+                [tokens] = _fetch(history[slot, start:end])
+            request.read(tokens[: end - start])
+            if rows := rows_of.get(slot):
+                request.fill(masks[rows[0] : rows[-1] + 1], [inputs[row] for row in rows[1:]])
+        return [row for row, slot in enumerate(owners) if slot in self._slots]
 
-    def _new_tokens(self, slots: Iterable[int]) -> list[list[int]]:
-        """What each slot has gained, fetched from the device all at once."""
-        totals = self._states.total_len.gpu.tolist()
-        parts = []
-        for slot in slots:
-            prompt = int(self._states.prompt_len.np[slot])
-            start = prompt + self._slots[slot].resume_at(max(0, totals[slot] - prompt))
-            parts.append(self._states.all_token_ids.gpu[slot, start : totals[slot]])
-        return [part.tolist() for part in torch.cat(parts).cpu().split(list(map(len, parts)))]
+    def _prompt_length(self, slot: int) -> int:
+        return int(self._states.prompt_len.np[slot])
+
+
+def _fetch(*parts: torch.Tensor) -> list[list[int]]:
+    """The contents of 1-D tensors, in one transfer from their device."""
+    numbers = iter(torch.cat(parts).tolist())
+    return [list(islice(numbers, len(part))) for part in parts]
 
 
 async def refuse_beam_search(request: Any, call_next: Callable[[Any], Any]) -> Any:
@@ -181,10 +202,4 @@ def _replace_grammar(params: SamplingParams, grammar: Grammar, budget: bool) -> 
 
 
 def _for_request(vocabulary: Vocabulary, params: SamplingParams) -> Vocabulary:
-    """The vocabulary for one request, whose stop tokens are end tokens too.
-
-    vLLM's detokenizer goes on from the prompt, and so keeps the first token's leading space.
-    """
-    own = {token for token in params.stop_token_ids or () if 0 <= token < len(vocabulary)}
-    ends = tuple(sorted(own.union(vocabulary.eos_token_ids)))
-    return variant(vocabulary, ends=ends, leading_space=params.detokenize)
+    return for_request(vocabulary, params.stop_token_ids, params.detokenize)

@@ -35,6 +35,11 @@ class RequestMasks:
                 self._start = SequenceState.start(grammar, vocabulary)
         self._state = self._start.fork()
 
+    @property
+    def length(self) -> int:
+        """How many tokens have been read."""
+        return self._state.length
+
     def resume_at(self, output_length: int) -> int:
         """How much of an output of this length has been read already."""
         if output_length < self._state.length:
