@@ -101,7 +101,7 @@ def save_sentencepiece_tokenizer(folder):
     steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
     backend.decoder = decoders.Sequence([*steps, decoders.Strip(" ", left=1)])
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, **special)
-    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>"])
     tokenizer.chat_template = (
         "{% for message in messages %}<s>{{ message.content }}</s>{% endfor %}"
         "{{ '<think></think>' if enable_thinking is false else opening }}"

@@ -1,19 +1,13 @@
 """`vllm serve`, with the `openai` client."""
 
 import json
-import os
-import signal
-import socket
-import subprocess
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import openai
 import pytest
 from cases import RECORD_GBNF, SCHEMA, fits_schema, is_record
 from transformers import AutoTokenizer
+from vllm_server import serving
 
 from transformers_cfg import Grammar, after_thinking
 from transformers_cfg.adapters.vllm import grammar_args
@@ -23,31 +17,13 @@ ADAPTER = "transformers_cfg.adapters.vllm"
 
 @pytest.fixture(scope="module")
 def client(sentencepiece_path, load_options):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", sentencepiece_path]
-    command += ["--host=127.0.0.1", f"--port={port}", "--served-model-name=model"]
-    command += [f"--logits-processors={ADAPTER}:GrammarLogitsProcessor"]
-    command += [f"--middleware={ADAPTER}.refuse_beam_search"]
-    command += ["--reasoning-parser=qwen3"]
-    for name, value in load_options.items():
-        text = value if isinstance(value, str) else json.dumps(value)
-        command += [f"--{name}"] if value is True else [f"--{name}", text]
-    server = subprocess.Popen(command, start_new_session=True)
-    client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=0)
-    try:
-        for _ in range(600):
-            assert server.poll() is None, "the server has stopped"
-            with suppress(openai.APIConnectionError):
-                client.models.list()
-                break
-            time.sleep(1)
+    options = {
+        "logits-processors": f"{ADAPTER}:GrammarLogitsProcessor",
+        "middleware": f"{ADAPTER}.refuse_beam_search",
+        "reasoning-parser": "qwen3",
+    }
+    with serving(sentencepiece_path, load_options | options) as client:
         yield client
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
 
 
 def complete(client, arguments, max_tokens=30, **more):

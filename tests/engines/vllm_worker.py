@@ -4,6 +4,9 @@ All else is vLLM's own: the server, scheduler, model runner and samplers. Triton
 its Triton kernels.
 """
 
+import sys
+
+import numpy as np
 import torch
 from vllm.v1.attention.backends import cpu_attn
 from vllm.v1.sample.ops import topk_topp_sampler
@@ -47,6 +50,14 @@ def draw(logits, seeds):
     return torch.cat([torch.multinomial(row, 1, generator=generator) for row, generator in rows])
 
 
+def apply_bitmask(logits, _, places, first_rows, bitmask, *__, MASK_STRIDE, **___):
+    allowed = torch.from_numpy(np.unpackbits(bitmask.numpy().view("u1"), 1, bitorder="little"))
+    for place, bits in zip(places.tolist(), allowed, strict=True):
+        request, offset = divmod(place, MASK_STRIDE)
+        if (row := first_rows[request] + offset) < first_rows[request + 1]:
+            logits[row, bits[: logits.shape[1]] == 0] = -torch.inf
+
+
 class Worker(CPUWorker):
     def __init__(self, *arguments, **options):
         cpu_attn.ops.cpu_attn_get_scheduler_metadata = lambda **_: None
@@ -64,3 +75,9 @@ class Worker(CPUWorker):
         )
         torch.compiler.set_stance("force_eager")  # 0.30 would compile its ranking of logprobs
         super().__init__(*arguments, **options)
+
+    def load_model(self, *arguments, **options):
+        # The interpreter fails on the kernel that applies the scheduler's masks too.
+        if module := sys.modules.get("vllm.v1.worker.gpu.structured_outputs"):
+            module._apply_grammar_bitmask_kernel.run = apply_bitmask
+        return super().load_model(*arguments, **options)

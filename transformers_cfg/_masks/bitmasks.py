@@ -49,6 +49,10 @@ def contains(mask: Bitmask, token: int) -> bool:
     return 0 <= token < len(mask) * 32 and bool(mask.item(token // 32) >> token % 32 & 1)
 
 
+def allow(mask: Bitmask, token: int) -> None:
+    mask.view(np.uint32)[token // 32] |= np.uint32(1 << token % 32)
+
+
 def fill(out: Bitmask, mask: Bitmask | None) -> None:
     """Overwrites `out` with a mask of any length. None stands for every token."""
     if mask is None:

@@ -1,5 +1,7 @@
 """The adapter for vLLM: a logits processor that reads a grammar from each request.
 
+`_plugin/` is the structured-output backend, which vLLM loads by itself.
+
 vLLM itself is imported on first use, since a client needs only `grammar_args`.
 """
 

@@ -44,9 +44,14 @@ def after_reasoning(grammar: Grammar, vocabulary: Vocabulary) -> Grammar:
             "write the reasoning into the grammar, and start the server with "
             "--structured-outputs-config.enable_in_reasoning=True"
         )
-    tail = "".join(text_or_name(vocabulary, token) for token in prompt[-_PROMPT_TAIL:])
-    is_opened = tail.rstrip().endswith(opening.rstrip())
+    is_opened = ends_with_marker(prompt, opening, vocabulary)
     return _with_reasoning(grammar, vocabulary, "" if is_opened else opening, closing)
+
+
+def ends_with_marker(prompt: list[int], marker: str, vocabulary: Vocabulary) -> bool:
+    """Whether nothing but blanks follows this marker at the end of a prompt."""
+    tail = "".join(text_or_name(vocabulary, token) for token in prompt[-_PROMPT_TAIL:])
+    return tail.rstrip().endswith(marker.rstrip())
 
 
 @lru_cache(128)

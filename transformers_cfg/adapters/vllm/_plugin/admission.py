@@ -1,0 +1,50 @@
+"""What the front end does with a request that has `structured_outputs`."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from vllm.exceptions import VLLMValidationError
+
+from transformers_cfg._errors import GrammarError
+from transformers_cfg._masks.matcher import Matcher
+from transformers_cfg._runtime.call_stack import caller_variables
+
+from .._model_config import for_request, vocabulary_of
+from .grammars import for_client, grammar_for
+
+# An engine that was started without the plugin does not know this name, and so fails the request.
+BACKEND = "transformers_cfg"
+
+
+def validating(original: Callable[..., None]) -> Callable[..., None]:
+    """vLLM's own checks of a request's fields, without those of its backends.
+
+    A server leaves the grammar to the engine, which reads it once and off the HTTP loop. An `LLM`
+    would drop the engine's message, so there it is read at once.
+    """
+
+    def validate(params: Any, model_config: Any, settings: Any, tokenizer: Any) -> None:
+        fields = params.structured_outputs
+        if settings is None or fields is None:
+            return
+        fields._backend = None
+        original(params, model_config, SimpleNamespace(backend="xgrammar"), tokenizer)
+        fields._backend = BACKEND
+        if any(caller_variables("vllm.v1.engine.llm_engine", "add_request")):
+            whole = vocabulary_of(model_config)
+            vocabulary = for_request(whole, params.stop_token_ids, params.detokenize)
+            try:
+                grammar = grammar_for(fields, settings, vocabulary)
+                Matcher(grammar, vocabulary, max_new_tokens=limit_of(params))
+            except GrammarError as error:
+                raise VLLMValidationError(for_client(error)) from None
+
+    return validate
+
+
+def limit_of(params: Any) -> int | None:
+    """A request's `max_tokens`, or None if it only does the prefill for another engine."""
+    transfer = (params.extra_args or {}).get("kv_transfer_params")
+    is_prefill = isinstance(transfer, dict) and transfer.get("do_remote_decode")
+    return None if is_prefill else params.max_tokens
