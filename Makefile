@@ -18,7 +18,7 @@ KERNEL := CMakeLists.txt pyproject.toml $(wildcard kernel/*/*)
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS)
 
 .PHONY: run space test test-slow lint test-extras test-lowest test-engines test-wheel test-llama-cpp \
-	test-wheel-llama-cpp test-sanitizers test-gpu benchmarks
+	test-wheel-llama-cpp test-sanitizers test-gpu benchmarks benchmark-vllm
 
 run: .venv/product
 	@$(BIN)/transformers-cfg generate --model $(MODEL) --grammar json \
@@ -80,6 +80,11 @@ benchmarks: .venv/tests
 	$(BIN)/python benchmarks/scaling.py
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/forced_text.py
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/forced_text.py --batch
+
+ENGINES_DIR ?= .venv-engines
+benchmark-vllm:
+	$(ENGINES_DIR)/venv/bin/pip install --quiet --no-deps -r requirements/tokenizers.txt
+	$(ENGINES_DIR)/venv/bin/python benchmarks/vllm_scheduler.py "$(CORPUS)"
 
 # Set-up writes to standard error, so that the output of `make run` is the JSON alone.
 .venv/product: $(KERNEL) requirements/pins.txt
