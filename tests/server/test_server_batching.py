@@ -85,10 +85,13 @@ def post(client, body):
     return connection
 
 
+def scheduler(client):
+    return client.service._backend._scheduler
+
+
 def jobs(client):
     """How many requests have their share of the model, and how many wait for it."""
-    scheduler = client.service._backend._scheduler
-    return len(scheduler.running), len(scheduler._waiting)
+    return len(scheduler(client).running), len(scheduler(client)._waiting)
 
 
 def together(client, bodies):
@@ -195,6 +198,27 @@ def test_a_slow_request_holds_up_no_other(monkeypatch, stage):
         assert re.fullmatch("[0-9]{9}", choice["text"]) and not slow.done()
         goes_on.set()
         assert slow.result()[0][0]["finish_reason"] == "stop"
+
+
+@needs_paging
+def test_later_prompts_do_not_overtake_a_long_one(monkeypatch):
+    begun, read = [], PagedModel.read
+
+    def noting(model, chunks):
+        begun.extend(len(chunk.row.tokens) for chunk in chunks if chunk.count)
+        return read(model, chunks)
+
+    with server() as client:
+        monkeypatch.setattr(PagedModel, "read", noting)
+        client.passes.open.clear()
+        lengths, futures, running = [1500, 600, 500], [], scheduler(client).running
+        for length in lengths:
+            body = {"prompt": "#" * length, "max_tokens": 1}
+            futures.append(client.pool.submit(ask, client, body))
+            wait_for(lambda: sum(bool(job.counts) for job in running) == len(futures))
+        client.passes.open.set()
+        assert all(future.result() for future in futures)
+    assert begun == lengths
 
 
 @needs_paging

@@ -37,6 +37,7 @@ class Job:
     counts: dict[Row, int] = field(default_factory=dict)  # of the logits that are still to come
     logits: dict[Row, Logits] = field(default_factory=dict)
     answer: Future[None] = field(default_factory=Future)
+    is_new: bool = True  # until its prompts are read
     is_late: bool = False  # so passes no longer wait for it
     is_suspect: bool = False  # its pass has failed, and it repeats the step alone
 
@@ -125,6 +126,9 @@ class Scheduler:
 
     def _step(self, jobs: list[Job]) -> None:
         self._model.keep_only(self._rows_in_use())
+        # Answers go before prompts, so a long prompt holds up none. Prompts keep their order of
+        # arrival, since short ones could otherwise overtake a long one for ever.
+        jobs = sorted(jobs, key=lambda job: job.is_new)
         chunks = list(_chunks({row: n for job in jobs for row, n in job.counts.items()}))
         found = dict(zip((chunk.row for chunk in chunks), self._model.read(chunks), strict=True))
         # No attention mask hides a NaN, so it may have come from another row.
@@ -154,7 +158,7 @@ class Scheduler:
             return {row for job in self.running for row in job.rows}
 
     def _answer(self, job: Job, error: Exception | None = None) -> None:
-        job.counts = {}
+        job.counts, job.is_new = {}, False
         if error is None:
             job.answer.set_result(None)
         else:
@@ -162,10 +166,10 @@ class Scheduler:
 
 
 def _chunks(counts: dict[Row, int]) -> Iterator[Chunk]:
-    """What the rows read in one step. The shortest go first, so a long prompt holds up nobody."""
+    """What the rows read in one step, in the order given, until the step is full."""
     room = MOST_TOKENS
-    for row in sorted(counts, key=lambda row: len(row.tokens) - row.cached):
-        unread, count = len(row.tokens) - row.cached, counts[row]
+    for row, count in counts.items():
+        unread = len(row.tokens) - row.cached
         # The tokens whose logits are wanted stay together.
         length = unread if unread <= room else min(room, unread - count)
         if length:
