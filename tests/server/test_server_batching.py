@@ -299,6 +299,15 @@ def with_own_mask():
     return model
 
 
+def with_dynamic_rope_in_one_layer():
+    types = {"sliding_attention": "default", "full_attention": "dynamic"}
+    rope = {
+        name: {"rope_type": each, "rope_theta": 1e4, "factor": 2.0} for name, each in types.items()
+    }
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64}
+    return random_model("gemma3_text", layer_types=list(types), rope_parameters=rope, **heads)
+
+
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
@@ -306,8 +315,10 @@ def with_own_mask():
         pytest.param(lambda: random_model("mamba"), "this model", marks=needs_paging),
         (lambda: random_model("t5", decoder_start_token_id=0, num_decoder_layers=2), "encoder"),
         (with_own_mask, "logits are different"),
+        pytest.param(with_dynamic_rope_in_one_layer, "scales its positions", marks=needs_paging),
+        (lambda: random_model(sliding_window=24), "sliding_window"),
     ],
-    ids=["eager", "recurrent", "encoder", "wrong logits"],
+    ids=["eager", "recurrent", "encoder", "wrong logits", "dynamic RoPE", "unused window"],
 )
 def test_a_model_that_cannot_batch_is_served_in_turn(make, reason):
     with serving(make(), tokenizer()) as client:

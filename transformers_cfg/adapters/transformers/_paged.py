@@ -175,8 +175,13 @@ def _why_not_paged(model: Any) -> str | None:
     # transformers would switch any other kind, under the requests that run alone too.
     if (attention := config._attn_implementation) != "sdpa" and "flash" not in attention:
         return f"this model's attention is {attention}, and not sdpa or flash attention"
-    if "dynamic" in rope_settings(config).values():
+    rope = rope_settings(config)  # these may be nested, with one set for each type of layer
+    if any("dynamic" in each.values() for each in (rope, *rope.values()) if isinstance(each, dict)):
         return "this model scales its positions by the longest text in a pass"
+    # The paged cache would apply it, and the check at the start is too short to notice.
+    has_window = getattr(config, "sliding_window", None) and not hasattr(config, "layer_types")
+    if has_window and not hasattr(type(config), "sliding_window"):
+        return "this model's configuration has a sliding_window that its architecture does not use"
     return None
 
 
