@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from http.client import HTTPConnection
+from types import SimpleNamespace
 
 import openai
+import psutil
 import pytest
 import torch
 from random_models import random_model, tokenizer
@@ -19,6 +21,7 @@ from transformers_cfg import Grammar, generate
 from transformers_cfg._runtime.sampling import Sampling
 from transformers_cfg._server.sharing import share
 from transformers_cfg._work_meter import WorkMeter
+from transformers_cfg.adapters.transformers import _paged
 from transformers_cfg.adapters.transformers._callers import VERSION
 from transformers_cfg.adapters.transformers._paged import MOST_TOKENS, PagedModel
 
@@ -254,6 +257,20 @@ def test_a_request_too_large_for_the_cache_runs_alone_in_its_turn():
         count = first.result()[1].completion_tokens
         assert client.passes.rows[:count] == [1] * count
         assert set(client.passes.rows[count + 1 :]) == {None}
+
+
+@needs_paging
+@pytest.mark.parametrize("scarce", ["machine", "container"])
+def test_the_cache_takes_a_quarter_of_the_memory_that_is_free(monkeypatch, tmp_path, scarce):
+    token_bytes, used = 1024, 2**30
+    free = 4 * 640 * token_bytes
+    memory = psutil.virtual_memory()._replace(available=free if scarce == "machine" else 2**40)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=used))
+    limit = tmp_path / "memory.max"
+    limit.write_text("max\n" if scarce == "machine" else f"{used + free}\n")
+    monkeypatch.setattr(_paged, "_CONTAINER_LIMIT", limit)
+    assert share(random_model(), tokenizer(), 8, 1024).model.capacity == 640
 
 
 @needs_paging

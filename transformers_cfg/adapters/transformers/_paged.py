@@ -9,12 +9,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
+import psutil  # accelerate depends on it
 import torch
 import transformers
 
@@ -28,6 +31,7 @@ PAGE_SIZE = 32  # tokens
 MOST_TOKENS = 512  # of one pass; a longer prompt is read in chunks
 
 _MEMORY_SHARE = 1 / 4  # of the device's free memory, at most
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")  # in bytes
 # Attention between this many pairs of tokens, for each hidden unit, costs as much as one token.
 _PAIRS_FOR_A_TOKEN = 6
 
@@ -186,14 +190,24 @@ def _why_not_paged(model: Any) -> str | None:
 
 
 def _affordable_tokens(model: Any) -> int:
-    from transformers.generation.continuous_batching import utils
-
     config = model.config.get_text_config()
     heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
     size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     token_bytes = 2 * config.num_hidden_layers * heads * size * model.dtype.itemsize
-    _, total, reserved, allocated = utils.get_device_and_memory_breakdown()
-    return int((total - max(reserved, allocated)) * _MEMORY_SHARE / token_bytes)
+    return int(_free_bytes(model.device) * _MEMORY_SHARE / token_bytes)
+
+
+def _free_bytes(device: torch.device) -> int:
+    from transformers.generation.continuous_batching import utils
+
+    if device.type != "cpu":
+        _, total, reserved, allocated = utils.get_device_and_memory_breakdown()
+        return total - max(reserved, allocated)
+    # transformers would measure a GPU if there is one, and else overlook all other processes.
+    free: int = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # the file is missing or says "max" if there is no limit
+        free = min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
+    return free
 
 
 def _batch_processor(model: Any, pages: int) -> Any:
