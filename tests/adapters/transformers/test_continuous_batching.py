@@ -193,6 +193,22 @@ def test_a_kept_manager():
 
 
 @needs_hook
+@pytest.mark.parametrize("owner", ["the model", "the call that reuses a kept manager"])
+def test_add_request_finds_a_default_that_its_manager_lacks(model, owner):
+    config = GenerationConfig(max_new_tokens=40, eos_token_id=0)
+    if owner == "the model":
+        model.generation_config.grammar = RECORD
+    else:
+        run(model, persistent_manager=True, max_new_tokens=1)
+        config.grammar = RECORD
+    with model.continuous_batching_context_manager(
+        config, continuous_batching_config=small_cache(64)
+    ) as manager:
+        manager.add_request(PROMPTS[0])
+        assert_each_matches([manager.get_result(timeout=60)], [RECORD_PATTERN])
+
+
+@needs_hook
 def test_a_wrapped_model_is_constrained_or_refused():
     peft = pytest.importorskip("peft")
     model = peft.get_peft_model(random_model(), peft.LoraConfig(task_type="CAUSAL_LM"))

@@ -165,7 +165,8 @@ class Attachment:
 
     def _init_continuous_batching(self, *args: Any, **kwargs: Any) -> Any:
         manager = self._originals[_INIT](*args, **kwargs)
-        requests = GrammarRequests(manager, self._tokenizer, self._budget)
+        config = args[0] if args else kwargs.get("generation_config")
+        requests = GrammarRequests(manager, config, self._tokenizer, self._budget)
         deprecated = getattr(manager.generation_config, "continuous_batching_config", None)
         given = (*args, *kwargs.values(), deprecated)
         if _NEEDS_MASKS.get() and not any(getattr(x, "use_async_batching", None) for x in given):

@@ -68,10 +68,14 @@ def refuse_unknown_hook(method: str) -> None:
 
 
 class GrammarRequests:
-    """Gives a manager an `add_request` and an `add_requests` that take `grammar=`."""
+    """Gives a manager an `add_request` and an `add_requests` that take `grammar=`.
 
-    def __init__(self, manager: Any, tokenizer: Any, budget: bool) -> None:
+    `config` is the `GenerationConfig` that the caller gave, if any. A kept manager ignores it.
+    """
+
+    def __init__(self, manager: Any, config: Any, tokenizer: Any, budget: bool) -> None:
         self._manager, self._tokenizer, self._budget = manager, tokenizer, budget
+        self._configs = config, manager.generation_config, manager.model.generation_config
         self._width = manager.model.config.get_text_config().vocab_size
         self._add_request = partial(type(manager).add_request, manager)
         self._add_requests = partial(type(manager).add_requests, manager)
@@ -117,12 +121,13 @@ class GrammarRequests:
         return self._add_requests(inputs, *args, **kwargs)
 
     def _prompts(self, inputs: Sequence[Iterable[int]], grammar: Any) -> list[Prompt]:
-        config = self._manager.generation_config
-        if getattr(config, "prefix_allowed_tokens_cls", None) is not None:
+        if self._setting("prefix_allowed_tokens_cls") is not None:
             raise ValueError(NO_PROCESSORS.format("add_request"))
-        return with_grammars(
-            inputs, getattr(config, "grammar", None) if grammar is ... else grammar
-        )
+        return with_grammars(inputs, self._setting("grammar") if grammar is ... else grammar)
+
+    def _setting(self, name: str) -> Any:
+        values = (getattr(config, name, None) for config in self._configs)
+        return next((value for value in values if value is not None), None)
 
     def _text(self, prompt: Prompt, limit: int | None, given_ends: Any) -> RequestText:
         self._check_masks()
