@@ -1,7 +1,7 @@
 """Shares the forward passes of one model among requests that each decode in their own thread.
 
 A request's thread computes its masks, chooses its tokens, and asks for the next logits. The model's
-thread only runs passes, over whatever has been asked for. So no request's code runs there.
+thread runs passes over whatever has been asked for, and checks that each request is still wanted.
 """
 
 from __future__ import annotations
