@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from http.client import HTTPConnection
+from types import SimpleNamespace
 
 import openai
+import psutil
 import pytest
 import torch
 from random_models import random_model, tokenizer
@@ -19,6 +21,7 @@ from transformers_cfg import Grammar, generate
 from transformers_cfg._runtime.sampling import Sampling
 from transformers_cfg._server.sharing import share
 from transformers_cfg._work_meter import WorkMeter
+from transformers_cfg.adapters.transformers import _paged
 from transformers_cfg.adapters.transformers._callers import VERSION
 from transformers_cfg.adapters.transformers._paged import MOST_TOKENS, PagedModel
 
@@ -85,10 +88,13 @@ def post(client, body):
     return connection
 
 
+def scheduler(client):
+    return client.service._backend._scheduler
+
+
 def jobs(client):
     """How many requests have their share of the model, and how many wait for it."""
-    scheduler = client.service._backend._scheduler
-    return len(scheduler.running), len(scheduler._waiting)
+    return len(scheduler(client).running), len(scheduler(client)._waiting)
 
 
 def together(client, bodies):
@@ -198,6 +204,27 @@ def test_a_slow_request_holds_up_no_other(monkeypatch, stage):
 
 
 @needs_paging
+def test_later_prompts_do_not_overtake_a_long_one(monkeypatch):
+    begun, read = [], PagedModel.read
+
+    def noting(model, chunks):
+        begun.extend(len(chunk.row.tokens) for chunk in chunks if chunk.count)
+        return read(model, chunks)
+
+    with server() as client:
+        monkeypatch.setattr(PagedModel, "read", noting)
+        client.passes.open.clear()
+        lengths, futures, running = [1500, 600, 500], [], scheduler(client).running
+        for length in lengths:
+            body = {"prompt": "#" * length, "max_tokens": 1}
+            futures.append(client.pool.submit(ask, client, body))
+            wait_for(lambda: sum(bool(job.counts) for job in running) == len(futures))
+        client.passes.open.set()
+        assert all(future.result() for future in futures)
+    assert begun == lengths
+
+
+@needs_paging
 def test_the_queue_counts_from_a_full_batch():
     with server(max_batch=2, max_queue=1) as client:
         client.passes.open.clear()
@@ -230,6 +257,20 @@ def test_a_request_too_large_for_the_cache_runs_alone_in_its_turn():
         count = first.result()[1].completion_tokens
         assert client.passes.rows[:count] == [1] * count
         assert set(client.passes.rows[count + 1 :]) == {None}
+
+
+@needs_paging
+@pytest.mark.parametrize("scarce", ["machine", "container"])
+def test_the_cache_takes_a_quarter_of_the_memory_that_is_free(monkeypatch, tmp_path, scarce):
+    token_bytes, used = 1024, 2**30
+    free = 4 * 640 * token_bytes
+    memory = psutil.virtual_memory()._replace(available=free if scarce == "machine" else 2**40)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=used))
+    limit = tmp_path / "memory.max"
+    limit.write_text("max\n" if scarce == "machine" else f"{used + free}\n")
+    monkeypatch.setattr(_paged, "_CONTAINER_LIMIT", limit)
+    assert share(random_model(), tokenizer(), 8, 1024).model.capacity == 640
 
 
 @needs_paging
@@ -275,6 +316,15 @@ def with_own_mask():
     return model
 
 
+def with_dynamic_rope_in_one_layer():
+    types = {"sliding_attention": "default", "full_attention": "dynamic"}
+    rope = {
+        name: {"rope_type": each, "rope_theta": 1e4, "factor": 2.0} for name, each in types.items()
+    }
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64}
+    return random_model("gemma3_text", layer_types=list(types), rope_parameters=rope, **heads)
+
+
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
@@ -282,8 +332,10 @@ def with_own_mask():
         pytest.param(lambda: random_model("mamba"), "this model", marks=needs_paging),
         (lambda: random_model("t5", decoder_start_token_id=0, num_decoder_layers=2), "encoder"),
         (with_own_mask, "logits are different"),
+        pytest.param(with_dynamic_rope_in_one_layer, "scales its positions", marks=needs_paging),
+        (lambda: random_model(sliding_window=24), "sliding_window"),
     ],
-    ids=["eager", "recurrent", "encoder", "wrong logits"],
+    ids=["eager", "recurrent", "encoder", "wrong logits", "dynamic RoPE", "unused window"],
 )
 def test_a_model_that_cannot_batch_is_served_in_turn(make, reason):
     with serving(make(), tokenizer()) as client:
