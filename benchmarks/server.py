@@ -1,6 +1,6 @@
 """The throughput of `transformers-cfg serve` for clients that come at once, and in turn.
 
-Usage: python benchmarks/server.py [--model NAME] [--dtype float32] [--clients 8] [--runs 1]
+Usage: python benchmarks/server.py [--model NAME] [--dtype TYPE] [--clients 8] [--runs 1]
 
 It starts the command twice. With `--max-batch 1` it serves one request at a time, and with the
 default it batches them. Each client has its own prompt and its own schema.
@@ -71,7 +71,8 @@ def throughput(client, options, has_schema, at_once):
 def start_server(stack, options, max_batch):
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     arguments = ["-m", "transformers_cfg", "serve", "--model", options.model, "--port", "0"]
-    arguments += ["--load-option", f"dtype={options.dtype}", "--max-batch", str(max_batch)]
+    arguments += ["--max-batch", str(max_batch)]
+    arguments += ["--load-option", f"dtype={options.dtype}"] if options.dtype else []
     _, url = stack.enter_context(running(arguments, folder))
     log = (folder / "log.txt").read_text("utf-8").splitlines()
     print(*(line for line in log if "requests are" in line.lower()), file=sys.stderr)
@@ -83,7 +84,7 @@ def start_server(stack, options, max_batch):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--dtype", help="default: that of the command")
     parser.add_argument("--clients", type=int, default=8)
     parser.add_argument("--tokens", type=int, default=64, help="the limit of each answer")
     parser.add_argument("--runs", type=int, default=1, help="the median is reported")

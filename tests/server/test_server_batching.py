@@ -348,3 +348,21 @@ def test_another_engine_is_served_in_turn(scripted_backend):
     with serving(Scripted("Hello"), None) as client:
         assert "one at a time: only the engine transformers" in client.service.summary
         assert ask(client, {})[0][0]["text"] == "Hello"
+
+
+@needs_paging
+@pytest.mark.parametrize(
+    ("may_widen", "capability", "free", "expected"),
+    [
+        (True, "AVX2", 2**33, torch.float32),
+        (False, "AVX2", 2**33, torch.bfloat16),
+        (True, "AVX512", 2**33, torch.bfloat16),
+        (True, "AVX2", 1000, torch.bfloat16),
+    ],
+)
+def test_a_small_model_is_widened_for_a_cpu(monkeypatch, may_widen, capability, free, expected):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    monkeypatch.setattr(_paged, "_free_bytes", lambda device: free)
+    model = random_model().bfloat16()
+    share(model, tokenizer(), 2, 100, may_widen)
+    assert model.dtype == expected

@@ -55,6 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.key_order,
         max_batch=arguments.max_batch,
         overruled_as=arguments.overruled_as,
+        may_widen=not {"dtype", "torch_dtype"} & dict(arguments.load_option).keys(),
     )
     with reserve(arguments.host, arguments.port, is_guarded=bool(key)) as listener:
         app = create_app(*load_from_arguments(arguments), settings)

@@ -36,12 +36,15 @@ class Settings:
     key_order: KeyOrder | None = None  # by default, declared for formats and any for tools
     max_batch: int = 1  # requests that are served at once, if the model can batch them
     overruled_as: OverruledAs = "stop"  # the finish reason where the budget overruled the model
+    may_widen: bool = False  # whether the model may go to float32, where that batches faster
 
 
 class Service:
     def __init__(self, model: Any, tokenizer: Any, settings: Settings) -> None:
         self._settings = settings
-        sharing = share(model, tokenizer, settings.max_batch, settings.max_tokens)
+        sharing = share(
+            model, tokenizer, settings.max_batch, settings.max_tokens, settings.may_widen
+        )
         self._backend, self.summary = sharing.backend, sharing.summary
         self.served = ServedModel(
             sharing.model, tokenizer, self._backend, settings.max_tokens, settings.key_order

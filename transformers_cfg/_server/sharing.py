@@ -19,7 +19,9 @@ class Sharing:
     places: Callable[[], int] = lambda: 1  # how many requests can be served now
 
 
-def share(model: Any, tokenizer: Any, max_batch: int, max_tokens: int) -> Sharing:
+def share(
+    model: Any, tokenizer: Any, max_batch: int, max_tokens: int, may_widen: bool = False
+) -> Sharing:
     backend = backend_for(model, tokenizer)
 
     def in_turn(reason: object) -> Sharing:
@@ -30,8 +32,10 @@ def share(model: Any, tokenizer: Any, max_batch: int, max_tokens: int) -> Sharin
     if not type(backend).__module__.startswith("transformers_cfg.adapters.transformers."):
         return in_turn("only the engine transformers batches them")
     from transformers_cfg.adapters.transformers._batching import BatchingBackend, SharedModel
-    from transformers_cfg.adapters.transformers._paged import CannotBatch
+    from transformers_cfg.adapters.transformers._paged import CannotBatch, widen_for_batching
 
+    if may_widen:
+        widen_for_batching(model)
     length = max_tokens + _PROMPT_TOKENS
     tokens = max_batch * min(length, backend.room_after(0) or length)
     try:
@@ -39,6 +43,7 @@ def share(model: Any, tokenizer: Any, max_batch: int, max_tokens: int) -> Sharin
     except CannotBatch as reason:
         return in_turn(reason)
     summary = f"Up to {max_batch} requests are batched, in a cache of {shared.capacity:,} tokens."
+    summary += f" The model runs in {str(model.dtype).removeprefix('torch.')}."
     if model.device.type == "cpu" and model.dtype.itemsize < 4:
         summary += " Most CPUs batch far faster with --load-option dtype=float32."
     backend, scheduler = register_backend(BatchingBackend)(shared, tokenizer), shared.scheduler

@@ -17,7 +17,7 @@ from typing import Any
 from uuid import uuid4
 
 import numpy as np
-import psutil  # accelerate depends on it
+import psutil
 import torch
 import transformers
 
@@ -168,6 +168,22 @@ class PagedModel:
         plain = self._model(input_ids=alone, use_cache=False).logits[0, 2:].cpu().float().numpy()
         rounding = max(0.01, 20 * torch.finfo(self._model.dtype).eps)
         return bool(np.linalg.norm(paged - plain) <= rounding * np.linalg.norm(plain))
+
+
+def widen_for_batching(model: Any) -> None:
+    """Converts a small 16-bit model to float32 on a CPU that has no 16-bit arithmetic.
+
+    There a pass in 16 bits takes as long for each token as a pass of its own.
+    """
+    cpu = torch.device("cpu")
+    kinds = {(each.device, each.dtype.itemsize) for each in model.parameters()}
+    if (
+        kinds == {(cpu, 2)}
+        and torch.backends.cpu.get_cpu_capability() == "AVX2"
+        and not (getattr(model, "is_quantized", False) or _why_not_paged(model))
+        and model.get_memory_footprint() <= _free_bytes(cpu) * _MEMORY_SHARE
+    ):
+        model.float()
 
 
 def _why_not_paged(model: Any) -> str | None:
