@@ -146,10 +146,22 @@ def test_an_option_of_the_request_or_of_the_server(sentencepiece_path, option, t
         assert (writes(text, *places), writes('{"a":1}', *places)) == (False, True)
 
 
-def test_advice_for_python_callers_is_left_out(sentencepiece_path):
-    schema = {"type": "string", "pattern": r"(a)\1"}
-    with pytest.raises(GrammarError, match=r"#/pattern: .* Take the keyword out$"):
-        Driver(sentencepiece_path, {"json": schema})
+@pytest.mark.parametrize(
+    ("fields", "advice"),
+    [
+        ({"json": {"type": "string", "pattern": r"(a)\1"}}, "#/pattern: .* Take the keyword out$"),
+        ({"grammar": "%declare X\nstart: X"}, "use %import transformers_cfg .* by its text, or"),
+        ({"grammar": "%import other.x\nstart: x"}, "write its rules into this grammar"),
+    ],
+)
+def test_advice_is_for_a_client_and_not_for_python(sentencepiece_path, fields, advice):
+    with pytest.raises(GrammarError, match=advice):
+        Driver(sentencepiece_path, fields)
+
+
+def test_lark_may_quote_the_sign_of_a_gbnf_rule(sentencepiece_path):
+    driver = Driver(sentencepiece_path, {"grammar": 'start: "a::=b"'})
+    assert driver.writes(driver.tokens(*"a::=b"))
 
 
 def test_the_lark_that_the_tekken_tool_parser_writes(engine, tmp_path):

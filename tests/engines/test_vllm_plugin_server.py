@@ -133,7 +133,7 @@ def test_beam_search(client):
         ({"grammar": "root ::= nope"}, {"use_beam_search": True}, "1:10"),
         ({"grammar": "root ::= <nope>"}, {}, "is not one token"),
         ({"regex": "[0-9]{30}"}, {}, "raise max_tokens to at least 30"),
-        ({"json": {"$ref": "other.json"}}, {}, "under [$]defs"),
+        ({"json": {"$ref": "other.json"}}, {}, 'in "[$]defs"'),
         ({"json": SCHEMA, "whitespace_pattern": " "}, {}, "whitespace_pattern"),
     ],
     ids=lambda value: str(value)[:30],

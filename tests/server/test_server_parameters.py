@@ -14,7 +14,7 @@ from servers import serving
 
 from transformers_cfg import generate
 from transformers_cfg._runtime.adjustments import Adjustments
-from transformers_cfg._server.advice import for_a_client
+from transformers_cfg._runtime.clients import for_a_client
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client on /v1/completions
 

@@ -1,6 +1,5 @@
 """The grammar that a request asks for. It is always given as text: a request never names a file."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -8,15 +7,13 @@ from typing import Literal
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.matcher import BudgetTooSmall
+from transformers_cfg._runtime.clients import for_a_client, read_gbnf_or_lark
 from transformers_cfg._tokens.vocabulary import Vocabulary
 
-from .advice import for_a_client
 from .errors import ApiError
 from .requests import Request, StructuredOutputs
 
 KeyOrder = Literal["declared", "required", "any"]
-
-_GBNF_RULE = re.compile(r"^[ \t]*[\w.-]+\s*(\[[^\]\n]*\]\s*)?::=", re.MULTILINE)
 
 
 def content_grammar(
@@ -57,8 +54,7 @@ def _structured(wanted: StructuredOutputs, key_order: KeyOrder, vocabulary: Voca
     if wanted.choice is not None:
         return Grammar.from_choices(wanted.choice)
     if wanted.grammar is not None:
-        is_gbnf = _GBNF_RULE.search(wanted.grammar)
-        return Grammar.from_gbnf(wanted.grammar) if is_gbnf else Grammar.from_lark(wanted.grammar)
+        return read_gbnf_or_lark(wanted.grammar)
     if wanted.structural_tag is not None:
         return Grammar.from_structural_tag(wanted.structural_tag, tokenizer=vocabulary)
     return Grammar.from_json_schema(

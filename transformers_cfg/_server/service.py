@@ -10,11 +10,11 @@ from threading import Event
 from typing import Any
 
 from transformers_cfg._chat.message import Delta
+from transformers_cfg._runtime.clients import for_a_client
 from transformers_cfg._runtime.outputs import Completion
 from transformers_cfg._runtime.sampling import COLDEST
 from transformers_cfg._work_meter import shared_allowance
 
-from .advice import for_a_client
 from .arguments import Request, ServedModel
 from .constraints import KeyOrder
 from .errors import ApiError

@@ -9,9 +9,10 @@ from vllm.exceptions import VLLMValidationError
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._masks.matcher import Matcher
 from transformers_cfg._runtime.call_stack import caller_variables
+from transformers_cfg._runtime.clients import for_a_client
 
 from .._model_config import for_request, vocabulary_of
-from .grammars import for_client, grammar_for
+from .grammars import grammar_for
 
 # An engine that was started without the plugin does not know this name, and so fails the request.
 BACKEND = "transformers_cfg"
@@ -38,7 +39,7 @@ def validating(original: Callable[..., None]) -> Callable[..., None]:
                 grammar = grammar_for(fields, settings, vocabulary)
                 Matcher(grammar, vocabulary, max_new_tokens=limit_of(params))
             except GrammarError as error:
-                raise VLLMValidationError(for_client(error)) from None
+                raise VLLMValidationError(for_a_client(error)) from None
 
     return validate
 

@@ -19,9 +19,10 @@ from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, SamplingParams
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._masks.sequence import SequenceState
 from transformers_cfg._runtime.call_stack import caller_variables
+from transformers_cfg._runtime.clients import for_a_client
 
 from .._model_config import for_request, refuse_diffusion, vocabulary_of
-from .grammars import advising_a_client, for_client, grammar_for
+from .grammars import advising_a_client, grammar_for
 
 
 class BeamGrammar:
@@ -110,7 +111,7 @@ def _client(engine: Any, prompt: Any, params: Any) -> Any:
             grammar = BeamGrammar(config, params.structured_outputs, params.max_tokens, False)
             return grammar.next_request(base, tokens, start)
         except GrammarError as error:
-            raise VLLMValidationError(for_client(error)) from None
+            raise VLLMValidationError(for_a_client(error)) from None
 
     async def generate(beam: Any, base: Any, name: str, **options: Any) -> AsyncIterator[Any]:
         request, allowed = await asyncio.to_thread(next_request, base, _tokens_of(beam))

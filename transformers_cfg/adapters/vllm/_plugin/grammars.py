@@ -1,7 +1,6 @@
 """The grammar that a request's `structured_outputs` stands for."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -10,22 +9,15 @@ from typing import Any
 from weakref import ref
 
 from vllm.v1.structured_output.request import get_structured_output_key
-from vllm.v1.structured_output.utils import grammar_is_likely_lark
 
 from transformers_cfg._errors import GrammarError, reworded
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._limits import limits, over_limit
+from transformers_cfg._runtime.clients import for_a_client, read_gbnf_or_lark
 from transformers_cfg._tokens.vocabulary import Vocabulary
 
 _GRAMMARS_KEPT = 128  # each counts against the limit live_bytes
 _JSON_OPTIONS = ("disable_any_whitespace", "disable_additional_properties")
-
-# Advice that only a Python caller can follow.
-_NOT_FOR_CLIENTS = re.compile(
-    r",(?: or)? pass strict=False(?: \(--no-strict in a command\))?"
-    r"|, or raise the limit with \S*set_limits\(\w+=\.\.\.\)"
-)
-_REFERENCES = re.compile(r"with references=\{.*?: schema\} \(--reference in a command\)")
 
 
 class _Entry:
@@ -56,18 +48,12 @@ def grammar_for(fields: Any, settings: Any, vocabulary: Vocabulary) -> Grammar:
         return entry.grammar
 
 
-def for_client(error: Exception) -> str:
-    """An error's message, with only the advice that a request can follow."""
-    message = _REFERENCES.sub("under $defs", _NOT_FOR_CLIENTS.sub("", str(error)))
-    return message.replace("raise max_new_tokens", "raise max_tokens")
-
-
 @contextmanager
 def advising_a_client() -> Iterator[None]:
     try:
         yield
     except GrammarError as error:
-        raise reworded(error, for_client(error)) from None
+        raise reworded(error, for_a_client(error)) from None
 
 
 def _refuse_options(fields: Any, kind: str) -> None:
@@ -93,4 +79,4 @@ def _read(kind: str, source: str, compact: bool, closed: bool, vocabulary: Vocab
         return Grammar.from_choices(json.loads(source))
     if kind == "structural_tag":
         return Grammar.from_structural_tag(source, tokenizer=vocabulary)
-    return (Grammar.from_lark if grammar_is_likely_lark(source) else Grammar.from_gbnf)(source)
+    return read_gbnf_or_lark(source)

@@ -10,10 +10,11 @@ from vllm.v1.structured_output import StructuredOutputManager
 
 from transformers_cfg._masks.bitmasks import Bitmask, word_count
 from transformers_cfg._masks.sequence import fill_with_ends
+from transformers_cfg._runtime.clients import for_a_client
 
 from .._model_config import for_request, vocabulary_of
 from .admission import limit_of
-from .grammars import advising_a_client, for_client, grammar_for
+from .grammars import advising_a_client, grammar_for
 from .reasoning import reasoning_of
 from .request_state import RequestState
 
@@ -76,7 +77,7 @@ class GrammarManager(StructuredOutputManager):  # type: ignore[misc]
                     drafts = scheduled_spec_decode_tokens.get(name, ())
                     state.fill_for_drafts(rows[first + 1 : first + stride], drafts)
             except Exception as error:
-                state.fault = for_client(error)
+                state.fault = for_a_client(error)
                 for row in rows[first : first + stride]:  # so that no invalid text goes out
                     fill_with_ends(row, self._vocabulary.eos_token_ids, len(self._vocabulary))
             first += stride
@@ -91,7 +92,7 @@ class GrammarManager(StructuredOutputManager):  # type: ignore[misc]
             if state.fault is None and all(map(state.advance, new_token_ids)):
                 return True
         except Exception as error:
-            state.fault = for_client(error)
+            state.fault = for_a_client(error)
         request.stop_reason = state.fault or "other settings ban every token of the grammar"
         _LOGGER.error("Request %s failed: %s", request.request_id, request.stop_reason)
         return False

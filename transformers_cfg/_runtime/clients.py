@@ -1,7 +1,8 @@
-"""Rewrites the library's errors for a client, who can change only the request."""
+"""What our server and vLLM's plugin both do for a client, who can change only the request."""
 
 import re
 
+from transformers_cfg._grammar import Grammar
 from transformers_cfg._readers.json_schema.report import STRICT_HINT
 
 # Each pattern is advice for a Python program, and its replacement is what a client can do.
@@ -33,8 +34,16 @@ _ADVICE = {
 }
 _EXCERPT = "    "  # begins a line that quotes the client's grammar
 
+_GBNF_RULE = re.compile(r"^[ \t]*[\w.-]+\s*(\[[^\]\n]*\]\s*)?::=", re.MULTILINE)
+
+
+def read_gbnf_or_lark(text: str) -> Grammar:
+    """Reads `structured_outputs.grammar`, whose syntax the request does not name."""
+    return Grammar.from_gbnf(text) if _GBNF_RULE.search(text) else Grammar.from_lark(text)
+
 
 def for_a_client(error: Exception) -> str:
+    """An error's message, with only the advice that a request can follow."""
     return "\n".join(map(_reworded, str(error).split("\n")))
 
 
