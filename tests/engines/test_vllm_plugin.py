@@ -6,7 +6,7 @@ import re
 import pytest
 from cases import RECORD_GBNF, SCHEMA, fits_schema, is_endless, is_record
 
-from transformers_cfg import set_limits
+from transformers_cfg import Grammar, set_limits
 
 ENDLESS = 'root ::= "[" [a-z] [a-z ]* "~"'
 DIGITS = {"type": "regex", "pattern": "[0-9]{2}"}
@@ -104,6 +104,16 @@ def test_a_tag_may_end_with_one_of_the_requests_stop_tokens(llm):
     [output] = ask(llm, request)
     assert re.fullmatch(r"\([0-9]{2}", output.text)
     assert output.stop_reason == stop
+
+
+def test_requests_with_different_stop_tokens_share_one_reading_of_a_tag(llm, monkeypatch):
+    read, readings = Grammar.from_structural_tag, []
+    monkeypatch.setattr(
+        Grammar, "from_structural_tag", lambda *a, **k: readings.append(a) or read(*a, **k)
+    )
+    stop = llm.get_tokenizer().convert_tokens_to_ids("<s>")
+    ask(llm, params(tag("[", "]")), params(tag("[", "]"), stop_token_ids=[stop]))
+    assert len(readings) == 1
 
 
 @pytest.mark.parametrize("more", [{"ignore_eos": True}, {"min_tokens": 6}], ids=str)

@@ -36,7 +36,7 @@ def validating(original: Callable[..., None]) -> Callable[..., None]:
             whole = vocabulary_of(model_config)
             vocabulary = for_request(whole, params.stop_token_ids, params.detokenize)
             try:
-                grammar = grammar_for(fields, settings, vocabulary)
+                grammar = grammar_for(fields, settings, whole)
                 Matcher(grammar, vocabulary, max_new_tokens=limit_of(params))
             except GrammarError as error:
                 raise VLLMValidationError(for_a_client(error)) from None

@@ -31,8 +31,9 @@ class BeamGrammar:
     def __init__(self, config: Any, fields: Any, max_tokens: int, leading_space: bool) -> None:
         refuse_diffusion(config.model_config)
         self._config, self._max_tokens = config, max_tokens
-        self._vocabulary = for_request(vocabulary_of(config.model_config), (), leading_space)
-        self._grammar = grammar_for(fields, config.structured_outputs_config, self._vocabulary)
+        whole = vocabulary_of(config.model_config)
+        self._vocabulary = for_request(whole, (), leading_space)
+        self._grammar = grammar_for(fields, config.structured_outputs_config, whole)
 
     @advising_a_client()
     def next_request(self, base: Any, tokens: list[int], start: int) -> tuple[Any, list[int]]:

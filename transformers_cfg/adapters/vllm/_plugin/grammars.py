@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from functools import lru_cache
 from threading import Lock
 from typing import Any
-from weakref import ref
 
 from vllm.v1.structured_output.request import get_structured_output_key
 
@@ -32,16 +31,17 @@ _entry = lru_cache(_GRAMMARS_KEPT)(_Entry)
 
 
 def grammar_for(fields: Any, settings: Any, vocabulary: Vocabulary) -> Grammar:
-    """The grammar for a `StructuredOutputsParams`, under the server's `StructuredOutputsConfig`."""
+    """The grammar for a `StructuredOutputsParams`, under the server's `StructuredOutputsConfig`.
+
+    The vocabulary is the model's, so requests with different stop tokens share a grammar.
+    """
     option, source = get_structured_output_key(fields)
     kind = option.name.lower()
     _refuse_options(fields, kind)
     if len(source) > limits().source_size:
         raise over_limit("source_size", f"{kind} is too long")
     compact, closed = (getattr(fields, name) or getattr(settings, name) for name in _JSON_OPTIONS)
-    # Only a tag depends on the vocabulary. The key must not keep a whole vocabulary alive.
-    tokens = ref(vocabulary) if kind == "structural_tag" else None
-    entry = _entry(kind, source, compact, closed, tokens)
+    entry = _entry(kind, source, compact, closed, vocabulary)
     with entry.lock:
         if entry.grammar is None:
             entry.grammar = _read(kind, source, compact, closed, vocabulary)

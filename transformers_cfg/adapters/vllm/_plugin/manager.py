@@ -50,7 +50,7 @@ class GrammarManager(StructuredOutputManager):  # type: ignore[misc]
         vocabulary = for_request(whole, params.all_stop_token_ids, params.detokenize)
         parser = None if self.enable_in_reasoning else self._get_reasoner(request)
         with advising_a_client():
-            grammar = grammar_for(params.structured_outputs, settings, vocabulary)
+            grammar = grammar_for(params.structured_outputs, settings, whole)
             reasoning = reasoning_of(request, parser, grammar, vocabulary, limit)
             state = RequestState(grammar, vocabulary, limit, reasoning)
             state.fill_bitmask(np.empty(self._words, np.int32))  # the first mask is the slowest
