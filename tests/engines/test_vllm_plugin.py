@@ -171,6 +171,12 @@ def test_settings_that_ban_the_whole_grammar_fail_the_request(llm):
     assert output.finish_reason == "error"
 
 
+def test_a_grammar_that_does_not_fit_in_the_context_fails_with_its_reason(llm):
+    [output] = ask(llm, params({"regex": "[0-9]{9}"}), prompt=[300] * 122)
+    assert output.finish_reason == "error"
+    assert "at least 9" in output.stop_reason
+
+
 def test_beam_search(llm):
     from vllm.sampling_params import BeamSearchParams, StructuredOutputsParams
 

@@ -147,9 +147,12 @@ def test_a_bad_grammar_gets_a_400_and_harms_no_other(client, fields, more, messa
         assert good.result()[0].isdigit()
 
 
-def test_a_fault_in_mid_text_gets_a_500_and_harms_no_other(client, token):
-    with pytest.raises(openai.InternalServerError):
-        complete(client, {"choice": ["ab"]}, allowed_token_ids=[token("a")])
+def test_a_fault_in_mid_text_gets_a_500_with_its_reason_and_harms_no_other(client, token):
+    body = {"structured_outputs": {"choice": ["ab"]}, "allowed_token_ids": [token("a")]}
+    with pytest.raises(openai.InternalServerError, match="ban every token"):
+        client.completions.create(model="model", prompt="A", n=2, extra_body=body)
+    with pytest.raises(openai.APIError, match="ban every token"):
+        list(client.chat.completions.create(**CHAT, stream=True, extra_body=body | NO_REASONING))
     assert complete(client, {"choice": ["ab"]}) == ["ab"]
 
 

@@ -22,7 +22,7 @@ def validating(original: Callable[..., None]) -> Callable[..., None]:
     """vLLM's own checks of a request's fields, without those of its backends.
 
     A server leaves the grammar to the engine, which reads it once and off the HTTP loop. An `LLM`
-    would drop the engine's message, so there it is read at once.
+    raises nothing for the engine's errors, so there it is read at once.
     """
 
     def validate(params: Any, model_config: Any, settings: Any, tokenizer: Any) -> None:

@@ -17,6 +17,7 @@ _VALIDATE = "sampling_params:SamplingParams._validate_structured_outputs"
 _XGRAMMAR = "v1.structured_output.backend_xgrammar:validate_xgrammar_grammar"
 _OFFLINE = "entrypoints.generate.beam_search.offline:BeamSearchOfflineMixin"
 _ONLINE = "entrypoints.generate.beam_search.online:BeamSearchOnlineMixin.beam_search"
+_OUTPUTS = "v1.engine.output_processor:OutputProcessor.process_outputs"
 
 # What is replaced, overridden or read, with the parameters that it must begin with.
 _EXPECTED = {
@@ -37,6 +38,7 @@ _EXPECTED = {
     f"{_OFFLINE}._init_beam_search_structured_output": "self structured_outputs tokenizer",
     f"{_OFFLINE}._build_beam_sampling_params": "self beams base_params backend",
     _ONLINE: "self prompt request_id params",
+    _OUTPUTS: "self engine_core_outputs",
 }
 
 
@@ -44,7 +46,7 @@ _EXPECTED = {
 def patch_vllm() -> None:
     """Replaces everything or, if vLLM is not as expected, raises and replaces nothing."""
     check_vllm()
-    from . import admission, beam_search
+    from . import admission, beam_search, failures
     from .manager import GrammarManager
 
     replacements = {
@@ -55,6 +57,7 @@ def patch_vllm() -> None:
         f"{_OFFLINE}._init_beam_search_structured_output": beam_search.start_offline,
         f"{_OFFLINE}._build_beam_sampling_params": beam_search.offline_requests,
         _ONLINE: beam_search.constraining(_find(_ONLINE)),
+        _OUTPUTS: failures.with_reasons(_find(_OUTPUTS)),
     }
     for place, replacement in replacements.items():
         module, _, names = place.partition(":")
