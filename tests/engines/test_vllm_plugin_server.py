@@ -95,6 +95,16 @@ def test_a_tool_call(client, token, choice):
     assert fits_schema(call.arguments)
 
 
+def test_an_option_that_would_be_lost_beside_tools_is_refused(client):
+    def ask(**options):
+        body = {"structured_outputs": {"json": SCHEMA, **options}, **NO_REASONING}
+        return client.chat.completions.create(**CHAT, max_tokens=20, tools=TOOLS, extra_body=body)
+
+    assert fits_schema(ask().choices[0].message.content)
+    with pytest.raises(openai.BadRequestError, match="disable_any_whitespace cannot be enforced"):
+        ask(disable_any_whitespace=True)
+
+
 def test_a_structural_tag_that_xgrammar_refuses(client):
     tag = {"type": "structural_tag", "format": {"type": "regex", "pattern": "(?!a)[ab]{2}"}}
     answer = client.chat.completions.create(**CHAT, response_format=tag, extra_body=NO_REASONING)

@@ -12,7 +12,7 @@ from transformers_cfg._runtime.call_stack import caller_variables
 from transformers_cfg._runtime.clients import for_a_client
 
 from .._model_config import for_request, vocabulary_of
-from .grammars import grammar_for
+from .grammars import JSON_OPTIONS, grammar_for
 
 # An engine that was started without the plugin does not know this name, and so fails the request.
 BACKEND = "transformers_cfg"
@@ -42,6 +42,21 @@ def validating(original: Callable[..., None]) -> Callable[..., None]:
                 raise VLLMValidationError(for_a_client(error)) from None
 
     return validate
+
+
+def refusing_lost_options(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """vLLM's conversion of `structured_outputs` to a part of a tag, which drops the options."""
+
+    def to_format(params: Any) -> Any:
+        for name in (*JSON_OPTIONS, "whitespace_pattern"):
+            if getattr(params, name) not in (None, False):
+                raise VLLMValidationError(
+                    f"{name} cannot be enforced here, since vLLM puts the grammar into a "
+                    "structural tag for the tools or the model's chat format; leave it out"
+                )
+        return original(params)
+
+    return to_format
 
 
 def limit_of(params: Any) -> int | None:

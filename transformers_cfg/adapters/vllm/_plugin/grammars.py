@@ -16,7 +16,7 @@ from transformers_cfg._runtime.clients import for_a_client, read_gbnf_or_lark
 from transformers_cfg._tokens.vocabulary import Vocabulary
 
 _GRAMMARS_KEPT = 128  # each counts against the limit live_bytes
-_JSON_OPTIONS = ("disable_any_whitespace", "disable_additional_properties")
+JSON_OPTIONS = ("disable_any_whitespace", "disable_additional_properties")
 
 
 class _Entry:
@@ -40,7 +40,7 @@ def grammar_for(fields: Any, settings: Any, vocabulary: Vocabulary) -> Grammar:
     _refuse_options(fields, kind)
     if len(source) > limits().source_size:
         raise over_limit("source_size", f"{kind} is too long")
-    compact, closed = (getattr(fields, name) or getattr(settings, name) for name in _JSON_OPTIONS)
+    compact, closed = (getattr(fields, name) or getattr(settings, name) for name in JSON_OPTIONS)
     entry = _entry(kind, source, compact, closed, vocabulary)
     with entry.lock:
         if entry.grammar is None:
@@ -61,7 +61,7 @@ def _refuse_options(fields: Any, kind: str) -> None:
         raise GrammarError(
             "whitespace_pattern is not supported; leave it out, or set disable_any_whitespace"
         )
-    for name in _JSON_OPTIONS:
+    for name in JSON_OPTIONS:
         if getattr(fields, name) and kind not in ("json", "json_object"):
             raise GrammarError(f"{name} applies to json, and not to {kind}; leave it out")
 

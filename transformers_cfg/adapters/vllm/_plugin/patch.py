@@ -1,5 +1,6 @@
 """All that the plugin replaces in vLLM, which has no registry of structured-output backends."""
 
+import sys
 from functools import cache, reduce
 from importlib import import_module
 from inspect import signature
@@ -18,6 +19,7 @@ _XGRAMMAR = "v1.structured_output.backend_xgrammar:validate_xgrammar_grammar"
 _OFFLINE = "entrypoints.generate.beam_search.offline:BeamSearchOfflineMixin"
 _ONLINE = "entrypoints.generate.beam_search.online:BeamSearchOnlineMixin.beam_search"
 _OUTPUTS = "v1.engine.output_processor:OutputProcessor.process_outputs"
+_TO_FORMAT = "parser.abstract_parser:structured_outputs_to_format"
 
 # What is replaced, overridden or read, with the parameters that it must begin with.
 _EXPECTED = {
@@ -39,6 +41,7 @@ _EXPECTED = {
     f"{_OFFLINE}._build_beam_sampling_params": "self beams base_params backend",
     _ONLINE: "self prompt request_id params",
     _OUTPUTS: "self engine_core_outputs",
+    _TO_FORMAT: "params",
 }
 
 
@@ -58,11 +61,17 @@ def patch_vllm() -> None:
         f"{_OFFLINE}._build_beam_sampling_params": beam_search.offline_requests,
         _ONLINE: beam_search.constraining(_find(_ONLINE)),
         _OUTPUTS: failures.with_reasons(_find(_OUTPUTS)),
+        _TO_FORMAT: admission.refusing_lost_options(_find(_TO_FORMAT)),
     }
     for place, replacement in replacements.items():
         module, _, names = place.partition(":")
         owner, _, name = names.rpartition(".")
         setattr(_find(f"{module}:{owner}"), name, replacement)
+    # A parser that is loaded already has its own reference to this function.
+    name = _TO_FORMAT.partition(":")[2]
+    for module, loaded in list(sys.modules.items()):
+        if module.startswith("vllm.parser.") and name in vars(loaded):
+            setattr(loaded, name, replacements[_TO_FORMAT])
     init_logger("vllm.plugins").info("transformers_cfg is the structured-output backend.")
 
 
