@@ -177,6 +177,16 @@ def test_a_grammar_that_does_not_fit_in_the_context_fails_with_its_reason(llm):
     assert "at least 9" in output.stop_reason
 
 
+def test_a_grammar_is_refused_for_streaming_input(llm):
+    from vllm.exceptions import VLLMValidationError
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+    validate = AsyncLLM._validate_streaming_input_sampling_params
+    validate(params(None))
+    with pytest.raises(VLLMValidationError, match="streaming input"):
+        validate(params({"regex": "a"}))
+
+
 def test_beam_search(llm):
     from vllm.sampling_params import BeamSearchParams, StructuredOutputsParams
 

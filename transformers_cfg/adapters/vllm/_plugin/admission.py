@@ -59,6 +59,20 @@ def refusing_lost_options(original: Callable[[Any], Any]) -> Callable[[Any], Any
     return to_format
 
 
+def refusing_streamed_input(original: Callable[[Any], None]) -> Any:
+    """vLLM's check of a prompt that comes in chunks, whose answers would share one state."""
+
+    def validate(params: Any) -> None:
+        original(params)
+        if params.structured_outputs is not None:
+            raise VLLMValidationError(
+                "structured_outputs cannot go with streaming input, since vLLM does not start the "
+                "grammar again for each chunk; make a request for each answer"
+            )
+
+    return staticmethod(validate)
+
+
 def limit_of(params: Any) -> int | None:
     """A request's `max_tokens`, or None if it only does the prefill for another engine."""
     transfer = (params.extra_args or {}).get("kv_transfer_params")
