@@ -2,6 +2,7 @@
 
 import json
 import re
+from pkgutil import resolve_name
 
 import pytest
 from cases import RECORD_GBNF, SCHEMA, fits_schema, is_endless, is_record
@@ -17,6 +18,7 @@ def llm(engine, sentencepiece_path, load_options):
     """Its drafts come from the same model, so the grammar alone rejects them."""
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setenv("TRANSFORMERS_CFG_VLLM", "1")
+        import vllm.parser.harmony  # noqa: F401 (a parser that is loaded before the plugin)
         from vllm import LLM
         from vllm.platforms.cpu import CpuPlatform
 
@@ -185,6 +187,21 @@ def test_a_grammar_is_refused_for_streaming_input(llm):
     validate(params(None))
     with pytest.raises(VLLMValidationError, match="streaming input"):
         validate(params({"regex": "a"}))
+
+
+@pytest.mark.parametrize(
+    "place", ["harmony:_adjust_output_format", "mistral:_mistral_response_format"]
+)
+def test_an_option_that_a_models_parser_would_drop_is_refused(llm, place):
+    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+    from vllm.exceptions import VLLMValidationError
+
+    convert, chat = resolve_name(f"vllm.parser.{place}"), [{"role": "user", "content": "Hi"}]
+    convert(ChatCompletionRequest(messages=chat))
+    convert(ChatCompletionRequest(messages=chat, structured_outputs={"json": SCHEMA}))
+    fields = {"json": SCHEMA, "disable_additional_properties": True}
+    with pytest.raises(VLLMValidationError, match="disable_additional_properties cannot be"):
+        convert(ChatCompletionRequest(messages=chat, structured_outputs=fields))
 
 
 def test_beam_search(llm):

@@ -45,18 +45,21 @@ def validating(original: Callable[..., None]) -> Callable[..., None]:
 
 
 def refusing_lost_options(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """vLLM's conversion of `structured_outputs` to a part of a tag, which drops the options."""
+    """A parser's conversion of `structured_outputs`, or of a request with them, to a part of its
+    own grammar. The conversion drops the options.
+    """
 
-    def to_format(params: Any) -> Any:
+    def convert(source: Any) -> Any:
+        fields = getattr(source, "structured_outputs", source)
         for name in (*JSON_OPTIONS, "whitespace_pattern"):
-            if getattr(params, name) not in (None, False):
+            if getattr(fields, name, None) not in (None, False):
                 raise VLLMValidationError(
-                    f"{name} cannot be enforced here, since vLLM puts the grammar into a "
-                    "structural tag for the tools or the model's chat format; leave it out"
+                    f"{name} cannot be enforced here, since vLLM puts the grammar into one of its "
+                    "own, for the tools or the model's chat format; leave it out"
                 )
-        return original(params)
+        return original(source)
 
-    return to_format
+    return convert
 
 
 def refusing_streamed_input(original: Callable[[Any], None]) -> Any:

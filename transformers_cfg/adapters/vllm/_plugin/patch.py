@@ -20,6 +20,7 @@ _OFFLINE = "entrypoints.generate.beam_search.offline:BeamSearchOfflineMixin"
 _ONLINE = "entrypoints.generate.beam_search.online:BeamSearchOnlineMixin.beam_search"
 _OUTPUTS = "v1.engine.output_processor:OutputProcessor.process_outputs"
 _TO_FORMAT = "parser.abstract_parser:structured_outputs_to_format"
+_MISTRAL = "parser.mistral:_mistral_response_format"
 _CHUNKS = "v1.engine.async_llm:AsyncLLM._validate_streaming_input_sampling_params"
 
 # What is replaced, overridden or read, with the parameters that it must begin with.
@@ -43,6 +44,7 @@ _EXPECTED = {
     _ONLINE: "self prompt request_id params",
     _OUTPUTS: "self engine_core_outputs",
     _TO_FORMAT: "params",
+    _MISTRAL: "request",
     _CHUNKS: "params",
 }
 
@@ -64,6 +66,7 @@ def patch_vllm() -> None:
         _ONLINE: beam_search.constraining(_find(_ONLINE)),
         _OUTPUTS: failures.with_reasons(_find(_OUTPUTS)),
         _TO_FORMAT: admission.refusing_lost_options(_find(_TO_FORMAT)),
+        _MISTRAL: admission.refusing_lost_options(_find(_MISTRAL)),
         _CHUNKS: admission.refusing_streamed_input(_find(_CHUNKS)),
     }
     for place, replacement in replacements.items():
