@@ -2,11 +2,12 @@
 
 import json
 import re
+from pkgutil import resolve_name
 
 import pytest
 from cases import RECORD_GBNF, SCHEMA, fits_schema, is_endless, is_record
 
-from transformers_cfg import set_limits
+from transformers_cfg import Grammar, set_limits
 
 ENDLESS = 'root ::= "[" [a-z] [a-z ]* "~"'
 DIGITS = {"type": "regex", "pattern": "[0-9]{2}"}
@@ -17,6 +18,7 @@ def llm(engine, sentencepiece_path, load_options):
     """Its drafts come from the same model, so the grammar alone rejects them."""
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setenv("TRANSFORMERS_CFG_VLLM", "1")
+        import vllm.parser.harmony  # noqa: F401 (a parser that is loaded before the plugin)
         from vllm import LLM
         from vllm.platforms.cpu import CpuPlatform
 
@@ -106,6 +108,16 @@ def test_a_tag_may_end_with_one_of_the_requests_stop_tokens(llm):
     assert output.stop_reason == stop
 
 
+def test_requests_with_different_stop_tokens_share_one_reading_of_a_tag(llm, monkeypatch):
+    read, readings = Grammar.from_structural_tag, []
+    monkeypatch.setattr(
+        Grammar, "from_structural_tag", lambda *a, **k: readings.append(a) or read(*a, **k)
+    )
+    stop = llm.get_tokenizer().convert_tokens_to_ids("<s>")
+    ask(llm, params(tag("[", "]")), params(tag("[", "]"), stop_token_ids=[stop]))
+    assert len(readings) == 1
+
+
 @pytest.mark.parametrize("more", [{"ignore_eos": True}, {"min_tokens": 6}], ids=str)
 def test_a_request_that_may_not_stop_adds_no_text(llm, more):
     [output] = ask(llm, params({"choice": ["ok"]}, max_tokens=6, **more))
@@ -159,6 +171,37 @@ def test_settings_that_ban_the_whole_grammar_fail_the_request(llm):
     b = llm.get_tokenizer().convert_tokens_to_ids("b")
     [output] = ask(llm, params({"choice": ["a"]}, allowed_token_ids=[b]))
     assert output.finish_reason == "error"
+
+
+def test_a_grammar_that_does_not_fit_in_the_context_fails_with_its_reason(llm):
+    [output] = ask(llm, params({"regex": "[0-9]{9}"}), prompt=[300] * 122)
+    assert output.finish_reason == "error"
+    assert "at least 9" in output.stop_reason
+
+
+def test_a_grammar_is_refused_for_streaming_input(llm):
+    from vllm.exceptions import VLLMValidationError
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+    validate = AsyncLLM._validate_streaming_input_sampling_params
+    validate(params(None))
+    with pytest.raises(VLLMValidationError, match="streaming input"):
+        validate(params({"regex": "a"}))
+
+
+@pytest.mark.parametrize(
+    "place", ["harmony:_adjust_output_format", "mistral:_mistral_response_format"]
+)
+def test_an_option_that_a_models_parser_would_drop_is_refused(llm, place):
+    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+    from vllm.exceptions import VLLMValidationError
+
+    convert, chat = resolve_name(f"vllm.parser.{place}"), [{"role": "user", "content": "Hi"}]
+    convert(ChatCompletionRequest(messages=chat))
+    convert(ChatCompletionRequest(messages=chat, structured_outputs={"json": SCHEMA}))
+    fields = {"json": SCHEMA, "disable_additional_properties": True}
+    with pytest.raises(VLLMValidationError, match="disable_additional_properties cannot be"):
+        convert(ChatCompletionRequest(messages=chat, structured_outputs=fields))
 
 
 def test_beam_search(llm):

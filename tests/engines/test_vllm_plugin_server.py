@@ -95,6 +95,16 @@ def test_a_tool_call(client, token, choice):
     assert fits_schema(call.arguments)
 
 
+def test_an_option_that_would_be_lost_beside_tools_is_refused(client):
+    def ask(**options):
+        body = {"structured_outputs": {"json": SCHEMA, **options}, **NO_REASONING}
+        return client.chat.completions.create(**CHAT, max_tokens=20, tools=TOOLS, extra_body=body)
+
+    assert fits_schema(ask().choices[0].message.content)
+    with pytest.raises(openai.BadRequestError, match="disable_any_whitespace cannot be enforced"):
+        ask(disable_any_whitespace=True)
+
+
 def test_a_structural_tag_that_xgrammar_refuses(client):
     tag = {"type": "structural_tag", "format": {"type": "regex", "pattern": "(?!a)[ab]{2}"}}
     answer = client.chat.completions.create(**CHAT, response_format=tag, extra_body=NO_REASONING)
@@ -133,7 +143,7 @@ def test_beam_search(client):
         ({"grammar": "root ::= nope"}, {"use_beam_search": True}, "1:10"),
         ({"grammar": "root ::= <nope>"}, {}, "is not one token"),
         ({"regex": "[0-9]{30}"}, {}, "raise max_tokens to at least 30"),
-        ({"json": {"$ref": "other.json"}}, {}, "under [$]defs"),
+        ({"json": {"$ref": "other.json"}}, {}, 'in "[$]defs"'),
         ({"json": SCHEMA, "whitespace_pattern": " "}, {}, "whitespace_pattern"),
     ],
     ids=lambda value: str(value)[:30],
@@ -147,9 +157,12 @@ def test_a_bad_grammar_gets_a_400_and_harms_no_other(client, fields, more, messa
         assert good.result()[0].isdigit()
 
 
-def test_a_fault_in_mid_text_gets_a_500_and_harms_no_other(client, token):
-    with pytest.raises(openai.InternalServerError):
-        complete(client, {"choice": ["ab"]}, allowed_token_ids=[token("a")])
+def test_a_fault_in_mid_text_gets_a_500_with_its_reason_and_harms_no_other(client, token):
+    body = {"structured_outputs": {"choice": ["ab"]}, "allowed_token_ids": [token("a")]}
+    with pytest.raises(openai.InternalServerError, match="ban every token"):
+        client.completions.create(model="model", prompt="A", n=2, extra_body=body)
+    with pytest.raises(openai.APIError, match="ban every token"):
+        list(client.chat.completions.create(**CHAT, stream=True, extra_body=body | NO_REASONING))
     assert complete(client, {"choice": ["ab"]}) == ["ab"]
 
 
