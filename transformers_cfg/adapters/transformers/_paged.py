@@ -17,7 +17,7 @@ from typing import Any
 from uuid import uuid4
 
 import numpy as np
-import psutil
+import psutil  # accelerate depends on it
 import torch
 import transformers
 
