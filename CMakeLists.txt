@@ -6,6 +6,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS kernel/*/*.cpp)
 nanobind_add_module(_kernel NOMINSIZE LTO ${sources})
+find_package(Threads REQUIRED)
+target_link_libraries(_kernel PRIVATE Threads::Threads)
 target_compile_features(_kernel PRIVATE cxx_std_20)
 target_include_directories(_kernel PRIVATE kernel)
 # The hash tables are tsl::robin_map, which comes with nanobind.

@@ -138,7 +138,7 @@ class GlrMask(Contender):
 
 CONTENDERS = {
     "ours": (Ours, {}),
-    "ours-budget": (Ours, {"max_new_tokens": 100_000}),
+    "ours-budget": (Ours, {"max_new_tokens": 4096}),
     "llguidance": (Llguidance, {}),
     "xgrammar": (XGrammar, {"dynamic": False}),
     "xgrammar-dynamic": (XGrammar, {"dynamic": True}),

@@ -13,6 +13,7 @@ if _find_spec("transformers_cfg._kernel") is None:
 from ._errors import BudgetWarning, GrammarError
 from ._grammar import Grammar
 from ._limits import set_limits
+from ._masks.batch import fill_bitmasks
 from ._masks.matcher import Matcher
 from ._tokens.vocabulary import Vocabulary
 
@@ -44,6 +45,7 @@ __all__ = [
     "attach",
     "choose",
     "describe",
+    "fill_bitmasks",
     "generate",
     "parse_tool_calls",
     "register_backend",

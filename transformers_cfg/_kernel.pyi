@@ -56,6 +56,7 @@ class Vocabulary:
         ends: list[int],
         /,
     ) -> None: ...
+    def with_end_tokens(self, ends: list[int], /) -> Vocabulary: ...
 
 class Language:
     def __init__(
@@ -85,6 +86,9 @@ class Matcher:
     def alternatives(self, wanted: bytes, most: int, /) -> list[tuple[bytes, bool]]: ...
     def forced_text(self, most: int, /) -> bytes: ...
 
+def fill_bitmasks(
+    matchers: tuple[Matcher, ...], out: NDArray[np.int32], threads: int, /
+) -> None: ...
 def mask_logits(
     logits: NDArray[np.integer],
     masks: NDArray[np.int32],

@@ -1,5 +1,5 @@
-// Slabs is an allocator for small blocks that outlive a step. Like the engine, it is not
-// thread-safe.
+// Slabs is an allocator for small blocks that outlive a step. It is not thread-safe, so each engine
+// has its own.
 //
 // It avoids heap fragmentation. Before version 2.38, glibc places a small block in the padding
 // beside an aligned tensor, and then cannot reuse the tensor's memory for the next one. The process
@@ -15,7 +15,20 @@ namespace cfg {
 
 class Slabs {
  public:
-  static void* allocate(size_t bytes) {
+  // While a Scope lives, its thread's `Pool` allocates from these slabs.
+  class Scope {
+   public:
+    explicit Scope(Slabs& slabs) : outer_(std::exchange(current_, &slabs)) {}
+    Scope(const Scope&) = delete;
+    ~Scope() { current_ = outer_; }
+
+   private:
+    Slabs* outer_;
+  };
+
+  static Slabs& current() { return *current_; }
+
+  void* allocate(size_t bytes) {
     if (bytes > largest) return ::operator new(bytes);
     size_t cells = (bytes + sizeof(Cell) - 1) / sizeof(Cell);
     if (Cell*& first = free_[cells]) return std::exchange(first, first->next);
@@ -27,7 +40,7 @@ class Slabs {
     return slab_ + std::exchange(slab_used_, slab_used_ + cells);
   }
 
-  static void deallocate(void* block, size_t bytes) {
+  void deallocate(void* block, size_t bytes) {
     if (bytes > largest) return ::operator delete(block);
     Cell*& first = free_[(bytes + sizeof(Cell) - 1) / sizeof(Cell)];
     first = new (block) Cell{first};
@@ -45,10 +58,12 @@ class Slabs {
 #endif
   static constexpr size_t slab_size = 4096;
 
-  static inline Cell* free_[largest / sizeof(Cell) + 1];  // one free list for each size
+  static inline thread_local Slabs* current_ = nullptr;
+
+  Cell* free_[largest / sizeof(Cell) + 1] = {};  // one free list for each size
   // The current slab. Its first cell points to the previous slab.
-  static inline Cell* slab_ = nullptr;
-  static inline size_t slab_used_ = slab_size;
+  Cell* slab_ = nullptr;
+  size_t slab_used_ = slab_size;
 };
 
 // Pool is the standard-library allocator that uses `Slabs`.
@@ -60,8 +75,10 @@ struct Pool {
   template <class Other>
   Pool(const Pool<Other>&) {}
 
-  T* allocate(size_t count) { return static_cast<T*>(Slabs::allocate(count * sizeof(T))); }
-  void deallocate(T* block, size_t count) { Slabs::deallocate(block, count * sizeof(T)); }
+  T* allocate(size_t count) {
+    return static_cast<T*>(Slabs::current().allocate(count * sizeof(T)));
+  }
+  void deallocate(T* block, size_t count) { Slabs::current().deallocate(block, count * sizeof(T)); }
   bool operator==(const Pool&) const = default;
 };
 

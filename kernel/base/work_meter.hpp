@@ -7,11 +7,13 @@
 
 #include <cstdint>
 #include <stdexcept>
+#include <string>
 
 namespace cfg {
 
 struct LimitExceeded : std::runtime_error {
-  LimitExceeded(const char* limit, const char* fault) : std::runtime_error(fault), limit(limit) {}
+  LimitExceeded(const char* limit, const std::string& fault)
+      : std::runtime_error(fault), limit(limit) {}
 
   const char* limit;  // the limit's name in `set_limits`, or null if it is fixed
 };

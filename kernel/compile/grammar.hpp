@@ -8,12 +8,12 @@ namespace cfg {
 
 class Grammar {
  public:
-  Grammar(Engine& engine, Program program)
+  Grammar(Engine& engine, std::shared_ptr<const Program> program)
       : engine_(engine),
         program_(std::move(program)),
-        compiled_(compile(engine, program_, {}, [](uint32_t) { return true; })) {}
+        compiled_(compile(engine, *program_, {}, [](uint32_t) { return true; })) {}
 
-  const Program& program() const { return program_; }
+  const Program& program() const { return *program_; }
   const Compiled& compiled() const { return compiled_; }
   bool has_sentences() const { return compiled_.start.get()->kind != Kind::nothing; }
 
@@ -41,7 +41,7 @@ class Grammar {
   }
 
   Engine& engine_;
-  Program program_;
+  std::shared_ptr<const Program> program_;
   Compiled compiled_;
 };
 

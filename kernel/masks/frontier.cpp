@@ -39,14 +39,14 @@ const Frontier* Frontiers::of(std::span<const uint32_t> nodes) {
   for (uint32_t node : ascending_) draft.nodes[places[trie_[node].byte]++] = node;
 
   if (auto found = table_.find(&draft); found != table_.end()) return found->first;
-  store_.charge(sizeof(Frontier) + 64 + (end + draft.ends.size()) * sizeof(uint32_t));
+  store_.charge(draft.memory());
   return table_.try_emplace(&all_.emplace_back(std::move(draft))).first->first;
 }
 
-void Frontiers::clear() {
+void Frontiers::keep_only(const Set<const void*>& kept) {
+  all_.remove_if([&](const Frontier& each) { return &each != whole_ && !kept.count(&each); });
   table_ = {};
-  all_.clear();
-  whole_ = nullptr;
+  for (const Frontier& frontier : all_) table_.try_emplace(&frontier);
 }
 
 }  // namespace cfg

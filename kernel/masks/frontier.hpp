@@ -2,7 +2,7 @@
 // each node is the next one to read, and the tokens are those in its subtree.
 #pragma once
 
-#include <deque>
+#include <list>
 #include <span>
 #include <vector>
 
@@ -18,6 +18,7 @@ struct Frontier {
   size_t weight = 0;     // the total size of their subtrees
   uint64_t hash = 0;
 
+  size_t memory() const { return 192 + (nodes.size() + ends.size()) * sizeof(uint32_t); }
   bool same_content(const Frontier& other) const { return nodes == other.nodes; }
 
   // Returns the nodes that have this byte, which must be in `first`.
@@ -38,12 +39,13 @@ class Frontiers {
   // `nodes` may be in any order and may contain duplicates.
   const Frontier* of(std::span<const uint32_t> nodes);
 
-  void clear();
+  // Frees all but these.
+  void keep_only(const Set<const void*>& kept);
 
  private:
   Store& store_;
   const Trie& trie_;
-  std::deque<Frontier> all_;
+  std::list<Frontier, Pool<Frontier>> all_;
   InternTable<const Frontier> table_;
   const Frontier* whole_ = nullptr;
   std::vector<uint32_t> ascending_;

@@ -43,45 +43,42 @@ void sort_unique(List<T>& values) {
 
 }  // namespace
 
-Masker::Masker(Engine& engine, std::vector<Trie::Entry> tokens, size_t words)
-    : Cache(engine.store),
-      engine_(engine),
-      trie_(std::move(tokens)),
+Masker::Masker(Engine& engine, const Trie& trie, size_t words)
+    : engine_(engine),
+      trie_(trie),
       words_(words),
-      frontiers_(engine.store, trie_),
-      walker_(engine, trie_, words) {}
+      cache_(engine.store, trie),
+      walker_(engine, trie, words) {}
 
 uint32_t Masker::fill(Term* state, Bitmask mask, Backoff& backoff) {
-  auto known = known_masks_.find(state);
-  if (known == known_masks_.end()) {
-    Split found = allowed_sets(state, backoff);
-    store_.charge(160 + found.context_independent.capacity() * sizeof(void*));
-    known = known_masks_.emplace(state, std::move(found)).first;
-  }
-  TokenSet::fill(mask, known->second.context_independent);
-  return known->second.peak;
+  const Split* found = cache_.masks.find({nullptr, state, std::nullopt});
+  if (!found)
+    found = cache_.masks.add({nullptr, state, std::nullopt}, allowed_sets(state, backoff));
+  TokenSet::fill(mask, found->context_independent);
+  return found->peak;
 }
 
-Masker::Split Masker::allowed_sets(Term* state, Backoff& backoff) {
+Split Masker::allowed_sets(Term* state, Backoff& backoff) {
   if (backoff.should_try()) {
     work_ = 0;
     allowance_ = backoff.allowance(engine_.tuning.split_work);
-    std::optional<Split> found = split_by_structure({frontiers_.whole(), state, std::nullopt}, 0);
+    std::optional<Split> found =
+        split_by_structure({cache_.frontiers.whole(), state, std::nullopt}, 0);
     backoff.record(found.has_value());
     if (found) {
       compact(found->context_independent);
       return {std::move(found->context_independent), {}, found->peak};
     }
   }
-  uint64_t before = store_.meter.work();
-  walker_.walk(*frontiers_.whole(), state, std::nullopt);
-  backoff.record_walk(store_.meter.work() - before);
-  return {{keep(walker_.accepted_tokens())}, {}, state->ceiling};
+  uint64_t before = engine_.store.meter.work();
+  walker_.walk(*cache_.frontiers.whole(), state, std::nullopt);
+  backoff.record_walk(engine_.store.meter.work() - before);
+  return {{cache_.keep(walker_.accepted_tokens())}, {}, state->ceiling};
 }
 
-const Masker::Split* Masker::split(Task task, int depth) {
+const Split* Masker::split(Task task, int depth) {
   Term* term = task.term = widen_bounds(task.term);
-  if (auto known = known_splits_.find(task); known != known_splits_.end()) return known->second;
+  if (const Split* known = cache_.splits.find(task)) return known;
 
   std::optional<Split> result;
   // The state of a container seldom comes again, but the splits of its members do.
@@ -95,16 +92,12 @@ const Masker::Split* Masker::split(Task task, int depth) {
     compact(result->context_independent);
     sort_unique(result->context_dependent);
   }
-  store_.charge(192 +
-                (result->context_independent.capacity() + result->context_dependent.capacity()) *
-                    sizeof(void*));
-  const Split* kept = &splits_.emplace_back(std::move(*result));
-  known_splits_.emplace(task, kept);
-  return kept;
+  return cache_.splits.add(task, std::move(*result));
 }
 
-Masker::Split Masker::walk(Task task) {
-  if (task.frontier == frontiers_.whole() && task.term->first.size() >= engine_.tuning.wide_term)
+Split Masker::walk(Task task) {
+  if (task.frontier == cache_.frontiers.whole() &&
+      task.term->first.size() >= engine_.tuning.wide_term)
     if (Term* relaxed = BaselineMask::relax(task.term, engine_.terms, engine_.parser.boolean_ops()))
       return walk_against_baseline(relaxed, task);
   uint32_t peak = task.term->ceiling;
@@ -118,9 +111,10 @@ Masker::Split Masker::walk(Task task) {
 }
 
 // Starts from the baseline's split, and corrects it where the stricter term differs.
-Masker::Split Masker::walk_against_baseline(Term* baseline_term, Task task) {
-  const auto& [baseline, baseline_split] = baseline_for(baseline_term, task.follow_byte);
-  Split result = baseline_split;
+Split Masker::walk_against_baseline(Term* baseline_term, Task task) {
+  const Baseline& known = baseline_for(baseline_term, task.follow_byte);
+  const BaselineMask& baseline = known.mask;
+  Split result = known;
   result.peak = task.term->ceiling;
   if (baseline.equivalent_up_to(task.term, baseline_term, trie_.height())) return result;
   walker_.walk_against_baseline(baseline, *task.frontier, task.term, task.follow_byte);
@@ -132,36 +126,33 @@ Masker::Split Masker::walk_against_baseline(Term* baseline_term, Task task) {
     List<uint32_t> mask(words_);
     TokenSet::fill(mask, result.context_independent);
     walker_.forbid_rejected(mask);
-    result.context_independent = {keep(TokenSet::of_mask(std::move(mask)))};
+    result.context_independent = {cache_.keep(TokenSet::of_mask(std::move(mask)))};
   }
   return result;
 }
 
-const std::pair<BaselineMask, Masker::Split>& Masker::baseline_for(Term* term,
-                                                                   FollowByte follow_byte) {
-  Task task{frontiers_.whole(), term, follow_byte};
-  if (auto known = baselines_.find(task); known != baselines_.end()) return known->second;
+const Baseline& Masker::baseline_for(Term* term, FollowByte follow_byte) {
+  Task task{cache_.frontiers.whole(), term, follow_byte};
+  if (const Baseline* known = cache_.baselines.find(task)) return *known;
   BaselineMask baseline = walker_.walk_baseline(*task.frontier, term, follow_byte);
-  store_.charge(256 + baseline.accepted.size() * sizeof(NodeRange) +
-                baseline.exits.size() * sizeof(uint32_t));
   size_t work = work_;
   Split split = split_of_last_walk();
   work_ = work;  // later masks reuse the baseline, so this mask is not charged
-  return baselines_.try_emplace(task, std::move(baseline), std::move(split)).first->second;
+  return *cache_.baselines.add(task, {std::move(split), std::move(baseline)});
 }
 
-Masker::Split Masker::split_of_last_walk() {
+Split Masker::split_of_last_walk() {
   work_ += walk_cost + walker_.visited();
   Split result{{}, exits_of_last_walk()};
   if (TokenSet tokens = walker_.accepted_tokens(); !tokens.empty())
-    result.context_independent.push_back(keep(std::move(tokens)));
+    result.context_independent.push_back(cache_.keep(std::move(tokens)));
   return result;
 }
 
 List<const Frontier*> Masker::exits_of_last_walk() {
   if (walker_.exits().empty()) return {};
   work_ += walker_.exits().size() * exit_cost;
-  return {frontiers_.of(walker_.exits())};
+  return {cache_.frontiers.of(walker_.exits())};
 }
 
 // Returns the only byte that can follow `head`, if there is one and it is worth using. A head with
@@ -180,7 +171,7 @@ FollowByte Masker::follow_byte_of(const Term* head, const Term* tail, FollowByte
 // split comes from `split`: its context-independent tokens are accepted, and its context-dependent
 // frontiers are queued with the tail. If the tail is nullable, those frontiers are also
 // context-dependent for the whole term.
-std::optional<Masker::Split> Masker::split_by_structure(Task task, int depth) {
+std::optional<Split> Masker::split_by_structure(Task task, int depth) {
   Terms& terms = engine_.terms;
   Split result;
   using Key = std::pair<const Frontier*, Term*>;
@@ -248,7 +239,7 @@ Term* Masker::widen_frame(Term* frame) {
   Term* relaxed = BaselineMask::relax(frame, engine_.terms, engine_.parser.boolean_ops());
   bool is_equivalent =
       relaxed &&
-      baseline_for(relaxed, std::nullopt).first.equivalent_up_to(frame, relaxed, trie_.height());
+      baseline_for(relaxed, std::nullopt).mask.equivalent_up_to(frame, relaxed, trie_.height());
   return is_equivalent ? relaxed : frame;
 }
 
@@ -259,21 +250,7 @@ void Masker::compact(List<const TokenSet*>& sets) {
   size_t cost = 0;
   for (const TokenSet* set : sets) cost += set->cost() + 32;
   if (sets.size() > 1 && cost > 4 * TokenSet::dense_cost(words_))
-    sets = {keep(TokenSet::union_of(sets, words_))};
-}
-
-const TokenSet* Masker::keep(TokenSet set) {
-  store_.charge(set.memory());
-  return &sets_.emplace_back(std::move(set));
-}
-
-void Masker::drop() {
-  known_masks_ = {};
-  known_splits_ = {};
-  baselines_ = {};
-  splits_.clear();
-  sets_.clear();
-  frontiers_.clear();
+    sets = {cache_.keep(TokenSet::union_of(sets, words_))};
 }
 
 }  // namespace cfg

@@ -16,13 +16,10 @@
 // walk.
 #pragma once
 
-#include <deque>
 #include <optional>
 #include <vector>
 
-#include "base/token_set.hpp"
-#include "masks/walker.hpp"
-#include "terms/engine.hpp"
+#include "masks/split_cache.hpp"
 
 namespace cfg {
 
@@ -51,10 +48,10 @@ class Backoff {
   uint32_t pause_ = 0;
 };
 
-// A Masker holds the trie of one vocabulary and the masks and splits that are memoized for it.
-class Masker : Cache {
+// A Masker computes the masks of one trie in one engine.
+class Masker {
  public:
-  Masker(Engine& engine, std::vector<Trie::Entry> tokens, size_t words);
+  Masker(Engine& engine, const Trie& trie, size_t words);
 
   const Trie& trie() const { return trie_; }
 
@@ -66,25 +63,6 @@ class Masker : Cache {
   Term* widen_frame(Term* frame);
 
  private:
-  // A Split is the result of running a term over a frontier. It covers only non-empty sentences: if
-  // the term is nullable, the caller must also pass the frontier on to what follows.
-  struct Split {
-    List<const TokenSet*> context_independent;
-    List<const Frontier*> context_dependent;
-    // After a context-independent token, the rest of the term needs at most this many bytes. It is
-    // `unbounded` if that is not known.
-    uint32_t peak = 0;
-  };
-  // A Task is the input of a split, and its cache key.
-  struct Task {
-    const Frontier* frontier;
-    Term* term;
-    FollowByte follow_byte;
-
-    bool operator==(const Task&) const = default;
-    size_t hash() const { return mix(mix(follow_byte.value_or(0), frontier), term); }
-  };
-
   Split allowed_sets(Term* state, Backoff& backoff);
 
   // `split` is the memoized entry point, and either walks the term or calls `split_by_structure`.
@@ -95,28 +73,20 @@ class Masker : Cache {
   FollowByte follow_byte_of(const Term* head, const Term* tail, FollowByte outer) const;
   Split walk(Task task);
   Split walk_against_baseline(Term* baseline_term, Task task);
-  const std::pair<BaselineMask, Split>& baseline_for(Term* term, FollowByte follow_byte);
+  const Baseline& baseline_for(Term* term, FollowByte follow_byte);
   Split split_of_last_walk();
   List<const Frontier*> exits_of_last_walk();
   Term* widen_bounds(Term* term);
   bool widening_shortens(const Term* term) const;
   void compact(List<const TokenSet*>& sets);
-  const TokenSet* keep(TokenSet set);
-  void drop() override;
 
   Engine& engine_;
-  const Trie trie_;
+  const Trie& trie_;
   const size_t words_;
-  Frontiers frontiers_;
+  SplitCache cache_;
   Walker walker_;
   uint64_t work_ = 0;  // the work on the current mask, in trie node visits
   uint64_t allowance_ = 0;
-
-  std::deque<TokenSet> sets_;
-  std::deque<Split> splits_;
-  Map<Task, const Split*> known_splits_;
-  Map<Task, std::pair<BaselineMask, Split>> baselines_;
-  Map<Term*, Split> known_masks_;
 };
 
 }  // namespace cfg

@@ -157,6 +157,7 @@ std::vector<State> CompletionCounter::successors_on_shortest(State state) {
   for (uint32_t node = 0;;) {
     store_.meter.spend(16);
     for (uint32_t token : trie.tokens(node, node + 1)) {
+      if (language_.vocabulary().role(token) == Role::end) continue;
       if (!moves.empty())
         take(token);
       else if (language_.allows_as_text(token, term))

@@ -4,9 +4,14 @@
 
 namespace cfg {
 
-Language::Language(Engine& engine, const Grammar& grammar, std::shared_ptr<Vocabulary> vocabulary,
+Language::Language(Engine& engine, const Grammar& grammar,
+                   std::shared_ptr<const Vocabulary> vocabulary, std::shared_ptr<Maskers> maskers,
                    const std::vector<TokenReference::Description>& references)
-    : engine_(engine), vocabulary_(std::move(vocabulary)), start_(grammar.compiled().start) {
+    : engine_(engine),
+      vocabulary_(std::move(vocabulary)),
+      maskers_(std::move(maskers)),
+      reserved_(vocabulary_->ends_in_trie()),
+      start_(grammar.compiled().start) {
   for (const auto& description : references)
     references_.emplace_back(engine.store.meter, *vocabulary_, description);
   for (const TokenReference& reference : references_)
@@ -14,8 +19,9 @@ Language::Language(Engine& engine, const Grammar& grammar, std::shared_ptr<Vocab
       if (vocabulary_->role(token) == Role::text) reserved_.push_back(token);
   std::ranges::sort(reserved_);
 
-  Alphabet alphabet =
-      reserved_.empty() ? vocabulary_->alphabet() : vocabulary_->alphabet_without(reserved_);
+  Alphabet alphabet = reserved_ == vocabulary_->ends_in_trie()
+                          ? vocabulary_->alphabet()
+                          : vocabulary_->table()->alphabet_without(reserved_);
   auto can_match = [&](uint32_t number) {
     TokenReference& reference = references_.at(number);
     if (!reference.outcomes(utf8::boundary)[utf8::boundary].empty()) return true;
@@ -31,7 +37,8 @@ Language::Language(Engine& engine, const Grammar& grammar, std::shared_ptr<Vocab
                           : compile(engine, grammar.program(), alphabet, can_match);
   start_ = compiled.start;
   has_captures_ = compiled.has_captures;
-  if (has_captures_) tokens_past_captures_ = vocabulary_->tokens_past_captures(compiled.foresight);
+  if (has_captures_)
+    tokens_past_captures_ = vocabulary_->table()->tokens_past_captures(compiled.foresight);
   may_reach_dead_end_ |= compiled.bytes.intersects(alphabet.non_standalone);
 }
 
@@ -121,8 +128,7 @@ State Language::advance(State state, uint32_t token, std::span<const ReferenceMo
 }
 
 bool Language::allows_as_text(uint32_t token, Term* next) {
-  return next->kind != Kind::nothing && !std::ranges::binary_search(reserved_, token) &&
-         can_finish(next, utf8::boundary);
+  return next->kind != Kind::nothing && !is_reserved(token) && can_finish(next, utf8::boundary);
 }
 
 uint32_t Language::fill(State state, Bitmask mask) {
@@ -150,7 +156,7 @@ uint32_t Language::fill(State state, Bitmask mask) {
 
 uint32_t Language::fill_with_text(State state, Bitmask mask) {
   uint32_t peak = unbounded;
-  Masker& masker = vocabulary_->masker(state.opening);
+  Masker& masker = maskers_->get(state.opening);
   if (may_reach_dead_end_) {
     dead_end_checker().fill(state.term, masker.trie(), mask, vocabulary_->words());
   } else {
@@ -182,7 +188,7 @@ Reserve& Language::reserve() {
 DeadEndChecker& Language::dead_end_checker() {
   if (!dead_end_checker_)
     dead_end_checker_ = std::make_unique<DeadEndChecker>(
-        engine_, vocabulary_->text_tokens(reserved_, false), references_);
+        engine_, vocabulary_->table()->text_tokens(reserved_, false), references_);
   return *dead_end_checker_;
 }
 

@@ -15,7 +15,7 @@ class TokenBudget;
 // A State is the position of a sequence in a language.
 struct State {
   Term* term;    // the language of what may still follow
-  bool opening;  // whether the next text token is read by its opening bytes; see `Vocabulary`
+  bool opening;  // whether the next text token is read by its opening bytes; see `TokenTable`
 
   bool operator==(const State&) const = default;
   size_t hash() const { return mix(opening, term); }
@@ -32,14 +32,15 @@ struct ReferenceMove {
 
 class Language {
  public:
-  Language(Engine& engine, const Grammar& grammar, std::shared_ptr<Vocabulary> vocabulary,
+  Language(Engine& engine, const Grammar& grammar, std::shared_ptr<const Vocabulary> vocabulary,
+           std::shared_ptr<Maskers> maskers,
            const std::vector<TokenReference::Description>& references);
   ~Language();
 
   const Vocabulary& vocabulary() const { return *vocabulary_; }
-  Masker& masker(State state) const { return vocabulary_->masker(state.opening); }
+  Masker& masker(State state) const { return maskers_->get(state.opening); }
   Engine& engine() const { return engine_; }
-  State start() const { return {start_.get(), vocabulary_->has_opening()}; }
+  State start() const { return {start_.get(), vocabulary_->table()->has_opening()}; }
   TokenBudget& budget();
   Reserve& reserve();
 
@@ -62,6 +63,7 @@ class Language {
   // The tokens that may be allowed only once captures are resolved, in ascending order.
   std::span<const LongToken> tokens_past_captures() const { return tokens_past_captures_; }
 
+  bool is_reserved(uint32_t token) const { return std::ranges::binary_search(reserved_, token); }
   // Whether a text token is allowed, given that its bytes lead to the term `next`.
   bool allows_as_text(uint32_t token, Term* next);
 
@@ -76,9 +78,10 @@ class Language {
   DeadEndChecker& dead_end_checker();
 
   Engine& engine_;
-  std::shared_ptr<Vocabulary> vocabulary_;
+  std::shared_ptr<const Vocabulary> vocabulary_;
+  std::shared_ptr<Maskers> maskers_;
   std::vector<TokenReference> references_;
-  // The text tokens that a token reference lists. In this grammar they never match as text.
+  // The tokens of the trie that never match as text: end tokens, and those that a reference lists.
   std::vector<uint32_t> reserved_;
   Pin start_;
   bool may_reach_dead_end_ = false;

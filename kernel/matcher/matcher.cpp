@@ -2,10 +2,12 @@
 
 namespace cfg {
 
-Matcher::Step::Step(State state, std::string_view bytes, Runs runs, std::shared_ptr<Step> before)
+Matcher::Step::Step(State state, Move move, std::string_view bytes, Runs runs,
+                    std::shared_ptr<Step> before)
     : term(state.term),
       opening(state.opening),
       runs(runs),
+      move(move),
       length(before ? before->length + 1 : 0),
       history{bytes, before ? &before->history : nullptr},
       previous(std::move(before)) {}
@@ -18,8 +20,29 @@ Matcher::Step::~Step() {
 
 Matcher::Matcher(std::shared_ptr<Language> language, uint32_t budget)
     : language_(std::move(language)),
-      last_(std::allocate_shared<Step>(Pool<Step>(), language_->start(), "", Runs{}, nullptr)),
+      last_(std::allocate_shared<Step>(Pool<Step>(), language_->start(), Move{}, "", Runs{},
+                                       nullptr)),
       budget_(budget) {}
+
+// This reads no term of its own engine, which another thread may be using.
+Matcher Matcher::replayed_in(std::shared_ptr<Language> language) const {
+  std::vector<const Step*> steps(length());
+  for (const Step* step = last_.get(); step->previous; step = step->previous.get())
+    steps[step->length - 1] = step;
+  Matcher copy(language, budget_);
+  copy.has_reserve_ = has_reserve_;
+  for (const Step* step : steps) {
+    language->engine().store.begin_step();
+    language->engine().store.meter.spend(16);
+    const State state = copy.last_->state();
+    const State next =
+        language->advance(state, step->move.token, language->reference_moves(state.term),
+                          step->move.resolves_captures ? &copy.last_->history : nullptr);
+    copy.last_ = std::allocate_shared<Step>(Pool<Step>(), next, step->move, step->history.bytes,
+                                            step->runs, copy.last_);
+  }
+  return copy;
+}
 
 bool Matcher::is_complete_with(std::string_view text) const {
   Engine& engine = language_->engine();
@@ -33,7 +56,8 @@ bool Matcher::fill_at(const Step& step, Bitmask mask) const {
   const uint32_t peak = language_->fill(state, mask);
   List<uint32_t> long_tokens;
   for (auto [token, prefix] : language_->tokens_past_captures())
-    if (!prefix || is_allowed(mask, *prefix) || language_->may_reach_dead_end())
+    if (!prefix || is_allowed(mask, *prefix) || language_->is_reserved(*prefix) ||
+        language_->may_reach_dead_end())
       long_tokens.push_back(token);
   bool narrowed = false;
   if (budget_ != unbounded) {
@@ -73,6 +97,7 @@ bool Matcher::advance(int64_t id) {
   State state = last_->state();
   const std::vector<ReferenceMove> moves = language_->reference_moves(state.term);
   State next = language_->advance(state, token, moves);
+  Move move{token};
   const Role role = vocabulary.role(token);
   bool allowed = role == Role::end ? next.term->nullable()
                                    : may_follow(*last_, next) && leaves_room(*last_, token, next);
@@ -85,13 +110,13 @@ bool Matcher::advance(int64_t id) {
     State resolved = language_->advance(state, token, moves, &last_->history);
     if (resolved != next && may_follow(*last_, resolved) &&
         (allowed || leaves_room(*last_, token, resolved)))
-      next = resolved, allowed = true;
+      next = resolved, move.resolves_captures = allowed = true;
   }
   if (!allowed) return false;
   std::string_view bytes =
       role == Role::text ? vocabulary.bytes(token, state.opening) : History::special_token;
   const Runs runs = has_reserve_ ? last_->runs.after(state.term, bytes, next.term) : Runs{};
-  last_ = std::allocate_shared<Step>(Pool<Step>(), next, bytes, runs, last_);
+  last_ = std::allocate_shared<Step>(Pool<Step>(), next, move, bytes, runs, last_);
   return true;
 }
 

@@ -20,6 +20,9 @@ class Matcher {
   void enable_reserve() { has_reserve_ = budget_ != unbounded; }
   void disable_budget() { budget_ = unbounded, has_reserve_ = false; }
 
+  // Returns a copy in `language`, which must be the same language in another engine.
+  Matcher replayed_in(std::shared_ptr<Language> language) const;
+
   size_t words() const { return language_->vocabulary().words(); }
   size_t length() const { return last_->length; }
   bool is_complete() const { return last_->term.get()->nullable(); }
@@ -48,8 +51,14 @@ class Matcher {
   std::vector<Alternative> alternatives(std::string_view wanted, size_t most) const;
 
  private:
+  // A Move is how a step was reached.
+  struct Move {
+    uint32_t token = 0;
+    bool resolves_captures = false;
+  };
+
   struct Step {
-    Step(State state, std::string_view bytes, Runs runs, std::shared_ptr<Step> before);
+    Step(State state, Move move, std::string_view bytes, Runs runs, std::shared_ptr<Step> before);
     ~Step();
 
     State state() const { return {term.get(), opening}; }
@@ -57,6 +66,7 @@ class Matcher {
     Pin term;
     bool opening;
     Runs runs;
+    Move move;
     size_t length;
     History history;  // its bytes belong to the vocabulary
     std::shared_ptr<Step> previous;

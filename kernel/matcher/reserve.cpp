@@ -148,7 +148,9 @@ class Reserve::Judge {
     const Vocabulary& vocabulary = language_.vocabulary();
     bool narrowed = false;
     auto check = [&](uint32_t token, State next) {
-      if (!is_allowed(mask, token) || allows(vocabulary.bytes(token, state.opening), next)) return;
+      if (!is_allowed(mask, token) || vocabulary.role(token) == Role::end ||
+          allows(vocabulary.bytes(token, state.opening), next))
+        return;
       forbid(mask, token);
       narrowed = true;
     };
@@ -159,7 +161,7 @@ class Reserve::Judge {
     }
     for_each_allowed(mask, [&](uint32_t token) {
       reserve_.store_.meter.spend(4);
-      if (vocabulary.role(token) != Role::end) check(token, language_.advance(state, token, moves));
+      check(token, language_.advance(state, token, moves));
     });
     return narrowed;
   }

@@ -115,7 +115,9 @@ void TokenBudget::check_text(Pass& pass) {
       if (term == before) parser.find_self_loops(term);
     }
     for (uint32_t token : trie.tokens(i, i + 1)) {
-      if (fits_by_bytes(term->shortest) || !is_allowed(pass.mask, token)) continue;
+      if (fits_by_bytes(term->shortest) || !is_allowed(pass.mask, token) ||
+          language_.vocabulary().role(token) == Role::end)
+        continue;
       check_token(pass, token,
                   pass.moves.empty() ? State{term, false}
                                      : language_.advance(pass.state, token, pass.moves));

@@ -2,14 +2,14 @@
 // transformers_cfg/_kernel.pyi.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "masks/logits.hpp"
-#include "matcher/matcher.hpp"
+#include "python/batch.hpp"
 #include "python/buffer.hpp"
-#include "python/engine_lock.hpp"
 #include "terms/string_table.hpp"
 #include "terms/tagged_text.hpp"
 
@@ -118,28 +118,33 @@ void bind_program(nb::module_& module) {
       });
 }
 
-Handle<Grammar> make_grammar(Program& program, uint32_t start) {
+// The constructors build their objects at once, so that they are the ones to report a limit.
+std::shared_ptr<GrammarHandle> make_grammar(Program& program, uint32_t start) {
   if (start >= program.nodes.size()) throw nb::index_error("no such node");
   program.start = start;
   program.flatten_choices();
-  return Handle<Grammar>::make(EngineLock::engine(), std::exchange(program, {}));
+  auto handle = std::make_shared<GrammarHandle>(std::exchange(program, {}));
+  with_object(*handle, [](Grammar&) {});
+  return handle;
 }
 
 void bind_grammar(nb::module_& module) {
-  using Self = const Handle<Grammar>&;
-  nb::class_<Handle<Grammar>>(module, "Grammar")
+  using Self = GrammarHandle&;
+  nb::class_<GrammarHandle>(module, "Grammar")
       .def(nb::new_(&make_grammar))
-      .def_prop_ro("has_sentences", [](Self self) { return self.call(&Grammar::has_sentences); })
+      .def_prop_ro("has_sentences",
+                   [](Self self) { return with_object(self, &Grammar::has_sentences); })
       .def("accepts",
-           [](Self self, nb::bytes text) { return self.call(&Grammar::accepts, view(text)); })
+           [](Self self, nb::bytes text) {
+             return with_object(self, &Grammar::accepts, view(text));
+           })
       .def("viable_length", [](Self self, nb::bytes text) {
-        return self.call(&Grammar::viable_length, view(text));
+        return with_object(self, &Grammar::viable_length, view(text));
       });
 }
 
-Handle<Vocabulary> make_vocabulary(nb::list token_bytes, nb::list opening_bytes,
-                                   const std::vector<uint32_t>& special,
-                                   const std::vector<uint32_t>& ends) {
+VocabularyHandle make_vocabulary(nb::list token_bytes, nb::list opening_bytes,
+                                 const std::vector<uint32_t>& special, std::vector<uint32_t> ends) {
   std::vector<Token> tokens;
   tokens.reserve(token_bytes.size());
   for (nb::handle item : token_bytes) {
@@ -148,22 +153,29 @@ Handle<Vocabulary> make_vocabulary(nb::list token_bytes, nb::list opening_bytes,
     tokens.push_back({role, std::move(bytes)});
   }
   for (uint32_t id : special) tokens.at(id).role = Role::special;
-  for (uint32_t id : ends) tokens.at(id).role = Role::end;
 
   std::vector<std::string> opening;
   for (nb::handle item : opening_bytes)
     opening.emplace_back(item.is_none() ? "" : view(nb::cast<nb::bytes>(item)));
   if (!opening.empty()) opening.resize(tokens.size());
-  return Handle<Vocabulary>::make(EngineLock::engine(), std::move(tokens), std::move(opening));
+  auto table = std::make_shared<TokenTable>(std::move(tokens), std::move(opening));
+  return {std::make_shared<Vocabulary>(std::move(table), std::move(ends)),
+          std::make_shared<PerEngine<Maskers>>()};
 }
 
-Handle<Language> make_language(
-    const Handle<Grammar>& grammar, const Handle<Vocabulary>& vocabulary,
+VocabularyHandle with_end_tokens(const VocabularyHandle& self, std::vector<uint32_t> ends) {
+  return {std::make_shared<Vocabulary>(self.vocabulary->table(), std::move(ends)), self.maskers};
+}
+
+std::shared_ptr<LanguageHandle> make_language(
+    std::shared_ptr<GrammarHandle> grammar, const VocabularyHandle& vocabulary,
     std::vector<std::pair<decltype(TokenReference::Description::ids), bool>> sets) {
   std::vector<TokenReference::Description> references;
   for (auto& [ids, negated] : sets) references.push_back({std::move(ids), negated});
-  return Handle<Language>::make(EngineLock::engine(), *grammar.object, vocabulary.object,
-                                references);
+  auto handle =
+      std::make_shared<LanguageHandle>(std::move(grammar), vocabulary, std::move(references));
+  with_object(*handle, [](Language&) {});
+  return handle;
 }
 
 // Returns 0 if `budget` is large enough, and otherwise the smallest token budget that is.
@@ -174,24 +186,48 @@ uint32_t budget_needed(Language& language, uint32_t budget) {
 }
 
 void bind_language(nb::module_& module) {
-  nb::class_<Handle<Vocabulary>>(module, "Vocabulary").def(nb::new_(&make_vocabulary));
+  nb::class_<VocabularyHandle>(module, "Vocabulary")
+      .def(nb::new_(&make_vocabulary))
+      .def("with_end_tokens", with_end_tokens);
 
-  using Self = const Handle<Language>&;
-  nb::class_<Handle<Language>>(module, "Language")
+  using Self = LanguageHandle&;
+  nb::class_<LanguageHandle>(module, "Language")
       .def(nb::new_(&make_language))
-      .def_prop_ro("has_sentences", [](Self self) { return self.call(&Language::has_sentences); })
+      .def_prop_ro("has_sentences",
+                   [](Self self) { return with_object(self, &Language::has_sentences); })
       .def("budget_needed",
-           [](Self self, uint32_t budget) { return self.call(budget_needed, budget); });
+           [](Self self, uint32_t budget) { return with_object(self, budget_needed, budget); });
 }
 
-bool fill_bitmask(const Handle<Matcher>& self, nb::handle array) {
+bool fill_bitmask(MatcherHandle& self, nb::handle array) {
   Buffer out(array, "the bitmask");
   out.require(1, /*writable=*/true);
-  return self.call(&Matcher::fill, out.words(0, self.object->words()));
+  return self.call(&Matcher::fill, out.words(0, self.words()));
 }
 
-std::vector<uint32_t> allowed_tokens(const Handle<Matcher>& self) {
-  std::vector<uint32_t> mask(self.object->words()), ids;
+// A tuple keeps the matchers alive while other threads run.
+void fill_bitmasks(nb::tuple matchers, nb::handle array, size_t threads) {
+  Buffer out(array, "the bitmask");
+  out.require(2, /*writable=*/true);
+  if (out.extent(0) != matchers.size())
+    throw std::invalid_argument("the bitmask has " + std::to_string(out.extent(0)) + " rows for " +
+                                std::to_string(matchers.size()) +
+                                " matchers; give one row for each");
+  std::vector<Row> rows;
+  for (nb::handle item : matchers) {
+    MatcherHandle& matcher = nb::cast<MatcherHandle&>(item);
+    rows.push_back({&matcher, out.words(rows.size(), matcher.words())});
+  }
+  const std::optional<RowFailure> failure = fill_batch(rows, threads);
+  try {
+    if (failure) std::rethrow_exception(failure->error);
+  } catch (const LimitExceeded& fault) {
+    throw LimitExceeded(fault.limit, "row " + std::to_string(failure->row) + ": " + fault.what());
+  }
+}
+
+std::vector<uint32_t> allowed_tokens(MatcherHandle& self) {
+  std::vector<uint32_t> mask(self.words()), ids;
   self.call(&Matcher::fill, Bitmask(mask));
   for_each_allowed(mask, [&](uint32_t token) { ids.push_back(token); });
   return ids;
@@ -205,7 +241,7 @@ int64_t clipped(nb::handle integer) {
   return value;
 }
 
-void rollback(const Handle<Matcher>& self, nb::handle tokens) {
+void rollback(MatcherHandle& self, nb::handle tokens) {
   int64_t count = clipped(tokens);
   if (count < 0 || !self.call(&Matcher::rollback, static_cast<size_t>(count)))
     throw std::invalid_argument("cannot roll back " + std::to_string(count) +
@@ -214,18 +250,16 @@ void rollback(const Handle<Matcher>& self, nb::handle tokens) {
 }
 
 void bind_matcher(nb::module_& module) {
-  using Self = const Handle<Matcher>&;
-  nb::class_<Handle<Matcher>>(module, "Matcher")
-      .def(nb::new_([](const Handle<Language>& language, uint32_t budget) {
-        return Handle<Matcher>::make(language.object, budget);
-      }))
+  using Self = MatcherHandle&;
+  nb::class_<MatcherHandle>(module, "Matcher")
+      .def(nb::init<std::shared_ptr<LanguageHandle>, uint32_t>())
       .def("fill_bitmask", fill_bitmask, nb::arg().none())
       .def("allowed_tokens", allowed_tokens)
       .def("advance",
            [](Self self, nb::handle token) { return self.call(&Matcher::advance, clipped(token)); })
-      .def("fork", [](Self self) { return Handle<Matcher>::make(*self.object); })
-      .def("enable_reserve", [](Self self) { self.object->enable_reserve(); })
-      .def("disable_budget", [](Self self) { self.object->disable_budget(); })
+      .def("fork", &MatcherHandle::fork)
+      .def("enable_reserve", [](Self self) { self.call(&Matcher::enable_reserve); })
+      .def("disable_budget", [](Self self) { self.call(&Matcher::disable_budget); })
       .def("rollback", rollback)
       .def_prop_ro("is_complete", [](Self self) { return self.call(&Matcher::is_complete); })
       .def("is_complete_with",
@@ -279,34 +313,33 @@ void translate(const std::exception_ptr& thrown, void*) {
 }
 
 void bind_engine(nb::module_& module) {
+  static EnginePool& pool = EnginePool::get();
   module.def("set_limits",
              [](size_t cache_bytes, uint64_t step_work, uint64_t step_bytes, uint64_t live_bytes) {
-               EngineLock::run([&] {
-                 EngineLock::engine().store.set_limit(cache_bytes);
-                 EngineLock::engine().store.meter.limits = {step_work, step_bytes, live_bytes};
-               });
+               pool.cache_bytes = cache_bytes;
+               pool.limits = {step_work, step_bytes, live_bytes};
              });
   module.def(
       "tune",
       [](uint32_t light_frontier, int wide_term, uint32_t split_work) {
-        EngineLock::run([&] {
-          EngineLock::engine().tuning = {light_frontier, wide_term, split_work};
-          EngineLock::engine().store.collect();
-        });
+        pool.tuning = {light_frontier, wide_term, split_work};
+        pool.for_each_engine([](Engine& engine) { engine.store.collect(0); });
       },
       nb::arg("light_frontier") = Tuning().light_frontier,
       nb::arg("wide_term") = Tuning().wide_term, nb::arg("split_work") = Tuning().split_work);
   module.def("term_count", [] {
-    return EngineLock::run([] { return EngineLock::engine().store.term_count(); });
+    size_t count = 0;
+    pool.for_each_engine([&](Engine& engine) { count += engine.store.term_count(); });
+    return count;
   });
 
   nb::module_::import_("atexit").attr("register")(
-      nb::cpp_function(EngineLock::keep_gil_from_now_on));
+      nb::cpp_function([] { pool.keep_gil_from_now_on(); }));
   if (nb::module_ os = nb::module_::import_("os"); nb::hasattr(os, "register_at_fork"))
     os.attr("register_at_fork")(
-        nb::arg("before") = nb::cpp_function(EngineLock::before_fork),
-        nb::arg("after_in_parent") = nb::cpp_function([] { EngineLock::after_fork(false); }),
-        nb::arg("after_in_child") = nb::cpp_function([] { EngineLock::after_fork(true); }));
+        nb::arg("before") = nb::cpp_function([] { pool.before_fork(); }),
+        nb::arg("after_in_parent") = nb::cpp_function([] { pool.after_fork_in_parent(); }),
+        nb::arg("after_in_child") = nb::cpp_function([] { pool.after_fork_in_child(); }));
 }
 
 }  // namespace
@@ -320,5 +353,6 @@ NB_MODULE(_kernel, module) {
   bind_language(module);
   bind_matcher(module);
   bind_engine(module);
+  module.def("fill_bitmasks", fill_bitmasks, nb::arg(), nb::arg().none(), nb::arg());
   module.def("mask_logits", mask_logits);
 }

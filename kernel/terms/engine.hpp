@@ -1,5 +1,5 @@
-// The engine is the state that all grammars and vocabularies share: the store of terms, their
-// constructors and the parser. It is not thread-safe; `EngineLock` serializes the calls.
+// An engine is the mutable state that grammars and vocabularies share: the store of terms, their
+// constructors and the parser. It is not thread-safe; `EnginePool` lends it to one call at a time.
 #pragma once
 
 #include "terms/parser.hpp"
@@ -23,12 +23,12 @@ struct Engine {
   Parser parser{store, terms};
   Tuning tuning;
 
-  // Restores a consistent state after an exception, by dropping all caches and all unpinned terms,
+  // Restores a consistent state after an exception, by freeing the terms of the failed step,
   // any of which may be half built.
   void recover() {
     terms.take_unfinalized();
     parser.reset();
-    store.collect();
+    store.undo_step();
   }
 };
 

@@ -1,6 +1,9 @@
 // The store owns all terms. It hash-conses them, so that structurally equal terms are the same
 // pointer, and frees them by mark and sweep when the caches exceed their memory limit.
 //
+// A collection keeps the results that are most worth their memory, up to half of the limit. So a
+// working set that is a little too large still hits the cache most of the time.
+//
 // Terms are freed only between steps. A raw `Term*` is safe within one step; to keep a term longer,
 // hold a `Pin`.
 #pragma once
@@ -17,8 +20,8 @@ namespace cfg {
 
 class Store;
 
-// Cache is the base class of everything that memoizes results about terms. The store calls `drop`
-// before it frees terms. Dropping a cache must not change any result.
+// Cache is the base class of everything that memoizes results about terms. Dropping an entry must
+// not change any result.
 class Cache {
  public:
   explicit Cache(Store& store);
@@ -26,6 +29,11 @@ class Cache {
   Cache& operator=(const Cache&) = delete;
   virtual ~Cache();
 
+  // A collection offers its spare memory twice: for the entries that have proved useful, and then
+  // for the others. A cache takes some with `Store::keep`.
+  virtual void offer(bool /*only_proven*/) {}
+
+  // Drops entries. One that mentions a term which is not `marked` must go, and all may.
   virtual void drop() = 0;
 
  protected:
@@ -34,9 +42,10 @@ class Cache {
 
 class Store {
  public:
-  Store() { table_.max_load_factor(0.8f); }
+  Store() { table_.max_load_factor(max_load); }
 
   WorkMeter meter;
+  size_t limit = SIZE_MAX;  // for `cached_bytes`
 
   // Returns the stored term that equals `draft`, and whether it is new. A new term is moved out of
   // `draft`, and the caller fills in its derived fields.
@@ -54,39 +63,66 @@ class Store {
     meter.allocate(bytes);
   }
 
+  // Returns the memory of the caches. It adds a third for memory that is not charged, such as heap
+  // fragmentation and growing hash tables.
+  size_t cached_bytes() const { return charged_ + charged_ / 3; }
+
   void begin_step() {
-    if (charged_ > limit_) make_room();
+    trim(limit);
+    if (has_collected_) check_live_bytes();
+    ++step_;
     meter.begin_step();
   }
 
-  // Drops every cache, and frees every term that no `Pin` reaches.
-  void collect();
+  // Collects if the caches hold more than `bytes`. A collection takes time for each pinned term, so
+  // it also waits until a share of their size has been allocated. With a limit of 0 it never waits.
+  void trim(size_t bytes) {
+    if (cached_bytes() > bytes && (charged_ > live_ / 4 || bytes == 0)) collect(bytes / 8 * 3);
+  }
 
-  // Sets the cache limit. A quarter of it is reserved for memory that is not charged, such as heap
-  // fragmentation and growing hash tables.
-  void set_limit(size_t bytes) { limit_ = bytes - bytes / 4; }
+  // Frees every term that no `Pin` reaches, except for about `allowance` bytes of cached results.
+  void collect(size_t allowance);
+
+  // Frees the terms that the current step has made, and keeps the masks and derivatives of the
+  // rest.
+  void undo_step();
+
+  // For `Cache::offer`: keeps a term alive, together with so many more `bytes`.
+  void keep(Term* term, size_t bytes);
+  bool can_keep_more() const { return allowance_ > 0; }
+  // For `Cache::drop`: counts the entries that stay.
+  void count_kept(size_t bytes) { charged_ += bytes; }
+
   size_t term_count() const { return term_count_; }
 
  private:
   friend class Cache;
+  static constexpr float max_load = 0.8f;
   static constexpr size_t block_size = 256;
   static constexpr size_t transition_block_size = 8192;
 
-  void make_room();
-  void mark_pinned();
-  void sweep();
+  void check_live_bytes();
+  size_t mark(Term* term);
+  template <class IsRoot>
+  size_t mark_all(IsRoot is_root);
+  Term** allocate_transitions(size_t size);
+  void keep_transitions(Term& term);
+  void sweep(bool keeps_transitions);
 
   std::unordered_set<Cache*> caches_;  // a term may own a cache, so this must outlive the terms
   InternTable<Term> table_;
   // A block never grows beyond its reserved capacity, so terms never move.
   std::vector<std::vector<Term>> blocks_;
   std::vector<Term*> free_;
+  std::vector<Term*> unvisited_;  // the stack of `mark`
   std::vector<std::unique_ptr<Term*[]>> transition_blocks_;
   size_t transition_block_used_ = transition_block_size;
   size_t term_count_ = 0;
-  size_t charged_ = 0;  // the bytes charged since the last collection
-  size_t live_ = 0;     // the bytes that survived the last collection
-  size_t limit_ = SIZE_MAX;
+  size_t charged_ = 0;    // the bytes that the last collection kept, and those charged since
+  size_t live_ = 0;       // the bytes that pins held at the last collection
+  size_t allowance_ = 0;  // the bytes that the current collection may still keep
+  uint32_t step_ = 0;
+  bool has_collected_ = false;  // since `live_` was last checked
 };
 
 }  // namespace cfg

@@ -107,6 +107,7 @@ struct Term {
 
   uint64_t hash = 0;
   uint32_t pins = 0;
+  uint32_t born = 0;  // the number of the step that made it
 
   // Scratch space of `Parser::expand`, valid while `visit` is the number of the current call.
   uint32_t first_caller = 0;

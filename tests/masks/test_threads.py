@@ -102,9 +102,9 @@ def test_python_can_exit_while_a_daemon_thread_works(tmp_path):
 
 
 def test_a_vocabulary_keeps_few_variants_when_threads_ask_for_them_at_once(monkeypatch):
-    vocabulary, check = Vocabulary([None, *[b"a"] * 40], 0), Vocabulary._check
+    vocabulary, check = Vocabulary([None, *[b"a"] * 40], 0), Vocabulary._check_ids
     # The pause hands over to another thread while a variant is being built.
-    monkeypatch.setattr(Vocabulary, "_check", lambda self: time.sleep(0.001) or check(self))
+    monkeypatch.setattr(Vocabulary, "_check_ids", lambda *given: time.sleep(0.001) or check(*given))
     with ThreadPoolExecutor(8) as pool:
         variants = list(pool.map(lambda end: variant(vocabulary, ends=(end,)), range(1, 41)))
     assert [each.eos_token_ids for each in variants] == [(end,) for end in range(1, 41)]

@@ -132,6 +132,10 @@ def vocabulary_of(matcher: Matcher) -> Vocabulary:
     return matcher._vocabulary
 
 
+def states_of(matchers: list[Matcher]) -> tuple[_kernel.Matcher, ...]:
+    return tuple([matcher._state for matcher in matchers])
+
+
 def fill_within_budget(matcher: Matcher, out: NDArray[np.int32]) -> bool:
     """Like `fill_bitmask`, and returns whether the token budget has narrowed the mask."""
     return matcher._state.fill_bitmask(out)

@@ -103,9 +103,20 @@ class Vocabulary:
                     f"token_bytes[{token}] is a {type(spelling).__name__}; "
                     "give bytes, or None for a special token"
                 )
+        self._check_ids(self._table.special_tokens.values())
+
+    def _with_end_tokens(self, ends: tuple[int, ...]) -> Vocabulary:
+        """A copy that shares the tokens, their trie and its caches."""
+        twin = object.__new__(Vocabulary)
+        twin._table, twin._eos_token_ids, twin._variants = self._table, ends, {}
+        twin._check_ids(())
+        twin._compiled = self._compiled.with_end_tokens(list(ends))
+        return twin
+
+    def _check_ids(self, special: Iterable[int]) -> None:
         if not self._eos_token_ids:
             raise ValueError("no token ends a text, so generation cannot stop; give eos_token_ids")
-        for token in (*self._eos_token_ids, *self._table.special_tokens.values()):
+        for token in (*self._eos_token_ids, *special):
             if not 0 <= token < len(self):
                 raise ValueError(
                     f"the end or special token {token} is not one of the {len(self)} tokens; "
@@ -158,16 +169,23 @@ def variant(
     if key == (len(vocabulary), vocabulary.eos_token_ids, False):
         return vocabulary
     with _VARIANTS_LOCK:
-        if key not in variants:
-            if len(variants) == _VARIANTS_KEPT:
-                del variants[next(iter(variants))]
-            variants[key] = Vocabulary(
+        if key in variants:
+            return variants[key]
+        tables = {(n, space): each for (n, _, space), each in variants.items()}
+        tables[len(vocabulary), False] = vocabulary
+        if (size, leading_space) in tables:
+            made = tables[size, leading_space]._with_end_tokens(ends)
+        else:
+            made = Vocabulary(
                 table.token_bytes[:size],
                 ends,
                 special_tokens={n: t for n, t in table.special_tokens.items() if t < size},
                 _opening_bytes=() if leading_space else table.opening_bytes[:size],
             )
-        return variants[key]
+        if len(variants) == _VARIANTS_KEPT:
+            del variants[next(iter(variants))]
+        variants[key] = made
+        return made
 
 
 def end_tokens(tokenizer: Any, configured: Any) -> tuple[int, ...]:
