@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <string_view>
 
 #include "base/byte_set.hpp"
 
@@ -35,6 +36,12 @@ inline constexpr std::array<CharClasses, 256> class_of = [] {
 // Bits are assigned in byte order, so a range of classes is a difference of two powers of two.
 inline constexpr CharClasses any_character = 2 * class_of[0xF4] - class_of[0];
 inline constexpr CharClasses non_ascii = 2 * class_of[0xF4] - class_of[0xC2];
+
+constexpr CharClasses classes_in(std::string_view text) {
+  CharClasses classes = 0;
+  for (char byte : text) classes |= class_of[static_cast<uint8_t>(byte)];
+  return classes;
+}
 
 // Returns the classes whose lead bytes are all in `set`.
 inline CharClasses classes_within(const ByteSet& set) {

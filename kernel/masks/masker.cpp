@@ -101,7 +101,9 @@ Split Masker::walk(Task task) {
     if (Term* relaxed = BaselineMask::relax(task.term, engine_.terms, engine_.parser.boolean_ops()))
       return walk_against_baseline(relaxed, task);
   uint32_t peak = task.term->ceiling;
-  if (peak == unbounded)
+  if (walker_.walk_list(*task.frontier, task.term, task.follow_byte))
+    peak = task.term->automaton->longest(*task.term);
+  else if (peak == unbounded)
     peak = walker_.walk_and_measure(*task.frontier, task.term, task.follow_byte);
   else
     walker_.walk(*task.frontier, task.term, task.follow_byte);
@@ -115,12 +117,10 @@ Split Masker::walk_against_baseline(Term* baseline_term, Task task) {
   const Baseline& known = baseline_for(baseline_term, task.follow_byte);
   const BaselineMask& baseline = known.mask;
   Split result = known;
-  result.peak = task.term->ceiling;
+  result.peak = std::min(task.term->ceiling, baseline.max_completion);
   if (baseline.equivalent_up_to(task.term, baseline_term, trie_.height())) return result;
   walker_.walk_against_baseline(baseline, *task.frontier, task.term, task.follow_byte);
-  // Unless its baseline is a star, a difference is walked until it equals the baseline's state.
-  if (task.term->kind == Kind::difference && !baseline_term->is_star())
-    result.peak = walker_.max_completion();
+  result.peak = std::min(task.term->ceiling, walker_.max_completion());
   if (walker_.exits() != baseline.exits) result.context_dependent = exits_of_last_walk();
   if (walker_.rejects_more()) {
     List<uint32_t> mask(words_);

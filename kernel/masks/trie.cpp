@@ -14,7 +14,10 @@ Trie::Trie(std::vector<Entry> entries) {
   std::vector<uint32_t> path;
   auto open = [&](char byte) {
     nodes_.push_back({0, static_cast<uint32_t>(tokens_.size()), static_cast<uint16_t>(path.size()),
-                      static_cast<uint8_t>(byte), 1, 0});
+                      static_cast<uint8_t>(byte), 1, false, 0});
+    if (path.size() == 1 || path.size() == 2)
+      top_children_[place_of(path.back(), nodes_.back().byte)] =
+          static_cast<uint32_t>(nodes_.size() - 1);
     path.push_back(static_cast<uint32_t>(nodes_.size() - 1));
   };
   auto close_down_to = [&](size_t size) {
@@ -32,6 +35,7 @@ Trie::Trie(std::vector<Entry> entries) {
     close_down_to(shared + 1);
     for (char byte : bytes.substr(shared)) open(byte);
     tokens_.push_back(token);
+    nodes_[path.back()].has_fragments = utf8::step(utf8::boundary, bytes) != utf8::boundary;
     height_ = std::max(height_, static_cast<uint32_t>(bytes.size()));
     previous = bytes;
   }
@@ -44,16 +48,13 @@ Trie::Trie(std::vector<Entry> entries) {
 void Trie::sort_by_length(const std::vector<Entry>& entries) {
   by_length_.reserve(entries.size());
   for (auto [bytes, token] : entries) {
-    TokenSummary& summary = by_length_.emplace_back(TokenSummary{0, 0, token});
-    for (char byte : bytes) {
-      summary.classes |= class_of[static_cast<uint8_t>(byte)];
-      summary.characters += !utf8::is_continuation(byte);
-    }
+    TokenSummary& summary = by_length_.emplace_back(TokenSummary{classes_in(bytes), 0, token});
+    for (char byte : bytes) summary.characters += !utf8::is_continuation(byte);
   }
   std::ranges::stable_sort(by_length_, {}, &TokenSummary::characters);
 }
 
-// Computes the `height` and the `classes` of every node, bottom-up.
+// Computes what each node says about its subtree, bottom-up.
 void Trie::summarise() {
   // Bit s of a node's entry is set if every path through its subtree is well-formed UTF-8 when it
   // is read from UTF-8 state s.
@@ -65,6 +66,7 @@ void Trie::summarise() {
     for (uint32_t child = i + 1; child < node.end; child = nodes_[child].end) {
       node.classes |= nodes_[child].classes & ~ill_formed;
       node.height = std::clamp<int>(nodes_[child].height + 1, node.height, Slice::unlimited);
+      node.has_fragments |= nodes_[child].has_fragments;
       below &= well_formed[child];
     }
     for (uint8_t state = 0; state < utf8::state_count; ++state)

@@ -22,6 +22,7 @@ class Trie {
     uint16_t depth;
     uint8_t byte;
     uint8_t height;       // of the subtree, counting this byte; at most `Slice::unlimited`
+    bool has_fragments;   // whether a token in the subtree is not made of whole characters
     CharClasses classes;  // of all characters in the subtree, including this byte's
   };
 
@@ -45,6 +46,7 @@ class Trie {
 
   // Returns the child of `node` for `byte`, or 0 if there is none.
   uint32_t child(uint32_t node, uint8_t byte) const {
+    if (nodes_[node].depth < 2) return top_children_[place_of(node, byte)];
     for (uint32_t i = node + 1; i < nodes_[node].end; i = nodes_[i].end)
       if (nodes_[i].byte == byte) return i;
     return 0;
@@ -62,10 +64,15 @@ class Trie {
   }
 
  private:
+  size_t place_of(uint32_t node, uint8_t byte) const {
+    return (node ? nodes_[node].byte + 1 : 0) * 256 + byte;
+  }
   void summarise();
   void sort_by_length(const std::vector<Entry>& entries);
 
   std::vector<Node> nodes_;  // ends with a sentinel, which `tokens` needs
+  // The first two levels have too many children to search, so they are in a table.
+  std::vector<uint32_t> top_children_ = std::vector<uint32_t>(257 * 256);
   std::vector<uint32_t> tokens_;
   std::vector<TokenSummary> by_length_;
   uint32_t height_ = 0;

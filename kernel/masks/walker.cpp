@@ -6,6 +6,21 @@ namespace cfg {
 
 namespace {
 
+constexpr uint32_t deepest_recursion = 1000;
+
+// Splits sorted strings that share their first `length` bytes by the byte after those.
+template <class Visit>
+void for_each_group(Strings strings, size_t length, Visit visit) {
+  auto begin = std::ranges::partition_point(strings, [&](auto s) { return s.size() == length; });
+  while (begin != strings.end()) {
+    const char byte = (*begin)[length];
+    auto end =
+        std::partition_point(begin, strings.end(), [&](auto s) { return s[length] == byte; });
+    visit(static_cast<uint8_t>(byte), Strings(begin, end));
+    begin = end;
+  }
+}
+
 // Removes the nodes before `end` from the front of the sorted `nodes`, and returns them.
 std::span<const uint32_t> take_before(std::span<const uint32_t>& nodes, uint32_t end) {
   size_t count = 0;
@@ -158,6 +173,31 @@ void Walker::walk_subtree(uint32_t top, Term* term) {
   add_range(accepted_from, end);
 }
 
+bool Walker::walk_list(const Frontier& frontier, const Term* term, FollowByte follow_byte) {
+  if (!term->automaton || !term->automaton->is_list() || trie_.height() > deepest_recursion)
+    return false;
+  begin(follow_byte);
+  for_each_group(term->automaton->strings(*term), term->depth, [&](uint8_t byte, Strings group) {
+    if (frontier.first.contains(byte))
+      for (uint32_t node : frontier.nodes_with(byte)) follow_strings(node, group, term->depth + 1);
+  });
+  meter_.spend(visited_);
+  return true;
+}
+
+// Accepts `node`, which the first `length` bytes of all `strings` lead to, and goes on from there.
+void Walker::follow_strings(uint32_t node, Strings strings, size_t length) {
+  visited_ += 4;
+  add_range(node, node + 1);
+  if (trie_[node].end == node + 1) return;
+  if (strings[0].size() == length)
+    for (uint32_t child = node + 1; child < trie_[node].end; child = trie_[child].end)
+      if (!follow_byte_ || *follow_byte_ == trie_[child].byte) exits_.push_back(child);
+  for_each_group(strings, length, [&](uint8_t byte, Strings group) {
+    if (uint32_t child = trie_.child(node, byte)) follow_strings(child, group, length + 1);
+  });
+}
+
 // Records a bound for the whole subtree of `node` if `length_after_loop` has one.
 bool Walker::measure_loop(Term* state, const Trie::Node& node) {
   const uint32_t length = length_after_loop(state, node);
@@ -225,12 +265,16 @@ void Walker::compare_subtree(const BaselineMask& baseline, uint32_t top, Term* t
     here.classes = above.classes | class_of[node.byte];
     if (!((above.classes | node.classes) & ~counted_) ||
         above.state->viable_prefixes.contains(node.classes, node.height)) {
+      max_completion_ = std::max(max_completion_, above.state->ceiling);
       i = node.end;
       continue;
     }
-    bool equivalent = baseline.equivalent_up_to(above.state, above.baseline_state, height) ||
-                      (!baseline_exits_below &&
-                       baseline.same_prefixes_up_to(above.state, above.baseline_state, height));
+    bool equivalent = baseline.equivalent_up_to(above.state, above.baseline_state, height);
+    if (!equivalent && !baseline_exits_below &&
+        baseline.same_prefixes_up_to(above.state, above.baseline_state, height)) {
+      equivalent = true;
+      max_completion_ = std::max(max_completion_, above.state->ceiling);
+    }
     if (!equivalent) {
       here.state = parser_.step(above.state, node.byte);
       here.baseline_state = parser_.step(above.baseline_state, node.byte);

@@ -13,6 +13,7 @@
 #include "masks/baseline_mask.hpp"
 #include "masks/frontier.hpp"
 #include "terms/engine.hpp"
+#include "terms/lazy_automaton.hpp"
 
 namespace cfg {
 
@@ -32,6 +33,9 @@ class Walker {
   void walk(const Frontier& frontier, Term* term, FollowByte follow_byte);
   // The same, but it also returns a bound on the bytes that complete the term after any token.
   uint32_t walk_and_measure(const Frontier& frontier, Term* term, FollowByte follow_byte);
+  // If `term` is the state of a sorted list, walks its strings, which makes no terms. Otherwise
+  // returns false.
+  bool walk_list(const Frontier& frontier, const Term* term, FollowByte follow_byte);
   // Walks `term` over the whole trie, and records the walk as a baseline.
   BaselineMask walk_baseline(const Frontier& whole, Term* term, FollowByte follow_byte);
 
@@ -52,7 +56,7 @@ class Walker {
   // subtree has tokens that the term does not accept.
   const std::vector<uint32_t>& exits() const { return exits_; }
 
-  // After `walk_against_baseline`, the most bytes that any state that it visited needs to complete.
+  // After `walk_against_baseline`, a bound on the bytes that complete the term after any token.
   uint32_t max_completion() const { return max_completion_; }
 
   size_t visited() const { return visited_; }
@@ -71,6 +75,7 @@ class Walker {
   void walk_frontier(const Frontier& frontier, Term* term);
   template <bool measures>
   void walk_subtree(uint32_t top, Term* term);
+  void follow_strings(uint32_t node, Strings strings, size_t length);
   bool measure_loop(Term* state, const Trie::Node& node);
   CharClasses counted_classes(const BaselineMask& baseline, const Term* term);
   void compare_subtree(const BaselineMask& baseline, uint32_t top, Term* term);

@@ -1,5 +1,7 @@
 #include "matcher/completion_counter.hpp"
 
+#include "terms/lazy_automaton.hpp"
+
 namespace cfg {
 
 namespace {
@@ -9,6 +11,38 @@ constexpr uint32_t longest_counted = 1 << 18;
 
 constexpr size_t entry_size = 64;
 constexpr int max_depth = 200;
+
+// From each state, this many trie nodes beside the shortest completion are tried.
+constexpr int detour_nodes = 48;
+
+// Whether a term begins with a finite choice that is still open.
+bool begins_with_list(const Term* term) {
+  const Term* head = term->head();
+  if (head->automaton) return head->automaton->is_list() && head->max - head->min > 1;
+  return head->kind == Kind::choice && head->is_string_list && !head->recursive &&
+         !head->nullable();
+}
+
+// Returns bytes that may give longer tokens than the shortest completion has, at a `node` of the
+// trie. Each leads back to that completion soon, so the number of states to count stays linear.
+ByteSet detours(const Term* term, const Trie& trie, uint32_t node) {
+  const Term* head = term->head();
+  if (begins_with_list(term)) return head->first;
+  if (node == 0 || term->kind != Kind::concat || term->starts_with_boolean_op) return {};
+  // A value of any type is cheapest as a string, whose quotes join the punctuation around it.
+  ByteSet bytes = ByteSet::range('"', '"');
+  if (head->repeats_a_class() && head->min > 1) bytes |= ByteSet::range('a', 'z');
+  // Some punctuation is a token only together with a line break.
+  if (trie.tokens(node, node + 1).empty()) bytes.add('\n');
+  return bytes & term->first;
+}
+
+// Counting a long text takes much memory, and the caches may be dropped before it is written. The
+// counts of a few neighbouring states at regular distances survive that. Few tokens jump over such
+// a checkpoint, so the next count stops there.
+bool is_checkpoint(State state) {
+  return state.term->shortest >= 512 && state.term->shortest % 512 < 16;
+}
 
 }  // namespace
 
@@ -138,7 +172,8 @@ uint32_t CompletionCounter::count_by_search(State start) {
   return unbounded;
 }
 
-// Returns the states after those tokens that are prefixes of the chosen shortest completion.
+// Returns the states after the tokens that are prefixes of the chosen shortest completion or of a
+// detour from it, if they are nearer to the end.
 std::vector<State> CompletionCounter::successors_on_shortest(State state) {
   std::vector<State> steps;
   const std::vector<ReferenceMove> moves = language_.reference_moves(state.term);
@@ -153,19 +188,34 @@ std::vector<State> CompletionCounter::successors_on_shortest(State state) {
   };
 
   const Trie& trie = language_.masker(state).trie();
-  Term* term = state.term;
-  for (uint32_t node = 0;;) {
+  struct Place {
+    uint32_t node;
+    Term* term;
+    bool is_detour;
+  };
+  int detours_left = detour_nodes;
+  for (List<Place> todo{{0, state.term, false}}; !todo.empty();) {
+    const Place place = todo.back();
+    todo.pop_back();
     store_.meter.spend(16);
-    for (uint32_t token : trie.tokens(node, node + 1)) {
+    for (uint32_t token : trie.tokens(place.node, place.node + 1)) {
       if (language_.vocabulary().role(token) == Role::end) continue;
+      if (place.is_detour && begins_with_list(place.term)) continue;
       if (!moves.empty())
         take(token);
-      else if (language_.allows_as_text(token, term))
-        keep_if_nearer({term, false});
+      else if (language_.allows_as_text(token, place.term))
+        keep_if_nearer({place.term, false});
     }
-    int byte = next_byte(term);
-    if (byte < 0 || !(node = trie.child(node, static_cast<uint8_t>(byte)))) break;
-    term = language_.engine().parser.step(term, static_cast<uint8_t>(byte));
+    auto follow = [&](uint8_t byte, bool is_detour) {
+      const uint32_t child = trie.child(place.node, byte);
+      if (child && (!is_detour || --detours_left >= 0))
+        todo.push_back({child, language_.engine().parser.step(place.term, byte), is_detour});
+    };
+    const int best = next_byte(place.term);
+    detours(place.term, trie, place.node).for_each([&](uint8_t byte) {
+      if (byte != best) follow(byte, true);
+    });
+    if (best >= 0) follow(static_cast<uint8_t>(best), place.is_detour);
   }
 
   // A repetition such as [a-z]{20} accepts any letters, and real words are longer tokens than runs
@@ -236,9 +286,17 @@ const std::vector<uint32_t>& CompletionCounter::tokens_by_length(const Trie& tri
   return found;
 }
 
+void CompletionCounter::offer(bool only_proven) {
+  if (!only_proven) return;
+  for (auto [state, count] : shortest_counts_)
+    if (is_checkpoint(state) && store_.can_keep_more()) store_.keep(state.term, entry_size);
+}
+
 void CompletionCounter::drop() {
   tokens_by_length_ = {};
-  shortest_counts_ = {};
+  for (auto [state, count] : std::exchange(shortest_counts_, {}))
+    if (is_checkpoint(state) && state.term->marked) shortest_counts_.emplace(state, count);
+  store_.count_kept(shortest_counts_.size() * entry_size);
   searched_counts_ = {};
   sums_ = {};
   savings_ = {};

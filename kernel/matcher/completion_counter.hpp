@@ -2,8 +2,9 @@
 //
 // The true minimum would need a search over the product of the grammar and the vocabulary. Instead,
 // it picks one completion, the first of the shortest in bytes, and counts the fewest tokens that
-// write it. The count depends only on the state, and some allowed token always lowers it. A
-// sequence whose count fits its token budget can therefore always be completed.
+// write it. It also tries a few detours, such as a longer value of an enum that is a single token.
+// The count depends only on the state, and some allowed token always lowers it. A sequence whose
+// count fits its token budget can therefore always be completed.
 #pragma once
 
 #include <vector>
@@ -39,6 +40,7 @@ class CompletionCounter : Cache {
   std::vector<State> successors(State state);
   int next_byte(Term* term);
   const std::vector<uint32_t>& tokens_by_length(const Trie& trie, CharClasses classes);
+  void offer(bool only_proven) override;
   void drop() override;
 
   Language& language_;

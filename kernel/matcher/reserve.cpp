@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "matcher/narrowing.hpp"
 #include "terms/lazy_automaton.hpp"
 
 namespace cfg {
@@ -21,12 +22,11 @@ constexpr uint8_t widest_layout = 16;  // more blank tokens in a row are not ind
 constexpr int alphabet_size = 26;      // a state that allows as many bytes may be in free text
 constexpr int longest_escape = 4;      // the bytes that "\\u" leaves to be written
 
-bool consists_of(std::string_view bytes, std::string_view members) {
-  return bytes.find_first_not_of(members) == bytes.npos;
-}
+constexpr CharClasses quote = classes_in("\""), comma = classes_in(",");
+constexpr CharClasses blank = classes_in(" \t\r\n"), numerals = classes_in("0123456789+-.");
 
-bool is_blank(std::string_view bytes) {
-  return !bytes.empty() && bytes.back() <= ' ' && consists_of(bytes, " \t\r\n");
+bool consists_of(CharClasses classes, CharClasses members) {
+  return classes && !(classes & ~members);
 }
 
 bool is_in_text(const Term* state) {
@@ -88,7 +88,7 @@ uint32_t count_tokens(const Trie& trie, std::string_view text) {
 
 Runs Runs::after(const Term* from, std::string_view bytes, const Term* to) const {
   Runs next = *this;
-  next.blanks = is_blank(bytes) ? blanks + (blanks < widest_layout) : 0;
+  next.blanks = consists_of(classes_in(bytes), blank) ? blanks + (blanks < widest_layout) : 0;
   if (to->shortest < from->shortest) {
     // The end of an escape or of a character does not end a text.
     if (value && !is_in_text(to)) next.value = 0;
@@ -102,10 +102,10 @@ Runs Runs::after(const Term* from, std::string_view bytes, const Term* to) const
   return next;
 }
 
-// A Judge applies the rules of the reserve at one position.
-class Reserve::Judge {
+// Rules applies the rules of the reserve at one position.
+class Reserve::Rules final : public Judge {
  public:
-  Judge(Reserve& reserve, const Position& position)
+  Rules(Reserve& reserve, const Position& position)
       : reserve_(reserve),
         language_(reserve.language_),
         budget_(reserve.budget_),
@@ -126,15 +126,15 @@ class Reserve::Judge {
              reserve.tokens_for(pending, position.runs, position.runs.value + 1u);
   }
 
-  bool allows(std::string_view bytes, State next) {
+  bool allows(CharClasses classes, State next) override {
     if (next.term->shortest < term_->shortest) return true;
     if (next != last_.state) last_ = assess(next);
-    if (last_.estimate <= position_.left || may_go_without_room(bytes)) return true;
+    if (last_.estimate <= position_.left || may_go_without_room(classes)) return true;
     // Counting tokens is slow, so it comes last.
     if (!last_.has_room)
       last_.has_room =
           fits_beside(last_.kept) || (may_detour_ && budget_.counter().count(next) < count_);
-    return *last_.has_room || (opens_first_member(bytes) && fits_beside(last_.least));
+    return *last_.has_room || (opens_first_member(classes) && fits_beside(last_.least));
   }
 
   // Whether it allows every token, given that none leaves more than `peak` bytes to be written.
@@ -143,25 +143,33 @@ class Reserve::Judge {
     return peak != unbounded && count_ + growth + most_kept_ <= position_.left;
   }
 
+  // Whether all the tokens below `node` clearly continue the text, and have room to.
+  bool allows_subtree(CharClasses classes, Term* before, const Trie::Node& node) override {
+    if (!in_text_ || slack_ < 0 || (classes | node.classes) & quote) return false;
+    const int64_t length = length_after_loop(before, node);
+    return length - term_->shortest <= std::min<int64_t>(slack_, utf8::max_pending_bytes);
+  }
+
+  uint32_t kind_of(CharClasses classes) const override {
+    const uint32_t marks = bool(classes & quote) + 2 * bool(classes & comma);
+    return in_text_ ? marks
+                    : marks + 4 * consists_of(classes, blank) + 8 * consists_of(classes, numerals);
+  }
+
   bool narrow(Bitmask mask) {
     const State state = position_.state;
+    const std::vector<ReferenceMove> moves = language_.reference_moves(term_);
+    if (moves.empty()) return narrow_text_tokens(language_, state, mask, *this);
     const Vocabulary& vocabulary = language_.vocabulary();
     bool narrowed = false;
-    auto check = [&](uint32_t token, State next) {
-      if (!is_allowed(mask, token) || vocabulary.role(token) == Role::end ||
-          allows(vocabulary.bytes(token, state.opening), next))
+    for_each_allowed(mask, [&](uint32_t token) {
+      reserve_.store_.meter.spend(4);
+      if (vocabulary.role(token) == Role::end ||
+          allows(classes_in(vocabulary.bytes(token, state.opening)),
+                 language_.advance(state, token, moves)))
         return;
       forbid(mask, token);
       narrowed = true;
-    };
-    const std::vector<ReferenceMove> moves = language_.reference_moves(term_);
-    if (moves.empty()) {
-      walk_trie(check);
-      return narrowed;
-    }
-    for_each_allowed(mask, [&](uint32_t token) {
-      reserve_.store_.meter.spend(4);
-      check(token, language_.advance(state, token, moves));
     });
     return narrowed;
   }
@@ -179,43 +187,6 @@ class Reserve::Judge {
     bool has_more = false;  // whether it needs a larger reserve than the state before it
     std::optional<bool> has_room{};  // whether its reserve fits, once that is known
   };
-
-  // Visits the text tokens with their next states, but skips those that clearly stay in a text.
-  template <class Visit>
-  void walk_trie(Visit visit) {
-    const Trie& trie = language_.masker(position_.state).trie();
-    const bool may_go_on = in_text_ && slack_ >= 0;
-    Parser& parser = language_.engine().parser;
-    std::vector<Term*> path(trie.height() + 1, term_);
-    uint32_t quoted_end = 0;  // the tokens from here to this node have a quote
-    for (uint32_t i = 0; i < trie.size(); ++i) {
-      const Trie::Node& node = trie[i];
-      reserve_.store_.meter.spend(1);
-      Term*& term = path[node.depth];
-      if (i > 0) {
-        Term* before = path[node.depth - 1];
-        if (node.byte == '"') quoted_end = std::max(quoted_end, node.end);
-        if (!before->first.contains(node.byte) ||
-            (may_go_on && i >= quoted_end && stays_in_text(before, node)) ||
-            (term = parser.step(before, node.byte))->kind == Kind::nothing) {
-          i = node.end - 1;
-          continue;
-        }
-        if (term == before) parser.find_self_loops(term);
-      }
-      for (uint32_t token : trie.tokens(i, i + 1)) visit(token, State{term, false});
-    }
-  }
-
-  // Whether all the tokens below `node` clearly continue the text, and have room to.
-  bool stays_in_text(Term* const& before, const Trie::Node& node) const {
-    if (node.classes & class_of['"']) return false;
-    const bool is_ascii = !(node.classes & non_ascii);
-    const int64_t length = is_ascii && before->loops_over(node.classes)
-                               ? before->shortest
-                               : length_after_loop(before, node);
-    return length - term_->shortest <= std::min<int64_t>(slack_, utf8::max_pending_bytes);
-  }
 
   Next assess(State next) {
     const Pending pending = reserve_.pending_.of(next.term);
@@ -236,30 +207,31 @@ class Reserve::Judge {
   }
 
   // A container that nothing required follows is better short than empty.
-  bool opens_first_member(std::string_view bytes) const {
-    return is_last_part_ && last_.has_more && bytes.find(',') == bytes.npos;
+  bool opens_first_member(CharClasses classes) const {
+    return is_last_part_ && last_.has_more && !(classes & comma);
   }
 
   bool fits_beside(uint32_t kept) {
     return kept <= position_.left && budget_.fits(last_.state, position_.left - kept);
   }
 
-  bool may_go_without_room(std::string_view bytes) {
+  bool may_go_without_room(CharClasses classes) {
     const int64_t growth = int64_t{last_.state.term->shortest} - term_->shortest;
     if (in_text_) {
-      const bool has_left = bytes.find('"') != bytes.npos && !is_in_text(last_.state.term);
+      const bool has_left = classes & quote && !is_in_text(last_.state.term);
       // Where an object takes any key, the start of an optional key looks like text.
       const bool opens_member = last_.has_more && growth > longest_escape;
       return !has_left && !opens_member && growth <= slack_;
     }
     // A value or a gap that runs on for too long is treated like free text.
     const Runs runs = position_.runs;
-    if (is_blank(bytes) ? runs.blanks == widest_layout : runs.value > reserve_.ordinary_.number)
+    if (consists_of(classes, blank) ? runs.blanks == widest_layout
+                                    : runs.value > reserve_.ordinary_.number)
       return !last_.has_more && growth <= slack_;
-    if (is_blank(bytes)) return fits_beside(last_.longer);
+    if (consists_of(classes, blank)) return fits_beside(last_.longer);
     // A number that starts a list is an optional part like any other.
-    if (consists_of(bytes, number_bytes) && (runs.in_number || is_last_part_)) return true;
-    return !last_.has_more && bytes.find(',') == bytes.npos;
+    if (consists_of(classes, numerals) && (runs.in_number || is_last_part_)) return true;
+    return !last_.has_more && !(classes & comma);
   }
 
   Reserve& reserve_;
@@ -305,7 +277,7 @@ bool Reserve::allows(const Position& position, std::string_view bytes, State nex
   };
   return next.term->shortest < position.state.term->shortest ||
          (!next.opening && (fits_with(largest_reserve) || fits_with(most_kept(position)))) ||
-         is_exempt(position) || Judge(*this, position).allows(bytes, next);
+         is_exempt(position) || Rules(*this, position).allows(classes_in(bytes), next);
 }
 
 bool Reserve::narrow(const Position& position, uint32_t peak, Bitmask mask, bool is_whole) {
@@ -318,12 +290,12 @@ bool Reserve::narrow(const Position& position, uint32_t peak, Bitmask mask, bool
   if (auto known = enough_.find(key); known != enough_.end() && known->second <= left) return false;
   if (is_exempt(position)) return false;
 
-  Judge judge(*this, position);
-  if (judge.allows_all(peak)) return false;
-  const bool narrowed = judge.narrow(mask);
+  Rules rules(*this, position);
+  if (rules.allows_all(peak)) return false;
+  const bool narrowed = rules.narrow(mask);
   if (is_whole) {
     if (!enough_.count(key)) store_.charge(64);
-    enough_[key] = judge.enough();
+    enough_[key] = rules.enough();
   }
   return narrowed;
 }

@@ -53,7 +53,7 @@ class Reserve : Cache {
   bool narrow(const Position& position, uint32_t peak, Bitmask mask, bool is_whole);
 
  private:
-  class Judge;
+  class Rules;
 
   // Returns the tokens to keep for these values, if no value or gap gets more than `share`.
   uint32_t tokens_for(const Pending& pending, Runs runs, uint32_t share = unbounded) const;

@@ -1,5 +1,7 @@
 #include "matcher/token_budget.hpp"
 
+#include "matcher/narrowing.hpp"
+
 namespace cfg {
 
 namespace {
@@ -18,15 +20,62 @@ Term* widen_top_frames(Term* state, Masker& masker, Terms& terms, int depth = 0)
 
 }  // namespace
 
-// A Pass holds the working data for one check of all the tokens that a state allows.
-struct TokenBudget::Pass {
-  State state;
-  std::vector<ReferenceMove> moves;
-  uint32_t left;  // the tokens that are left after the one being checked
-  Bitmask mask;
-  uint32_t max_cost = 0;
-  State last{};  // the last state for which `record_cost` computed a cost
-  uint32_t last_cost = 0;
+// A Pass is one check of all the tokens that a state allows.
+class TokenBudget::Pass final : public Judge {
+ public:
+  // `left` is the tokens that are left after the one being checked.
+  Pass(TokenBudget& budget, uint32_t left) : budget_(budget), left_(left) {}
+
+  bool narrow(State state, Bitmask mask) {
+    const bool narrowed = narrow_text_tokens(budget_.language_, state, mask, *this);
+    return narrow_references(state, mask) || narrowed;
+  }
+
+  bool allows(CharClasses, State next) override {
+    if (!next.opening && fits_by_bytes(next.term->shortest)) return true;
+    if (std::exchange(last_, next) != next) last_cost_ = budget_.cost(next, left_);
+    max_cost_ = std::max(max_cost_, last_cost_);
+    return last_cost_ <= left_;
+  }
+
+  bool allows_subtree(CharClasses, Term* before, const Trie::Node& node) override {
+    return fits_by_bytes(length_after_loop(before, node));
+  }
+
+  uint32_t max_cost() const { return max_cost_; }
+  bool has_counted() const { return last_.term != nullptr; }
+
+ private:
+  bool fits_by_bytes(uint32_t length) {
+    if (!budget_.bytes_suffice(length, left_)) return false;
+    max_cost_ = std::max(max_cost_, length);
+    return true;
+  }
+
+  bool narrow_references(State state, Bitmask mask) {
+    Language& language = budget_.language_;
+    const std::vector<ReferenceMove> moves = language.reference_moves(state.term);
+    bool narrowed = false;
+    for (const ReferenceMove& move : moves) {
+      for (uint8_t after = 0; after < utf8::state_count; ++after) {
+        if (after == utf8::boundary && !state.opening && fits_by_bytes(move.continuation->shortest))
+          continue;
+        move.outcomes()[after].for_each([&](uint32_t token) {
+          budget_.store_.meter.spend(16);
+          if (!is_allowed(mask, token) || allows(0, language.advance(state, token, moves))) return;
+          forbid(mask, token);
+          narrowed = true;
+        });
+      }
+    }
+    return narrowed;
+  }
+
+  TokenBudget& budget_;
+  const uint32_t left_;
+  uint32_t max_cost_ = 0;
+  State last_{};  // the last state whose cost was computed
+  uint32_t last_cost_ = 0;
 };
 
 TokenBudget::TokenBudget(Language& language)
@@ -52,11 +101,10 @@ bool TokenBudget::narrow(State state, uint32_t left, uint32_t peak, Bitmask mask
   }
   if (all_fit(state, left - 1, peak)) return false;
   if (!max_costs_.count(state)) store_.charge(64);
-  Pass pass{state, language_.reference_moves(state.term), left - 1, mask};
-  check_text(pass);
-  check_references(pass);
-  max_costs_[state] = pass.max_cost;
-  return pass.max_cost > pass.left;
+  Pass pass(*this, left - 1);
+  const bool narrowed = pass.narrow(state, mask);
+  max_costs_[state] = pass.max_cost();
+  return narrowed;
 }
 
 bool TokenBudget::all_fit_by_memo(State state, uint32_t left) {
@@ -74,83 +122,10 @@ uint32_t TokenBudget::max_length_after(State state) {
     return known->second;
   std::vector<uint32_t> mask(language_.vocabulary().words());
   language_.fill(state, mask);
-  Pass pass{state, language_.reference_moves(state.term), unbounded, mask};
-  check_text(pass);
-  check_references(pass);
+  Pass pass(*this, unbounded);
+  pass.narrow(state, mask);
   store_.charge(64);
-  return max_lengths_after_[state] = pass.last.term ? unbounded : pass.max_cost;
-}
-
-// Checks the text tokens by walking the trie. It skips each subtree whose tokens all clearly fit.
-void TokenBudget::check_text(Pass& pass) {
-  Parser& parser = language_.engine().parser;
-  const Trie& trie = language_.masker(pass.state).trie();
-  std::vector<Term*> path(trie.height() + 1, pass.state.term);
-  auto fits_by_bytes = [&](uint32_t length) {
-    if (!bytes_suffice(length, pass.left)) return false;
-    pass.max_cost = std::max(pass.max_cost, length);
-    return true;
-  };
-
-  // If every token below `node` leads back to `term`, one check decides the whole subtree.
-  auto fits_by_self_loops = [&](Term* term, const Trie::Node& node) {
-    if (!term->loops_over(node.classes) || node.classes & non_ascii || !pass.moves.empty() ||
-        language_.may_reach_dead_end())
-      return false;
-    return fits_by_bytes(term->shortest) || record_cost(pass, {term, false});
-  };
-
-  for (uint32_t i = 0; i < trie.size();) {
-    const Trie::Node& node = trie[i];
-    store_.meter.spend(1 + (i ? path[node.depth - 1]->options.size() / 8 : 0));
-    Term*& term = path[node.depth];
-    if (i > 0) {
-      Term* before = path[node.depth - 1];
-      if (!before->first.contains(node.byte) || fits_by_bytes(length_after_loop(before, node)) ||
-          fits_by_self_loops(before, node) ||
-          (term = parser.step(before, node.byte))->kind == Kind::nothing) {
-        i = node.end;
-        continue;
-      }
-      if (term == before) parser.find_self_loops(term);
-    }
-    for (uint32_t token : trie.tokens(i, i + 1)) {
-      if (fits_by_bytes(term->shortest) || !is_allowed(pass.mask, token) ||
-          language_.vocabulary().role(token) == Role::end)
-        continue;
-      check_token(pass, token,
-                  pass.moves.empty() ? State{term, false}
-                                     : language_.advance(pass.state, token, pass.moves));
-    }
-    ++i;
-  }
-}
-
-void TokenBudget::check_references(Pass& pass) {
-  for (const ReferenceMove& move : pass.moves) {
-    for (uint8_t after = 0; after < utf8::state_count; ++after) {
-      uint32_t length = move.continuation->shortest;
-      if (after == utf8::boundary && !pass.state.opening && bytes_suffice(length, pass.left)) {
-        pass.max_cost = std::max(pass.max_cost, length);
-        continue;
-      }
-      move.outcomes()[after].for_each([&](uint32_t token) {
-        store_.meter.spend(16);
-        if (is_allowed(pass.mask, token))
-          check_token(pass, token, language_.advance(pass.state, token, pass.moves));
-      });
-    }
-  }
-}
-
-void TokenBudget::check_token(Pass& pass, uint32_t token, State next) {
-  if (!record_cost(pass, next)) forbid(pass.mask, token);
-}
-
-bool TokenBudget::record_cost(Pass& pass, State next) {
-  if (std::exchange(pass.last, next) != next) pass.last_cost = cost(next, pass.left);
-  pass.max_cost = std::max(pass.max_cost, pass.last_cost);
-  return pass.last_cost <= pass.left;
+  return max_lengths_after_[state] = pass.has_counted() ? unbounded : pass.max_cost();
 }
 
 void TokenBudget::drop() {

@@ -43,7 +43,7 @@ class TokenBudget : Cache {
   CompletionCounter& counter() { return counter_; }
 
  private:
-  struct Pass;
+  class Pass;
 
   // Returns the length in bytes of the shortest completion if that fits easily in `left`, or
   // else a quick bound that fits, and otherwise the count of `CompletionCounter`.
@@ -55,10 +55,6 @@ class TokenBudget : Cache {
   // if lengths in bytes do not bound the cost.
   uint32_t max_length_after(State state);
 
-  void check_text(Pass& pass);
-  void check_references(Pass& pass);
-  void check_token(Pass& pass, uint32_t token, State next);
-  bool record_cost(Pass& pass, State next);  // also returns whether the cost fits
   void drop() override;
 
   Language& language_;

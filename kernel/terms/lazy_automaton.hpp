@@ -9,6 +9,8 @@
 
 namespace cfg {
 
+using Strings = std::span<const std::string_view>;
+
 class LazyAutomaton : public std::enable_shared_from_this<LazyAutomaton> {
  public:
   virtual ~LazyAutomaton() = default;
@@ -23,6 +25,9 @@ class LazyAutomaton : public std::enable_shared_from_this<LazyAutomaton> {
 
   // Whether its sentences are a list of values, and not the parts of a text.
   virtual bool is_list() const { return false; }
+
+  // For a list, returns the sorted strings whose first `state.depth` bytes lead to `state`.
+  virtual Strings strings(const Term& /*state*/) const { return {}; }
 
   // A superset of the bytes that occur in its sentences.
   const ByteSet& bytes() const { return bytes_; }

@@ -51,16 +51,18 @@ std::vector<std::string_view> suffixes(std::string_view text, const Alphabet& al
 
 std::shared_ptr<const LazyAutomaton> StringTable::of_strings(
     std::span<const std::string_view> strings) {
-  auto storage = std::make_shared<std::string>();
-  for (std::string_view string : strings) storage->append(string);
   std::vector<std::string_view> kept;
   const Alphabet unicode;
-  size_t offset = 0;
-  for (std::string_view string : strings) {
-    if (unicode.has(string)) kept.emplace_back(storage->data() + offset, string.size());
-    offset += string.size();
-  }
+  std::ranges::copy_if(strings, std::back_inserter(kept),
+                       [&](std::string_view string) { return unicode.has(string); });
   std::ranges::stable_sort(kept);
+  // The bytes are stored in sorted order too, so that a walk reads memory sequentially.
+  auto storage = std::make_shared<std::string>();
+  for (std::string_view string : kept) storage->append(string);
+  size_t offset = 0;
+  for (std::string_view& string : kept)
+    string = std::string_view(*storage).substr(std::exchange(offset, offset + string.size()),
+                                               string.size());
   return std::make_shared<StringTable>(storage, std::move(kept), false);
 }
 

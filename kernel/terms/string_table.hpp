@@ -28,6 +28,9 @@ class StringTable : public LazyAutomaton {
     return capped(greatest_size_ - state.depth);
   }
   bool is_list() const override { return !prefixes_; }
+  Strings strings(const Term& state) const override {
+    return Strings(strings_).subspan(state.min, state.max - state.min);
+  }
 
  private:
   std::shared_ptr<const LazyAutomaton> restricted(const Alphabet& alphabet) const override;
