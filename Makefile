@@ -74,6 +74,9 @@ benchmarks: .venv/tests
 	$(BIN)/python $(INSTALL) --no-deps -r requirements/benchmarks.txt
 	$(BIN)/python benchmarks/masks.py "$(CORPUS)" gbnf
 	$(BIN)/python benchmarks/masks.py "$(CORPUS)" schemas --every 2 --plot docs/images/latency.png
+	$(BIN)/python benchmarks/tight_budget.py "$(CORPUS)"
+	$(BIN)/python benchmarks/batches.py "$(CORPUS)"
+	$(BIN)/python benchmarks/neighbours.py
 	$(BIN)/python benchmarks/key_order.py "$(CORPUS)"
 	$(BIN)/python benchmarks/chat_formats.py "$(CORPUS)"
 	$(BIN)/python benchmarks/processor.py

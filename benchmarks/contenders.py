@@ -27,7 +27,7 @@ class Ours(Contender):
     module = "transformers_cfg"
     lazy_modules = ("transformers_cfg._readers.json_schema",)
 
-    def __init__(self, library, token_bytes, max_new_tokens=None, key_order="declared"):
+    def __init__(self, library, token_bytes, max_new_tokens=4096, key_order="declared"):
         super().__init__()
         self.library = library
         self.vocabulary = library.Vocabulary(token_bytes, EOS)
@@ -138,7 +138,7 @@ class GlrMask(Contender):
 
 CONTENDERS = {
     "ours": (Ours, {}),
-    "ours-budget": (Ours, {"max_new_tokens": 4096}),
+    "ours-no-budget": (Ours, {"max_new_tokens": None}),
     "llguidance": (Llguidance, {}),
     "xgrammar": (XGrammar, {"dynamic": False}),
     "xgrammar-dynamic": (XGrammar, {"dynamic": True}),

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,25 +17,30 @@ def main():
     parser.add_argument("suite", choices=SUITES)
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, help="default: all libraries")
     parser.add_argument("--every", type=int, default=1, help="take every nth grammar")
+    parser.add_argument("--rounds", type=int, default=3, help="each figure is their median")
     parser.add_argument("--time-limit", type=float, default=10, help="seconds a grammar")
     parser.add_argument("--plot", type=Path, help="where to save a plot of the step times")
     arguments = parser.parse_args()
 
     suite = arguments.suite
     cases = list(SUITES[suite](arguments.corpus))[:: arguments.every]
-    runs = {}
-    for name in arguments.only or CONTENDERS:
-        if suite in CONTENDERS[name][0].suites:
-            print(f"Measuring {name} ...", file=sys.stderr)
-            runs[name] = measure(CONTENDERS[name], suite, cases, arguments.time_limit)
+    names = [name for name in arguments.only or CONTENDERS if suite in CONTENDERS[name][0].suites]
+    rounds = {name: [] for name in names}
+    # The libraries take turns, so that a change in the machine's speed falls on all of them.
+    for _, name in product(range(arguments.rounds), names):
+        print(f"Measuring {name} ...", file=sys.stderr)
+        # What failed in the first round is not tried again, since some failures take long.
+        tried = [case for case in cases if all(case.name in run.right for run in rounds[name])]
+        rounds[name].append(measure(CONTENDERS[name], suite, tried, arguments.time_limit))
 
-    common = [case.name for case in cases if all(case.name in run.right for run in runs.values())]
-    steps = {name: steps_of(run, common) for name, run in runs.items()}
+    last = {name: runs[-1] for name, runs in rounds.items()}
+    common = [case.name for case in cases if all(case.name in run.right for run in last.values())]
+    steps = {name: steps_of(run, common) for name, run in last.items()}
     print(f"{machine()}. Times are in microseconds, on the {len(common)} of {len(cases)} grammars")
     print(f"that all get right ({len(next(iter(steps.values()))):,} steps).")
-    report(runs, common, steps)
-    if "ours" in runs:
-        report_worst(runs["ours"])
+    report(rounds, common)
+    if "ours" in last:
+        report_worst(last["ours"])
     if arguments.plot:
         plot(steps, suite, arguments.plot)
 
@@ -43,15 +49,21 @@ def steps_of(run, names):
     return np.array([step for name in names for step in run.right[name].steps])
 
 
-def report(runs, common, steps):
+def figures_of(run, names):
+    steps, first_masks = steps_of(run, names), [run.right[name].first_mask for name in names]
+    return (
+        steps.mean(),
+        *np.percentile(steps, [50, 99, 99.9]),
+        *np.percentile(first_masks, [50, 99]),
+    )
+
+
+def report(rounds, common):
     figures = {
-        name: [
-            steps[name].mean(),
-            *np.percentile(steps[name], [50, 99, 99.9]),
-            *np.percentile([run.right[case].first_mask for case in common], [50, 99]),
-        ]
-        for name, run in runs.items()
+        name: np.median([figures_of(run, common) for run in runs], axis=0)
+        for name, runs in rounds.items()
     }
+    runs = {name: each[0] for name, each in rounds.items()}
     columns = ["step mean", "p50", "p99", "p99.9", "first mask p50", "p99"]
     print_table(
         ["library", "right", *columns],
@@ -60,7 +72,11 @@ def report(runs, common, steps):
     if "ours" in runs and len(runs) > 1:
         print_table(
             ["as a multiple of ours", *columns],
-            [[n, *np.divide(row, figures["ours"])] for n, row in figures.items() if n != "ours"],
+            [
+                [name, *(f"{ratio:.2f}" for ratio in row / figures["ours"])]
+                for name, row in figures.items()
+                if name != "ours"
+            ],
         )
     print_table(
         ["library", "vocabulary, ms", "vocabulary, MB", "grammars, MB"],

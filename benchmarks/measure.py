@@ -1,6 +1,5 @@
 """Times one library on a list of cases, in a process of its own."""
 
-import gc
 import importlib
 import multiprocessing
 import os
@@ -63,10 +62,10 @@ def _work(entry, suite, cases, clock, results):
     warnings.simplefilter("ignore")
     kind, options = entry
     library, tokens = importlib.import_module(kind.module), token_bytes()
-    for module in kind.lazy_modules:
+    # With a host's objects in the process, a full garbage collection takes as long as it would there.
+    for module in (*kind.lazy_modules, "torch", "transformers.generation.utils"):
         importlib.import_module(module)
     encode = encoding().encode_ordinary
-    gc.freeze()
 
     before, began = resident_megabytes(), time.perf_counter()
     contender = kind(library, tokens, **options)

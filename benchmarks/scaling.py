@@ -1,15 +1,13 @@
-"""How steps and memory grow: with the output, its depth, the grammars seen, choices and threads."""
+"""How steps and memory grow: with the output, its depth, choices, the grammars seen and the cache."""
 
-import itertools
 import json
 import random
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from workloads import EOS, SIZE, encoding, machine, print_table, resident_megabytes, token_bytes
 
-from transformers_cfg import Grammar, Matcher, Vocabulary, after_thinking
+from transformers_cfg import Grammar, Matcher, Vocabulary, after_thinking, set_limits
 
 TOKENS = token_bytes()
 VOCABULARY = Vocabulary(TOKENS, EOS)
@@ -32,15 +30,20 @@ def step_times(grammar, *texts):
     return times
 
 
+def random_case(rng):
+    """A schema's grammar and three texts for it."""
+    keys = rng.sample(WORDS, 6)
+    kinds = [{"type": "string", "maxLength": rng.randint(20, 300)}, {"enum": keys}, {}]
+    schema = {"properties": {key: rng.choice(kinds) for key in keys}, "required": keys[:3]}
+    texts = [json.dumps(dict.fromkeys(keys, value)) for value in keys[:3]]
+    return Grammar.from_json_schema(schema), *texts
+
+
 def report_memory(rng):
     before, table = resident_megabytes(), []
     most, steps = 0.0, 0
     for count in range(1, 10_001):
-        keys = rng.sample(WORDS, 6)
-        kinds = [{"type": "string", "maxLength": rng.randint(20, 300)}, {"enum": keys}, {}]
-        schema = {"properties": {key: rng.choice(kinds) for key in keys}, "required": keys[:3]}
-        texts = [json.dumps(dict.fromkeys(keys, value)) for value in keys[:3]]
-        steps += len(step_times(Grammar.from_json_schema(schema), *texts))
+        steps += len(step_times(*random_case(rng)))
         most = max(most, resident_megabytes() - before)
         if count in (100, 1000, 2500, 5000, 10_000):
             table.append([count, steps, most])
@@ -71,31 +74,18 @@ def report_steps(rng):
     print_table(["text", "step p50, us", "mean"], table)
 
 
-def report_threads():
-    """Slow masks, beside other work that holds the GIL and beside more slow masks."""
-    fresh = itertools.count(0x100)
-
-    def masks():
-        for _ in range(15):  # a class that no cache has seen, and a new state for most tokens
-            pattern = rf"[^\u{next(fresh):04x}]*[aeiou].{{40}}"
-            step_times(Grammar.from_regex(pattern), "A text that is read slowly")
-
-    def python():
-        sum(number * number for number in range(10**7))
-
-    def seconds(threads, jobs):
-        began = time.perf_counter()
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(lambda job: job(), jobs))
-        return time.perf_counter() - began
-
-    jobs = {"slow masks and Python code": [masks, python], "slow masks twice": [masks, masks]}
-    table = [[name, seconds(1, pair) / seconds(2, pair)] for name, pair in jobs.items()]
-    print_table(["work", "gain from a second thread"], table)
+def report_small_caches(rng):
+    """The same schemas come round again and again, and need more than the cache holds."""
+    cases, table = [random_case(rng) for _ in range(100)], []
+    for megabytes in (256, 64, 32, 16, 8, 4, 1):
+        set_limits(cache_bytes=megabytes * 2**20)
+        rounds = [[step for case in cases for step in step_times(*case)] for _ in range(6)]
+        table.append([megabytes, np.mean(rounds[2:])])
+    print_table(["cache_bytes, MiB", "step mean, us"], table)
 
 
 if __name__ == "__main__":
     print(machine())
     report_memory(random.Random(0))
     report_steps(random.Random(0))
-    report_threads()
+    report_small_caches(random.Random(0))

@@ -47,7 +47,11 @@ def gbnf_cases(corpus: Path):
 
 
 def schema_cases(corpus: Path):
-    for path in sorted((corpus / "maskbench").glob("*.json")):
+    """`corpus` may also be a checkout of guidance-ai/jsonschemabench, which has all of MaskBench."""
+    paths = [*corpus.glob("maskbench/*.json"), *corpus.glob("maskbench/data/*.json")]
+    if not paths:
+        raise SystemExit(f"{corpus} has no schemas in maskbench/ or maskbench/data/")
+    for path in sorted(paths):
         row = json.loads(path.read_bytes())
         texts = {True: [], False: []}
         for test in row.get("tests", []):

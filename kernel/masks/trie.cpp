@@ -15,9 +15,6 @@ Trie::Trie(std::vector<Entry> entries) {
   auto open = [&](char byte) {
     nodes_.push_back({0, static_cast<uint32_t>(tokens_.size()), static_cast<uint16_t>(path.size()),
                       static_cast<uint8_t>(byte), 1, false, 0});
-    if (path.size() == 1 || path.size() == 2)
-      top_children_[place_of(path.back(), nodes_.back().byte)] =
-          static_cast<uint32_t>(nodes_.size() - 1);
     path.push_back(static_cast<uint32_t>(nodes_.size() - 1));
   };
   auto close_down_to = [&](size_t size) {
@@ -43,6 +40,9 @@ Trie::Trie(std::vector<Entry> entries) {
   open(0);
   nodes_.shrink_to_fit();
   summarise();
+  for (uint32_t node = 0; node < size(); ++node)
+    for (uint32_t i = node + 1; is_large(node) && i < nodes_[node].end; i = nodes_[i].end)
+      children_[{node, nodes_[i].byte}] = i;
 }
 
 void Trie::sort_by_length(const std::vector<Entry>& entries) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/char_classes.hpp"
+#include "base/hash.hpp"
 
 namespace cfg {
 
@@ -46,7 +47,10 @@ class Trie {
 
   // Returns the child of `node` for `byte`, or 0 if there is none.
   uint32_t child(uint32_t node, uint8_t byte) const {
-    if (nodes_[node].depth < 2) return top_children_[place_of(node, byte)];
+    if (is_large(node)) {
+      auto found = children_.find({node, byte});
+      return found == children_.end() ? 0 : found->second;
+    }
     for (uint32_t i = node + 1; i < nodes_[node].end; i = nodes_[i].end)
       if (nodes_[i].byte == byte) return i;
     return 0;
@@ -64,15 +68,13 @@ class Trie {
   }
 
  private:
-  size_t place_of(uint32_t node, uint8_t byte) const {
-    return (node ? nodes_[node].byte + 1 : 0) * 256 + byte;
-  }
+  bool is_large(uint32_t node) const { return nodes_[node].end - node > 48; }
   void summarise();
   void sort_by_length(const std::vector<Entry>& entries);
 
   std::vector<Node> nodes_;  // ends with a sentinel, which `tokens` needs
-  // The first two levels have too many children to search, so they are in a table.
-  std::vector<uint32_t> top_children_ = std::vector<uint32_t>(257 * 256);
+  // The children of large subtrees lie far apart in memory, so they are looked up here.
+  Map<std::pair<uint32_t, uint32_t>, uint32_t> children_;
   std::vector<uint32_t> tokens_;
   std::vector<TokenSummary> by_length_;
   uint32_t height_ = 0;

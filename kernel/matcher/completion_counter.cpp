@@ -28,7 +28,7 @@ bool begins_with_list(const Term* term) {
 ByteSet detours(const Term* term, const Trie& trie, uint32_t node) {
   const Term* head = term->head();
   if (begins_with_list(term)) return head->first;
-  if (node == 0 || term->kind != Kind::concat || term->starts_with_boolean_op) return {};
+  if (node == 0 || term->kind != Kind::concat || head->is_boolean_op()) return {};
   // A value of any type is cheapest as a string, whose quotes join the punctuation around it.
   ByteSet bytes = ByteSet::range('"', '"');
   if (head->repeats_a_class() && head->min > 1) bytes |= ByteSet::range('a', 'z');

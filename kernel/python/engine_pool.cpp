@@ -7,6 +7,7 @@ namespace cfg {
 namespace {
 
 constexpr std::chrono::milliseconds signal_interval{50};
+constexpr std::chrono::seconds review_interval{10};
 constexpr std::chrono::microseconds nap_time{200};
 
 void check_signals() {
@@ -33,6 +34,7 @@ Lease EnginePool::acquire(size_t engine) {
   seat.engine->store.limit = cache_bytes;
   seat.engine->store.meter.limits = limits;
   seat.engine->tuning = tuning;
+  seat.was_leased = true;
   ++leased_;
   return {engine, seat.lease = ++leases_};
 }
@@ -53,15 +55,20 @@ void EnginePool::record_usage(Seat& seat) {
   cached_ += seat.cached;
 }
 
-// An engine may use all of the cache while the others leave it. When they need it too, those with
-// more than an equal share give way.
+// An engine may use all of the cache that the others leave, and always an equal share. One that has
+// long been idle gives up its share.
 void EnginePool::share_cache() {
+  const bool is_due = Clock::now() - last_review_ > review_interval;
   for (Seat& seat : seats_) {
     if (!seat.engine || seat.lease) continue;
+    const size_t left = cache_bytes - std::min(cache_bytes, cached_ - seat.cached);
+    const size_t share = std::max(left, cache_bytes / engines_);
     Slabs::Scope scope(seat.slabs);
-    seat.engine->store.trim(cache_bytes / engines_);
+    seat.engine->store.trim(is_due && !seat.was_leased ? 0 : share);
     record_usage(seat);
+    seat.was_leased &= !is_due;
   }
+  if (is_due) last_review_ = Clock::now();
 }
 
 // If a signal handler forks during a call, this thread has leases of its own.

@@ -21,6 +21,8 @@
 
 namespace cfg {
 
+using Clock = std::chrono::steady_clock;
+
 inline constexpr size_t max_engines = 16;
 
 // A Lease is one call's use of one engine. Its number is never used again.
@@ -91,7 +93,8 @@ class EnginePool {
     Slabs slabs;
     std::unique_ptr<Engine> engine;
     uint64_t lease = 0;
-    size_t cached = 0;  // the bytes in its caches when it was last idle
+    bool was_leased = false;  // since `last_review_`
+    size_t cached = 0;        // the bytes in its caches when it was last idle
     std::vector<std::shared_ptr<void>> discarded;
   };
 
@@ -108,6 +111,7 @@ class EnginePool {
   std::array<Seat, max_engines> seats_;
   size_t engines_ = 0, leased_ = 0, cached_ = 0;
   uint64_t leases_ = 0;
+  Clock::time_point last_review_;
   int waiting_ = 0, pauses_ = 0;
   bool may_release_gil_ = true;
 };
@@ -143,8 +147,6 @@ class Call {
   static void on_slow();
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   void wait();
   void take_gil();
 

@@ -14,7 +14,7 @@ from jsonschema.validators import validator_for
 from random_grammars import grammars, split_tokens
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
-from transformers_cfg._masks.matcher import budget_was_active
+from transformers_cfg._masks.matcher import budget_was_active, matcher_with_reserve, without_budget
 
 
 def least_budget(grammar, vocabulary):
@@ -137,3 +137,45 @@ def test_far_counts_do_not_change_what_fits(budget):
         while (allowed := matcher.allowed_tokens()) != [0]:
             assert allowed == [t for t in range(len(vocabulary)) if matcher.fork().advance(t)]
             matcher.advance(rng.choice(allowed[-4:]))
+
+
+def test_the_count_takes_the_value_with_the_fewest_tokens(llama3):
+    labels = {"type": "array", "items": {"enum": ["positive", "negative", "n/a"]}, "minItems": 50}
+    untyped = {"type": "object", "required": list("abcdefgh")}
+    for schema, value in (labels, ["positive"] * 50), (untyped, dict.fromkeys("abcdefgh", "")):
+        tokens = llama3.encode(json.dumps(value, separators=",:"))
+        assert least_budget(Grammar.from_json_schema(schema), llama3.vocabulary) <= len(tokens)
+
+
+def test_the_count_of_a_large_choice_visits_few_of_its_values(llama3, limits):
+    grammar = Grammar.from_choices([f"{number:012}" for number in range(0, 10**12, 10**7 + 1)])
+    limits(step_work=100_000)
+    assert Matcher(grammar, llama3.vocabulary, max_new_tokens=4).advance(llama3.encode("000")[0])
+
+
+STRINGS = [
+    {"type": "string"},
+    {"type": "string", "maxLength": 7},
+    {"type": "string", "minLength": 30},
+    {"type": "string", "minLength": 3, "maxLength": 40, "pattern": "^[a-zé ]*$"},
+    {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]},
+]
+
+
+@pytest.mark.parametrize("new_matcher", [Matcher, matcher_with_reserve])
+@pytest.mark.parametrize("schema", STRINGS, ids=json.dumps)
+def test_whole_subtrees_get_the_verdicts_of_their_tokens(llama3, schema, new_matcher):
+    """A real vocabulary has the long tokens and parts of characters that small ones lack."""
+    some = llama3.token_bytes[256:128000:23]
+    vocabulary, rng = Vocabulary([None, *llama3.token_bytes[:256], *some], 0), random.Random(0)
+    members = {"text": schema, "kind": {"enum": ["a", "long value"]}}
+    grammar = Grammar.from_json_schema(
+        {"properties": members, "required": list(members)} | {"type": "object"}
+    )
+    for extra in 0, 2, 9:
+        budget = least_budget(grammar, vocabulary) + extra
+        matcher = new_matcher(grammar, vocabulary, max_new_tokens=budget)
+        while (allowed := matcher.allowed_tokens()) != [0]:
+            free = without_budget(matcher).allowed_tokens()
+            assert allowed == [token for token in free if matcher.fork().advance(token)]
+            assert matcher.advance(rng.choice(allowed))

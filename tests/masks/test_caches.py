@@ -1,0 +1,84 @@
+"""What the caches keep. A low `step_work` shows that a step has found its result there."""
+
+import random
+from contextlib import contextmanager
+
+import pytest
+
+from transformers_cfg import Grammar, GrammarError, Matcher, _kernel, set_limits
+from transformers_cfg._tokens.vocabulary import variant
+
+PATTERN = "[a-m ]*[aeiou][a-z ]{0,9}[.]"
+
+
+@contextmanager
+def little_work(units=2000):
+    before = set_limits(step_work=units)
+    try:
+        yield
+    finally:
+        set_limits(**before)
+
+
+def masks(grammar, vocabulary, tokens):
+    matcher, found = Matcher(grammar, vocabulary), []
+    for token in tokens:
+        found.append(matcher.allowed_tokens())
+        assert matcher.advance(token)
+    return found
+
+
+@pytest.fixture
+def warm(llama3):
+    """A function that gives some masks, which has run once. Cold, it takes much work."""
+    grammar, tokens = Grammar.from_regex(PATTERN), llama3.encode("a blind man.")
+    _kernel.tune()
+    with little_work(), pytest.raises(GrammarError, match="step_work"):
+        masks(grammar, llama3.vocabulary, tokens)
+    expected = masks(grammar, llama3.vocabulary, tokens)
+    return lambda vocabulary=llama3.vocabulary: (masks(grammar, vocabulary, tokens), expected)
+
+
+def test_an_error_leaves_the_masks_of_others(warm, llama3):
+    failing = Matcher(Grammar.from_regex(".*[aeiou].{41}"), llama3.vocabulary)
+    with little_work(10_000), pytest.raises(GrammarError, match="step_work"):
+        failing.allowed_tokens()
+    with little_work():
+        found, expected = warm()
+    assert found == expected
+
+
+def test_masks_that_are_in_use_survive_collections(warm, limits):
+    limits(cache_bytes=2**22)
+    counts = []
+    for number in range(60):
+        assert Grammar.from_regex(f"x{{{5000 + number}}}y{number}").accepts("x" * 4000) is False
+        counts.append(_kernel.term_count())
+        with little_work():
+            found, expected = warm()
+        assert found == expected
+    assert counts != sorted(counts)  # some terms were freed
+
+
+def test_other_end_tokens_share_the_masks(warm, llama3):
+    vocabulary = variant(llama3.vocabulary, ends=(128002, *llama3.encode("zebra")[:1]))
+    with little_work():
+        found, expected = warm(vocabulary)
+    assert found[-1] != [] and [set(each) - set(vocabulary.eos_token_ids) for each in expected] == [
+        set(each) for each in found
+    ]
+
+
+def test_a_long_text_is_not_counted_again_after_a_collection(llama3, limits):
+    words = [each.decode() for each in llama3.token_bytes[1000:3000] if each[1:].isalpha()]
+    text = "".join(random.Random(0).choices([w for w in words if w[0] == " "], k=3000))
+    tokens = llama3.encode(text)
+    limits(cache_bytes=2**22)
+    grammar = Grammar.tagged(text, ["person"])
+    matcher = Matcher(grammar, llama3.vocabulary, max_new_tokens=len(tokens) + 20)
+    with little_work(1_000_000):
+        for token in tokens[:300]:
+            assert token in matcher.allowed_tokens() and matcher.advance(token)
+        _kernel.tune()
+        with pytest.raises(GrammarError, match="step_work"):
+            matcher.allowed_tokens()
