@@ -1,4 +1,4 @@
-"""Compares `fill_bitmasks` with other libraries' batch calls, on 256 rows with different schemas."""
+"""Compares `fill_bitmasks` with other libraries' batch calls, on rows with different schemas."""
 
 import argparse
 import gc

@@ -62,7 +62,7 @@ def _work(entry, suite, cases, clock, results):
     warnings.simplefilter("ignore")
     kind, options = entry
     library, tokens = importlib.import_module(kind.module), token_bytes()
-    # With a host's objects in the process, a full garbage collection takes as long as it would there.
+    # A full garbage collection takes as long as it would in a host's process.
     for module in (*kind.lazy_modules, "torch", "transformers.generation.utils"):
         importlib.import_module(module)
     encode = encoding().encode_ordinary

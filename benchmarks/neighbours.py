@@ -48,7 +48,7 @@ def in_background(job):
 
 
 def quick_steps(between):
-    """The median step, and the median time of the whole text, with a call of `between` before each."""
+    """The median time of a step and of the whole text, with a call of `between` before each."""
     texts = []
     for _ in range(ROUNDS):
         between()

@@ -1,4 +1,4 @@
-"""How steps and memory grow: with the output, its depth, choices, the grammars seen and the cache."""
+"""How steps and memory grow: with the output, choices, the grammars seen and a small cache."""
 
 import json
 import random

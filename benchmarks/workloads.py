@@ -47,7 +47,7 @@ def gbnf_cases(corpus: Path):
 
 
 def schema_cases(corpus: Path):
-    """`corpus` may also be a checkout of guidance-ai/jsonschemabench, which has all of MaskBench."""
+    """`corpus` may also be a checkout of guidance-ai/jsonschemabench, with all of MaskBench."""
     paths = [*corpus.glob("maskbench/*.json"), *corpus.glob("maskbench/data/*.json")]
     if not paths:
         raise SystemExit(f"{corpus} has no schemas in maskbench/ or maskbench/data/")

@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "base/graph.hpp"
+#include "compile/grammar.hpp"
 #include "compile/indented_rules.hpp"
 #include "compile/left_recursion.hpp"
 
@@ -19,8 +20,9 @@ const ByteSet non_ascii_bytes = ByteSet::range(0x80, 0xF4) & ~ByteSet::range(0xC
 
 class Compiler {
  public:
-  Compiler(Engine& engine, const Program& program, const Alphabet& alphabet,
-           const std::function<bool(uint32_t)>& can_match, std::vector<Term*> given)
+  Compiler(Engine& engine, const Program& program, const Embedded& embedded,
+           const Alphabet& alphabet, const std::function<bool(uint32_t)>& can_match,
+           std::vector<Term*> given)
       : engine_(engine),
         meter_(engine.store.meter),
         terms_(engine.terms),
@@ -28,10 +30,13 @@ class Compiler {
         unordered_(engine.parser.unordered()),
         program_(program),
         nodes_(program.nodes),
+        embedded_(embedded),
         alphabet_(alphabet),
         can_match_(can_match),
         built_(std::move(given)),
-        is_indented_(nodes_.size()) {}
+        is_indented_(nodes_.size()) {
+    built_.resize(nodes_.size());
+  }
 
   Compiled run() {
     build_all();
@@ -104,6 +109,8 @@ class Compiler {
         return node.automaton->within(alphabet_)->start(terms_);
       case Op::unordered:
         return container(node, [&](uint32_t part) { return built_[part]; });
+      case Op::embedded:
+        return embed(*embedded_.at(node.min));
       case Op::document:
         return document(node.parts[0], node.text, node.max);
       case Op::indentation:
@@ -111,6 +118,17 @@ class Compiler {
         break;  // `IndentedRules` gives these their terms
     }
     return terms_.nothing();
+  }
+
+  Term* embed(const Grammar& part) {
+    const Compiled compiled =
+        alphabet_.has_all(part.compiled().bytes)
+            ? part.compiled()
+            : Compiler(engine_, part.program(), part.embedded(), alphabet_, can_match_, {}).run();
+    used_ |= compiled.bytes;
+    has_captures_ |= compiled.has_captures;
+    foresight_ = std::max(foresight_, compiled.foresight);
+    return compiled.start.get();
   }
 
   Term* container(const Node& node, const std::function<Term*(uint32_t)>& term_of) {
@@ -255,6 +273,7 @@ class Compiler {
   Unordered& unordered_;
   const Program& program_;
   const std::vector<Node>& nodes_;
+  const Embedded& embedded_;
   const Alphabet& alphabet_;
   const std::function<bool(uint32_t)>& can_match_;
   std::vector<Term*> built_;
@@ -267,15 +286,14 @@ class Compiler {
 
 }  // namespace
 
-Compiled compile(Engine& engine, const Program& program, const Alphabet& alphabet,
-                 const std::function<bool(uint32_t)>& can_match) {
+Compiled compile(Engine& engine, const Program& program, const Embedded& embedded,
+                 const Alphabet& alphabet, const std::function<bool(uint32_t)>& can_match) {
   engine.store.begin_step();
-  return Compiler(engine, program, alphabet, can_match, std::vector<Term*>(program.nodes.size()))
-      .run();
+  return Compiler(engine, program, embedded, alphabet, can_match, {}).run();
 }
 
 std::vector<Term*> compile_rest(Engine& engine, const Program& program, std::vector<Term*> given) {
-  return Compiler(engine, program, {}, {}, std::move(given)).build_all();
+  return Compiler(engine, program, {}, {}, {}, std::move(given)).build_all();
 }
 
 }  // namespace cfg

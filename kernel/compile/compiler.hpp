@@ -9,6 +9,11 @@
 
 namespace cfg {
 
+class Grammar;
+
+// The grammars that a program embeds. They are compiled once, for all the programs that do.
+using Embedded = std::vector<std::shared_ptr<const Grammar>>;
+
 struct Compiled {
   Pin start;
   ByteSet bytes;  // a superset of the bytes that occur in its sentences
@@ -18,8 +23,8 @@ struct Compiled {
 
 // Compiles `program`, keeping only the sentences that use `alphabet` and whose token references
 // satisfy `can_match`.
-Compiled compile(Engine& engine, const Program& program, const Alphabet& alphabet,
-                 const std::function<bool(uint32_t)>& can_match);
+Compiled compile(Engine& engine, const Program& program, const Embedded& embedded,
+                 const Alphabet& alphabet, const std::function<bool(uint32_t)>& can_match);
 
 // Returns a term for each node of `program`: the one in `given`, or a new one where that has null.
 std::vector<Term*> compile_rest(Engine& engine, const Program& program, std::vector<Term*> given);

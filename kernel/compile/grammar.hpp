@@ -8,12 +8,14 @@ namespace cfg {
 
 class Grammar {
  public:
-  Grammar(Engine& engine, std::shared_ptr<const Program> program)
+  Grammar(Engine& engine, std::shared_ptr<const Program> program, Embedded embedded)
       : engine_(engine),
         program_(std::move(program)),
-        compiled_(compile(engine, *program_, {}, [](uint32_t) { return true; })) {}
+        embedded_(std::move(embedded)),
+        compiled_(compile(engine, *program_, embedded_, {}, [](uint32_t) { return true; })) {}
 
   const Program& program() const { return *program_; }
+  const Embedded& embedded() const { return embedded_; }
   const Compiled& compiled() const { return compiled_; }
   bool has_sentences() const { return compiled_.start.get()->kind != Kind::nothing; }
 
@@ -42,6 +44,7 @@ class Grammar {
 
   Engine& engine_;
   std::shared_ptr<const Program> program_;
+  Embedded embedded_;
   Compiled compiled_;
 };
 

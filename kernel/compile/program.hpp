@@ -23,6 +23,7 @@ enum class Op : uint8_t {
   difference,
   automaton,
   unordered,
+  embedded,     // the embedded grammar number `min`, which has no token reference
   indentation,  // the blanks that indent the innermost block
   block,        // deeper indentation, then its part; `min` is how many columns it hangs
   document,     // its part with no indentation; `text` is one column, and `max` the width of a tab

@@ -32,9 +32,10 @@ Language::Language(Engine& engine, const Grammar& grammar,
         return may_reach_dead_end_ = true;
     return false;
   };
-  Compiled compiled = alphabet.has_all(grammar.compiled().bytes) && references_.empty()
-                          ? grammar.compiled()
-                          : compile(engine, grammar.program(), alphabet, can_match);
+  Compiled compiled =
+      alphabet.has_all(grammar.compiled().bytes) && references_.empty()
+          ? grammar.compiled()
+          : compile(engine, grammar.program(), grammar.embedded(), alphabet, can_match);
   start_ = compiled.start;
   has_captures_ = compiled.has_captures;
   if (has_captures_)

@@ -93,6 +93,8 @@ void bind_program(nb::module_& module) {
              return add(p, {.op = Op::characters, .ranges = std::move(ranges)});
            })
       .def("token", [](Program& p, uint32_t n) { return add(p, {.op = Op::token, .min = n}); })
+      .def("embedded",
+           [](Program& p, uint32_t n) { return add(p, {.op = Op::embedded, .min = n}); })
       .def("sequence", [](Program& p, Parts v) { return add(p, {Op::sequence, std::move(v)}); })
       .def("choice", [](Program& p, Parts v) { return add(p, {Op::choice, std::move(v)}); })
       .def("repeat", [](Program& p, uint32_t body, uint32_t min,
@@ -119,11 +121,12 @@ void bind_program(nb::module_& module) {
 }
 
 // The constructors build their objects at once, so that they are the ones to report a limit.
-std::shared_ptr<GrammarHandle> make_grammar(Program& program, uint32_t start) {
+std::shared_ptr<GrammarHandle> make_grammar(Program& program, uint32_t start,
+                                            std::vector<std::shared_ptr<GrammarHandle>> embedded) {
   if (start >= program.nodes.size()) throw nb::index_error("no such node");
   program.start = start;
   program.flatten_choices();
-  auto handle = std::make_shared<GrammarHandle>(std::exchange(program, {}));
+  auto handle = std::make_shared<GrammarHandle>(std::exchange(program, {}), std::move(embedded));
   with_object(*handle, [](Grammar&) {});
   return handle;
 }

@@ -47,15 +47,21 @@ auto with_object(Handle& handle, Work work, Arguments... arguments) {
   });
 }
 
-struct GrammarHandle {
-  explicit GrammarHandle(Program program)
-      : program(std::make_shared<const Program>(std::move(program))) {}
+struct GrammarHandle : std::enable_shared_from_this<GrammarHandle> {
+  GrammarHandle(Program program, std::vector<std::shared_ptr<GrammarHandle>> embedded)
+      : program(std::make_shared<const Program>(std::move(program))),
+        embedded(std::move(embedded)) {}
 
   const std::shared_ptr<Grammar>& in(Engine& engine, size_t index) {
-    return grammars.get(index, [&] { return std::make_shared<Grammar>(engine, program); });
+    return grammars.get(index, [&] {
+      Embedded parts;
+      for (const auto& part : embedded) parts.push_back(part->in(engine, index));
+      return std::make_shared<Grammar>(engine, program, std::move(parts));
+    });
   }
 
   const std::shared_ptr<const Program> program;
+  const std::vector<std::shared_ptr<GrammarHandle>> embedded;
   PerEngine<Grammar> grammars;
   size_t home = 0;
 };
@@ -66,7 +72,7 @@ struct VocabularyHandle {
   std::shared_ptr<PerEngine<Maskers>> maskers;
 };
 
-struct LanguageHandle {
+struct LanguageHandle : std::enable_shared_from_this<LanguageHandle> {
   LanguageHandle(std::shared_ptr<GrammarHandle> grammar, VocabularyHandle tokens,
                  std::vector<TokenReference::Description> references)
       : grammar(std::move(grammar)),

@@ -10,7 +10,7 @@ namespace cfg {
 // which tests check by setting them to extreme values.
 struct Tuning {
   // A frontier with at most this many trie nodes is walked directly, without splitting the term.
-  uint32_t light_frontier = 1000;
+  uint32_t light_frontier = 100;
   // A term with fewer first bytes than this gets neither a baseline mask nor a follow byte.
   int wide_term = 24;
   // The work that splitting may take for one mask before the masker walks the whole trie instead.

@@ -88,7 +88,8 @@ def test_rows_of_a_larger_array_and_different_vocabularies():
 
 
 def test_a_tensor_is_filled_in_place():
-    torch = pytest.importorskip("torch")
+    import torch
+
     matchers, out = new_rows(2), torch.zeros(2, 1, dtype=torch.int32)
     fill_bitmasks(matchers, out)
     assert list(map(ids_in, out.numpy())) == [matcher.allowed_tokens() for matcher in matchers]

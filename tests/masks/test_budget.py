@@ -46,7 +46,8 @@ def random_text(grammar, vocabulary, budget, rng):
 @settings(max_examples=150)
 @given(grammars(token_ids=[1, 2, 100, 260]), split_tokens(), st.integers(0, 99))
 def test_masks_agree_with_advance_and_never_strand(tuning, grammar, token_bytes, seed):
-    vocabulary, rng = Vocabulary(token_bytes, 0), random.Random(seed)
+    end = token_bytes[-1] if seed % 2 else None  # an end token with bytes is in the trie
+    vocabulary, rng = Vocabulary([end, *token_bytes[1:]], 0), random.Random(seed)
     try:
         grammar = Grammar.from_gbnf(grammar[0])
         free = Matcher(grammar, vocabulary)
@@ -172,7 +173,7 @@ def test_whole_subtrees_get_the_verdicts_of_their_tokens(llama3, schema, new_mat
     grammar = Grammar.from_json_schema(
         {"properties": members, "required": list(members)} | {"type": "object"}
     )
-    for extra in 0, 2, 9:
+    for extra in 0, 2, 9, 50:
         budget = least_budget(grammar, vocabulary) + extra
         matcher = new_matcher(grammar, vocabulary, max_new_tokens=budget)
         while (allowed := matcher.allowed_tokens()) != [0]:

@@ -61,12 +61,12 @@ def test_masks_that_are_in_use_survive_collections(warm, limits):
 
 
 def test_other_end_tokens_share_the_masks(warm, llama3):
-    vocabulary = variant(llama3.vocabulary, ends=(128002, *llama3.encode("zebra")[:1]))
+    vocabulary = variant(llama3.vocabulary, ends=(128002, *llama3.encode(" made")))
     with little_work():
         found, expected = warm(vocabulary)
-    assert found[-1] != [] and [set(each) - set(vocabulary.eos_token_ids) for each in expected] == [
-        set(each) for each in found
-    ]
+    ends = set(vocabulary.eos_token_ids)
+    assert not ends.isdisjoint(expected[1])
+    assert list(map(set, found)) == [set(each) - ends for each in expected]
 
 
 def test_a_long_text_is_not_counted_again_after_a_collection(llama3, limits):

@@ -44,6 +44,12 @@ def cases(count):
                 Matcher(make_grammar(), Vocabulary(token_bytes, 0))
 
 
+def vocabulary_of(token_bytes, rng):
+    """The end token may have bytes too, and must still never match them."""
+    end = rng.choice([None, rng.choice(token_bytes), bytes([rng.choice(ALL_BYTES)])])
+    return Vocabulary([end, *token_bytes[1:]], 0)
+
+
 def that_fit(text, token_bytes, fewest, left):
     rest = [t for t, token in enumerate(token_bytes) if token and fewest(text + token) < left]
     return [0] * (fewest(text) == 0) + rest
@@ -51,7 +57,7 @@ def that_fit(text, token_bytes, fewest, left):
 
 def test_masks_equal_the_sets(tuning):
     for rng, grammar, token_bytes, fewest in cases(400):
-        matcher, text = Matcher(grammar, Vocabulary(token_bytes, 0)), b""
+        matcher, text = Matcher(grammar, vocabulary_of(token_bytes, rng)), b""
         while True:
             allowed = that_fit(text, token_bytes, fewest, float("inf"))
             assert matcher.allowed_tokens() == allowed
@@ -67,7 +73,7 @@ def test_a_budget_allows_only_what_fits_and_never_strands(tuning):
     for rng, grammar, token_bytes, fewest in cases(400):
         budget = fewest(b"") + rng.choice([0, 1, 2, 10])
         try:
-            matcher = Matcher(grammar, Vocabulary(token_bytes, 0), max_new_tokens=budget)
+            matcher = Matcher(grammar, vocabulary_of(token_bytes, rng), max_new_tokens=budget)
         except GrammarError:
             assert budget < 10  # no sentence is longer than that in bytes
             continue

@@ -76,13 +76,15 @@ time.sleep(0.2)
 """
 
 
+# Each slow call has an engine, and these threads take all sixteen.
 INTERRUPT_A_WAIT = """
 import os, random, signal, threading
 from transformers_cfg import Grammar
 signal.signal(signal.SIGINT, signal.default_int_handler)
 grammar = Grammar.from_regex("[ab]*a[ab]{200}")
 text = "".join(random.Random(0).choices("ab", k=10**6))
-threading.Thread(target=grammar.accepts, args=[text], daemon=True).start()
+for _ in range(16):
+    threading.Thread(target=grammar.accepts, args=[text], daemon=True).start()
 threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
 try:
     while True:
@@ -95,6 +97,21 @@ except KeyboardInterrupt:
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 def test_ctrl_c_interrupts_the_wait_for_another_thread(tmp_path):
     subprocess.run([sys.executable, "-c", INTERRUPT_A_WAIT], cwd=tmp_path, check=True, timeout=120)
+
+
+def test_a_matcher_goes_on_while_another_thread_is_in_a_slow_call():
+    slow, matcher = Grammar.from_regex("[ab]*a[ab]{200}"), Matcher(GRAMMARS[0], VOCABULARY)
+    tokens = [byte + 1 for byte in b'{"a":[1,1],"b":"']
+    assert all(map(matcher.advance, tokens[:9]))
+    text, order = "".join(random.Random(0).choices("ab", k=10_000)), []
+    thread = threading.Thread(target=lambda: (slow.accepts(text), order.append("slow")))
+    thread.start()
+    time.sleep(0.01)
+    assert all(map(matcher.advance, tokens[9:]))
+    order.append("quick")
+    thread.join()
+    assert order == ["quick", "slow"]
+    assert not matcher.fork().advance(ord("\n") + 1) and matcher.advance(ord("(") + 1)
 
 
 def test_python_can_exit_while_a_daemon_thread_works(tmp_path):

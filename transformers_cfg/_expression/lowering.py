@@ -27,6 +27,18 @@ from .nodes import (
 MAX_COUNT = _kernel.UNBOUNDED - 1
 
 
+_SHARED: dict[Expression, _kernel.Grammar | None] = {}  # each is compiled when it is first needed
+
+
+def share(node: Expression) -> Expression:
+    """Has a part of many grammars compiled only once, and kept for as long as the process lives.
+
+    It must have no token reference and no indentation, and must never change.
+    """
+    _SHARED.setdefault(node)
+    return node
+
+
 def lower(root: Expression) -> tuple[_kernel.Grammar, list[Tokens]]:
     """Returns the compiled grammar, and its token references in the kernel's order."""
     program = _kernel.Program()
@@ -35,6 +47,7 @@ def lower(root: Expression) -> tuple[_kernel.Grammar, list[Tokens]]:
     numbers: dict[Expression, int] = {}
     number = numbers.__getitem__
     rules: list[Rule] = []
+    embedded: list[_kernel.Grammar] = []
 
     # A node comes after its parts. A rule comes before its body, which is what breaks cycles.
     stack: list[Expression | None] = [root]
@@ -65,6 +78,10 @@ def lower(root: Expression) -> tuple[_kernel.Grammar, list[Tokens]]:
             continue
         elif type(node) is Text:
             numbers[node] = program.text(utf8(node.value))
+        elif node in _SHARED and node is not root:
+            part = _SHARED[node] = _SHARED[node] or lower(node)[0]
+            numbers[node] = program.embedded(len(embedded))
+            embedded.append(part)
         elif type(node) is Characters:
             numbers[node] = program.characters(node.ranges)
         elif type(node) is Rule:
@@ -92,7 +109,7 @@ def lower(root: Expression) -> tuple[_kernel.Grammar, list[Tokens]]:
 
     for rule in rules:
         program.define(number(rule), number(rule.body))
-    return _kernel.Grammar(program, number(root)), references
+    return _kernel.Grammar(program, number(root), embedded), references
 
 
 def utf8(text: str) -> bytes:

@@ -1,9 +1,10 @@
 """The syntax of JSON, and of the notations that share its brackets: Python's and Gemma's."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import inf
 
+from transformers_cfg._expression.lowering import share
 from transformers_cfg._expression.nodes import (
     EMPTY,
     NOTHING,
@@ -111,8 +112,18 @@ class KeywordSyntax(Syntax):
 def syntax_for(
     whitespace: str, notation: Literals = JSON, tokens: frozenset[str] = frozenset()
 ) -> Syntax:
+    if notation == JSON:
+        return _json_syntax(whitespace)
     space = WHITESPACE[whitespace] if notation.max_blanks is None else blanks(notation.max_blanks)
     return LiteralSyntax(notation, EMPTY if notation.bare_keys else space, tokens, False)
+
+
+@cache
+def _json_syntax(whitespace: str) -> Syntax:
+    syntax = LiteralSyntax(JSON, WHITESPACE[whitespace], frozenset(), False)
+    assert syntax.any_value
+    share(syntax.any_value)
+    return syntax
 
 
 def blanks(most: float) -> Expression:

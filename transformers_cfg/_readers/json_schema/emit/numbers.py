@@ -7,11 +7,12 @@ valid both as it is written and after rounding.
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from math import ceil, floor, gcd, inf, lcm, nextafter
 from operator import attrgetter
 from typing import Any
 
+from transformers_cfg._expression.lowering import share
 from transformers_cfg._expression.nodes import (
     EMPTY,
     NOTHING,
@@ -49,13 +50,14 @@ _SIGN = Repeat(_MINUS, 0, 1)
 _E = Characters(of_characters("eE"))
 _EXPONENT = Sequence((_E, Repeat(Characters(of_characters("+-")), 0, 1), DIGIT, DIGITS))
 _AFTER_WHOLE = (Repeat(FRACTION, 0, 1), Repeat(_EXPONENT, 0, 1))
-ANY_NUMBER = Sequence((_SIGN, Sequence((NATURAL, *_AFTER_WHOLE))))
+ANY_NUMBER = share(Sequence((_SIGN, Sequence((NATURAL, *_AFTER_WHOLE)))))
 
 # A double tells apart all numerals of 15 digits.
 _SHORT = Sequence((_SIGN, Repeat(Characters(of_characters("0123456789.")), 1, 16)))
 ANY_COMPARED_NUMBER = Choice(
     (Sequence((_SIGN, NATURAL)), Intersection(Sequence((_SIGN, NATURAL, FRACTION)), _SHORT))
 )
+_INTEGER = Number(integer=True)
 _MAX_EXPONENT = 308
 _MAX_LISTED = 1000
 _MAX_STATES = 10_000
@@ -65,6 +67,8 @@ def number_grammar(shape: Number, report: Report, *, is_compared: bool = False) 
     """Returns a number's numerals. Those that are compared are equal only if their digits are."""
     if shape is NUMBER:
         return ANY_COMPARED_NUMBER if is_compared else ANY_NUMBER
+    if shape == _INTEGER:
+        return _any_integer()
     if shape.values is not None:
         allowed = filter(shape.admits, shape.values) if shape.not_multiple_of else shape.values
         texts = (text for value in allowed for text in _spellings(value, shape.integer))
@@ -175,6 +179,11 @@ def _spellings(value: float, integer: bool) -> list[str]:
 
 
 @lru_cache(maxsize=256)
+@cache
+def _any_integer() -> Expression:
+    return share(_integers(_INTEGER))
+
+
 def _in_range(shape: Number) -> Expression:
     if shape.integer:
         return _integers(shape)

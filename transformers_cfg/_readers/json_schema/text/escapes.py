@@ -1,10 +1,11 @@
 """The spellings of a text inside a JSON string, with all escapes. A lone surrogate has none."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from string import hexdigits
 
 from transformers_cfg._expression import ranges as _ranges
+from transformers_cfg._expression.lowering import share
 from transformers_cfg._expression.nodes import (
     Characters,
     Choice,
@@ -65,26 +66,40 @@ def spell_text(text: str) -> Expression:
 
 
 def _spell_text(text: str) -> Expression:
-    return sequence(*map(_spell_character, text))
+    return sequence(*[_spell_ascii(c) if c.isascii() else _spell_other(c) for c in text])
 
 
 _spell_short_text = lru_cache(maxsize=1024)(_spell_text)
 
 
-@lru_cache(maxsize=4096)
-def _spell_character(character: str) -> Expression:
-    if character < " " or character in _SHORT_ESCAPES or "\ud800" <= character <= "\udfff":
+@cache
+def _spell_ascii(character: str) -> Expression:
+    if character < " " or character in _SHORT_ESCAPES:
         return spell_class(_ranges.of_characters(character))
-    if not character.isascii():
-        units = character.encode("utf-16-be").hex("u", 2)
-        return Choice((Text(character), Sequence(tuple(map(_IN_ESCAPES.__getitem__, "u" + units)))))
-    # Only the last digit can be a letter. Few nodes matter here, since every key goes through this.
+    # Only the last digit can be a letter.
     escapes = dict.fromkeys([f"\\u{ord(character):04x}", f"\\u{ord(character):04X}"])
-    return Choice(tuple(map(Text, [character, *escapes])))
+    return share(Choice(tuple(map(Text, [character, *escapes]))))
+
+
+@lru_cache(maxsize=4096)
+def _spell_other(character: str) -> Expression:
+    if "\ud800" <= character <= "\udfff":
+        return spell_class(_ranges.of_characters(character))
+    units = character.encode("utf-16-be").hex("u", 2)
+    return Choice((Text(character), Sequence(tuple(map(_IN_ESCAPES.__getitem__, "u" + units)))))
 
 
 @lru_cache(maxsize=1024)
 def spell_class(ranges: _ranges.Ranges) -> Expression:
+    return _any_character() if ranges == _ranges.EVERYTHING else _spell_class(ranges)
+
+
+@cache
+def _any_character() -> Expression:
+    return share(_spell_class(_ranges.EVERYTHING))
+
+
+def _spell_class(ranges: _ranges.Ranges) -> Expression:
     units = [hexadecimal(_ranges.intersection(ranges, _BASIC_PLANE))]
     # Beyond the basic plane, an escape is a pair of surrogates.
     highs_by_lows: dict[_ranges.Ranges, list[tuple[int, int]]] = {}
