@@ -176,7 +176,8 @@ def test_terms_are_freed_when_the_cache_is_full(limits):
     for number in range(3000):
         word = f"{number}-{number**5}"
         assert through_masks(gbnf(f'"{word}" | "(" root ")"'), f"(({word}))")
-        assert _kernel.term_count() - before < 10_000
+        # A collection also waits for a quarter of the size of the terms in use.
+        assert _kernel.term_count() - before < 10_000 + before / 3
 
 
 def test_wrong_limits():

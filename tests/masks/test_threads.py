@@ -103,7 +103,7 @@ def test_a_matcher_goes_on_while_another_thread_is_in_a_slow_call():
     slow, matcher = Grammar.from_regex("[ab]*a[ab]{200}"), Matcher(GRAMMARS[0], VOCABULARY)
     tokens = [byte + 1 for byte in b'{"a":[1,1],"b":"']
     assert all(map(matcher.advance, tokens[:9]))
-    text, order = "".join(random.Random(0).choices("ab", k=10_000)), []
+    text, order = "".join(random.Random(0).choices("ab", k=50_000)), []
     thread = threading.Thread(target=lambda: (slow.accepts(text), order.append("slow")))
     thread.start()
     time.sleep(0.01)

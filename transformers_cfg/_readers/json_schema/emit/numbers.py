@@ -178,12 +178,12 @@ def _spellings(value: float, integer: bool) -> list[str]:
     return [str(int(value)), repr(float(value))]
 
 
-@lru_cache(maxsize=256)
 @cache
 def _any_integer() -> Expression:
     return share(_integers(_INTEGER))
 
 
+@lru_cache(maxsize=256)
 def _in_range(shape: Number) -> Expression:
     if shape.integer:
         return _integers(shape)

@@ -24,8 +24,8 @@ _LOGGER = init_logger("vllm.plugins")
 class GrammarManager(StructuredOutputManager):  # type: ignore[misc]
     """It keeps vLLM's pool for reading grammars, and fills all masks in the scheduler's thread.
 
-    More threads would only wait for the kernel's lock. An exception in a step would stop the whole
-    engine, so it is kept as its request's fault, and that request's next token is refused.
+    An exception in a step would stop the whole engine, so it is kept as its request's fault, and
+    that request's next token is refused.
     """
 
     def __init__(self, vllm_config: Any) -> None:
