@@ -6,10 +6,18 @@ import pytest
 from notations import FAMILIES, families
 
 from transformers_cfg._chat.tool_arguments import argument_types
-from transformers_cfg._chat.values import ArgumentsReader, read_arguments
+from transformers_cfg._chat.values import ArgumentsReader
 from transformers_cfg._chat.values.cursor import Cursor
 
 ARGUMENTS = {"s": "a\n<p \\ '\" <| 🦊", "n": -1.5, "b": True, "l": [1, {"k": "x"}], "z": None}
+
+
+def read_arguments(text, notation, types=None):
+    """Returns the arguments with which a text begins, and the offset of their end."""
+    reader = ArgumentsReader(notation, types)
+    reader.feed(text)
+    reader.finish()
+    return reader.arguments, len(text) - len(reader.rest)
 
 
 @families()

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from transformers_cfg._errors import GrammarError, warn
-from transformers_cfg._grammar import Grammar
 from transformers_cfg._tokens.vocabulary import Vocabulary, token_ids, variant
 
 from .beam_tracker import BeamTracker, Ids
@@ -17,7 +16,7 @@ from .bitmasks import Bitmask, word_count
 from .constraints import ConstraintState
 from .matcher import BudgetTooSmall
 from .sequence import DeadEnd, SequenceState, fill_with_ends
-from .typed import is_factory, with_grammars
+from .typed import as_grammars
 
 _ANOTHER_TOKENIZER = (
     "An assistant model with another tokenizer is not supported: use one with the same tokenizer, "
@@ -54,7 +53,7 @@ class RowMasks:
         self._reserved = reserved
         self._keeps_leading_space = False
         if self._factory and max_new_tokens is not None:
-            raise ValueError("only a grammar can plan for max_new_tokens; leave it out")
+            raise ValueError("the token budget needs a grammar; leave out max_new_tokens")
         self._tracker = BeamTracker(self._new_state, len(self._grammars) or 1)
         self._bound: tuple[Vocabulary | None, int | None] | None = None
         self._starts: list[SequenceState] = []
@@ -189,27 +188,6 @@ class RowMasks:
         constraint = ConstraintState(self._factory())
         self.ends = self.ends or constraint.known_ends()
         return SequenceState(constraint, self.ends)
-
-
-def as_grammars(grammars: Any) -> list[Grammar | None]:
-    several = with_grammars(grammars if isinstance(grammars, (list, tuple)) else [grammars])
-    if not several:
-        raise ValueError("the list of grammars is empty; give a Grammar or None for each prompt")
-    for grammar in several:
-        if grammars is None or not isinstance(grammar, Grammar | None):
-            raise TypeError(
-                "expected a Grammar, a type, a schema dict, or a list with one or None for each "
-                f"prompt, not {type(grammar).__name__}; make one with Grammar.from_gbnf(text)"
-            )
-    return several
-
-
-def as_constraint(constraint: Any) -> Any:
-    """The constraint for a host that has one sequence. A list must have exactly one grammar."""
-    grammars = [constraint] if is_factory(constraint) else as_grammars(constraint)
-    if len(grammars) > 1:
-        raise ValueError(f"there are {len(grammars)} grammars for one sequence; give one")
-    return grammars[0]
 
 
 def _count(name: str, value: int | None) -> int | None:

@@ -52,7 +52,7 @@ class SequenceState:
             parser = matcher_with_reserve(constraint, vocabulary, max_new_tokens)
             return cls(parser, vocabulary.eos_token_ids, len(vocabulary))
         if max_new_tokens is not None:
-            raise ValueError("only a grammar can plan for max_new_tokens; leave it out")
+            raise ValueError("the token budget needs a grammar; leave out max_new_tokens")
         return cls(ConstraintState(constraint()), vocabulary.eos_token_ids, len(vocabulary))
 
     def advance(self, token_id: int) -> bool:

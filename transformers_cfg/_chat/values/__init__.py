@@ -72,16 +72,6 @@ class ArgumentsReader:
         return self._written[-1]
 
 
-def read_arguments(
-    text: str, notation: Notation, types: ValueTypes | None = None
-) -> tuple[dict[str, Any], int]:
-    """Returns the arguments with which a text begins, and the offset of their end."""
-    reader = ArgumentsReader(notation, types)
-    reader.feed(text)
-    reader.finish()
-    return reader.arguments, len(text) - len(reader.rest)
-
-
 def _read(cursor: Cursor, notation: Notation, types: ValueTypes | None) -> Steps[None]:
     if isinstance(notation, Literals):
         return read_object(cursor, notation)

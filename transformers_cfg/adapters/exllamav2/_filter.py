@@ -12,8 +12,8 @@ from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.bitmasks import word_count
 from transformers_cfg._masks.constraints import ConstraintFactory
 from transformers_cfg._masks.logits import mask_or_overrule
-from transformers_cfg._masks.row_masks import as_constraint
 from transformers_cfg._masks.sequence import SequenceState
+from transformers_cfg._masks.typed import as_constraint
 from transformers_cfg._tokens.vocabulary import Vocabulary, token_ids, variant
 from transformers_cfg.adapters._shared import importing
 

@@ -7,14 +7,12 @@ so many of them, which are called slots here: reordering rows only renumbers the
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import takewhile
-from operator import eq
 from typing import Any
 
 import torch
 
 from transformers_cfg._runtime.outputs import Output
-from transformers_cfg._runtime.stepper import GPU_PASS_COST, Logits, Stepper
+from transformers_cfg._runtime.stepper import GPU_PASS_COST, Logits, Stepper, shared_length
 from transformers_cfg.adapters._shared import importing
 
 with importing("exllamav2", "exllamav2"):
@@ -52,7 +50,7 @@ class ExLlamaV2Stepper(Stepper):
         [output] = outputs
         *prefix, last = output.prompt
         if self._cache is not None:  # the last prompt may have begun in the same way
-            self._cache.current_seq_len = sum(takewhile(bool, map(eq, prefix, self._prefix)))
+            self._cache.current_seq_len = shared_length(prefix, self._prefix)
         self._prefix, self._is_prefix_read = prefix, False
         self._tails = [[last]]  # for each slot, its tokens after the prefix
         self._slots = [0]  # for each row

@@ -20,8 +20,8 @@ from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.bitmasks import Bitmask, mask_scores, word_count
 from transformers_cfg._masks.constraints import ConstraintFactory
 from transformers_cfg._masks.overruling import Alarm, Judge, removed_token
-from transformers_cfg._masks.row_masks import as_constraint
 from transformers_cfg._masks.sequence import SequenceState
+from transformers_cfg._masks.typed import as_constraint
 from transformers_cfg._runtime.stepper import Logits
 from transformers_cfg._tokens.vocabulary import table_of
 

@@ -11,8 +11,8 @@ import torch
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.bitmasks import Bitmask
 from transformers_cfg._masks.constraints import ConstraintFactory
-from transformers_cfg._masks.row_masks import RowMasks, as_grammars
-from transformers_cfg._masks.typed import is_factory
+from transformers_cfg._masks.row_masks import RowMasks
+from transformers_cfg._masks.typed import as_grammars, is_factory_for_adapter
 from transformers_cfg._runtime.outputs import Output
 from transformers_cfg._tokens.vocabulary import Vocabulary, as_vocabulary
 from transformers_cfg.adapters._shared import importing
@@ -35,7 +35,7 @@ def constrain(
     grammar's sentence is completed within `max_length`. `model` itself stays unconstrained.
     """
     check_model(model)
-    constraint = grammar if is_factory(grammar) else as_grammars(grammar)
+    constraint = grammar if is_factory_for_adapter(grammar) else as_grammars(grammar)
     RowMasks(constraint, as_vocabulary(tokenizer))  # a grammar that it cannot follow raises now
     return Constrained(model, constraint, tokenizer, budget and not callable(constraint))
 
@@ -44,12 +44,8 @@ class Constrained:
     """A model and its grammar, as `constrain` returns them."""
 
     def __init__(self, model: Any, grammar: Any, tokenizer: Any, uses_budget: bool) -> None:
-        self._model, self._grammar, self._tokenizer, self._uses_budget = (
-            model,
-            grammar,
-            tokenizer,
-            uses_budget,
-        )
+        self._model, self._tokenizer = model, tokenizer
+        self._grammar, self._uses_budget = grammar, uses_budget
 
     def generate(self, input_ids: torch.Tensor, max_length: int, **options: Any) -> Any:
         """The model's own `generate`. `max_length` counts the prompt, and end tokens pad a row."""

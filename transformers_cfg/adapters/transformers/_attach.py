@@ -11,10 +11,11 @@ from typing import Any
 import torch
 
 from transformers_cfg._masks.overruling import Alarm
-from transformers_cfg._masks.row_masks import RowMasks, as_grammars
+from transformers_cfg._masks.row_masks import RowMasks
+from transformers_cfg._masks.typed import as_grammars
 from transformers_cfg._tokens.vocabulary import as_vocabulary, end_tokens
 
-from ._continuous import GrammarRequests, Prompt, refuse_unknown_hook, with_grammars
+from ._continuous import GrammarRequests, Prompt, as_prompts, refuse_unknown_hook
 from ._generate_call import NO_PROCESSORS, GenerateCall
 from ._processors import MaskingProcessor, as_factory
 from ._support import unwrapped
@@ -144,7 +145,7 @@ class Attachment:
             raise ValueError(NO_PROCESSORS.format("generate_batch"))
         if grammar is not None:
             refuse_unknown_hook("generate_batch")
-        prompts += with_grammars(inputs, grammar)
+        prompts += as_prompts(inputs, grammar)
         # A manager that will never see a grammar keeps its asynchronous batching.
         token = _NEEDS_MASKS.set(
             grammar is not None or call.options.get("persistent_manager", False)

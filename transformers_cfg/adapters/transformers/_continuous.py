@@ -12,8 +12,8 @@ import transformers
 
 from transformers_cfg._grammar import Grammar
 from transformers_cfg._masks.overruling import Alarm
-from transformers_cfg._masks.row_masks import as_grammars
 from transformers_cfg._masks.sequence import SequenceState
+from transformers_cfg._masks.typed import as_grammars
 from transformers_cfg._tokens.vocabulary import as_vocabulary, end_tokens, token_ids, variant
 
 from ._callers import VERSION
@@ -46,7 +46,8 @@ class Prompt(list[int]):
     error: Exception | None = None  # of its grammar, which `generate_batch` would only log
 
 
-def with_grammars(inputs: Sequence[Iterable[int]], grammar: Any) -> list[Prompt]:
+def as_prompts(inputs: Sequence[Iterable[int]], grammar: Any) -> list[Prompt]:
+    """The inputs, each with its grammar."""
     grammars = [None] if grammar is None else as_grammars(grammar)
     if len(grammars) not in (1, len(inputs)):
         raise ValueError(
@@ -123,7 +124,7 @@ class GrammarRequests:
     def _prompts(self, inputs: Sequence[Iterable[int]], grammar: Any) -> list[Prompt]:
         if self._setting("prefix_allowed_tokens_cls") is not None:
             raise ValueError(NO_PROCESSORS.format("add_request"))
-        return with_grammars(inputs, self._setting("grammar") if grammar is ... else grammar)
+        return as_prompts(inputs, self._setting("grammar") if grammar is ... else grammar)
 
     def _setting(self, name: str) -> Any:
         values = (getattr(config, name, None) for config in self._configs)

@@ -13,8 +13,9 @@ from transformers_cfg._masks.bitmasks import ALL_BANNED, Bitmask
 from transformers_cfg._masks.constraints import ConstraintFactory
 from transformers_cfg._masks.logits import is_banned, mask_logits, overrule_bans
 from transformers_cfg._masks.overruling import Alarm, Judge, removed_token
-from transformers_cfg._masks.row_masks import RowMasks, as_grammars
+from transformers_cfg._masks.row_masks import RowMasks
 from transformers_cfg._masks.sequence import DeadEnd
+from transformers_cfg._masks.typed import as_grammars
 from transformers_cfg._tokens.text import spelling_of
 from transformers_cfg._tokens.vocabulary import as_vocabulary, table_of
 
