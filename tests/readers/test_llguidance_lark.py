@@ -125,6 +125,13 @@ def test_the_default_limit_holds_all_orders_of_twelve_items():
     assert verdicts(source, keys[::-1], keys[1:], keys + "a") == [True, False, False]
 
 
+@pytest.mark.parametrize("expansion", range(2000, 2006))
+def test_a_runaway_parametric_rule_is_named_as_the_cause(expansion, limits):
+    limits(expansion=expansion)  # each limit runs out at another part of the rule
+    with pytest.raises(GrammarError, match="has a parametric rule with too many values"):
+        Grammar.from_lark('start: p::0\np::_: "x" "y" "z"? p::incr(_) | "q"+')
+
+
 def test_rules_can_replace_a_rule_that_comes_first():
     source = f'start: word{{1,2}} "."\nword[lazy]: "x"{BLANKS}'
     for word in "ab":

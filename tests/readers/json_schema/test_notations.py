@@ -6,10 +6,12 @@ from collections import Counter
 import pytest
 from helpers import masks_accept
 from notations import FAMILIES, VOCABULARY, Family, check, comes_back, families
+from pydantic import FilePath
 from schema_oracle import validator_for
 
 from transformers_cfg import GrammarError, Matcher, Vocabulary
 from transformers_cfg._readers.json_schema import notation as n
+from transformers_cfg._readers.json_schema import read_value_types
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 UNTYPED_TAGS = ["qwen", "cdata", "glm", "glm-tokens", "nested", "nested-tokens"]
@@ -314,3 +316,12 @@ def test_keyword_arguments_may_have_raw_strings():
 def test_a_notation_must_be_readable(make):
     with pytest.raises(ValueError, match="cannot be read back"):
         make()
+
+
+@pytest.mark.filterwarnings("ignore:these constraints are not enforced")
+def test_arguments_are_read_back_when_a_constraint_was_left_out():
+    def head(path: FilePath, lines: int):
+        """Shows the start of a file."""
+
+    types = read_value_types(head)
+    assert (types.under("path").names, types.under("lines").names) == ({"string"}, {"integer"})

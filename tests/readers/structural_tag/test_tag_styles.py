@@ -117,6 +117,23 @@ def test_nullable_allows_null():
     assert Grammar.from_structural_tag(schema({"type": "string", "nullable": True})).accepts("null")
 
 
+@pytest.mark.parametrize("style", ["qwen_xml", "minimax_m3_xml", "cohere_xml"])
+def test_a_style_with_tags_says_that_it_needs_an_object(style):
+    for no_object in ({"type": "string"}, {"enum": [1, [2]]}):
+        with pytest.raises(GrammarError, match=r"^#/json_schema: this schema allows no object"):
+            Grammar.from_structural_tag(schema(no_object, style=style))
+    with pytest.raises(GrammarError, match="no value satisfies"):
+        Grammar.from_structural_tag(schema(False, style=style))
+    assert Grammar.from_structural_tag(schema({"type": ["object", "null"]}, style=style))
+
+
+def test_an_error_does_not_suggest_an_option_that_tags_lack():
+    overlapping = {"type": "string", "oneOf": [{"format": "date"}, {}]}
+    with pytest.raises(GrammarError, match="ignore formats") as caught:
+        Grammar.from_structural_tag(schema(overlapping))
+    assert "strict" not in str(caught.value)
+
+
 def read_cohere(text, at=0, kind="dict"):
     """Returns the value that starts at an offset, and the offset of the end tag after it."""
     if kind in ("raw", "json"):

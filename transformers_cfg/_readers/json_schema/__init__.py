@@ -26,10 +26,11 @@ from .emit.typed_tags import TypedSyntax
 from .emit.value_types import ValueTypes
 from .logic.algebra import Algebra
 from .logic.formulas import AllOf, Formula
-from .logic.shapes import OBJECT, Local
+from .logic.shapes import OBJECT, Local, Object
+from .logic.unions import Form
 from .notation import JSON, Keywords, Literals, NestedTags, Notation, Tags, TypedTags
 from .recipe import Recipe, snapshot
-from .report import Place, Report
+from .report import ROOT, Place, Report
 
 
 def read_json_schema(
@@ -112,7 +113,10 @@ def read_value_types(
     if additional_properties is None:
         additional_properties = follows_specification
     with refusing_deep_nesting("the schema"):
-        schema = (parse_document if follows_specification else describe_type)(schema_or_type)
+        if follows_specification:
+            schema = parse_document(schema_or_type)
+        else:  # to refuse a constraint is the grammar's job
+            schema = describe_type(schema_or_type, strict=False)
         root = Reader(Documents(schema, references or {}, dialect, report)).root()
     return ValueTypes(Algebra(report), frozenset([(_as_object(root),)]), additional_properties)
 
@@ -128,6 +132,7 @@ def build(
     """Returns the grammar, and the place of a negated format that made it omit strings, if any."""
     root, algebra = Reader(documents).root(), Algebra(documents.report)
     if not isinstance(notation, Literals):
+        _check_allows_objects(algebra.shapes((root,)))
         root = _as_object(root)
     if isinstance(notation, NestedTags):
         options = options._replace(allows_undeclared=False)
@@ -152,6 +157,14 @@ def _syntax(
     if isinstance(notation, TypedTags):
         return TypedSyntax(notation, tokens)
     return NestedSyntax(notation, tokens, types, {})
+
+
+def _check_allows_objects(form: Form) -> None:
+    if form and not any(isinstance(shape, Object) for shape in form):
+        raise ROOT.error(
+            "this schema allows no object, and this style of arguments can write nothing else. "
+            'Make the value one of the "properties" of an object'
+        )
 
 
 def _as_object(root: Formula) -> Formula:

@@ -9,7 +9,7 @@ from transformers_cfg._errors import GrammarError
 from .document.dialects import Dialect
 from .document.references import Documents
 from .emit.objects import ObjectOptions
-from .report import ROOT, Report
+from .report import ROOT, STRICT_HINT, Report
 
 
 class Recipe(NamedTuple):
@@ -55,8 +55,7 @@ class Recipe(NamedTuple):
         return GrammarError(
             f"{self.negated_format}: no value satisfies this schema for all validators. Many of "
             "them ignore formats, so no string can be relied on to fail this one. Write anyOf for "
-            "oneOf or a pattern for the format, pass strict=False, or look for keywords that "
-            "conflict",
+            f"oneOf or a pattern for the format, or look for keywords that conflict{STRICT_HINT}",
             pointer=self.negated_format,
         )
 

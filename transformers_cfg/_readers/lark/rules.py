@@ -29,6 +29,8 @@ from .terminals import Terminals, check_has_body, read_counts
 Argument = Expression | Definition | int
 Scope = tuple[Module, dict[str, Argument]]
 
+VALUES_FAULT = "has a parametric rule with too many values"
+
 
 class Builder:
     can_indent = True  # whether it takes the rules of `%import transformers_cfg`
@@ -81,6 +83,8 @@ class Builder:
             (part,) = part.children
         is_template = part.data == "template_usage"  # which costs a unit for each argument
         fault = "has templates that expand too far" if is_template or given else "is too large"
+        if given and isinstance(next(iter(given.values())), int):
+            fault = VALUES_FAULT
         self.meter.spend(len(part.children) if is_template else LOOP, fault)
         if part.data == "expansions":
             return choice(*map(self.read, part.children, repeat(scope)))

@@ -34,7 +34,7 @@ from ...regex.tree import Node
 from ..beginnings import beginning_of
 from ..gaps import Gaps
 from ..modules import Definition, Module, load
-from ..rules import Argument, Builder, Scope
+from ..rules import VALUES_FAULT, Argument, Builder, Scope
 from ..syntax import Tree
 from ..terminals import Terminals
 from .openings import Leaf, Openings
@@ -43,7 +43,6 @@ from .terminals import DialectTerminals
 
 # `no_forcing` turns off llguidance's jump-forward decoding, which changes no language.
 _GRAMMAR_OPTIONS = ("allow_initial_skip", "ignore_once", "no_forcing", "allow_invalid_utf8")
-_VALUES_FAULT = "has a parametric rule with too many values"
 
 
 class DialectBuilder(Builder):
@@ -81,12 +80,12 @@ class DialectBuilder(Builder):
             (part,) = part.children
         if part.data in ("conditional", "call"):
             subject, function = part.children
-            self.meter.spend(LOOP + function.size * SCAN, _VALUES_FAULT)
+            self.meter.spend(LOOP + function.size * SCAN, VALUES_FAULT)
             value = function.of(given.get(PARAMETER, 0))
             if part.data == "conditional":
                 return self.read(subject, scope) if value else NOTHING
             name = subject.children[0]
-            self.meter.spend(2, _VALUES_FAULT)
+            self.meter.spend(2, VALUES_FAULT)
             return self.rule(module.find(name), (int(value),), name, module)
         if part.data == "given":
             name = part.children[0].children[0]

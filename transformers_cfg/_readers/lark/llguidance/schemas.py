@@ -15,6 +15,7 @@ from transformers_cfg._expression.ranges import intersection, of_characters
 from ...json_schema import read_embedded_schema
 from ...json_schema.emit.literals import WHITESPACE
 from ...json_schema.notation import BLANKS
+from ...json_schema.report import STRICT_HINT
 from ...regex.builder import build
 from ...regex.python import PatternError
 from ...regex.tree import CharClass, Concat, Node, Repetition, parts_of
@@ -44,8 +45,8 @@ def read_schema(part: Tree, module: Module, patterns: Patterns) -> Expression:
         is_strict = not options.get("lenient")
         grammar = read_embedded_schema(payload.value, space, comma, colon, strict=is_strict)
     except GrammarError as error:
-        hint = f'set "{_KEY}": {{"lenient": true}} in the schema'
-        message = str(error).replace("pass strict=False (--no-strict in a command)", hint)
+        hint = f', or set "{_KEY}": {{"lenient": true}} in the schema'
+        message = str(error).replace(STRICT_HINT, hint)
         located = module.error(directive, f"in this schema: {message}")
         located.pointer = error.pointer
         raise located from None
