@@ -178,7 +178,7 @@ class Grammar:
 
     @classmethod
     def from_choices(cls, strings: Iterable[str]) -> Grammar:
-        """Any one of these `strings`. There can be millions; none raises a `GrammarError`.
+        """Any one of these `strings`, which can be millions. An empty list raises a `GrammarError`.
 
         >>> Grammar.from_choices(["red", "green"]).accepts("red")
         True

@@ -3,8 +3,6 @@
 from transformers_cfg._expression import ranges as _ranges
 from transformers_cfg._expression.nodes import Expression, Span, Strings, Tagged, Text, Unordered
 
-_SCALARS = _ranges.complement(((0xD800, 0xDFFF),))
-
 
 def texts_of(node: Expression) -> tuple[str, ...]:
     """Returns the strings that are stored in the node itself."""
@@ -25,4 +23,4 @@ def is_writable(text: str) -> bool:
 
 def writable(ranges: _ranges.Ranges) -> _ranges.Ranges:
     """Removes the surrogates, which UTF-8 cannot encode."""
-    return _ranges.intersection(ranges, _SCALARS)
+    return _ranges.intersection(ranges, _ranges.SCALAR_VALUES)

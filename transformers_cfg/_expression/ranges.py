@@ -8,6 +8,7 @@ Ranges = tuple[tuple[int, int], ...]
 
 LAST_CODE_POINT = 0x10FFFF
 EVERYTHING: Ranges = ((0, LAST_CODE_POINT),)
+SCALAR_VALUES: Ranges = ((0, 0xD7FF), (0xE000, LAST_CODE_POINT))  # all but the surrogates
 
 
 def union(ranges: Iterable[tuple[int, int]]) -> Ranges:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from functools import cache, lru_cache
 
 from transformers_cfg._errors import GrammarError
+from transformers_cfg._expression.containers import members_of
 from transformers_cfg._expression.lowering import lower
 from transformers_cfg._expression.nodes import (
     NOTHING,
@@ -99,13 +100,7 @@ def _as_list(node: Unordered) -> Expression:
     """Lets the members of a set or a dictionary repeat, which pydantic accepts."""
     if node.min > 1 or node.clauses or any(slot.required for slot in node.slots):
         raise GrammarError("keys and items cannot be told apart inside a string")
-    member = Choice(
-        tuple(
-            Sequence((slot.key or Text(option.literal), option.rest))
-            for slot in node.slots
-            for option in slot.options
-        )
-    )
+    member = Choice(tuple(each for slot in node.slots for each in members_of(slot)))
     more = Repeat(Sequence((node.separator, member)), 0, node.max and node.max - 1)
     members = Repeat(Sequence((member, more)), node.min, int(node.max != 0))
     return Sequence((node.opening, members, node.closing))

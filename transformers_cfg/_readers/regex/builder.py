@@ -120,8 +120,8 @@ def _peel(parts: list[Node], side: int) -> list[tuple[int, Node]]:
 def _lift_count(parts: list[Node]) -> Expression | None:
     """Replaces a large count by `*`, and returns a constraint on the length that restores it.
 
-    The counted part must be the only one whose width varies. With this, an
-    automaton need not unroll `(?:(?!end).){1,5000}`.
+    The counted part must be the only one whose width varies. With this, an automaton need not
+    unroll `(?:(?!end).){1,5000}`.
     """
     widths = list(map(width_of, parts))
     for index, part in enumerate(parts):

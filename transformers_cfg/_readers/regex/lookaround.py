@@ -205,7 +205,7 @@ class Simulation:
         return self.endings[start, behind]
 
     def any_accepts(self, threads: Threads, behind: Lookbehinds) -> bool:
-        """It asks every thread, so that the work does not depend on the order of the set."""
+        """Whether some thread may end here. All are asked, so that the work ignores their order."""
         return True in {self.accepts(each, behind) for each in threads}
 
     def expected(self, thread: Thread) -> frozenset[int]:

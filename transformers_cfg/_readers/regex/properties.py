@@ -1,4 +1,4 @@
-"""Unicode properties, as in `\\p{L}`, for both dialects."""
+"""Unicode properties, as in `\\p{L}`, for the patterns of Python and of ECMA-262."""
 
 import re
 

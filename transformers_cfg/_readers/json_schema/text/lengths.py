@@ -1,4 +1,4 @@
-"""Fits a pattern to a range of lengths without an intersection, which makes masks far slower."""
+"""Fits a pattern to a range of lengths directly, since an intersection makes masks far slower."""
 
 from collections.abc import Iterator
 from math import inf

@@ -35,7 +35,6 @@ _MAX_STATES = 5000
 _MAX_MINTERMS = 40
 _MAX_WORK = 20_000  # for the automaton of one pattern
 _MAX_SEARCH_WORK = 10_000
-_SCALARS = _ranges.complement(((0xD800, 0xDFFF),))
 
 # A partial derivative: a node, our progress in it, and what follows it. None is the end of the
 # pattern. The progress is a count, or in an intersection or a difference, a state for each side.
@@ -136,8 +135,11 @@ def has_match(
     patterns = wanted + avoided
     with suppress(_TooLarge):
         automaton = _Determinizer(patterns, report, _MAX_SEARCH_WORK)
-        minterms = enumerate(automaton.minterms)
-        surrogates = {n for n, ranges in minterms if not _ranges.intersection(ranges, _SCALARS)}
+        surrogates = {
+            number
+            for number, ranges in enumerate(automaton.minterms)
+            if not _ranges.intersection(ranges, _ranges.SCALAR_VALUES)
+        }
         level, seen = {tuple(map(_start, patterns))}, set[tuple[_State, ...]]()
         for length in count():
             if not level or length > most:
