@@ -106,6 +106,7 @@ class Compiler {
                                  built_[node.parts[0]], built_[node.parts[1]]);
       case Op::automaton:
         used_ |= node.automaton->bytes();
+        engine_.store.count_held(node.automaton->memory());
         return node.automaton->within(alphabet_)->start(terms_);
       case Op::unordered:
         return container(node, [&](uint32_t part) { return built_[part]; });

@@ -43,7 +43,7 @@ void SplitCache::drop(Table<Result>& table) {
   table.index_.reserve(table.entries_.size());
   for (auto& entry : table.entries_) {
     table.index_.emplace(entry.task, &entry);
-    store_.count_kept(entry.result.memory() + reach(entry.task, entry.result));
+    store_.count_held(entry.result.memory() + reach(entry.task, entry.result));
   }
 }
 

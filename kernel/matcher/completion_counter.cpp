@@ -24,7 +24,7 @@ bool begins_with_list(const Term* term) {
 }
 
 // Returns bytes that may give longer tokens than the shortest completion has, at a `node` of the
-// trie. Each leads back to that completion soon, so the number of states to count stays linear.
+// trie. They usually lead back to that completion soon, and so add few states to count.
 ByteSet detours(const Term* term, const Trie& trie, uint32_t node) {
   const Term* head = term->head();
   if (begins_with_list(term)) return head->first;
@@ -74,7 +74,8 @@ uint32_t CompletionCounter::sum_of_parts(Term* term, int depth) {
 
   uint32_t sum = length;
   if (term->is_string_list && !term->recursive) {
-    sum = count_shortest({term, false});
+    // The count of the whole state may miss a detour that the list has when it stands alone.
+    sum = count_shortest({term, false}, /*takes_detours=*/false);
   } else if (term->kind == Kind::concat) {
     sum = sum_of_parts(term->left, depth + 1) + sum_of_parts(term->right, depth + 1);
   } else if (term->kind == Kind::capture) {
@@ -119,9 +120,9 @@ uint32_t CompletionCounter::sum_of_members(Term* state, int depth) {
 
 // This is a memoized depth-first search with an explicit stack. Every token shortens the remaining
 // completion, so there are no cycles.
-uint32_t CompletionCounter::count_shortest(State start) {
-  if (auto known = shortest_counts_.find(start); known != shortest_counts_.end())
-    return known->second;
+uint32_t CompletionCounter::count_shortest(State start, bool takes_detours) {
+  Map<State, uint32_t>& counts = takes_detours ? shortest_counts_ : counts_without_detours_;
+  if (auto known = counts.find(start); known != counts.end()) return known->second;
 
   struct Frame {
     State state;
@@ -133,25 +134,25 @@ uint32_t CompletionCounter::count_shortest(State start) {
     store_.charge(entry_size);
     uint32_t length = state.term->shortest;
     if (length == 0 || length > longest_counted)
-      shortest_counts_[state] = length == unknown_length ? unbounded : length;
+      counts[state] = length == unknown_length ? unbounded : length;
     else
-      stack.push_back({state, successors_on_shortest(state), unbounded});
+      stack.push_back({state, successors_on_shortest(state, takes_detours), unbounded});
   };
 
   enter(start);
   while (!stack.empty()) {
     auto& [state, steps, best] = stack.back();
     if (steps.empty()) {
-      shortest_counts_[state] = best;
+      counts[state] = best;
       stack.pop_back();
-    } else if (auto known = shortest_counts_.find(steps.back()); known != shortest_counts_.end()) {
+    } else if (auto known = counts.find(steps.back()); known != counts.end()) {
       if (known->second < best) best = known->second + 1;
       steps.pop_back();
     } else {
       enter(steps.back());
     }
   }
-  return shortest_counts_[start];
+  return counts[start];
 }
 
 // The fallback when the shortest completion cannot be tokenized: a breadth-first search for the
@@ -174,7 +175,7 @@ uint32_t CompletionCounter::count_by_search(State start) {
 
 // Returns the states after the tokens that are prefixes of the chosen shortest completion or of a
 // detour from it, if they are nearer to the end.
-std::vector<State> CompletionCounter::successors_on_shortest(State state) {
+std::vector<State> CompletionCounter::successors_on_shortest(State state, bool takes_detours) {
   std::vector<State> steps;
   const std::vector<ReferenceMove> moves = language_.reference_moves(state.term);
   auto keep_if_nearer = [&](State next) {
@@ -193,7 +194,7 @@ std::vector<State> CompletionCounter::successors_on_shortest(State state) {
     Term* term;
     bool is_detour;
   };
-  int detours_left = detour_nodes;
+  int detours_left = takes_detours ? detour_nodes : 0;
   for (List<Place> todo{{0, state.term, false}}; !todo.empty();) {
     const Place place = todo.back();
     todo.pop_back();
@@ -296,7 +297,8 @@ void CompletionCounter::drop() {
   tokens_by_length_ = {};
   for (auto [state, count] : std::exchange(shortest_counts_, {}))
     if (is_checkpoint(state) && state.term->marked) shortest_counts_.emplace(state, count);
-  store_.count_kept(shortest_counts_.size() * entry_size);
+  store_.count_held(shortest_counts_.size() * entry_size);
+  counts_without_detours_ = {};
   searched_counts_ = {};
   sums_ = {};
   savings_ = {};

@@ -32,11 +32,11 @@ class CompletionCounter : Cache {
   uint32_t sum_of_members(Term* state, int depth);
 
   // Counts the tokens of the chosen shortest completion, or returns `unbounded` if it cannot be
-  // tokenized.
-  uint32_t count_shortest(State start);
+  // tokenized. Detours can only lower the result.
+  uint32_t count_shortest(State start, bool takes_detours = true);
   uint32_t count_by_search(State start);
 
-  std::vector<State> successors_on_shortest(State state);
+  std::vector<State> successors_on_shortest(State state, bool takes_detours);
   std::vector<State> successors(State state);
   int next_byte(Term* term);
   const std::vector<uint32_t>& tokens_by_length(const Trie& trie, CharClasses classes);
@@ -45,6 +45,7 @@ class CompletionCounter : Cache {
 
   Language& language_;
   Map<State, uint32_t> shortest_counts_;
+  Map<State, uint32_t> counts_without_detours_;
   Map<State, uint32_t> searched_counts_;
   Map<Term*, uint32_t> sums_;
   Map<const MemberTable*, std::vector<uint32_t>> savings_;  // for each required slot

@@ -78,17 +78,17 @@ void EnginePool::pause() {
 }
 
 void EnginePool::nap() {
-  ++waiting_;
+  ++napping_;
   {
     nanobind::gil_scoped_release released;
     std::this_thread::sleep_for(nap_time);
   }
-  --waiting_;
+  --napping_;
 }
 
 void EnginePool::keep_gil_from_now_on() {
   may_release_gil_ = false;
-  while (leased_ || waiting_) nap();
+  while (leased_ || napping_) nap();
 }
 
 Call::~Call() {
@@ -106,9 +106,9 @@ Lease Call::lease(size_t preferred) {
 }
 
 void Call::wait() {
-  // At exit no call is running, and threads that took turns to nap would never all be done.
-  if (!pool_.may_release_gil_ && !pool_.leased_ && !pool_.pauses_) return;
+  ++pool_.blocked_;
   pool_.nap();
+  --pool_.blocked_;
   check_signals();
 }
 

@@ -79,7 +79,7 @@ class EnginePool {
   // A child process must not inherit an engine that another thread is modifying.
   void before_fork() { pause(); }
   void after_fork_in_parent() { --pauses_; }
-  void after_fork_in_child() { pauses_ = waiting_ = 0; }
+  void after_fork_in_child() { pauses_ = napping_ = blocked_ = 0; }
 
   // Stops slow calls from releasing the GIL. It runs at exit, because during shutdown Python kills
   // any thread that asks for the GIL, and unwinding that thread would abort the process.
@@ -112,7 +112,9 @@ class EnginePool {
   size_t engines_ = 0, leased_ = 0, cached_ = 0;
   uint64_t leases_ = 0;
   Clock::time_point last_review_;
-  int waiting_ = 0, pauses_ = 0;
+  int pauses_ = 0;
+  int napping_ = 0;  // the threads in `nap`
+  int blocked_ = 0;  // those of them whose call cannot start yet
   bool may_release_gil_ = true;
 };
 
@@ -124,8 +126,9 @@ class Call {
   explicit Call(Ready is_ready) {
     if (current_)
       throw std::runtime_error("a signal handler cannot use a grammar while it interrupts one");
-    // Those who already wait go first. Otherwise threads that make slow calls could starve them.
-    if (pool_.waiting_) wait();
+    // Blocked calls go first, or threads that make slow calls could starve them. A call that gives
+    // way does not count as blocked, or threads would give way to each other forever.
+    if (pool_.blocked_) pool_.nap();
     while (pool_.pauses_ || pool_.leased_ == max_engines || !is_ready()) wait();
     if (pool_.cached_ > pool_.cache_bytes) pool_.share_cache();
     current_ = this;

@@ -20,6 +20,9 @@ class LazyAutomaton : public std::enable_shared_from_this<LazyAutomaton> {
   // Returns the derivative of one of its states. `byte` must be in `state.first`.
   virtual Term* step(Terms& terms, const Term& state, uint8_t byte) const = 0;
 
+  // Returns the bytes that it holds. Each of its states keeps them alive.
+  virtual size_t memory() const = 0;
+
   // Returns a bound on the length of the sentences of one of its states.
   virtual uint32_t longest(const Term& /*state*/) const { return unbounded; }
 

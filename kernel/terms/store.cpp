@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "terms/lazy_automaton.hpp"
 #include "terms/member_table.hpp"
 
 namespace cfg {
@@ -123,6 +124,8 @@ size_t Store::mark(Term* root) {
     Term* term = unvisited_.back();
     unvisited_.pop_back();
     bytes += term_size + size_of_lists(*term) + (term->table ? term->table->memory() : 0);
+    if (term->automaton && marked_automata_.try_emplace(term->automaton.get()).second)
+      bytes += term->automaton->memory();
     visit(term->left);
     visit(term->right);
     for (Term* option : term->options) visit(option);
@@ -151,6 +154,7 @@ void Store::keep_transitions(Term& term) {
 }
 
 void Store::sweep(bool keeps_transitions) {
+  marked_automata_ = {};
   const auto old_transitions = std::exchange(transition_blocks_, {});
   transition_block_used_ = transition_block_size;
   if (keeps_transitions)

@@ -63,6 +63,10 @@ class Store {
     meter.allocate(bytes);
   }
 
+  // Counts memory that this step did not allocate, towards the cache limit only: the entries that
+  // stay after `Cache::drop`, or an automaton that terms keep alive.
+  void count_held(size_t bytes) { charged_ += bytes; }
+
   // Returns the memory of the caches. It adds a third for memory that is not charged, such as heap
   // fragmentation and growing hash tables.
   size_t cached_bytes() const { return charged_ + charged_ / 3; }
@@ -90,8 +94,6 @@ class Store {
   // For `Cache::offer`: keeps a term alive, together with so many more `bytes`.
   void keep(Term* term, size_t bytes);
   bool can_keep_more() const { return allowance_ > 0; }
-  // For `Cache::drop`: counts the entries that stay.
-  void count_kept(size_t bytes) { charged_ += bytes; }
 
   size_t term_count() const { return term_count_; }
 
@@ -115,6 +117,7 @@ class Store {
   std::vector<std::vector<Term>> blocks_;
   std::vector<Term*> free_;
   std::vector<Term*> unvisited_;  // the stack of `mark`
+  Set<const LazyAutomaton*> marked_automata_;
   std::vector<std::unique_ptr<Term*[]>> transition_blocks_;
   size_t transition_block_used_ = transition_block_size;
   size_t term_count_ = 0;

@@ -24,6 +24,9 @@ class StringTable : public LazyAutomaton {
 
   Term* start(Terms& terms) const override;
   Term* step(Terms& terms, const Term& state, uint8_t byte) const override;
+  size_t memory() const override {
+    return storage_->capacity() + strings_.capacity() * sizeof(std::string_view);
+  }
   uint32_t longest(const Term& state) const override {
     return capped(greatest_size_ - state.depth);
   }

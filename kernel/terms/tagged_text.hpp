@@ -22,6 +22,7 @@ class TaggedText : public LazyAutomaton {
 
   Term* start(Terms& terms) const override;
   Term* step(Terms& terms, const Term& state, uint8_t byte) const override;
+  size_t memory() const override { return text_.size() + tags_.size() * sizeof(Tag); }
 
  private:
   static constexpr uint32_t no_tag = unbounded;

@@ -148,6 +148,20 @@ def test_the_count_takes_the_value_with_the_fewest_tokens(llama3):
         assert least_budget(Grammar.from_json_schema(schema), llama3.vocabulary) <= len(tokens)
 
 
+@pytest.mark.parametrize("whitespace", ["bounded", "any"])
+def test_a_longer_value_with_fewer_tokens_does_not_strand_an_unordered_object(whitespace):
+    pieces = b"false", b'{"', b'":'
+    vocabulary = Vocabulary([None, *(bytes([byte]) for byte in range(256)), *pieces], 0)
+    members = {key: {"enum": [False, 1234]} for key in "ab"}
+    schema = {"type": "object", "properties": members, "required": list(members)}
+    grammar = Grammar.from_json_schema(
+        schema, whitespace=whitespace, key_order="any", additional_properties=False
+    )
+    least, rng = least_budget(grammar, vocabulary), random.Random(0)
+    for attempt in range(100):
+        random_text(grammar, vocabulary, least + attempt % 4, rng)
+
+
 def test_the_count_of_a_large_choice_visits_few_of_its_values(llama3, limits):
     grammar = Grammar.from_choices([f"{number:012}" for number in range(0, 10**12, 10**7 + 1)])
     limits(step_work=100_000)

@@ -4,6 +4,7 @@ import random
 from contextlib import contextmanager
 
 import pytest
+from helpers import BYTES
 
 from transformers_cfg import Grammar, GrammarError, Matcher, _kernel, set_limits
 from transformers_cfg._tokens.vocabulary import variant
@@ -58,6 +59,17 @@ def test_masks_that_are_in_use_survive_collections(warm, limits):
             found, expected = warm()
         assert found == expected
     assert counts != sorted(counts)  # some terms were freed
+
+
+def test_the_lists_of_unused_grammars_count_towards_the_cache(limits):
+    """A few terms can keep a megabyte of choices alive."""
+    choices, counts = [f"{number}".ljust(1000) for number in range(1000)], []
+    limits(cache_bytes=2**22)
+    _kernel.tune()
+    for number in range(100):
+        Matcher(Grammar.from_choices([*choices, str(number)]), BYTES).allowed_tokens()
+        counts.append(_kernel.term_count())
+    assert counts[-1] - counts[0] < 50  # each list has a term of its own
 
 
 def test_other_end_tokens_share_the_masks(warm, llama3):

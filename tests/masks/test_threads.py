@@ -7,12 +7,13 @@ import subprocess
 import sys
 import threading
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
+from itertools import groupby, product
 
 import pytest
 
-from transformers_cfg import Grammar, Matcher, Vocabulary
+from transformers_cfg import Grammar, Matcher, Vocabulary, _kernel
 from transformers_cfg._tokens.vocabulary import variant
 
 # Enough tokens that a cold mask is slow, and so gives up the GIL.
@@ -112,6 +113,31 @@ def test_a_matcher_goes_on_while_another_thread_is_in_a_slow_call():
     thread.join()
     assert order == ["quick", "slow"]
     assert not matcher.fork().advance(ord("\n") + 1) and matcher.advance(ord("(") + 1)
+
+
+def test_threads_stop_giving_way_once_nobody_waits():
+    slow, done = Grammar.from_regex("[ab]*a[ab]{200}"), threading.Event()
+    callers = deque(maxlen=2000)
+    text = "".join(random.Random(0).choices("ab", k=20_000))
+
+    def keep_calling(number):
+        matcher = Matcher(GRAMMARS[0], VOCABULARY)
+        while not done.is_set():
+            assert not matcher.is_complete
+            callers.append(number)
+
+    with ThreadPoolExecutor(4) as pool:
+        try:
+            slow_call = pool.submit(slow.accepts, text)
+            loops = [pool.submit(keep_calling, number) for number in range(3)]
+            while not slow_call.done():
+                _kernel.term_count()  # as a fork does, this makes all other calls wait
+            time.sleep(0.3)
+        finally:
+            done.set()
+    assert [each.result() for each in loops] == [None] * 3
+    # A thread keeps the GIL for many quick calls, unless each of them naps.
+    assert len(list(groupby(callers))) < len(callers) / 4
 
 
 def test_python_can_exit_while_a_daemon_thread_works(tmp_path):
