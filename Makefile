@@ -73,7 +73,7 @@ benchmarks: .venv/tests
 	$(BIN)/python $(PINNED) matplotlib
 	$(BIN)/python $(INSTALL) --no-deps -r requirements/benchmarks.txt
 	$(BIN)/python benchmarks/masks.py "$(CORPUS)" gbnf
-	$(BIN)/python benchmarks/masks.py "$(CORPUS)" schemas --every 2 --plot docs/images/latency.png
+	$(BIN)/python benchmarks/masks.py "$(CORPUS)" schemas --every 4 --plot docs/images/latency.png
 	$(BIN)/python benchmarks/tight_budget.py "$(CORPUS)"
 	$(BIN)/python benchmarks/batches.py "$(CORPUS)"
 	$(BIN)/python benchmarks/neighbours.py

@@ -193,30 +193,37 @@ std::vector<State> CompletionCounter::successors_on_shortest(State state, bool t
     uint32_t node;
     Term* term;
     bool is_detour;
+    uint32_t most_left;  // the bytes that a token on this path may leave to be written
   };
   int detours_left = takes_detours ? detour_nodes : 0;
-  for (List<Place> todo{{0, state.term, false}}; !todo.empty();) {
+  for (List<Place> todo{{0, state.term, false, unbounded}}; !todo.empty();) {
     const Place place = todo.back();
     todo.pop_back();
     store_.meter.spend(16);
     for (uint32_t token : trie.tokens(place.node, place.node + 1)) {
       if (language_.vocabulary().role(token) == Role::end) continue;
-      if (place.is_detour && begins_with_list(place.term)) continue;
+      if (place.term->shortest > place.most_left) continue;
       if (!moves.empty())
         take(token);
       else if (language_.allows_as_text(token, place.term))
         keep_if_nearer({place.term, false});
     }
-    auto follow = [&](uint8_t byte, bool is_detour) {
+    auto follow = [&](uint8_t byte, bool is_detour, uint32_t most_left) {
       const uint32_t child = trie.child(place.node, byte);
       if (child && (!is_detour || --detours_left >= 0))
-        todo.push_back({child, language_.engine().parser.step(place.term, byte), is_detour});
+        todo.push_back(
+            {child, language_.engine().parser.step(place.term, byte), is_detour, most_left});
     };
+    // Another value of a list must be one token, but for a closing quote. Otherwise nested lists
+    // could lead to exponentially many states.
+    uint32_t most_left = place.most_left;
+    if (begins_with_list(place.term))
+      most_left = std::min(most_left, place.term->shortest - place.term->head()->shortest + 1);
     const int best = next_byte(place.term);
     detours(place.term, trie, place.node).for_each([&](uint8_t byte) {
-      if (byte != best) follow(byte, true);
+      if (byte != best) follow(byte, true, most_left);
     });
-    if (best >= 0) follow(static_cast<uint8_t>(best), place.is_detour);
+    if (best >= 0) follow(static_cast<uint8_t>(best), place.is_detour, place.most_left);
   }
 
   // A repetition such as [a-z]{20} accepts any letters, and real words are longer tokens than runs

@@ -168,6 +168,13 @@ def test_the_count_of_a_large_choice_visits_few_of_its_values(llama3, limits):
     assert Matcher(grammar, llama3.vocabulary, max_new_tokens=4).advance(llama3.encode("000")[0])
 
 
+def test_the_count_of_nested_choices_is_not_exponential(llama3, limits):
+    rules = [f'y{n} ::= "(a" y{n + 1} ")" | "[a" y{n + 1} "]"' for n in range(40)]
+    grammar = Grammar.from_gbnf("\n".join([*rules, 'y40 ::= "."']), "y0")
+    limits(step_work=10**6)
+    assert least_budget(grammar, llama3.vocabulary) < 60
+
+
 STRINGS = [
     {"type": "string"},
     {"type": "string", "maxLength": 7},

@@ -43,6 +43,8 @@ def add_schema_choice(add: Callable[..., object], name: str) -> None:
     """Adds the flag for a keyword of `Grammar.from_json_schema`. It is None if it is not given."""
     choices = get_args(get_type_hints(Grammar.from_json_schema)[name])
     default = (Grammar.from_json_schema.__kwdefaults__ or {})[name]
+    if name == "key_order":
+        default += f", but {KEY_ORDER} for a Python type and any for the server's tools"
     flag = f"--{name.replace('_', '-')}"
     add(flag, choices=choices, help=f"{_SCHEMA_CHOICES[name]}; default: {default}")
 

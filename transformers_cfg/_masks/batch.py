@@ -39,7 +39,7 @@ def fill_bitmasks(
     [[2], [4]]
     """
     rows = list(matchers)
-    kinds = set(map(type, rows))
+    kinds: set[type[Matcher]] = set(map(type, rows))
     if not all(issubclass(kind, Matcher) for kind in kinds):
         row = next(row for row, each in enumerate(rows) if not isinstance(each, Matcher))
         raise TypeError(f"matchers[{row}] is a {type(rows[row]).__name__}; give a Matcher")
