@@ -44,7 +44,7 @@ def add_schema_choice(add: Callable[..., object], name: str) -> None:
     choices = get_args(get_type_hints(Grammar.from_json_schema)[name])
     default = (Grammar.from_json_schema.__kwdefaults__ or {})[name]
     if name == "key_order":
-        default += f", but {KEY_ORDER} for a Python type and any for the server's tools"
+        default += ", but required for a Python type and any for the server's tools"
     flag = f"--{name.replace('_', '-')}"
     add(flag, choices=choices, help=f"{_SCHEMA_CHOICES[name]}; default: {default}")
 
