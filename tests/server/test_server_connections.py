@@ -12,6 +12,8 @@ import openai
 import pytest
 from servers import running
 
+from transformers_cfg.adapters.transformers._callers import VERSION
+
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client on /v1/completions
 
 NAME = "distilbert/distilgpt2"
@@ -89,6 +91,8 @@ def test_stalled_requests_are_closed_and_a_long_answer_is_not(tmp_path):
 
 @pytest.mark.parametrize(("max_batch", "max_queue"), [("1", "2"), ("2", "1")])
 def test_a_shutdown_gives_each_client_an_error(tmp_path, max_batch, max_queue):
+    if max_batch != "1" and VERSION < (5, 27):
+        pytest.skip("an older transformers serves one request at a time")
     limits = ["--max-batch", max_batch, "--max-queue", max_queue]
     with (
         slow_server(tmp_path, *limits, "--read-timeout", "600") as server,
