@@ -8,8 +8,6 @@ from typing import Any, Final
 
 from transformers_cfg._grammar import Grammar
 
-from .constraints import TokenConstraint
-
 # Under the declared order, a model that begins with a later optional key loses the earlier ones.
 KEY_ORDER: Final = "required"
 _METHODS = "advance", "allowed_tokens"
@@ -78,6 +76,8 @@ def _may_make_constraints(cls: type) -> bool:
     from pydantic import PydanticUserError  # slow to import
 
     from transformers_cfg._readers.python_types import adapter_for
+
+    from .constraints import TokenConstraint  # imports NumPy, which vLLM's plugin must not
 
     try:
         # A class with fields describes JSON and may still be a factory, so only an object shows.
