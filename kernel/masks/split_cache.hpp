@@ -70,7 +70,8 @@ class SplitCache : Cache {
    private:
     friend class SplitCache;
 
-    // Use says what has happened to an entry since the last collection.
+    // Use says what has happened to an entry since the last collection. `refused` marks one that
+    // the current collection will drop.
     enum class Use : uint8_t { none, added, repeated, refused };
 
     struct Entry {

@@ -119,7 +119,7 @@ class Narrowing {
   void extend(Loop& loop, CharClasses classes) {
     Term* next = engine_.parser.step(loop.last, loop.sample);
     if (next->kind == Kind::nothing || (next == loop.last && loop.length > 0)) {
-      loop.length = unbounded;  // no longer token needs a verdict of its own
+      loop.length = unbounded;  // the verdict holds for all longer tokens
       return;
     }
     const bool verdict = judge_.allows(classes, {next, false});

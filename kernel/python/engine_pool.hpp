@@ -1,8 +1,7 @@
 // The engine pool lets Python threads work in the kernel at the same time.
 //
-// An engine is not thread-safe, so a call leases one. A program with one thread only ever has the
-// first. Another is made when a call finds them all leased, and handles.hpp shows how a grammar or
-// a matcher then moves to it.
+// An engine is not thread-safe, so a call leases one. Another is made when a call finds them all
+// leased, or a batch wants more threads. handles.hpp shows how a grammar or a matcher moves to it.
 //
 // The GIL guards the pool, so a lease only has to be recorded. A fast call holds the GIL
 // throughout. A slow call releases it, and takes it back periodically to check for signals such as

@@ -167,7 +167,7 @@ class MatcherHandle {
 
   std::shared_ptr<LanguageHandle> language_;
   Owned own_;
-  Owned left_behind_;  // its copy in the engine that it has left, which only the GIL can discard
+  Owned left_behind_;  // its copy in the engine that it has left; discarding that needs the GIL
   Lease lease_;
 };
 

@@ -1,8 +1,8 @@
 // The store owns all terms. It hash-conses them, so that structurally equal terms are the same
 // pointer, and frees them by mark and sweep when the caches exceed their memory limit.
 //
-// A collection keeps the results that are most worth their memory, up to half of the limit. So a
-// working set that is a little too large still hits the cache most of the time.
+// A collection keeps the results that are most worth their memory, up to half of the limit, so that
+// the slowest masks need not be computed again. It keeps no derivatives.
 //
 // Terms are freed only between steps. A raw `Term*` is safe within one step; to keep a term longer,
 // hold a `Pin`.

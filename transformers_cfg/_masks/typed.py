@@ -1,4 +1,4 @@
-"""Reads what a caller gives as a grammar: that, a type, a schema or a factory of constraints."""
+"""Reads a `grammar` argument: a Grammar, a type, a schema or a factory of constraints."""
 
 import inspect
 import typing
