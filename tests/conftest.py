@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -38,6 +40,17 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
     # Dropping the caches takes time for each live term, and other tests leave many behind.
     items.sort(key=lambda item: not item.get_closest_marker("drops_caches"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Hands a test marked `own_process` to a new pytest, unless it is the only test of this one."""
+    if not pyfuncitem.get_closest_marker("own_process") or len(pyfuncitem.session.items) == 1:
+        return None
+    command = [sys.executable, "-m", "pytest", "--quiet", pyfuncitem.nodeid]
+    run = subprocess.run(command, cwd=pyfuncitem.config.rootpath, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    return True
 
 
 def pytest_addoption(parser):

@@ -58,6 +58,19 @@ class ByteSet {
         visit(static_cast<uint8_t>(i * 64 + std::countr_zero(word)));
   }
 
+  // Returns the members for which `test` is true.
+  template <class Test>
+  ByteSet where(Test test) const {
+    ByteSet found;
+    for (int i = 0; i < 4; ++i) {
+      uint64_t bits = 0;
+      for (uint64_t word = words_[i]; word; word &= word - 1)
+        bits |= test(static_cast<uint8_t>(i * 64 + std::countr_zero(word))) ? word & (0 - word) : 0;
+      found.words_[i] = bits;
+    }
+    return found;
+  }
+
   ByteSet& operator|=(const ByteSet& other) {
     for (int i = 0; i < 4; ++i) words_[i] |= other.words_[i];
     return *this;

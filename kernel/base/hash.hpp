@@ -55,7 +55,10 @@ struct SameContent {
 // An InternTable is a table for hash-consing: a set of pointers that are hashed and compared by the
 // content that they point to.
 template <class T>
-using InternTable = tsl::robin_map<T*, std::monostate, ContentHash, SameContent,
-                                   std::allocator<std::pair<T*, std::monostate>>, true>;
+struct InternTable : tsl::robin_map<T*, std::monostate, ContentHash, SameContent,
+                                    std::allocator<std::pair<T*, std::monostate>>, true> {
+  // A bucket stores its hash, so a longer probe is cheaper than the memory that would avoid it.
+  InternTable() { this->max_load_factor(0.85f); }
+};
 
 }  // namespace cfg

@@ -73,7 +73,8 @@ class TokenSet {
   static void fill(Bitmask mask, std::span<const TokenSet* const> sets) {
     auto base = std::ranges::find_if(sets, &TokenSet::dense_);
     auto rest = mask.begin();
-    if (base != sets.end()) rest = std::ranges::copy((*base)->data_, rest).out;
+    // Unlike `std::ranges::copy`, gcc compiles this to `memmove`, which is faster.
+    if (base != sets.end()) rest = std::copy((*base)->data_.begin(), (*base)->data_.end(), rest);
     std::fill(rest, mask.end(), 0);
     for (auto set = sets.begin(); set != sets.end(); ++set)
       if (set != base) (*set)->add_to(mask);

@@ -115,4 +115,9 @@ std::vector<std::vector<ByteSet>> byte_sequences(const Ranges& ranges) {
   return sequences;
 }
 
+const std::vector<std::vector<ByteSet>>& all_sequences() {
+  static const auto sequences = byte_sequences({{0, 0x10FFFF}});
+  return sequences;
+}
+
 }  // namespace cfg::utf8

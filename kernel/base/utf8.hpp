@@ -37,4 +37,7 @@ Ranges intersect(const Ranges& a, const Ranges& b);
 // Surrogates have no encoding and are left out.
 std::vector<std::vector<ByteSet>> byte_sequences(const Ranges& ranges);
 
+// Returns the `byte_sequences` of all characters.
+const std::vector<std::vector<ByteSet>>& all_sequences();
+
 }  // namespace cfg::utf8

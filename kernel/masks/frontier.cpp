@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/token_set.hpp"
+
 namespace cfg {
 
 const Frontier* Frontiers::whole() {
@@ -14,10 +16,22 @@ const Frontier* Frontiers::whole() {
   return whole_;
 }
 
-const Frontier* Frontiers::of(std::span<const uint32_t> nodes) {
+// Sets `ascending_` to the distinct nodes. Many are sorted more quickly as the bits of a mask.
+void Frontiers::sort(std::span<const uint32_t> nodes) {
+  if (nodes.size() > trie_.size() / 256) {
+    std::vector<uint32_t> mask(words_for(trie_.size()));
+    for (uint32_t node : nodes) allow(mask, node);
+    ascending_.clear();
+    for_each_allowed(mask, [&](uint32_t node) { ascending_.push_back(node); });
+    return;
+  }
   ascending_.assign(nodes.begin(), nodes.end());
-  if (!std::ranges::is_sorted(ascending_)) std::ranges::sort(ascending_);
+  std::ranges::sort(ascending_);
   ascending_.erase(std::unique(ascending_.begin(), ascending_.end()), ascending_.end());
+}
+
+const Frontier* Frontiers::of(std::span<const uint32_t> nodes) {
+  sort(nodes);
 
   // A counting sort by byte.
   Frontier draft;

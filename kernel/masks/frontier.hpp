@@ -43,6 +43,8 @@ class Frontiers {
   void keep_only(const Set<const void*>& kept);
 
  private:
+  void sort(std::span<const uint32_t> nodes);
+
   Store& store_;
   const Trie& trie_;
   std::list<Frontier, Pool<Frontier>> all_;

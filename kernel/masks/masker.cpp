@@ -13,11 +13,14 @@ constexpr int max_depth = 100;
 // These costs are in trie node visits.
 constexpr size_t lookup_cost = 16, walk_cost = 150, exit_cost = 6;
 
+constexpr uint32_t uses_before_merging = 8;
+
 // Whether a term should be walked as a unit, like a lexeme in a parser that has a lexer. Splitting
 // such a term into its parts would only create more frontiers.
 bool is_lexeme(const Term* term, FollowByte follow_byte) {
   switch (term->kind) {
     case Kind::concat:
+      return term->is_string_list && term->left->kind == Kind::bytes;
     case Kind::call:
     case Kind::nonempty:
     case Kind::capture:
@@ -41,6 +44,30 @@ void sort_unique(List<T>& values) {
   values.erase(std::unique(values.begin(), values.end()), values.end());
 }
 
+// A Worklist is a queue that takes each item only once. Most are so short that a search is quicker
+// than a hash table.
+template <class Item>
+class Worklist {
+ public:
+  Worklist() { items_.reserve(8); }
+
+  bool empty() const { return taken_ == items_.size(); }
+  Item take() { return items_[taken_++]; }
+
+  void add(Item item) {
+    const auto searched = std::span(items_).first(std::min(items_.size(), most_searched));
+    if (std::ranges::find(searched, item) != searched.end()) return;
+    if (items_.size() < most_searched || others_.try_emplace(item).second) items_.push_back(item);
+  }
+
+ private:
+  static constexpr size_t most_searched = 32;
+
+  List<Item> items_;
+  Set<Item> others_;  // the items after those that are searched
+  size_t taken_ = 0;
+};
+
 }  // namespace
 
 Masker::Masker(Engine& engine, const Trie& trie, size_t words)
@@ -51,9 +78,12 @@ Masker::Masker(Engine& engine, const Trie& trie, size_t words)
       walker_(engine, trie, words) {}
 
 uint32_t Masker::fill(Term* state, Bitmask mask, Backoff& backoff) {
-  const Split* found = cache_.masks.find({nullptr, state, std::nullopt});
-  if (!found)
-    found = cache_.masks.add({nullptr, state, std::nullopt}, allowed_sets(state, backoff));
+  const Task task{nullptr, state, std::nullopt};
+  Split* found = cache_.masks.find(task);
+  if (found)
+    reuse(*found);
+  else
+    found = cache_.masks.add(task, allowed_sets(state, backoff));
   TokenSet::fill(mask, found->context_independent);
   return found->peak;
 }
@@ -66,7 +96,7 @@ Split Masker::allowed_sets(Term* state, Backoff& backoff) {
         split_by_structure({cache_.frontiers.whole(), state, std::nullopt}, 0);
     backoff.record(found.has_value());
     if (found) {
-      compact(found->context_independent);
+      sort_unique(found->context_independent);
       return {std::move(found->context_independent), {}, found->peak};
     }
   }
@@ -78,7 +108,10 @@ Split Masker::allowed_sets(Term* state, Backoff& backoff) {
 
 const Split* Masker::split(Task task, int depth) {
   Term* term = task.term = widen_bounds(task.term);
-  if (const Split* known = cache_.splits.find(task)) return known;
+  if (Split* known = cache_.splits.find(task)) {
+    reuse(*known);
+    return known;
+  }
 
   std::optional<Split> result;
   // The state of a container seldom comes again, but the splits of its members do.
@@ -89,7 +122,7 @@ const Split* Masker::split(Task task, int depth) {
     Term* inner = term->is_wrapper() ? term->left : term;
     result = split_by_structure({task.frontier, inner, task.follow_byte}, depth + 1);
     if (!result) return nullptr;
-    compact(result->context_independent);
+    sort_unique(result->context_independent);
     sort_unique(result->context_dependent);
   }
   return cache_.splits.add(task, std::move(*result));
@@ -102,7 +135,7 @@ Split Masker::walk(Task task) {
       return walk_against_baseline(relaxed, task);
   uint32_t peak = task.term->ceiling;
   if (walker_.walk_list(*task.frontier, task.term, task.follow_byte))
-    peak = task.term->automaton->longest(*task.term);
+    peak = task.term->automaton()->longest(*task.term);
   else if (peak == unbounded)
     peak = walker_.walk_and_measure(*task.frontier, task.term, task.follow_byte);
   else
@@ -174,21 +207,17 @@ FollowByte Masker::follow_byte_of(const Term* head, const Term* tail, FollowByte
 std::optional<Split> Masker::split_by_structure(Task task, int depth) {
   Terms& terms = engine_.terms;
   Split result;
-  using Key = std::pair<const Frontier*, Term*>;
-  List<Key> todo;
-  Set<Key> seen;
+  Worklist<std::pair<const Frontier*, Term*>> todo;
   auto visit = [&](const Frontier* frontier, Term* term) {
-    if (frontier->first.intersects(term->first) && seen.try_emplace({frontier, term}).second)
-      todo.emplace_back(frontier, term);
+    if (frontier->first.intersects(term->first)) todo.add({frontier, term});
   };
 
   visit(task.frontier, task.term);
   while (!todo.empty()) {
     if ((work_ += lookup_cost) > allowance_) return std::nullopt;
-    const Frontier* frontier = todo.back().first;
-    if (widening_shortens(todo.back().second)) result.peak = unbounded;
-    Term* term = widen_bounds(todo.back().second);
-    todo.pop_back();
+    const auto [frontier, exact] = todo.take();
+    if (widening_shortens(exact)) result.peak = unbounded;
+    Term* term = widen_bounds(exact);
 
     Term *head = term, *tail = terms.empty();
     if (term->kind == Kind::concat) {
@@ -243,13 +272,14 @@ Term* Masker::widen_frame(Term* frame) {
   return is_equivalent ? relaxed : frame;
 }
 
-// Removes duplicates from `sets`, and merges them into one if applying them separately would be
-// slow.
-void Masker::compact(List<const TokenSet*>& sets) {
-  sort_unique(sets);
+// Merges the sets of a split into one if applying them separately is slow. That takes as much
+// memory as a mask, so it waits until the split has been used often enough to pay for it.
+void Masker::reuse(Split& split) {
+  List<const TokenSet*>& sets = split.context_independent;
+  if (++split.uses != uses_before_merging || sets.size() < 2) return;
   size_t cost = 0;
   for (const TokenSet* set : sets) cost += set->cost() + 32;
-  if (sets.size() > 1 && cost > 4 * TokenSet::dense_cost(words_))
+  if (cost > 4 * TokenSet::dense_cost(words_))
     sets = {cache_.keep(TokenSet::union_of(sets, words_))};
 }
 

@@ -78,7 +78,7 @@ class Masker {
   List<const Frontier*> exits_of_last_walk();
   Term* widen_bounds(Term* term);
   bool widening_shortens(const Term* term) const;
-  void compact(List<const TokenSet*>& sets);
+  void reuse(Split& split);
 
   Engine& engine_;
   const Trie& trie_;

@@ -40,9 +40,8 @@ void SplitCache::drop(Table<Result>& table) {
     return entry.use == Table<Result>::Use::refused || !entry.task.term->marked;
   });
   table.index_ = {};
-  table.index_.reserve(table.entries_.size());
   for (auto& entry : table.entries_) {
-    table.index_.emplace(entry.task, &entry);
+    table.index(entry);
     store_.count_held(entry.result.memory() + reach(entry.task, entry.result));
   }
 }

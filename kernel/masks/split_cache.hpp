@@ -29,6 +29,7 @@ struct Split {
   // After a context-independent token, the rest of the term needs at most this many bytes. It is
   // `unbounded` if that is not known.
   uint32_t peak = 0;
+  uint32_t uses = 0;  // see `Masker::reuse`
 
   size_t memory() const {
     return 224 + (context_independent.capacity() + context_dependent.capacity()) * sizeof(void*);
@@ -53,17 +54,19 @@ class SplitCache : Cache {
    public:
     explicit Table(Store& store) : store_(store) {}
 
-    const Result* find(const Task& task) {
-      auto known = index_.find(task);
-      if (known == index_.end()) return nullptr;
-      known->second->use = Use::repeated;
-      return &known->second->result;
+    Result* find(const Task& task) {
+      Key key(task);
+      const auto& index = index_.of(task.term->serial);
+      auto known = index.find(&key);
+      if (known == index.end()) return nullptr;
+      known->first->use = Use::repeated;
+      return &static_cast<Entry*>(known->first)->result;
     }
 
-    const Result* add(const Task& task, Result result) {
+    Result* add(const Task& task, Result result) {
       store_.charge(result.memory());
-      Entry& entry = entries_.emplace_back(Entry{task, std::move(result)});
-      index_.emplace(task, &entry);
+      Entry& entry = entries_.emplace_back(Entry{Key(task), std::move(result)});
+      index(entry);
       return &entry.result;
     }
 
@@ -74,15 +77,24 @@ class SplitCache : Cache {
     // the current collection will drop.
     enum class Use : uint8_t { none, added, repeated, refused };
 
-    struct Entry {
+    struct Key {
+      explicit Key(const Task& task) : task(task), hash(static_cast<uint32_t>(task.hash())) {}
+      bool same_content(const Key& other) const { return task == other.task; }
+
       Task task;
-      Result result;
+      uint32_t hash;
       Use use = Use::added;
     };
 
+    struct Entry : Key {
+      Result result;
+    };
+
+    void index(Entry& entry) { index_.of(entry.task.term->serial).try_emplace(&entry); }
+
     Store& store_;
     std::list<Entry, Pool<Entry>> entries_;
-    Map<Task, Entry*> index_;
+    Generations<InternTable<Key>> index_;
   };
 
   SplitCache(Store& store, const Trie& trie)

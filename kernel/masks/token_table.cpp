@@ -2,13 +2,14 @@
 
 namespace cfg {
 
-TokenTable::TokenTable(std::vector<Token> tokens, std::vector<std::string> opening)
-    : tokens_(std::move(tokens)),
+TokenTable::TokenTable(std::vector<Role> roles, std::vector<std::string> spellings,
+                       std::vector<std::string> opening)
+    : roles_(std::move(roles)),
+      bytes_(std::move(spellings)),
       opening_(std::move(opening)),
       alphabet_(scan_alphabet({})),
       trie_(entries(false)) {
   for (uint32_t id = 0; id < size(); ++id) {
-    roles_.push_back(tokens_[id].role);
     const size_t comma = roles_[id] == Role::text ? bytes(id).find(',') : std::string_view::npos;
     if (comma == std::string_view::npos) continue;
     for (auto foresight : {Foresight::next_key, Foresight::next_item, Foresight::separator}) {
@@ -24,7 +25,7 @@ TokenTable::TokenTable(std::vector<Token> tokens, std::vector<std::string> openi
 std::vector<Trie::Entry> TokenTable::entries(bool opening) const {
   std::vector<Trie::Entry> entries;
   for (uint32_t id = 0; id < size(); ++id)
-    if (tokens_[id].role == Role::text) entries.push_back({bytes(id, opening), id});
+    if (roles_[id] == Role::text) entries.push_back({bytes(id, opening), id});
   return entries;
 }
 

@@ -24,11 +24,6 @@ enum class Role : uint8_t {
   empty,    // a text token with no bytes, which nothing matches
 };
 
-struct Token {
-  Role role;
-  std::string bytes;
-};
-
 // A LongToken is a token that reaches past a capture.
 struct LongToken {
   uint32_t token;
@@ -40,15 +35,16 @@ struct LongToken {
 class TokenTable {
  public:
   // `opening` holds the opening bytes of each token by id, or is empty if the decoder has none.
-  TokenTable(std::vector<Token> tokens, std::vector<std::string> opening);
+  TokenTable(std::vector<Role> roles, std::vector<std::string> spellings,
+             std::vector<std::string> opening);
 
-  uint32_t size() const { return static_cast<uint32_t>(tokens_.size()); }
+  uint32_t size() const { return static_cast<uint32_t>(roles_.size()); }
   const std::vector<Role>& roles() const { return roles_; }
   bool has_opening() const { return !opening_.empty(); }
   const Trie& trie(bool opening) const { return opening ? *opening_trie_ : trie_; }
 
   std::string_view bytes(uint32_t id, bool opening = false) const {
-    return opening ? opening_[id] : tokens_[id].bytes;
+    return opening ? opening_[id] : bytes_[id];
   }
 
   // Returns the text tokens for which `Captures::reaches_past_capture` holds.
@@ -68,9 +64,8 @@ class TokenTable {
   std::optional<uint32_t> longest_token_at(std::string_view text) const;
   Alphabet scan_alphabet(const std::vector<uint32_t>& reserved) const;
 
-  std::vector<Token> tokens_;
-  std::vector<std::string> opening_;
   std::vector<Role> roles_;
+  std::vector<std::string> bytes_, opening_;
   std::vector<LongToken> tokens_past_captures_[3];
   Alphabet alphabet_;
   Trie trie_;

@@ -8,13 +8,15 @@
 
 namespace cfg {
 
+constexpr uint32_t largest_unlisted = 16;  // the nodes of a subtree whose children are searched
+
 Trie::Trie(std::vector<Entry> entries) {
   sort_by_length(entries);
   std::ranges::sort(entries, {}, &Entry::bytes);
   std::vector<uint32_t> path;
   auto open = [&](char byte) {
     nodes_.push_back({0, static_cast<uint32_t>(tokens_.size()), static_cast<uint16_t>(path.size()),
-                      static_cast<uint8_t>(byte), 1, false, 0});
+                      static_cast<uint8_t>(byte), 1, false, 0, 0});
     path.push_back(static_cast<uint32_t>(nodes_.size() - 1));
   };
   auto close_down_to = [&](size_t size) {
@@ -40,9 +42,28 @@ Trie::Trie(std::vector<Entry> entries) {
   open(0);
   nodes_.shrink_to_fit();
   summarise();
-  for (uint32_t node = 0; node < size(); ++node)
-    for (uint32_t i = node + 1; is_large(node) && i < nodes_[node].end; i = nodes_[i].end)
-      children_[{node, nodes_[i].byte}] = i;
+  list_children();
+}
+
+void Trie::list_children() {
+  for (uint32_t node = 0; node < size() && fan_ends_.size() <= UINT16_MAX; ++node) {
+    if (nodes_[node].end - node <= largest_unlisted) continue;
+    for (uint32_t i = node + 1; i < nodes_[node].end; i = nodes_[i].end) {
+      fan_bytes_.push_back(static_cast<char>(nodes_[i].byte));
+      fan_nodes_.push_back(i);
+    }
+    nodes_[node].fan = static_cast<uint16_t>(fan_ends_.size());
+    fan_ends_.push_back(static_cast<uint32_t>(fan_nodes_.size()));
+  }
+}
+
+uint32_t Trie::next_sibling(uint32_t parent, uint32_t node, const ByteSet& bytes) const {
+  const uint16_t fan = nodes_[parent].fan;
+  if (!fan) return nodes_[node].end;
+  for (uint32_t i = fan_ends_[fan - 1]; i < fan_ends_[fan]; ++i)
+    if (bytes.contains(static_cast<uint8_t>(fan_bytes_[i])) && fan_nodes_[i] > node)
+      return fan_nodes_[i];
+  return nodes_[parent].end;
 }
 
 void Trie::sort_by_length(const std::vector<Entry>& entries) {

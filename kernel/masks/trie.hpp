@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/char_classes.hpp"
-#include "base/hash.hpp"
 
 namespace cfg {
 
@@ -24,6 +24,7 @@ class Trie {
     uint8_t byte;
     uint8_t height;       // of the subtree, counting this byte; at most `Slice::unlimited`
     bool has_fragments;   // whether a token in the subtree is not made of whole characters
+    uint16_t fan;         // the number of its list of children, or 0 if it has no such list
     CharClasses classes;  // of all characters in the subtree, including this byte's
   };
 
@@ -45,16 +46,26 @@ class Trie {
   uint32_t size() const { return nodes_[0].end; }
   uint32_t height() const { return height_; }
 
+  void prefetch([[maybe_unused]] uint32_t node) const {
+#ifdef __GNUC__
+    __builtin_prefetch(&nodes_[node]);
+#endif
+  }
+
   // Returns the child of `node` for `byte`, or 0 if there is none.
   uint32_t child(uint32_t node, uint8_t byte) const {
-    if (is_large(node)) {
-      auto found = children_.find({node, byte});
-      return found == children_.end() ? 0 : found->second;
+    if (const uint16_t fan = nodes_[node].fan) {
+      const size_t found = fan_bytes(fan).find(static_cast<char>(byte));
+      return found == std::string_view::npos ? 0 : fan_nodes_[fan_ends_[fan - 1] + found];
     }
     for (uint32_t i = node + 1; i < nodes_[node].end; i = nodes_[i].end)
       if (nodes_[i].byte == byte) return i;
     return 0;
   }
+
+  // Returns the next sibling of `node` whose byte may be in `bytes`, or else the end of the subtree
+  // of their `parent`. Only a parent with a fan, a list of its children, lets it skip any.
+  uint32_t next_sibling(uint32_t parent, uint32_t node, const ByteSet& bytes) const;
 
   // Returns the tokens that end at the nodes in [begin, end). Several tokens may share one node.
   std::span<const uint32_t> tokens(uint32_t begin, uint32_t end) const {
@@ -68,13 +79,18 @@ class Trie {
   }
 
  private:
-  bool is_large(uint32_t node) const { return nodes_[node].end - node > 48; }
+  std::string_view fan_bytes(uint16_t fan) const {
+    return {fan_bytes_.data() + fan_ends_[fan - 1], fan_ends_[fan] - fan_ends_[fan - 1]};
+  }
+  void list_children();
   void summarise();
   void sort_by_length(const std::vector<Entry>& entries);
 
   std::vector<Node> nodes_;  // ends with a sentinel, which `tokens` needs
-  // The children of large subtrees lie far apart in memory, so they are looked up here.
-  Map<std::pair<uint32_t, uint32_t>, uint32_t> children_;
+  // The children of a large subtree lie far apart in memory, so they are also listed side by side.
+  std::string fan_bytes_;
+  std::vector<uint32_t> fan_nodes_;
+  std::vector<uint32_t> fan_ends_{0};
   std::vector<uint32_t> tokens_;
   std::vector<TokenSummary> by_length_;
   uint32_t height_ = 0;

@@ -6,20 +6,9 @@ namespace cfg {
 
 namespace {
 
-constexpr uint32_t deepest_recursion = 1000;
-
-// Splits sorted strings that share their first `length` bytes by the byte after those.
-template <class Visit>
-void for_each_group(Strings strings, size_t length, Visit visit) {
-  auto begin = std::ranges::partition_point(strings, [&](auto s) { return s.size() == length; });
-  while (begin != strings.end()) {
-    const char byte = (*begin)[length];
-    auto end =
-        std::partition_point(begin, strings.end(), [&](auto s) { return s[length] == byte; });
-    visit(static_cast<uint8_t>(byte), Strings(begin, end));
-    begin = end;
-  }
-}
+// The longest token, in bytes, with which `walk_list` is used. It records each node by itself, so
+// longer tokens could take much memory.
+constexpr uint32_t longest_listed = 1000;
 
 // Removes the nodes before `end` from the front of the sorted `nodes`, and returns them.
 std::span<const uint32_t> take_before(std::span<const uint32_t>& nodes, uint32_t end) {
@@ -168,34 +157,46 @@ void Walker::walk_subtree(uint32_t top, Term* term) {
     }
     path.report_exits();
     add_range(accepted_from, i);
-    accepted_from = i = node.end;
+    // After a complete sentence each sibling may be an exit, so none can be skipped.
+    const bool skips = state->is_string_list && !state->nullable() && i != top;
+    accepted_from = i = skips ? trie_.next_sibling(above.node, i, state->first) : node.end;
   }
   add_range(accepted_from, end);
 }
 
+// This goes breadth first, so that the processor can fetch many scattered nodes at once.
 bool Walker::walk_list(const Frontier& frontier, const Term* term, FollowByte follow_byte) {
-  if (!term->automaton || !term->automaton->is_list() || trie_.height() > deepest_recursion)
+  if (!term->automaton() || !term->automaton()->is_list() || trie_.height() > longest_listed)
     return false;
   begin(follow_byte);
-  for_each_group(term->automaton->strings(*term), term->depth, [&](uint8_t byte, Strings group) {
+  longer_prefixes_.clear();
+  const SortedStrings& strings = *term->automaton()->strings();
+  auto reach = [&](uint32_t node, SortedStrings::Range group, uint32_t length) {
+    trie_.prefetch(node);
+    longer_prefixes_.push_back({node, length, group});
+  };
+  strings.for_each_group({term->min, term->max}, term->depth, [&](uint8_t byte, auto group) {
     if (frontier.first.contains(byte))
-      for (uint32_t node : frontier.nodes_with(byte)) follow_strings(node, group, term->depth + 1);
+      for (uint32_t node : frontier.nodes_with(byte)) reach(node, group, term->depth + 1);
   });
-  meter_.spend(visited_);
+  while (!longer_prefixes_.empty()) {
+    std::swap(prefixes_, longer_prefixes_);
+    longer_prefixes_.clear();
+    visited_ += 4 * prefixes_.size();
+    meter_.spend(4 * prefixes_.size());
+    for (const Prefix& prefix : prefixes_) {
+      const uint32_t node = prefix.node, end = trie_[node].end;
+      add_range(node, node + 1);
+      if (end == node + 1) continue;
+      if (strings[prefix.strings.begin].size() == prefix.length)
+        for (uint32_t child = node + 1; child < end; child = trie_[child].end)
+          if (!follow_byte_ || *follow_byte_ == trie_[child].byte) exits_.push_back(child);
+      strings.for_each_group(prefix.strings, prefix.length, [&](uint8_t byte, auto group) {
+        if (uint32_t child = trie_.child(node, byte)) reach(child, group, prefix.length + 1);
+      });
+    }
+  }
   return true;
-}
-
-// Accepts `node`, which the first `length` bytes of all `strings` lead to, and goes on from there.
-void Walker::follow_strings(uint32_t node, Strings strings, size_t length) {
-  visited_ += 4;
-  add_range(node, node + 1);
-  if (trie_[node].end == node + 1) return;
-  if (strings[0].size() == length)
-    for (uint32_t child = node + 1; child < trie_[node].end; child = trie_[child].end)
-      if (!follow_byte_ || *follow_byte_ == trie_[child].byte) exits_.push_back(child);
-  for_each_group(strings, length, [&](uint8_t byte, Strings group) {
-    if (uint32_t child = trie_.child(node, byte)) follow_strings(child, group, length + 1);
-  });
 }
 
 // Records a bound for the whole subtree of `node` if `length_after_loop` has one.

@@ -70,12 +70,17 @@ class Walker {
   };
   class Path;
 
+  // A Prefix is the first `length` bytes of all `strings`, which lead to `node`.
+  struct Prefix {
+    uint32_t node, length;
+    SortedStrings::Range strings;
+  };
+
   void begin(FollowByte follow_byte);
   template <bool measures>
   void walk_frontier(const Frontier& frontier, Term* term);
   template <bool measures>
   void walk_subtree(uint32_t top, Term* term);
-  void follow_strings(uint32_t node, Strings strings, size_t length);
   bool measure_loop(Term* state, const Trie::Node& node);
   CharClasses counted_classes(const BaselineMask& baseline, const Term* term);
   void compare_subtree(const BaselineMask& baseline, uint32_t top, Term* term);
@@ -85,8 +90,9 @@ class Walker {
   WorkMeter& meter_;
   Parser& parser_;
   const Trie& trie_;
-  List<uint32_t> all_tokens_;  // a bitmask of all tokens in the trie
-  std::vector<Level> levels_;  // the current path, indexed by depth
+  List<uint32_t> all_tokens_;                       // a bitmask of all tokens in the trie
+  std::vector<Level> levels_;                       // the current path, indexed by depth
+  std::vector<Prefix> prefixes_, longer_prefixes_;  // two levels of `walk_list`
 
   FollowByte follow_byte_;
   size_t visited_ = 0;

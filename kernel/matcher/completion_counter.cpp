@@ -18,22 +18,27 @@ constexpr int detour_nodes = 48;
 // Whether a term begins with a finite choice that is still open.
 bool begins_with_list(const Term* term) {
   const Term* head = term->head();
-  if (head->automaton) return head->automaton->is_list() && head->max - head->min > 1;
+  if (head->automaton()) return head->automaton()->is_list() && head->max - head->min > 1;
   return head->kind == Kind::choice && head->is_string_list && !head->recursive &&
          !head->nullable();
 }
 
 // Returns bytes that may give longer tokens than the shortest completion has, at a `node` of the
 // trie. They usually lead back to that completion soon, and so add few states to count.
-ByteSet detours(const Term* term, const Trie& trie, uint32_t node) {
+ByteSet detours(const Term* term, const Trie& trie, uint32_t node, bool is_on_detour) {
   const Term* head = term->head();
   if (begins_with_list(term)) return head->first;
-  if (node == 0 || term->kind != Kind::concat || head->is_boolean_op()) return {};
-  // A value of any type is cheapest as a string, whose quotes join the punctuation around it.
-  ByteSet bytes = ByteSet::range('"', '"');
-  if (head->repeats_a_class() && head->min > 1) bytes |= ByteSet::range('a', 'z');
+  if (node == 0 || head->is_boolean_op()) return {};
+  ByteSet bytes;
   // Some punctuation is a token only together with a line break.
   if (trie.tokens(node, node + 1).empty()) bytes.add('\n');
+  if (term->kind != Kind::concat) return bytes & term->first;
+  // A value of any type is cheapest as a string, whose quotes join the punctuation around it.
+  bytes.add('"');
+  // Words are longer tokens than runs of one character. A word that has begun may also supply the
+  // last character that a repetition requires.
+  const bool ends_word = is_on_detour && head->one_char_matches && !head->nullable();
+  if (ends_word || (head->repeats_a_class() && head->min > 1)) bytes |= ByteSet::range('a', 'z');
   return bytes & term->first;
 }
 
@@ -94,7 +99,7 @@ uint32_t CompletionCounter::sum_of_parts(Term* term, int depth) {
 
 // If only required members need to come, each saves what its tokens save over its bytes.
 uint32_t CompletionCounter::sum_of_members(Term* state, int depth) {
-  const MemberTable& table = *state->right->table;
+  const MemberTable& table = *state->right->table();
   const std::vector<Slot>& slots = table.layout().slots;
   const Progress progress = table.progress(state->bits, state->min);
   if (table.shortest(progress) != progress.required_length) return state->shortest;
@@ -220,7 +225,7 @@ std::vector<State> CompletionCounter::successors_on_shortest(State state, bool t
     if (begins_with_list(place.term))
       most_left = std::min(most_left, place.term->shortest - place.term->head()->shortest + 1);
     const int best = next_byte(place.term);
-    detours(place.term, trie, place.node).for_each([&](uint8_t byte) {
+    detours(place.term, trie, place.node, place.is_detour).for_each([&](uint8_t byte) {
       if (byte != best) follow(byte, true, most_left);
     });
     if (best >= 0) follow(static_cast<uint8_t>(best), place.is_detour, place.most_left);

@@ -94,8 +94,8 @@ Pending PendingValues::compute(Term* term, bool in_rule) {
     case Kind::repeat:
       return of_repeat(term, in_rule);
     case Kind::automaton:
-      if (!term->automaton->is_list()) return {.texts = 1};
-      return {.halves = 2 * term->automaton->longest(*term)};
+      if (!term->automaton()->is_list()) return {.texts = 1};
+      return {.halves = 2 * term->automaton()->longest(*term)};
     case Kind::unordered:
       return of_container(term, in_rule);
     case Kind::member_range:
@@ -152,7 +152,7 @@ Pending PendingValues::of_choice(Term* choice, bool in_rule) {
 }
 
 Pending PendingValues::of_container(const Term* state, bool in_rule) {
-  const MemberTable& table = *state->right->table;
+  const MemberTable& table = *state->right->table();
   const Layout& layout = table.layout();
   const Progress progress = table.progress(state->bits, state->min);
   store_.meter.spend(layout.slots.size());
@@ -170,7 +170,7 @@ Pending PendingValues::of_container(const Term* state, bool in_rule) {
 
 // If no required member is in the range, the model must take an optional one, so each gets room.
 Pending PendingValues::of_member_range(const Term* range, bool in_rule) {
-  const MemberTable& table = *range->right->right->table;
+  const MemberTable& table = *range->right->right->table();
   const Progress progress = table.progress(range->right->bits, range->right->min);
   store_.meter.spend(range->max - range->min);
   Pending pending = lookup(range->right, in_rule), optional;

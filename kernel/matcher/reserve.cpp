@@ -33,13 +33,13 @@ bool is_in_text(const Term* state) {
   if (state->starts_with_token) return true;
   if (state->first.size() < alphabet_size) return false;
   const Term* head = state->head();
-  return head->automaton ? !head->automaton->is_list() : !head->is_string_list;
+  return head->automaton() ? !head->automaton()->is_list() : !head->is_string_list;
 }
 
 // Returns a bound on the bytes of any sentence. It gives up after so many `visits`.
 uint32_t longest(const Term* term, int& visits) {
   if (term->recursive || --visits < 0) return unbounded;
-  if (term->automaton) return term->automaton->longest(*term);
+  if (term->automaton()) return term->automaton()->longest(*term);
   if (term->is_string_list && term->ceiling != unbounded) return term->ceiling;
   uint64_t length = term->left ? longest(term->left, visits) : term->shortest;
   if (term->kind == Kind::concat && length != unbounded) length += longest(term->right, visits);
@@ -154,24 +154,6 @@ class Reserve::Rules final : public Judge {
     const uint32_t marks = bool(classes & quote) + 2 * bool(classes & comma);
     return in_text_ ? marks
                     : marks + 4 * consists_of(classes, blank) + 8 * consists_of(classes, numerals);
-  }
-
-  bool narrow(Bitmask mask) {
-    const State state = position_.state;
-    const std::vector<ReferenceMove> moves = language_.reference_moves(term_);
-    if (moves.empty()) return narrow_text_tokens(language_, state, mask, *this);
-    const Vocabulary& vocabulary = language_.vocabulary();
-    bool narrowed = false;
-    for_each_allowed(mask, [&](uint32_t token) {
-      reserve_.store_.meter.spend(4);
-      if (vocabulary.role(token) == Role::end ||
-          allows(classes_in(vocabulary.bytes(token, state.opening)),
-                 language_.advance(state, token, moves)))
-        return;
-      forbid(mask, token);
-      narrowed = true;
-    });
-    return narrowed;
   }
 
   // A number of tokens left with which it would allow all the tokens so far.
@@ -292,7 +274,7 @@ bool Reserve::narrow(const Position& position, uint32_t peak, Bitmask mask, bool
 
   Rules rules(*this, position);
   if (rules.allows_all(peak)) return false;
-  const bool narrowed = rules.narrow(mask);
+  const bool narrowed = narrow_all_tokens(language_, state, mask, rules);
   if (is_whole) {
     if (!enough_.count(key)) store_.charge(64);
     enough_[key] = rules.enough();

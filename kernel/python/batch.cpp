@@ -23,7 +23,8 @@ std::vector<Group> make_groups(Call& call, std::span<const Row> rows, size_t thr
   while (groups.size() < threads && call.can_lease()) groups.push_back({call.lease(0)});
 
   // A move is costly, so an engine may keep a little more than its share.
-  const size_t share = rows.size() / std::min(threads, groups.size()), most = share + share / 8 + 1;
+  const size_t share = rows.size() / std::min(threads, groups.size()),
+               most = share + share / 32 + 1;
   auto size_of = [](const Group& group) { return group.rows.size(); };
   auto group_of = [&](size_t engine) {
     return std::ranges::find(groups, engine, [](const Group& g) { return g.lease.engine; });

@@ -126,6 +126,7 @@ std::shared_ptr<GrammarHandle> make_grammar(Program& program, uint32_t start,
   if (start >= program.nodes.size()) throw nb::index_error("no such node");
   program.start = start;
   program.flatten_choices();
+  EnginePool::get().make_room();
   auto handle = std::make_shared<GrammarHandle>(std::exchange(program, {}), std::move(embedded));
   with_object(*handle, [](Grammar&) {});
   return handle;
@@ -148,20 +149,20 @@ void bind_grammar(nb::module_& module) {
 
 VocabularyHandle make_vocabulary(nb::list token_bytes, nb::list opening_bytes,
                                  const std::vector<uint32_t>& special, std::vector<uint32_t> ends) {
-  std::vector<Token> tokens;
-  tokens.reserve(token_bytes.size());
-  for (nb::handle item : token_bytes) {
-    std::string bytes(item.is_none() ? "" : view(nb::cast<nb::bytes>(item)));
-    Role role = item.is_none() ? Role::unnamed : bytes.empty() ? Role::empty : Role::text;
-    tokens.push_back({role, std::move(bytes)});
-  }
-  for (uint32_t id : special) tokens.at(id).role = Role::special;
-
-  std::vector<std::string> opening;
-  for (nb::handle item : opening_bytes)
-    opening.emplace_back(item.is_none() ? "" : view(nb::cast<nb::bytes>(item)));
-  if (!opening.empty()) opening.resize(tokens.size());
-  auto table = std::make_shared<TokenTable>(std::move(tokens), std::move(opening));
+  auto strings_of = [](nb::list items) {
+    std::vector<std::string> strings;
+    strings.reserve(items.size());
+    for (nb::handle item : items)
+      strings.emplace_back(item.is_none() ? "" : view(nb::cast<nb::bytes>(item)));
+    return strings;
+  };
+  std::vector<std::string> bytes = strings_of(token_bytes), opening = strings_of(opening_bytes);
+  if (!opening.empty()) opening.resize(bytes.size());
+  std::vector<Role> roles;
+  for (nb::handle item : token_bytes)
+    roles.push_back(item.is_none() ? Role::unnamed : nb::len(item) ? Role::text : Role::empty);
+  for (uint32_t id : special) roles.at(id) = Role::special;
+  auto table = std::make_shared<TokenTable>(std::move(roles), std::move(bytes), std::move(opening));
   return {std::make_shared<Vocabulary>(std::move(table), std::move(ends)),
           std::make_shared<PerEngine<Maskers>>()};
 }

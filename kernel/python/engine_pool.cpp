@@ -55,16 +55,28 @@ void EnginePool::record_usage(Seat& seat) {
   cached_ += seat.cached;
 }
 
-// An engine may use all of the cache that the others leave, and always an equal share. One that has
-// long been idle gives up its share.
+// An engine may use all that the others leave of the `total`, and always an equal share.
+size_t EnginePool::share_of(const Seat& seat, size_t total) const {
+  return std::max(total - std::min(total, cached_ - seat.cached), total / engines_);
+}
+
+void EnginePool::make_room() {
+  const size_t total = cache_bytes / 8 * 7;
+  for (Seat& seat : seats_) {
+    if (!seat.engine || seat.lease || cached_ <= total) continue;
+    Slabs::Scope scope(seat.slabs);
+    seat.engine->store.trim_early(share_of(seat, total));
+    record_usage(seat);
+  }
+}
+
+// An engine that has long been idle gives up its share.
 void EnginePool::share_cache() {
   const bool is_due = Clock::now() - last_review_ > review_interval;
   for (Seat& seat : seats_) {
     if (!seat.engine || seat.lease) continue;
-    const size_t left = cache_bytes - std::min(cache_bytes, cached_ - seat.cached);
-    const size_t share = std::max(left, cache_bytes / engines_);
     Slabs::Scope scope(seat.slabs);
-    seat.engine->store.trim(is_due && !seat.was_leased ? 0 : share);
+    seat.engine->store.trim(is_due && !seat.was_leased ? 0 : share_of(seat, cache_bytes));
     record_usage(seat);
     seat.was_leased &= !is_due;
   }

@@ -48,6 +48,10 @@ class EnginePool {
     return lease.number && seats_[lease.engine].lease == lease.number;
   }
 
+  // Collects now if that will soon be due. A request is better delayed at its start than in the
+  // middle of its text.
+  void make_room();
+
   // Destroys an object that holds terms. If its engine is leased, that waits for the lease's end.
   void discard(size_t engine, std::shared_ptr<void> object);
 
@@ -101,6 +105,7 @@ class EnginePool {
   void release(size_t engine);
   void record_usage(Seat& seat);
   void share_cache();
+  size_t share_of(const Seat& seat, size_t total) const;
 
   // Holds off new calls until `pauses_` is lowered again, and waits for the running ones.
   void pause();

@@ -27,14 +27,13 @@ std::string_view value_after(char mark, std::string_view text) {
 }  // namespace
 
 Term* Captures::read(Term* state, std::string_view text, const History& history) {
-  for (size_t i = 0; i < text.size() && state != terms_.nothing(); ++i) {
-    const uint8_t byte = static_cast<uint8_t>(text[i]);
+  for (std::string_view rest = text; !rest.empty() && state != terms_.nothing();) {
     if (state->starts_with_capture) {
-      const History before{text.substr(0, i), &history};
-      Boundary boundary{before, text[i]};
+      const History before{text.substr(0, text.size() - rest.size()), &history};
+      Boundary boundary{before, rest[0]};
       state = resolve(state, boundary, 0);
     }
-    state = parser_.step(state, byte);
+    state = parser_.step_into(state, rest);
   }
   return state;
 }
@@ -84,7 +83,7 @@ Term* Captures::resolve(Term* term, Boundary& boundary, int depth) {
 // A key has ended if what comes next cannot continue it. A nullable rest of a numeral or a bare key
 // in front of the capture will then match the empty string.
 Term* Captures::reopen(Term* capture, const Boundary& boundary) {
-  const Layout& layout = capture->right->table->layout();
+  const Layout& layout = capture->right->table()->layout();
   const bool is_bare = !layout.delimiters.empty();
   const bool has_ended = is_bare
                              ? boundary.next == History::special_token[0] ||

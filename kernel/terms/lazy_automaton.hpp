@@ -5,11 +5,10 @@
 #include <memory>
 
 #include "base/alphabet.hpp"
+#include "base/sorted_strings.hpp"
 #include "terms/terms.hpp"
 
 namespace cfg {
-
-using Strings = std::span<const std::string_view>;
 
 class LazyAutomaton : public std::enable_shared_from_this<LazyAutomaton> {
  public:
@@ -29,8 +28,8 @@ class LazyAutomaton : public std::enable_shared_from_this<LazyAutomaton> {
   // Whether its sentences are a list of values, and not the parts of a text.
   virtual bool is_list() const { return false; }
 
-  // For a list, returns the sorted strings whose first `state.depth` bytes lead to `state`.
-  virtual Strings strings(const Term& /*state*/) const { return {}; }
+  // Returns its strings, if it keeps any. A state has read `depth` bytes of those in [min, max).
+  virtual const SortedStrings* strings() const { return nullptr; }
 
   // A superset of the bytes that occur in its sentences.
   const ByteSet& bytes() const { return bytes_; }

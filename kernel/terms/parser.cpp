@@ -7,7 +7,15 @@
 
 namespace cfg {
 
+namespace {
+
 constexpr int max_depth = 200;
+
+bool starts_with_literal(const Term* term) {
+  return term->kind == Kind::concat && term->left->kind == Kind::bytes;
+}
+
+}  // namespace
 
 // Pushes onto `branches_` the subterms of `state` that can read the next symbol, each with its
 // continuation. It descends only into subterms for which `wanted` is true. This corresponds to the
@@ -77,32 +85,43 @@ Term* Parser::merge_continuations(const Term* term) {
   return terms_.choice(continuations_);
 }
 
+Term* Parser::step_into(Term* state, std::string_view& text) {
+  const uint8_t byte = static_cast<uint8_t>(text[0]);
+  auto reads_next_byte = [&](const Term* term) {
+    return !text.empty() && starts_with_literal(term) &&
+           term->first.contains(static_cast<uint8_t>(text[0]));
+  };
+  if (state->kind != Kind::concat || !state->first.contains(byte) ||
+      state->transitions.find(byte) || !reads_next_byte(state->left)) {
+    text.remove_prefix(1);
+    return step(state, byte);
+  }
+  Term* rest = state->left;
+  for (; reads_next_byte(rest); text.remove_prefix(1)) rest = rest->right;
+  return terms_.concat(rest, state->right);
+}
+
 // Computes a derivative that is not memoized yet, and records it for all equivalent bytes.
 Term* Parser::derive(Term* state, uint8_t byte) {
-  ByteSet byte_class = state->first;
+  // The first derivative is recorded for its own byte alone.
+  ByteSet byte_class = state->transitions.empty() ? ByteSet() : state->first;
   Term* next;
   if (state->kind == Kind::automaton || state->is_parametric()) {
-    next = state->automaton ? state->automaton->step(terms_, *state, byte)
-                            : derive_parametric(state, byte);
+    next = state->automaton() ? state->automaton()->step(terms_, *state, byte)
+                              : derive_parametric(state, byte);
     byte_class = ByteSet::range(byte, byte);
+  } else if (starts_with_literal(state)) {
+    next = state->right;
   } else {
     next = state->is_boolean_op() ? derive_boolean_op(state, byte, byte_class)
                                   : derive_branches(state, byte, byte_class);
   }
-  // Most states only ever see one byte, and a transition table can be ten times the size of its
-  // term, so the table is allocated only for a second byte.
-  if (!state->transitions && !state->sole_transition) {
-    state->transitions_begin = byte;
-    return state->sole_transition = next;
-  }
-  if (!state->transitions) store_.add_transition_table(state);
-  byte_class.for_each(
-      [&](uint8_t other) { state->transitions[other - state->transitions_begin] = next; });
+  store_.add_transition(state, byte, byte_class, next);
   return next;
 }
 
 List<Term*> Parser::unfold(Term* term, const ByteSet& bytes) {
-  return term->kind == Kind::block ? term->right->rules->unfold(*term, bytes)
+  return term->kind == Kind::block ? term->right->rules()->unfold(*term, bytes)
                                    : unordered_.unfold(term, bytes);
 }
 
@@ -119,7 +138,8 @@ Term* Parser::derive_boolean_op(Term* state, uint8_t byte, ByteSet& byte_class) 
     throw LimitExceeded(nullptr, "intersections and differences are nested over 200 deep");
   Term* left = step(state->left, byte);
   Term* right = step(state->right, byte);
-  byte_class &= equivalent_bytes(state->left, byte) & equivalent_bytes(state->right, byte);
+  keep_equivalent(byte_class, state->left, byte);
+  keep_equivalent(byte_class, state->right, byte);
   Term* next = boolean_ops_.make(state->kind, left, right);
   --depth_;
   return next;
@@ -142,7 +162,7 @@ Term* Parser::derive_branches(Term* state, uint8_t byte, ByteSet& byte_class) {
     if (head->kind == Kind::bytes) continue;
     continuation = terms_.concat(step(head, byte), continuation);
     branches_[i].continuation = continuation;
-    byte_class &= equivalent_bytes(head, byte);
+    keep_equivalent(byte_class, head, byte);
   }
   continuations_.clear();
   for (size_t i = begin; i < branches_.size(); ++i)
@@ -151,24 +171,21 @@ Term* Parser::derive_branches(Term* state, uint8_t byte, ByteSet& byte_class) {
   return terms_.choice(continuations_);
 }
 
-// Returns the bytes that are known to have the same derivative as `byte`.
-ByteSet Parser::equivalent_bytes(const Term* state, uint8_t byte) const {
-  if (!state->first.contains(byte)) return ~state->first;
-  if (!state->transitions) return ByteSet::range(byte, byte);
-  store_.meter.spend(state->first.size() / 2);
-  ByteSet byte_class;
-  Term* next = state->transitions[byte - state->transitions_begin];
-  state->first.for_each([&](uint8_t other) {
-    if (state->transitions[other - state->transitions_begin] == next) byte_class.add(other);
-  });
-  return byte_class;
+// Narrows `bytes` to those that are known to lead from `state` to where `byte` does.
+void Parser::keep_equivalent(ByteSet& bytes, const Term* state, uint8_t byte) const {
+  if (!state->first.contains(byte)) {
+    bytes &= ~state->first;
+  } else if (!bytes.empty()) {
+    store_.meter.spend(bytes.size() / 2);
+    bytes = state->transitions.equivalent_bytes(byte, bytes & state->first);
+  }
 }
 
 void Parser::find_self_loops(Term* state) {
-  static const auto all_characters = utf8::byte_sequences({{0, 0x10FFFF}});
   if (state->self_loops_known) return;
   ByteSet firsts;
-  for (const auto& sequence : all_characters) firsts |= firsts_that_lead_to(state, sequence, state);
+  for (const auto& sequence : utf8::all_sequences())
+    firsts |= firsts_that_lead_to(state, sequence, state);
   state->self_loops = classes_within(firsts);
   state->self_loops_known = true;
 }

@@ -44,14 +44,19 @@ class Parser {
   // Returns the derivative of `state` by `byte`, which is `nothing` if the byte is not allowed.
   Term* step(Term* state, uint8_t byte) {
     if (!state->first.contains(byte)) return terms_.nothing();
-    Term* known = state->derivative(byte);
+    Term* known = state->transitions.find(byte);
     return known ? known : derive(state, byte);
   }
 
   Term* step(Term* state, std::string_view text) {
-    for (char byte : text) state = step(state, static_cast<uint8_t>(byte));
+    while (!text.empty()) state = step_into(state, text);
     return state;
   }
+
+  // Reads at least one byte of `text`, which must have one, and removes those that it has read. It
+  // may read on through a literal at the head of `state`, and makes no terms for the states inside
+  // that. The result is the same term as if it had gone byte by byte.
+  Term* step_into(Term* state, std::string_view& text);
 
   // Computes `state->self_loops`. This is costly, so callers wait until they have seen one byte
   // lead from the state back to itself.
@@ -81,11 +86,12 @@ class Parser {
   Term* derive_parametric(Term* state, uint8_t byte);
 
   // These two compute a derivative, and also narrow `byte_class` to bytes that have the same one.
+  // A caller that needs no class passes an empty one, which saves that work.
   Term* derive_boolean_op(Term* state, uint8_t byte, ByteSet& byte_class);
   Term* derive_branches(Term* state, uint8_t byte, ByteSet& byte_class);
 
   ByteSet firsts_that_lead_to(Term* from, std::span<const ByteSet> sequence, Term* to);
-  ByteSet equivalent_bytes(const Term* state, uint8_t byte) const;
+  void keep_equivalent(ByteSet& bytes, const Term* state, uint8_t byte) const;
   Term* merge_continuations(const Term* term);
 
   template <class Wanted>

@@ -20,6 +20,24 @@ namespace cfg {
 
 class Store;
 
+// Generations is a hash table in many parts, for keys that belong to a term. Terms with nearby
+// serial numbers share a part. A step mostly asks about young terms, whose part is in the
+// processor's cache, and a small part is quick to grow. A collection must rebuild it.
+template <class Table>
+class Generations {
+ public:
+  static constexpr uint32_t size = 1024;  // the serial numbers that share a part
+
+  Table& of(uint32_t serial) {
+    const size_t generation = serial / size;
+    if (generation >= parts_.size()) parts_.resize(generation + 1);
+    return parts_[generation];
+  }
+
+ private:
+  std::vector<Table> parts_;
+};
+
 // Cache is the base class of everything that memoizes results about terms. Dropping an entry must
 // not change any result.
 class Cache {
@@ -42,8 +60,6 @@ class Cache {
 
 class Store {
  public:
-  Store() { table_.max_load_factor(max_load); }
-
   WorkMeter meter;
   size_t limit = SIZE_MAX;  // for `cached_bytes`
 
@@ -52,10 +68,12 @@ class Store {
   std::pair<Term*, bool> intern(Term& draft);
 
   // Allocates a term without hash-consing it.
-  Term* allocate();
+  Term* allocate(Term&& content = {});
 
-  // Replaces the sole transition of a term by a table that contains it.
-  void add_transition_table(Term* term);
+  // Memoizes that `byte`, like all of `byte_class`, leads from `term` to `next`.
+  void add_transition(Term* term, uint8_t byte, const ByteSet& byte_class, Term* next) {
+    charge(term->transitions.add(byte, byte_class, next, term->first, transitions_));
+  }
 
   // Counts memory that a cache has allocated, towards both the cache limit and the step's limit.
   void charge(size_t bytes) {
@@ -74,7 +92,7 @@ class Store {
   void begin_step() {
     trim(limit);
     if (has_collected_) check_live_bytes();
-    ++step_;
+    step_begin_ = term_count_;
     meter.begin_step();
   }
 
@@ -82,6 +100,14 @@ class Store {
   // it also waits until a share of their size has been allocated. With a limit of 0 it never waits.
   void trim(size_t bytes) {
     if (cached_bytes() > bytes && (charged_ > live_ / 4 || bytes == 0)) collect(bytes / 8 * 3);
+  }
+
+  // Like `trim`, but before the caches are full. It never leads to the error for `live_bytes`,
+  // which would reach a new grammar and not the call that holds the memory.
+  void trim_early(size_t bytes) {
+    if (has_collected_ || live_ > meter.limits.live_bytes) return;
+    trim(bytes);
+    has_collected_ = false;
   }
 
   // Frees every term that no `Pin` reaches, except for about `allowance` bytes of cached results.
@@ -99,32 +125,28 @@ class Store {
 
  private:
   friend class Cache;
-  static constexpr float max_load = 0.8f;
   static constexpr size_t block_size = 256;
-  static constexpr size_t transition_block_size = 8192;
 
   void check_live_bytes();
   size_t mark(Term* term);
   template <class IsRoot>
   size_t mark_all(IsRoot is_root);
-  Term** allocate_transitions(size_t size);
   void keep_transitions(Term& term);
   void sweep(bool keeps_transitions);
 
   std::unordered_set<Cache*> caches_;  // a term may own a cache, so this must outlive the terms
-  InternTable<Term> table_;
+  Generations<InternTable<Term>> tables_;
   // A block never grows beyond its reserved capacity, so terms never move.
   std::vector<std::vector<Term>> blocks_;
   std::vector<Term*> free_;
   std::vector<Term*> unvisited_;  // the stack of `mark`
   Set<const LazyAutomaton*> marked_automata_;
-  std::vector<std::unique_ptr<Term*[]>> transition_blocks_;
-  size_t transition_block_used_ = transition_block_size;
-  size_t term_count_ = 0;
-  size_t charged_ = 0;    // the bytes that the last collection kept, and those charged since
-  size_t live_ = 0;       // the bytes that pins held at the last collection
-  size_t allowance_ = 0;  // the bytes that the current collection may still keep
-  uint32_t step_ = 0;
+  TransitionArena transitions_;
+  uint32_t term_count_ = 0;     // this is also the next serial number
+  uint32_t step_begin_ = 0;     // the first serial number of the current step
+  size_t charged_ = 0;          // the bytes that the last collection kept, and those charged since
+  size_t live_ = 0;             // the bytes that pins held at the last collection
+  size_t allowance_ = 0;        // the bytes that the current collection may still keep
   bool has_collected_ = false;  // since `live_` was last checked
 };
 

@@ -75,7 +75,7 @@ StringTable::StringTable(std::shared_ptr<const std::string> storage,
                          std::vector<std::string_view> strings, bool prefixes)
     : storage_(std::move(storage)), strings_(std::move(strings)), prefixes_(prefixes) {
   bytes_.add(*storage_);
-  for (size_t i = 0; i < strings_.size(); ++i) {
+  for (uint32_t i = 0; i < strings_.size(); ++i) {
     if (i % block == 0) least_sizes_.push_back(SIZE_MAX);
     least_sizes_.back() = std::min(least_sizes_.back(), strings_[i].size());
     greatest_size_ = std::max(greatest_size_, strings_[i].size());
@@ -87,30 +87,24 @@ std::shared_ptr<const LazyAutomaton> StringTable::restricted(const Alphabet& alp
   if (prefixes_)
     kept = suffixes(*storage_, alphabet);
   else
-    std::ranges::copy_if(strings_, std::back_inserter(kept),
+    std::ranges::copy_if(strings_.all(), std::back_inserter(kept),
                          [&](std::string_view string) { return alphabet.has(string); });
   return std::make_shared<StringTable>(storage_, std::move(kept), prefixes_);
 }
 
-Term* StringTable::start(Terms& terms) const {
-  return state(terms, 0, static_cast<uint32_t>(strings_.size()), 0);
-}
+Term* StringTable::start(Terms& terms) const { return state(terms, 0, strings_.size(), 0); }
 
 Term* StringTable::step(Terms& terms, const Term& from, uint8_t byte) const {
-  uint32_t begin = first_above(from.min, from.max, from.depth, byte - 1);
-  return state(terms, begin, first_above(begin, from.max, from.depth, byte), from.depth + 1);
+  const auto [begin, end] = strings_.group_of({from.min, from.max}, from.depth, byte);
+  return state(terms, begin, end, from.depth + 1);
 }
 
 Term* StringTable::state(Terms& terms, uint32_t begin, uint32_t end, uint32_t depth) const {
-  uint32_t longer = first_above(begin, end, depth, -1);
-  bool ends =
-      longer > begin || (prefixes_ && depth > 0 && !utf8::is_continuation(strings_[longer][depth]));
   ByteSet first;
-  while (longer < end) {
-    uint8_t byte = static_cast<uint8_t>(strings_[longer][depth]);
-    first.add(byte);
-    longer = first_above(longer, end, depth, byte);
-  }
+  strings_.for_each_group({begin, end}, depth, [&](uint8_t byte, auto) { first.add(byte); });
+  const bool ends =
+      begin < end && (strings_[begin].size() == depth ||
+                      (prefixes_ && depth > 0 && !utf8::is_continuation(strings_[begin][depth])));
   return terms.automaton(shared_from_this(),
                          {begin, end, depth, first, ends ? 0 : shortest(begin, end, depth)});
 }
@@ -125,23 +119,13 @@ uint32_t StringTable::shortest(uint32_t begin, uint32_t end, uint32_t depth) con
     std::string_view string = strings_[begin];
     for (least = depth + 1; least < string.size() && utf8::is_continuation(string[least]);) ++least;
   } else {
-    for (size_t i = begin; i < end;) {
+    for (uint32_t i = begin; i < end;) {
       bool whole = i % block == 0 && i + block <= end;
       least = std::min(least, whole ? least_sizes_[i / block] : strings_[i].size());
       i += whole ? block : 1;
     }
   }
   return capped(least - depth);
-}
-
-// Returns the index of the first string in the range whose byte at `depth` is greater than `byte`.
-// A string that ends at `depth` counts as having the byte -1.
-uint32_t StringTable::first_above(uint32_t begin, uint32_t end, uint32_t depth, int byte) const {
-  auto found = std::partition_point(
-      strings_.begin() + begin, strings_.begin() + end, [&](std::string_view string) {
-        return string.size() == depth || static_cast<uint8_t>(string[depth]) <= byte;
-      });
-  return static_cast<uint32_t>(found - strings_.begin());
 }
 
 }  // namespace cfg

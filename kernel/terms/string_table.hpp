@@ -24,25 +24,20 @@ class StringTable : public LazyAutomaton {
 
   Term* start(Terms& terms) const override;
   Term* step(Terms& terms, const Term& state, uint8_t byte) const override;
-  size_t memory() const override {
-    return storage_->capacity() + strings_.capacity() * sizeof(std::string_view);
-  }
+  size_t memory() const override { return storage_->capacity() + strings_.memory(); }
   uint32_t longest(const Term& state) const override {
     return capped(greatest_size_ - state.depth);
   }
   bool is_list() const override { return !prefixes_; }
-  Strings strings(const Term& state) const override {
-    return Strings(strings_).subspan(state.min, state.max - state.min);
-  }
+  const SortedStrings* strings() const override { return &strings_; }
 
  private:
   std::shared_ptr<const LazyAutomaton> restricted(const Alphabet& alphabet) const override;
   Term* state(Terms& terms, uint32_t begin, uint32_t end, uint32_t depth) const;
   uint32_t shortest(uint32_t begin, uint32_t end, uint32_t depth) const;
-  uint32_t first_above(uint32_t begin, uint32_t end, uint32_t depth, int byte) const;
 
   std::shared_ptr<const std::string> storage_;
-  std::vector<std::string_view> strings_;
+  SortedStrings strings_;
   std::vector<size_t> least_sizes_;  // the length of the shortest string in each block
   size_t greatest_size_ = 0;
   bool prefixes_;

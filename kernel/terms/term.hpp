@@ -14,6 +14,7 @@
 
 #include "base/char_classes.hpp"
 #include "base/pool.hpp"
+#include "terms/transitions.hpp"
 
 namespace cfg {
 
@@ -67,15 +68,13 @@ class ParametricRules;
 
 struct Term {
   // The fields that a trie walk reads come first, for cache locality.
-  ByteSet first;                    // a superset of the bytes that can start a sentence
-  Term** transitions = nullptr;     // memoized derivatives, indexed from `transitions_begin`
-  Term* sole_transition = nullptr;  // the derivative by `transitions_begin`, if there is no table
-  Slice viable_prefixes;            // texts that are known to be prefixes of sentences
-  CharClasses self_loops = 0;       // characters that lead back here; see `Parser::find_self_loops`
+  ByteSet first;  // a superset of the bytes that can start a sentence
+  Transitions transitions;
+  Slice viable_prefixes;       // texts that are known to be prefixes of sentences
+  CharClasses self_loops = 0;  // characters that lead back here; see `Parser::find_self_loops`
   // The length of the shortest sentence, in bytes and token references. With a block it may be that
   // of a longer one, but some next byte or token always lowers it.
   uint32_t shortest = 0;
-  uint8_t transitions_begin = 0;
   Kind kind = Kind::nothing;
   bool starts_with_boolean_op = false;  // if false, `first` is exact
   bool starts_with_token = false;       // a sentence can begin with a token reference
@@ -98,26 +97,29 @@ struct Term {
   Term* right = nullptr;
   uint32_t min = 0;
   uint32_t max = 0;
-  List<Term*> options;  // sorted by address
-  std::shared_ptr<const LazyAutomaton> automaton;
-  std::shared_ptr<const MemberTable> table;
-  std::shared_ptr<ParametricRules> rules;
+  List<Term*> options;                 // sorted by address
+  std::shared_ptr<const void> object;  // see `automaton`, `table` and `rules`
   List<uint32_t> bits;
   uint32_t depth = 0;
 
-  uint64_t hash = 0;
+  uint32_t hash = 0;
   uint32_t pins = 0;
-  uint32_t born = 0;  // the number of the step that made it
+  uint32_t serial = 0;  // terms are numbered as they are made, and again by each collection
 
   // Scratch space of `Parser::expand`, valid while `visit` is the number of the current call.
   uint32_t first_caller = 0;
   uint64_t visit = 0;
 
-  // Returns the memoized derivative by `byte`, or null. `byte` must be in `first`.
-  Term* derivative(uint8_t byte) const {
-    return transitions                 ? transitions[byte - transitions_begin]
-           : byte == transitions_begin ? sole_transition
-                                       : nullptr;
+  // Each of these is null for a term of another kind.
+  const LazyAutomaton* automaton() const { return object_if<LazyAutomaton>(Kind::automaton); }
+  const MemberTable* table() const { return object_if<MemberTable>(Kind::table); }
+  ParametricRules* rules() const {
+    return const_cast<ParametricRules*>(object_if<ParametricRules>(Kind::holder));
+  }
+
+  template <class Object>
+  const Object* object_if(Kind owner) const {
+    return kind == owner ? static_cast<const Object*>(object.get()) : nullptr;
   }
 
   bool nullable() const { return shortest == 0; }
@@ -147,9 +149,9 @@ struct Term {
 
   bool same_content(const Term& other) const {
     return kind == other.kind && left == other.left && right == other.right && min == other.min &&
-           max == other.max && options == other.options && automaton == other.automaton &&
-           table == other.table && rules == other.rules && bits == other.bits &&
-           depth == other.depth && (kind != Kind::bytes || first == other.first);
+           max == other.max && options == other.options && object == other.object &&
+           bits == other.bits && depth == other.depth &&
+           (kind != Kind::bytes || first == other.first);
   }
 
   // Calls `visit` for each leading part.

@@ -257,7 +257,7 @@ Term* Terms::automaton(std::shared_ptr<const LazyAutomaton> automaton,
   if (state.first.empty()) return state.shortest == 0 ? empty() : nothing();
   Term draft;
   draft.kind = Kind::automaton;
-  draft.automaton = std::move(automaton);
+  draft.object = std::move(automaton);
   draft.min = state.min;
   draft.max = state.max;
   draft.depth = state.depth;
@@ -269,7 +269,7 @@ Term* Terms::automaton(std::shared_ptr<const LazyAutomaton> automaton,
 Term* Terms::table(std::shared_ptr<const MemberTable> table, List<Term*> parts) {
   Term draft;
   draft.kind = Kind::table;
-  draft.table = std::move(table);
+  draft.object = std::move(table);
   draft.options = std::move(parts);
   draft.recursive = true;
   return make(draft);
@@ -278,7 +278,7 @@ Term* Terms::table(std::shared_ptr<const MemberTable> table, List<Term*> parts) 
 Term* Terms::holder(std::shared_ptr<ParametricRules> rules, List<Term*> parts) {
   Term draft;
   draft.kind = Kind::holder;
-  draft.rules = std::move(rules);
+  draft.object = std::move(rules);
   draft.options = std::move(parts);
   draft.recursive = true;
   return make(draft);

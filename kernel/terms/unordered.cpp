@@ -40,7 +40,7 @@ Term* Unordered::container(Layout layout) {
   for (uint32_t i = 0; i < layout.slots.size(); ++i) layout.slots[i].source = i;
   layout.container = ++containers_;
   Term* table = table_of(std::move(layout));
-  Progress progress = table->table->start();
+  Progress progress = table->table()->start();
   // A spare that no condition needs is added later, since its key may be a rule that is still being
   // built.
   table = with_spares(table, progress, 1);
@@ -67,7 +67,7 @@ Term* Unordered::table_of(Layout layout) {
 
 // A state starts with the opening, or else with the separator or the closing after a member.
 Term* Unordered::state(Term* table, const Progress& progress, bool is_start) {
-  const MemberTable& members = *table->table;
+  const MemberTable& members = *table->table();
   const Layout& layout = members.layout();
   uint64_t length = members.shortest(progress);
   if (length == impossible) return terms_.nothing();
@@ -97,7 +97,7 @@ Term* Unordered::state(Term* table, const Progress& progress, bool is_start) {
 const Unordered::Expansion& Unordered::expand(Term* state) {
   if (auto known = known_expansions_.find(state); known != known_expansions_.end())
     return *known->second;
-  const MemberTable& table = *state->right->table;
+  const MemberTable& table = *state->right->table();
   Expansion expansion{table.progress(state->bits, state->min), {}};
   if (state->max) {
     Term* stocked = with_spares(state->right, expansion.progress, with_one_spare);
@@ -128,7 +128,7 @@ const Unordered::Expansion& Unordered::expand(Term* state) {
 // share the first `depth` bytes, which are left out.
 Term* Unordered::members(Term* state, const Expansion& expansion, uint32_t begin, uint32_t end,
                          uint32_t depth) {
-  const MemberTable& table = *state->right->table;
+  const MemberTable& table = *state->right->table();
   auto literal = [&](uint32_t i) -> std::string_view { return table.entries()[i].option->literal; };
   store_.meter.spend(4 + (end - begin) / 4);
   while (begin < end && expansion.lengths[begin] == impossible) ++begin;
@@ -162,7 +162,7 @@ Term* Unordered::members(Term* state, const Expansion& expansion, uint32_t begin
 }
 
 Term* Unordered::after_literal(Term* table, const Progress& before, uint32_t number) {
-  const MemberTable& members = *table->table;
+  const MemberTable& members = *table->table();
   const MemberTable::Entry& entry = members.entries()[number];
   Progress after;
   members.write(before, entry, after);
@@ -185,7 +185,7 @@ List<Term*> Unordered::unfold(Term* term, const ByteSet& bytes) {
   List<Term*> options;
   if (term->kind == Kind::member_range) {
     const Expansion& expansion = expand(term->right);
-    const auto entries = term->right->right->table->entries().first(term->max);
+    const auto entries = term->right->right->table()->entries().first(term->max);
     auto byte_of = [&](auto& entry) -> uint8_t { return entry.option->literal[term->depth]; };
     (term->first & bytes).for_each([&](uint8_t byte) {
       auto group = std::ranges::equal_range(entries.subspan(term->min), byte, {}, byte_of);
@@ -196,7 +196,7 @@ List<Term*> Unordered::unfold(Term* term, const ByteSet& bytes) {
     return options;
   }
 
-  const MemberTable& table = *term->right->table;
+  const MemberTable& table = *term->right->table();
   const Layout& layout = table.layout();
   if (term->max) {
     bool may_be_empty = table.shortest(table.progress(term->bits, 0)) == 0;
@@ -213,7 +213,7 @@ Term* Unordered::reopen(Term* capture, const Spellings& key) {
   if (auto known = reopened_.find({capture, key.all}); known != reopened_.end())
     return known->second;
   Term* table = capture->right;
-  const MemberTable& before = *table->table;
+  const MemberTable& before = *table->table();
   const MemberTable::Entry& entry = before.entries()[capture->max];
   Progress progress = before.progress(capture->bits, capture->min);
   if (before.layout().slots[entry.slot].is_open) {
@@ -230,7 +230,7 @@ Term* Unordered::reopen(Term* capture, const Spellings& key) {
 
 // Returns a table in which each open slot offers the keys that it needs to, and at least `least`.
 Term* Unordered::with_spares(Term* table, Progress& progress, uint32_t least) {
-  const MemberTable& before = *table->table;
+  const MemberTable& before = *table->table();
   const std::vector<Slot>& slots = before.layout().slots;
   if (before.layout().holds_itself) return table;
   std::optional<Layout> layout;
@@ -280,7 +280,7 @@ Term* Unordered::reduce_orders(Term* term, int depth) {
   store_.meter.spend(4);
   auto reduce = [&](Term* part) { return reduce_orders(part, depth + 1); };
   if (term->kind == Kind::unordered)
-    return term->right->table->layout().is_compared ? in_one_order(term) : term;
+    return term->right->table()->layout().is_compared ? in_one_order(term) : term;
   if (term->kind == Kind::concat)
     return terms_.concat(reduce(term->left),
                          term->left->nullable() ? reduce(term->right) : term->right);

@@ -142,6 +142,21 @@ def test_choices_may_be_empty_repeated_or_the_start_of_others(tuning):
     check_masks(Grammar.from_choices(iter(choices)), choices, PIECES)
 
 
+def test_choices_and_spans_with_long_common_prefixes(tuning):
+    # The kernel keeps the length of a common prefix in one byte.
+    choices = ["a" * size + end for size in (1, *range(252, 259)) for end in texts(PIECES, 2)]
+    check_masks(Grammar.from_choices(choices), choices, PIECES)
+    text = "a" * 258 + "éb"
+    spans = {text[begin:end] for end in range(len(text) + 1) for begin in range(end)}
+    check_masks(Grammar.span(text), spans, PIECES)
+
+
+def test_over_a_thousand_choices_with_one_first_letter():
+    # The kernel finds the end of so large a group by binary search, and not by a scan.
+    choices = texts(PIECES, 7)
+    check_masks(Grammar.from_choices(choices), choices, PIECES)
+
+
 def test_a_large_catalogue(llama3):
     grammar = Grammar.from_choices(f"Item {number * 7} of Zürich" for number in range(200_000))
     assert llama3.accepts(grammar, "Item 699993 of Zürich")

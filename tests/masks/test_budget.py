@@ -14,7 +14,7 @@ from jsonschema.validators import validator_for
 from random_grammars import grammars, split_tokens
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
-from transformers_cfg._masks.matcher import budget_was_active, matcher_with_reserve, without_budget
+from transformers_cfg._masks.matcher import matcher_with_reserve, narrowed_lengths, without_budget
 
 
 def least_budget(grammar, vocabulary):
@@ -85,9 +85,9 @@ def test_a_rollback_gives_the_tokens_back():
     matcher = Matcher(Grammar.from_gbnf('root ::= "(" root? ")"'), BYTES, max_new_tokens=4)
     opening, closing = ord("(") + 1, ord(")") + 1
     assert [matcher.advance(opening) for _ in range(3)] == [True, True, False]
-    assert (matcher.allowed_tokens(), budget_was_active(matcher)) == ([closing], True)
+    assert (matcher.allowed_tokens(), narrowed_lengths(matcher)) == ([closing], [2])
     matcher.rollback(1)
-    assert (matcher.allowed_tokens(), budget_was_active(matcher)) == ([opening, closing], False)
+    assert (matcher.allowed_tokens(), narrowed_lengths(matcher)) == ([opening, closing], [])
 
 
 def test_a_shortest_sentence_that_the_tokens_cannot_spell():
@@ -143,9 +143,20 @@ def test_far_counts_do_not_change_what_fits(budget):
 def test_the_count_takes_the_value_with_the_fewest_tokens(llama3):
     labels = {"type": "array", "items": {"enum": ["positive", "negative", "n/a"]}, "minItems": 50}
     untyped = {"type": "object", "required": list("abcdefgh")}
-    for schema, value in (labels, ["positive"] * 50), (untyped, dict.fromkeys("abcdefgh", "")):
+    for schema, value in [
+        (labels, ["positive"] * 50),
+        (untyped, dict.fromkeys("abcdefgh", "")),
+        ({"type": "string", "format": "uuid"}, "ffffffff-face-face-face-faceffffffff"),
+    ]:
         tokens = llama3.encode(json.dumps(value, separators=",:"))
         assert least_budget(Grammar.from_json_schema(schema), llama3.vocabulary) <= len(tokens)
+
+
+def test_the_count_takes_a_line_break_that_saves_a_token(llama3):
+    inner = {"type": "object", "properties": {"x": {"type": "number"}}}
+    schema = {"type": "object", "properties": {"point": inner}, "required": ["point"]}
+    tokens = llama3.encode('{"point":{\n}}')
+    assert least_budget(Grammar.from_json_schema(schema), llama3.vocabulary) == len(tokens) == 4
 
 
 @pytest.mark.parametrize("whitespace", ["bounded", "any"])
@@ -180,6 +191,9 @@ STRINGS = [
     {"type": "string", "maxLength": 7},
     {"type": "string", "minLength": 30},
     {"type": "string", "minLength": 3, "maxLength": 40, "pattern": "^[a-zé ]*$"},
+    {"type": "string", "format": "email"},
+    {"type": "string", "pattern": "the|and"},
+    {"type": "string", "maxLength": 25, "pattern": r"^(\S+\s+){1,3}\S{4,}$"},
     {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]},
 ]
 

@@ -1,5 +1,6 @@
 """What the caches keep. A low `step_work` shows that a step has found its result there."""
 
+import gc
 import random
 from contextlib import contextmanager
 
@@ -49,6 +50,7 @@ def test_an_error_leaves_the_masks_of_others(warm, llama3):
     assert found == expected
 
 
+@pytest.mark.own_process
 def test_masks_that_are_in_use_survive_collections(warm, limits):
     limits(cache_bytes=2**22)
     counts = []
@@ -61,11 +63,54 @@ def test_masks_that_are_in_use_survive_collections(warm, limits):
     assert counts != sorted(counts)  # some terms were freed
 
 
+@pytest.mark.own_process
+def test_a_collection_that_is_nearly_due_comes_before_a_new_grammar(limits):
+    limits(cache_bytes=2**22)
+    counts = []
+    for number in range(300):
+        grammar = Grammar.from_regex(f"x{{{500 + number}}}y{number}")
+        counts.append(_kernel.term_count())
+        assert not grammar.accepts("x" * 200) and not grammar.accepts("x")
+        assert _kernel.term_count() > counts[-1]
+    assert counts != sorted(counts)
+
+
+@pytest.mark.own_process
+def test_a_new_grammar_does_not_get_the_error_of_a_growing_matcher(limits):
+    limits(cache_bytes=2**26, live_bytes=2**26)
+    matcher = Matcher(Grammar.from_regex("x{0,900000}"), BYTES)
+    for count in range(900_000):
+        try:
+            matcher.advance(ord("x") + 1)
+        except GrammarError as error:
+            assert "live_bytes" in str(error)
+            break
+        if count % 2000 == 0:
+            Grammar.from_regex("a123")
+    else:
+        pytest.fail("live_bytes was never enforced")
+
+
+def test_the_formulas_of_a_schema_need_no_garbage_collection():
+    def read():
+        members = {f"key {n}": {"type": "string", "maxLength": n} for n in range(50)}
+        Grammar.from_json_schema({"type": "object", "properties": members})
+
+    read()
+    gc.collect()
+    gc.disable()
+    try:
+        read()
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
+
+
+@pytest.mark.own_process
 def test_the_lists_of_unused_grammars_count_towards_the_cache(limits):
     """A few terms can keep a megabyte of choices alive."""
     choices, counts = [f"{number}".ljust(1000) for number in range(1000)], []
     limits(cache_bytes=2**22)
-    _kernel.tune()
     for number in range(100):
         Matcher(Grammar.from_choices([*choices, str(number)]), BYTES).allowed_tokens()
         counts.append(_kernel.term_count())

@@ -10,7 +10,7 @@ from finite_languages import LETTERS, finite_language, random_tokens
 from helpers import BYTES
 
 from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary
-from transformers_cfg._masks.matcher import budget_was_active
+from transformers_cfg._masks.matcher import narrowed_lengths
 
 ALL_BYTES = sorted(set(LETTERS.encode()))
 
@@ -86,7 +86,7 @@ def test_a_budget_allows_only_what_fits_and_never_strands(tuning):
             assert [t for t in range(len(token_bytes)) if matcher.fork().advance(t)] == allowed
             assert allowed == roomy or budget < 10
             hurried |= allowed != roomy
-            assert budget_was_active(matcher) == hurried
+            assert bool(narrowed_lengths(matcher)) == hurried
             if allowed == [0]:
                 break
             token = rng.choice([token for token in allowed if token])

@@ -169,6 +169,7 @@ def test_ctrl_c_interrupts_a_long_call(limits, press_ctrl_c_soon):
     assert through_masks(Grammar.from_gbnf(SUMS), "1+1")
 
 
+@pytest.mark.own_process
 def test_terms_are_freed_when_the_cache_is_full(limits):
     limits(cache_bytes=2**20)
     _kernel.tune()
@@ -176,8 +177,7 @@ def test_terms_are_freed_when_the_cache_is_full(limits):
     for number in range(3000):
         word = f"{number}-{number**5}"
         assert through_masks(gbnf(f'"{word}" | "(" root ")"'), f"(({word}))")
-        # A collection also waits for a quarter of the size of the terms in use.
-        assert _kernel.term_count() - before < 10_000 + before / 3
+        assert _kernel.term_count() - before < 10_000
 
 
 def test_wrong_limits():

@@ -153,11 +153,6 @@ def narrowed_lengths(matcher: Matcher) -> list[int]:
     return matcher._state.narrowed_lengths()
 
 
-def budget_was_active(matcher: Matcher) -> bool:
-    """Whether the token budget has narrowed any mask so far."""
-    return bool(narrowed_lengths(matcher))
-
-
 def is_complete_with(matcher: Matcher, text: bytes) -> bool:
     """Whether the text would be a whole sentence if these bytes followed it."""
     return matcher._state.is_complete_with(text)
