@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -16,6 +15,7 @@ from ._errors import GrammarError, Source, with_name
 from ._expression.lowering import lower
 from ._expression.nodes import Expression, Rule, Tokens, walk
 from ._readers.files import Format
+from ._threads import cached_property
 
 if TYPE_CHECKING:
     from ._readers.json_schema.recipe import Recipe

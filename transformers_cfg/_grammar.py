@@ -18,7 +18,9 @@ from ._expression.lowering import utf8
 from ._expression.nodes import Expression, Span, Tagged, Text
 from ._expression.pickling import Flat, flatten, unflatten
 from ._readers.bound_rules import read_with_rules
-from ._readers.files import Format, format_of, naming_the_cause, read_builtin, read_file
+from ._readers.builtin_grammars import read_builtin
+from ._readers.file_faults import naming_the_cause
+from ._readers.files import Format, format_of, read_file
 from ._readers.fsm import read_fsm
 from ._readers.gbnf import read_gbnf
 from ._readers.guards import check_size

@@ -11,7 +11,7 @@ from hypothesis import assume, given, settings
 from random_grammars import grammars
 
 from transformers_cfg import Grammar, GrammarError
-from transformers_cfg._readers.files import builtin_names
+from transformers_cfg._readers.builtin_grammars import builtin_names
 
 
 def samples(grammar, count=40):

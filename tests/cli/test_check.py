@@ -10,7 +10,7 @@ import pytest
 
 from transformers_cfg import Grammar
 from transformers_cfg._cli.main import main
-from transformers_cfg._readers.files import builtin_names
+from transformers_cfg._readers.builtin_grammars import builtin_names
 
 
 @pytest.fixture

@@ -9,22 +9,27 @@ import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
 from itertools import groupby, product
 
 import pytest
 
-from transformers_cfg import Grammar, Matcher, Vocabulary, _kernel
+from transformers_cfg import Grammar, Matcher, Vocabulary, _kernel, _lint
+from transformers_cfg._readers.json_schema.text import patterns
 from transformers_cfg._tokens.vocabulary import variant
 
 # Enough tokens that a cold mask is slow, and so gives up the GIL.
 WORDS = [bytes(word) for size in (2, 3, 4) for word in product(b'ab1 ,"[]{:(+', repeat=size)]
 VOCABULARY = Vocabulary([None, *(bytes([byte]) for byte in range(256)), *WORDS], 0)
 GRAMMARS = [Grammar.builtin(name) for name in ("json", "arithmetic", "csv")]
+# A walk reads no file. That would allocate without the GIL, and a child that is forked just then
+# hangs on a lock in AddressSanitizer's allocator.
+JSON_ARRAY = (files("transformers_cfg.grammars") / "json_array.gbnf").read_text(encoding="utf-8")
 
 
 def masks_of_a_walk(seed):
     rng = random.Random(seed)
-    grammar = rng.choice([*GRAMMARS, Grammar.builtin("json_array")])
+    grammar = rng.choice([*GRAMMARS, Grammar.from_gbnf(JSON_ARRAY)])
     matcher = Matcher(grammar, VOCABULARY, max_new_tokens=rng.choice([None, 8]))
     masks = []
     for _ in range(8):
@@ -62,6 +67,44 @@ def test_a_process_can_fork_while_a_thread_masks(limits):
         done.set()
         busy.join()
     assert found == [masks_of_a_walk(seed) for seed in range(8)]
+
+
+def schema_with(pattern):
+    return Grammar.from_json_schema({"type": "string", "pattern": pattern})
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+@pytest.mark.parametrize(
+    ("owner", "slow_part", "work"),
+    [
+        (patterns, "spell", lambda number: schema_with(f"^forked {number}$")),
+        (Vocabulary, "_check_ids", lambda number: variant(VOCABULARY, ends=(number,))),
+        (_lint, "check_size", lambda number: _lint.review_text(f'root ::= "{number}"', "gbnf")),
+    ],
+    ids=["a pattern", "a vocabulary", "the linter"],
+)
+def test_a_child_can_do_what_a_thread_was_doing_at_the_fork(owner, slow_part, work, monkeypatch):
+    inside, forked = threading.Event(), threading.Event()
+    original = getattr(owner, slow_part)
+
+    def wait_for_the_fork(*arguments):
+        if not inside.is_set():
+            inside.set()
+            forked.wait(60)
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, slow_part, wait_for_the_fork)
+    child = multiprocessing.get_context("fork").Process(target=work, args=[2])
+    with ThreadPoolExecutor(1) as pool:
+        in_thread = pool.submit(work, 1)
+        assert inside.wait(60)
+        child.start()
+        forked.set()
+    assert in_thread.result()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
 
 
 EXIT_DURING_A_MASK = """

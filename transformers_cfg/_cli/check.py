@@ -14,7 +14,8 @@ from threading import Timer
 from transformers_cfg._analysis.bytewise import viable_prefix
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._grammar import Grammar, definition_of
-from transformers_cfg._readers.files import builtin_names, format_of, read_builtin, read_file
+from transformers_cfg._readers.builtin_grammars import builtin_names, read_builtin
+from transformers_cfg._readers.files import format_of, read_file
 from transformers_cfg._readers.lark.lexing.settings import builtin_lexing
 from transformers_cfg._tokens.vocabulary import Vocabulary
 

@@ -8,7 +8,8 @@ from typing import Any, get_args, get_type_hints
 
 from transformers_cfg._errors import GrammarError, did_you_mean
 from transformers_cfg._grammar import Grammar
-from transformers_cfg._readers.files import builtin_names, format_of, read_file
+from transformers_cfg._readers.builtin_grammars import builtin_names
+from transformers_cfg._readers.files import format_of, read_file
 
 from .importing import import_type, names_a_type
 

@@ -3,7 +3,6 @@
 Each format has a module of its name with a `FormatLinter`, which is imported when it is needed.
 """
 
-import threading
 import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -13,13 +12,15 @@ from typing import Any
 
 from transformers_cfg._errors import GrammarError, Source
 from transformers_cfg._grammar import Grammar, grammar_of
-from transformers_cfg._readers.files import YAML_SCHEMA, Format, naming_the_cause
+from transformers_cfg._readers.file_faults import naming_the_cause
+from transformers_cfg._readers.files import YAML_SCHEMA, Format
 from transformers_cfg._readers.guards import check_size, refusing_deep_nesting
+from transformers_cfg._threads import PerProcess
 
 from .linter import Finding, Linter
 
 _SHOWN = 50
-_CATCHING = threading.Lock()  # warnings are caught for the whole process
+_CATCHING = PerProcess()  # warnings are caught for the whole process
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def review(source: Source, format: Format, path: Path | None = None, **options: 
     grammar: Grammar | GrammarError
     mistakes: list[Finding] = []
     notes: list[Finding] = []
-    with _CATCHING, warnings.catch_warnings(record=True) as caught:
+    with _CATCHING.lock, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
             with naming_the_cause(source, format) if path else nullcontext():

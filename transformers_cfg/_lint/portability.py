@@ -8,7 +8,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
@@ -16,6 +15,7 @@ from transformers_cfg._errors import Source
 from transformers_cfg._expression.nodes import ANY_CHARACTER
 from transformers_cfg._readers.gbnf.reader import Reader
 from transformers_cfg._readers.gbnf.terminals import Lexeme
+from transformers_cfg._threads import cached_property
 
 from .linter import Finding
 

@@ -1,19 +1,15 @@
-"""Finds grammar files, and reads them in any Unicode encoding and with any line ends."""
+"""Tells the kind of a grammar file, and reads it in any Unicode encoding and with any line ends."""
 
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib import resources
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from transformers_cfg._errors import GrammarError, Source, about, did_you_mean, with_name
+from transformers_cfg._errors import Source
 from transformers_cfg._limits import limits
 
 from .guards import too_long
-from .typos import note_on_quotes, unexpected
 
 Format = Literal["gbnf", "lark", "schema", "regex"]
 
@@ -44,9 +40,6 @@ YAML_SCHEMA = _Kind(
         re.MULTILINE,
     ),
 )
-_TRAILING_COMMA = re.compile(r",\s*[\]}]")
-_FENCE = re.compile(r"^[ \t]*(```|~~~)", re.MULTILINE)
-_UNINDENTED_FENCE = re.compile(r"^(```|~~~)", re.MULTILINE)
 
 
 def is_yaml(path: str | os.PathLike[str]) -> bool:
@@ -79,85 +72,3 @@ def read_file(path: str | os.PathLike[str]) -> Source:
     # A line end inside a literal means the same whichever system saved it.
     text = text.replace("\r\n" if "\n" in text else "\r", "\n")
     return Source(text.lstrip("\ufeff"), name)
-
-
-@contextmanager
-def naming_the_cause(source: Source, format: Format) -> Iterator[None]:
-    """Adds the file's name to an error, or replaces the error if the whole file is at fault."""
-    try:
-        yield
-    except GrammarError as error:
-        cause = _cause(source, format) or _with_line(source, error)
-        raise with_name(source.name, cause, note_on_quotes(source, cause)) from None
-
-
-def _cause(source: Source, format: Format) -> GrammarError | None:
-    text, name = source.text, source.name
-    if not text.strip():
-        return about(name, GrammarError(f"{name} is empty"))
-    own, others = KINDS[format], [YAML_SCHEMA, *KINDS.values()]
-    fence = _FENCE.search(text)
-    if is_yaml(name):  # which may be JSON, may look like Lark, and may have Markdown in its strings
-        own, others = YAML_SCHEMA, [KINDS["gbnf"]]
-        fence = _UNINDENTED_FENCE.search(text)
-    if fence:
-        return source.error(fence.start(1), "remove the Markdown fence, and any prose around it")
-    if not own.sign.search(text):
-        for kind in others:
-            if kind.sign.search(text):
-                message = (
-                    f"{name} looks like {kind.title}, but its name has it read as "
-                    f"{own.title}; give it the extension {kind.extension}"
-                )
-                return about(name, GrammarError(message))
-    return _json_fault(source) if own is KINDS["schema"] else None
-
-
-def _with_line(source: Source, error: GrammarError) -> GrammarError:
-    """Adds the line to an error that has only a JSON pointer into a YAML file."""
-    if not (is_yaml(source.name) and error.pointer and error.pointer.startswith("#")):
-        return error
-    from .yaml_files import YamlFile
-
-    keys = (key.replace("~1", "/").replace("~0", "~") for key in error.pointer.split("/")[1:])
-    located = source.error(YamlFile(source).path_to(keys)[-1], str(error))
-    located.pointer = error.pointer
-    return located
-
-
-def _json_fault(source: Source) -> GrammarError | None:
-    try:
-        json.loads(source.text)
-    except json.JSONDecodeError as error:
-        # Python 3.13 points at a trailing comma, and earlier versions at the bracket after it.
-        last = max(len(source.text[: error.pos].rstrip()) - 1, 0)
-        if source.text.startswith(("//", "/*", "#"), error.pos):
-            fault = 'JSON has no comments; remove this one, or make it a "$comment"'
-        elif any(_TRAILING_COMMA.match(source.text, at) for at in (last, error.pos)):
-            fault = "JSON has no comma after the last item; remove it"
-        else:
-            fault = f"this is not JSON ({error.msg.removesuffix(' at').removesuffix(' starting')})"
-        return unexpected(source, error.pos, fault)
-    except (RecursionError, ValueError):
-        pass  # the reader has named the limit
-    return None
-
-
-def builtin_names() -> list[str]:
-    return sorted(_builtin_files())
-
-
-def read_builtin(name: str) -> Source:
-    """Returns the source of a built-in grammar. The extension of its name gives its format."""
-    names = builtin_names()
-    if name not in names:
-        hint = did_you_mean(name, names) or f"; there are: {', '.join(names)}"
-        raise GrammarError(f"there is no built-in grammar {name!r}{hint}")
-    file = resources.files("transformers_cfg.grammars") / _builtin_files()[name]
-    return Source(file.read_text(encoding="utf-8"), file.name)
-
-
-def _builtin_files() -> dict[str, str]:
-    """Of two files with one name, that in Lark counts: the other is a subset for llama.cpp."""
-    files = [Path(file.name) for file in resources.files("transformers_cfg.grammars").iterdir()]
-    return {f.stem: f.name for suffix in (".gbnf", ".lark") for f in files if f.suffix == suffix}

@@ -11,10 +11,10 @@ import re
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from itertools import groupby
 from typing import Any
 
+from transformers_cfg._threads import cached_property
 from transformers_cfg._tokens.text import name_of, spelling_of, text_of, text_or_name
 from transformers_cfg._tokens.vocabulary import table_of
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 
 from transformers_cfg._analysis.schema.instance import BLANKS, Instance, Value
 from transformers_cfg._definition import Definition
 from transformers_cfg._expression.lowering import utf8
+from transformers_cfg._threads import cached_property
 
 
 class Fields:

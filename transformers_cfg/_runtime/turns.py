@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from transformers_cfg._analysis.bytewise import viable_prefix
@@ -25,6 +25,7 @@ from transformers_cfg._chat.turn_parser import TurnParser
 from transformers_cfg._definition import Definition
 from transformers_cfg._errors import GrammarError, warn
 from transformers_cfg._grammar import Grammar, definition_of
+from transformers_cfg._threads import cached_property
 from transformers_cfg._tokens.text import text_or_name
 
 from .backend import Backend, Prompt

@@ -6,16 +6,16 @@ import operator
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
-from threading import Lock
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from transformers_cfg import _kernel
+from transformers_cfg._threads import PerProcess
 
 from .tokenizers import TokenTable, fingerprint, own_end_token, read_tokenizer, unwrap
 
 _VARIANTS_KEPT = 4
-_VARIANTS_LOCK = Lock()
+_VARIANTS = PerProcess()
 _BY_TOKENIZER: WeakKeyDictionary[Any, tuple[Hashable, Vocabulary]] = WeakKeyDictionary()
 
 
@@ -168,7 +168,7 @@ def variant(
     key = size, ends, leading_space
     if key == (len(vocabulary), vocabulary.eos_token_ids, False):
         return vocabulary
-    with _VARIANTS_LOCK:
+    with _VARIANTS.lock:
         if key in variants:
             return variants[key]
         tables = {(n, space): each for (n, _, space), each in variants.items()}

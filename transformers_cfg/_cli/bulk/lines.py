@@ -5,8 +5,9 @@ import json
 import math
 import sys
 from collections.abc import Generator
-from functools import cached_property
 from typing import Any
+
+from transformers_cfg._threads import cached_property
 
 _FORMS = '{"prompt": "..."} or {"messages": [{"role": "user", "content": "..."}]}'
 _ROLES = ("system", "user", "assistant", "tool")

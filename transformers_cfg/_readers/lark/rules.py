@@ -1,6 +1,6 @@
 """Builds the rules that the start rule reaches."""
 
-from functools import cached_property, partial
+from functools import partial
 from itertools import repeat
 
 from lark import Token
@@ -18,6 +18,7 @@ from transformers_cfg._expression.nodes import (
     sequence,
 )
 from transformers_cfg._expression.templates import Hole
+from transformers_cfg._threads import cached_property
 from transformers_cfg._work_meter import LOOP
 
 from .gaps import Gaps, after_a_gap

@@ -1,12 +1,12 @@
 """Parses one file with lark's own parser, after checking for what would stall that parser."""
 
 import re
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
-from threading import Lock
 from typing import Any, NamedTuple
 
-from lark import Token, UnexpectedCharacters, UnexpectedToken, lexer
+from lark import Token, UnexpectedCharacters, UnexpectedToken
+from lark.common import LexerConf
 
 from transformers_cfg._errors import GrammarError, Source
 from transformers_cfg._limits import limits
@@ -19,7 +19,7 @@ Tree = Any  # a `lark.Tree`, whose children are trees and tokens
 
 # The stage of lark that reads grammars has no public interface short of a whole parser.
 # tests/readers/test_private_names.py checks what is used of it.
-load_grammar = import_module("lark.load_grammar")
+load_grammar: Any = import_module("lark.load_grammar")
 
 # lark's parser takes most of its time per token, and little per character. Its lexer backtracks
 # over a run of blanks once for each line end in the run.
@@ -29,7 +29,6 @@ _BACKTRACK_WORK = 1 / 200
 
 DIRECTIVE = re.compile(r"%(?:json|regex|lark|llguidance|grammar_options|if|int_ranges)\b")
 
-_BUILDING = Lock()
 _PIECES = re.compile(
     r'(?://|#).*|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|/[^/\\]*(?:\\[\s\S][^/\\]*)*/'
     r'|(?P<unclosed>["/])|(?P<open>[(\[{])|(?P<close>[)\]}])|(?P<blanks>\s{20,})'
@@ -95,13 +94,13 @@ def first_token(part: Tree) -> Token:
 
 @cache
 def _parser() -> Any:
-    """Builds lark's parser without its interegular check, which would double our start-up time."""
-    with _BUILDING:
-        checks, lexer.has_interegular = lexer.has_interegular, False
-        try:
-            return load_grammar._get_parser()
-        finally:
-            lexer.has_interegular = checks
+    """Builds lark's parser without checking its terminals, which would double our start-up time."""
+    # Only `_get_parser` reads `load_grammar.LexerConf`, so other grammars are still checked.
+    load_grammar.LexerConf = partial(LexerConf, skip_validation=True)
+    try:
+        return load_grammar._get_parser()
+    finally:
+        load_grammar.LexerConf = LexerConf
 
 
 def syntax_error(source: Source, offset: int | None, message: str) -> GrammarError:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from functools import cached_property
 
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._grammar import Grammar
@@ -12,6 +11,7 @@ from transformers_cfg._masks.matcher import Matcher
 from transformers_cfg._readers.literals import read_choices
 from transformers_cfg._runtime.backend import Backend
 from transformers_cfg._runtime.stepper import Path
+from transformers_cfg._threads import cached_property
 from transformers_cfg._tokens.text import spelling_of, text_of
 from transformers_cfg._tokens.vocabulary import table_of
 

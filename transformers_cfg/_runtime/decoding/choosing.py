@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +15,7 @@ from transformers_cfg._runtime.outputs import Output
 from transformers_cfg._runtime.sampling import Sampling
 from transformers_cfg._runtime.scores import largest, log_softmax
 from transformers_cfg._runtime.stepper import EngineSettings, Logits
+from transformers_cfg._threads import cached_property
 
 # A log-probability below that of any real text. Where all texts are banned, the ban is overruled.
 BANNED = -1e9

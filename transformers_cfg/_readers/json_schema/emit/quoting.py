@@ -1,6 +1,6 @@
 """The ways to delimit a string: between quotes with escapes, or as raw text before a marker."""
 
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from json.encoder import encode_basestring
 from typing import Protocol
 
@@ -19,6 +19,7 @@ from transformers_cfg._expression.nodes import (
     Sequence,
     Text,
 )
+from transformers_cfg._threads import cached_property
 
 from ..logic.shapes import STRING, String
 from ..notation import Quote

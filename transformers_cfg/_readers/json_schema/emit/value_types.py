@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
+
+from transformers_cfg._threads import cached_property
 
 from ..logic.algebra import Algebra
 from ..logic.formulas import FALSE, TRUE, Schema, both

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 
 from transformers_cfg import _kernel
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._expression.lowering import lower, utf8
 from transformers_cfg._expression.nodes import Characters, Expression, Repeat, Text, parts_of, walk
 from transformers_cfg._limits import Limits, limits
+from transformers_cfg._threads import cached_property
 from transformers_cfg._work_meter import WorkMeter, unlimited_meter
 
 from ...regex import read_ecma_search
