@@ -7,6 +7,7 @@ never read. `notation` describes spellings other than JSON, for the arguments of
 """
 
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any, get_args
 
 from transformers_cfg._expression.nodes import NOTHING, Expression, Sequence
@@ -95,7 +96,8 @@ def read_embedded_schema(
         each.comma.parts, each.colon.parts = (comma, space), (space, colon, space)
     documents = Documents(schema, {}, "standard", report := Report(strict))
     builder = Builder(syntax, ObjectOptions("declared", True), report, strict=strict)
-    grammar = builder.build(Reader(documents).root())
+    with closing(Reader(documents)) as reader:
+        grammar = builder.build(reader.root())
     report.warn()
     warn_of_nullables(documents.ignored_nullables)
     return grammar
@@ -130,16 +132,18 @@ def build(
     tokens: frozenset[str] = frozenset(),
 ) -> tuple[Expression, Place | None]:
     """Returns the grammar, and the place of a negated format that made it omit strings, if any."""
-    root, algebra = Reader(documents).root(), Algebra(documents.report)
-    if not isinstance(notation, Literals):
-        _check_allows_objects(algebra.shapes((root,)))
-        root = _as_object(root)
     if isinstance(notation, NestedTags):
         options = options._replace(allows_undeclared=False)
-    types = ValueTypes(algebra, frozenset([(root,)]), options.allows_undeclared)
-    syntax = _syntax(notation, whitespace, tokens, types)
-    builder = Builder(syntax, options, documents.report, strict=strict, algebra=algebra)
-    grammar = builder.build(root)
+    algebra = Algebra(documents.report)
+    with closing(Reader(documents)) as reader:
+        root = reader.root()
+        if not isinstance(notation, Literals):
+            _check_allows_objects(algebra.shapes((root,)))
+            root = _as_object(root)
+        types = ValueTypes(algebra, frozenset([(root,)]), options.allows_undeclared)
+        syntax = _syntax(notation, whitespace, tokens, types)
+        builder = Builder(syntax, options, documents.report, strict=strict, algebra=algebra)
+        grammar = builder.build(root)
     if whitespace == "any" and grammar is not NOTHING:
         grammar = Sequence((syntax.space, grammar, syntax.space))
     return grammar, builder.negated_format

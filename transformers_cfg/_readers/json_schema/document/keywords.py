@@ -47,6 +47,12 @@ class Reader:
     def root(self) -> Formula:
         return self.formula_at(self._documents.root)
 
+    def close(self) -> None:
+        """Breaks the reference cycles, so that the formulas need no garbage collection."""
+        for subschema in self._subschemas.values():
+            subschema.close()
+        del self._evaluation
+
     def formula_at(self, site: Site) -> Formula:
         schema = site.schema
         if not isinstance(schema, dict):

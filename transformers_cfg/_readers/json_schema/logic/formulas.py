@@ -74,6 +74,10 @@ class Subschema(Formula):
             self._formula = self._read()
         return self._formula
 
+    def close(self) -> None:
+        """Lets go of its reader and its formula. It cannot be used after that."""
+        del self._read, self._formula
+
 
 TRUE = AllOf()
 FALSE = ~TRUE
