@@ -101,6 +101,13 @@ def test_a_response_may_contain_markers(style):
     assert speaker.format.parse(text, TOOLS, response=dict[str, str]) == Message(content=answer)
 
 
+def test_a_response_has_the_key_order_of_generate():
+    schema = {"properties": {"a": {}, "b": {}, "note": {}}, "required": ["a", "b"]}
+    grammar = ChatFormat().grammar(response=schema)
+    assert grammar.accepts('{"note": 0, "a": 1, "b": 2}')
+    assert not grammar.accepts('{"b": 2, "a": 1}')
+
+
 def test_without_tools_a_response_may_look_like_a_call():
     format, text = ChatFormat.from_template(TEMPLATES["no marker"]), '{"tool": "a", "with": {}}'
     assert format.grammar(response=dict).accepts(text)

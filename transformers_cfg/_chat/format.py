@@ -12,6 +12,7 @@ from transformers_cfg._definition import Definition
 from transformers_cfg._errors import GrammarError
 from transformers_cfg._expression.nodes import Expression
 from transformers_cfg._grammar import Grammar, definition_of, grammar_of
+from transformers_cfg._masks.typed import KEY_ORDER
 from transformers_cfg._readers.json_schema.notation import BLANKS
 from transformers_cfg._tokens.text import text_or_name
 from transformers_cfg._tokens.vocabulary import Vocabulary, as_vocabulary, table_of
@@ -133,7 +134,7 @@ class ChatFormat:
                     each = arguments_grammar(name, functions[name], options, notation, self._tokens)
                     arguments[name] = definition_of(each).expression
         if response is not None and not isinstance(response, Grammar):
-            response = Grammar.from_json_schema(response)
+            response = Grammar.from_json_schema(response, key_order=KEY_ORDER)
         content = None if response is None else definition_of(response).expression
         turn = TurnGrammar(layout, self._tokens).turn(arguments, chosen, content)
         return grammar_of(Definition(turn, "<chat format>"))
