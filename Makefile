@@ -72,8 +72,12 @@ test-gpu:
 benchmarks: .venv/tests
 	$(BIN)/python $(PINNED) matplotlib
 	$(BIN)/python $(INSTALL) --no-deps -r requirements/benchmarks.txt
-	$(BIN)/python benchmarks/masks.py "$(CORPUS)" gbnf
-	$(BIN)/python benchmarks/masks.py "$(CORPUS)" schemas --every 4 --plot docs/images/latency.png
+	$(BIN)/python benchmarks/masks.py "$(CORPUS)" gbnf --only ours llguidance
+	$(BIN)/python benchmarks/masks.py "$(CORPUS)" gbnf --rounds 1 --only ours xgrammar xgrammar-dynamic
+	$(BIN)/python benchmarks/masks.py "$(CORPUS)" schemas --every 4 --rounds 5 --plot docs/images/latency.png \
+		--only ours ours-no-budget llguidance xgrammar-dynamic glrmask-fast-masks
+	$(BIN)/python benchmarks/masks.py "$(CORPUS)" schemas --every 8 --rounds 1 \
+		--only ours xgrammar glrmask-fast-compile
 	$(BIN)/python benchmarks/tight_budget.py "$(CORPUS)"
 	$(BIN)/python benchmarks/batches.py "$(CORPUS)"
 	$(BIN)/python benchmarks/neighbours.py

@@ -78,9 +78,10 @@ def report(rounds, common):
                 if name != "ours"
             ],
         )
+    setup = {n: np.median([run.setup_seconds for run in each]) for n, each in rounds.items()}
     print_table(
         ["library", "vocabulary, ms", "vocabulary, MB", "grammars, MB"],
-        [[n, r.setup_seconds * 1e3, r.setup_megabytes, r.megabytes] for n, r in runs.items()],
+        [[n, setup[n] * 1e3, r.setup_megabytes, r.megabytes] for n, r in runs.items()],
     )
 
 

@@ -7,7 +7,7 @@ import time
 import warnings
 from dataclasses import dataclass, field
 
-from workloads import EOS, encoding, resident_megabytes, token_bytes
+from workloads import EOS, encoding, move_to_last_core, resident_megabytes, token_bytes
 
 
 @dataclass
@@ -74,6 +74,7 @@ def _work(entry, suite, cases, clock, results):
     before = resident_megabytes()
     for case in cases:
         accept, reject = (list(map(encode, texts)) for texts in (case.accept, case.reject))
+        move_to_last_core()
         try:
             timing = _time_case(contender, suite, case.source, accept, reject, clock)
         except Exception:  # each library refuses a grammar in its own way

@@ -12,7 +12,7 @@ from transformers_cfg import Grammar, GrammarLogitsProcessor, Vocabulary
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = (
     '{"name": "Ada Lovelace", "born": 1815, "fields": ["mathematics", "computing"], "about": '
-    '"She wrote the first program for the Analytical Backend, a machine that was never built."}'
+    '"She wrote the first program for the Analytical Engine, a machine that was never built."}'
 )
 
 

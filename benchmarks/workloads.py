@@ -1,6 +1,7 @@
 """What the benchmarks run on: the Llama 3 vocabulary, and the grammars of the corpus."""
 
 import json
+import os
 import platform
 from dataclasses import dataclass
 from functools import cache
@@ -48,7 +49,7 @@ def gbnf_cases(corpus: Path):
 
 def schema_cases(corpus: Path):
     """`corpus` may also be a checkout of guidance-ai/jsonschemabench, with all of MaskBench."""
-    paths = [*corpus.glob("maskbench/*.json"), *corpus.glob("maskbench/data/*.json")]
+    paths = list(corpus.glob("maskbench/data/*.json")) or list(corpus.glob("maskbench/*.json"))
     if not paths:
         raise SystemExit(f"{corpus} has no schemas in maskbench/ or maskbench/data/")
     for path in sorted(paths):
@@ -60,6 +61,17 @@ def schema_cases(corpus: Path):
 
 
 SUITES = {"gbnf": gbnf_cases, "schemas": schema_cases}
+
+
+def move_to_last_core():
+    """The cores of a virtual machine can differ in speed, so all contenders start on the same one.
+
+    They are not bound to it, or a library's background threads would interrupt its steps.
+    """
+    if hasattr(os, "sched_setaffinity"):
+        cores = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, {max(cores)})
+        os.sched_setaffinity(0, cores)
 
 
 def resident_megabytes():
