@@ -15,9 +15,12 @@ constexpr size_t lookup_cost = 16, walk_cost = 150, exit_cost = 6;
 
 constexpr uint32_t uses_before_merging = 8;
 
+// Few tokens have this many characters, so a counter with a bound as high has few exits.
+constexpr uint32_t long_counter = 12;
+
 // Whether a term should be walked as a unit, like a lexeme in a parser that has a lexer. Splitting
 // such a term into its parts would only create more frontiers.
-bool is_lexeme(const Term* term, FollowByte follow_byte) {
+bool is_lexeme(const Term* term, FollowBytes follow_bytes) {
   switch (term->kind) {
     case Kind::concat:
       return term->is_string_list && term->left->kind == Kind::bytes;
@@ -32,7 +35,7 @@ bool is_lexeme(const Term* term, FollowByte follow_byte) {
       return term->is_string_list;
     case Kind::repeat:
       return (term->is_star() && !term->recursive) ||
-             (term->repeats_a_class() && (follow_byte || term->max == unbounded));
+             (term->repeats_a_class() && (follow_bytes.are_known || term->max >= long_counter));
     default:
       return true;
   }
@@ -78,7 +81,7 @@ Masker::Masker(Engine& engine, const Trie& trie, size_t words)
       walker_(engine, trie, words) {}
 
 uint32_t Masker::fill(Term* state, Bitmask mask, Backoff& backoff) {
-  const Task task{nullptr, state, std::nullopt};
+  const Task task{nullptr, state, {}};
   Split* found = cache_.masks.find(task);
   if (found)
     reuse(*found);
@@ -92,8 +95,7 @@ Split Masker::allowed_sets(Term* state, Backoff& backoff) {
   if (backoff.should_try()) {
     work_ = 0;
     allowance_ = backoff.allowance(engine_.tuning.split_work);
-    std::optional<Split> found =
-        split_by_structure({cache_.frontiers.whole(), state, std::nullopt}, 0);
+    std::optional<Split> found = split_by_structure({cache_.frontiers.whole(), state, {}}, 0);
     backoff.record(found.has_value());
     if (found) {
       sort_unique(found->context_independent);
@@ -101,7 +103,7 @@ Split Masker::allowed_sets(Term* state, Backoff& backoff) {
     }
   }
   uint64_t before = engine_.store.meter.work();
-  walker_.walk(*cache_.frontiers.whole(), state, std::nullopt);
+  walker_.walk(*cache_.frontiers.whole(), state, {});
   backoff.record_walk(engine_.store.meter.work() - before);
   return {{cache_.keep(walker_.accepted_tokens())}, {}, state->ceiling};
 }
@@ -116,11 +118,11 @@ const Split* Masker::split(Task task, int depth) {
   std::optional<Split> result;
   // The state of a container seldom comes again, but the splits of its members do.
   bool is_light = task.frontier->weight <= engine_.tuning.light_frontier && !term->in_container;
-  if (is_lexeme(term, task.follow_byte) || is_light || depth >= max_depth) {
+  if (is_lexeme(term, task.follow_bytes) || is_light || depth >= max_depth) {
     result = walk(task);
   } else {
     Term* inner = term->is_wrapper() ? term->left : term;
-    result = split_by_structure({task.frontier, inner, task.follow_byte}, depth + 1);
+    result = split_by_structure({task.frontier, inner, task.follow_bytes}, depth + 1);
     if (!result) return nullptr;
     sort_unique(result->context_independent);
     sort_unique(result->context_dependent);
@@ -134,12 +136,12 @@ Split Masker::walk(Task task) {
     if (Term* relaxed = BaselineMask::relax(task.term, engine_.terms, engine_.parser.boolean_ops()))
       return walk_against_baseline(relaxed, task);
   uint32_t peak = task.term->ceiling;
-  if (walker_.walk_list(*task.frontier, task.term, task.follow_byte))
+  if (walker_.walk_list(*task.frontier, task.term, task.follow_bytes))
     peak = task.term->automaton()->longest(*task.term);
   else if (peak == unbounded)
-    peak = walker_.walk_and_measure(*task.frontier, task.term, task.follow_byte);
+    peak = walker_.walk_and_measure(*task.frontier, task.term, task.follow_bytes);
   else
-    walker_.walk(*task.frontier, task.term, task.follow_byte);
+    walker_.walk(*task.frontier, task.term, task.follow_bytes);
   Split result = split_of_last_walk();
   result.peak = peak;
   return result;
@@ -147,12 +149,12 @@ Split Masker::walk(Task task) {
 
 // Starts from the baseline's split, and corrects it where the stricter term differs.
 Split Masker::walk_against_baseline(Term* baseline_term, Task task) {
-  const Baseline& known = baseline_for(baseline_term, task.follow_byte);
+  const Baseline& known = baseline_for(baseline_term, task.follow_bytes);
   const BaselineMask& baseline = known.mask;
   Split result = known;
   result.peak = std::min(task.term->ceiling, baseline.max_completion);
   if (baseline.equivalent_up_to(task.term, baseline_term, trie_.height())) return result;
-  walker_.walk_against_baseline(baseline, *task.frontier, task.term, task.follow_byte);
+  walker_.walk_against_baseline(baseline, *task.frontier, task.term, task.follow_bytes);
   result.peak = std::min(task.term->ceiling, walker_.max_completion());
   if (walker_.exits() != baseline.exits) result.context_dependent = exits_of_last_walk();
   if (walker_.rejects_more()) {
@@ -164,10 +166,10 @@ Split Masker::walk_against_baseline(Term* baseline_term, Task task) {
   return result;
 }
 
-const Baseline& Masker::baseline_for(Term* term, FollowByte follow_byte) {
-  Task task{cache_.frontiers.whole(), term, follow_byte};
+const Baseline& Masker::baseline_for(Term* term, FollowBytes follow_bytes) {
+  Task task{cache_.frontiers.whole(), term, follow_bytes};
   if (const Baseline* known = cache_.baselines.find(task)) return *known;
-  BaselineMask baseline = walker_.walk_baseline(*task.frontier, term, follow_byte);
+  BaselineMask baseline = walker_.walk_baseline(*task.frontier, term, follow_bytes);
   size_t work = work_;
   Split split = split_of_last_walk();
   work_ = work;  // later masks reuse the baseline, so this mask is not charged
@@ -188,15 +190,14 @@ List<const Frontier*> Masker::exits_of_last_walk() {
   return {cache_.frontiers.of(walker_.exits())};
 }
 
-// Returns the only byte that can follow `head`, if there is one and it is worth using. A head with
-// few first bytes has few exits anyway, and its split is reused in more contexts without a follow
-// byte.
-FollowByte Masker::follow_byte_of(const Term* head, const Term* tail, FollowByte outer) const {
+// Returns the follow bytes of `head`, if they are worth using. A head with few first bytes has few
+// exits anyway, and its split is reused in more contexts without them.
+FollowBytes Masker::follow_bytes_of(const Term* head, const Term* tail, FollowBytes outer) const {
   if (head->is_string_list || head->recursive || head->first.size() < engine_.tuning.wide_term)
-    return std::nullopt;
+    return {};
   if (tail->kind == Kind::empty) return outer;
-  if (tail->nullable() || tail->first.size() != 1) return std::nullopt;
-  return tail->first.lowest();
+  if (tail->nullable() || tail->first.empty() || tail->first.size() > 2) return {};
+  return {true, tail->first.lowest(), tail->first.highest()};
 }
 
 // Splits a term by decomposing it, with a worklist of (frontier, term) pairs. A choice passes the
@@ -227,13 +228,13 @@ std::optional<Split> Masker::split_by_structure(Task task, int depth) {
     } else if (term->is_parametric()) {
       for (Term* option : engine_.parser.unfold(term, frontier->first)) visit(frontier, option);
       continue;
-    } else if (!is_lexeme(term, follow_byte_of(term, tail, task.follow_byte))) {
+    } else if (!is_lexeme(term, follow_bytes_of(term, tail, task.follow_bytes))) {
       if (term->kind == Kind::repeat) head = term->left, tail = terms.after_one_iteration(term);
       for (Term* option : term->options) visit(frontier, option);
       if (term->kind == Kind::choice) continue;
     }
     const Split* part =
-        split({frontier, head, follow_byte_of(head, tail, task.follow_byte)}, depth);
+        split({frontier, head, follow_bytes_of(head, tail, task.follow_bytes)}, depth);
     if (!part) return std::nullopt;
     if (widening_shortens(head)) result.peak = unbounded;
     if (!part->context_independent.empty())
@@ -267,8 +268,7 @@ Term* Masker::widen_frame(Term* frame) {
   if (frame->kind != Kind::intersection || frame->right->max <= trie_.height()) return frame;
   Term* relaxed = BaselineMask::relax(frame, engine_.terms, engine_.parser.boolean_ops());
   bool is_equivalent =
-      relaxed &&
-      baseline_for(relaxed, std::nullopt).mask.equivalent_up_to(frame, relaxed, trie_.height());
+      relaxed && baseline_for(relaxed, {}).mask.equivalent_up_to(frame, relaxed, trie_.height());
   return is_equivalent ? relaxed : frame;
 }
 

@@ -6,7 +6,7 @@
 // - Context-dependent tokens complete the frame and have bytes left over. Their unread suffixes
 //   form new frontiers, which the rest of the stack must accept.
 //
-// All other tokens are rejected. A split depends on its context only through the `FollowByte`, so
+// All other tokens are rejected. A split depends on its context only through its `FollowBytes`, so
 // it is memoized once for all stacks and all grammars. The mask of a new state is then a chain of
 // lookups down its stack, which stops when no token has unread bytes. docs/architecture.md works
 // through an example.
@@ -70,10 +70,10 @@ class Masker {
   const Split* split(Task task, int depth);
   std::optional<Split> split_by_structure(Task task, int depth);
 
-  FollowByte follow_byte_of(const Term* head, const Term* tail, FollowByte outer) const;
+  FollowBytes follow_bytes_of(const Term* head, const Term* tail, FollowBytes outer) const;
   Split walk(Task task);
   Split walk_against_baseline(Term* baseline_term, Task task);
-  const Baseline& baseline_for(Term* term, FollowByte follow_byte);
+  const Baseline& baseline_for(Term* term, FollowBytes follow_bytes);
   Split split_of_last_walk();
   List<const Frontier*> exits_of_last_walk();
   Term* widen_bounds(Term* term);

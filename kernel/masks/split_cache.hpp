@@ -15,10 +15,12 @@ namespace cfg {
 struct Task {
   const Frontier* frontier;
   Term* term;
-  FollowByte follow_byte;
+  FollowBytes follow_bytes;
 
   bool operator==(const Task&) const = default;
-  size_t hash() const { return mix(mix(follow_byte.value_or(0), frontier), term); }
+  size_t hash() const {
+    return mix(mix(follow_bytes.lowest << 8 | follow_bytes.highest, frontier), term);
+  }
 };
 
 // A Split is the result of running a term over a frontier. It covers only non-empty sentences: if

@@ -71,7 +71,7 @@ class Walker::Path {
   bool is_exit(uint32_t depth) const {
     const Level* level = &walker_.levels_[depth];
     return level->state->nullable() &&
-           (!walker_.follow_byte_ || *walker_.follow_byte_ == walker_.trie_[level[1].node].byte);
+           walker_.follow_bytes_.admit(walker_.trie_[level[1].node].byte);
   }
 
   Walker& walker_;
@@ -90,27 +90,27 @@ Walker::Walker(Engine& engine, const Trie& trie, size_t words)
   for (uint32_t token : trie.tokens(0, trie.size())) allow(all_tokens_, token);
 }
 
-void Walker::begin(FollowByte follow_byte) {
-  follow_byte_ = follow_byte;
+void Walker::begin(FollowBytes follow_bytes) {
+  follow_bytes_ = follow_bytes;
   visited_ = 0;
   exits_.clear();
   ranges_.clear();
 }
 
-void Walker::walk(const Frontier& frontier, Term* term, FollowByte follow_byte) {
-  begin(follow_byte);
+void Walker::walk(const Frontier& frontier, Term* term, FollowBytes follow_bytes) {
+  begin(follow_bytes);
   walk_frontier<false>(frontier, term);
 }
 
-uint32_t Walker::walk_and_measure(const Frontier& frontier, Term* term, FollowByte follow_byte) {
-  begin(follow_byte);
+uint32_t Walker::walk_and_measure(const Frontier& frontier, Term* term, FollowBytes follow_bytes) {
+  begin(follow_bytes);
   max_completion_ = term->shortest;
   walk_frontier<true>(frontier, term);
   return capped(uint64_t{max_completion_} + utf8::max_pending_bytes);
 }
 
-BaselineMask Walker::walk_baseline(const Frontier& whole, Term* term, FollowByte follow_byte) {
-  const uint32_t max_completion = walk_and_measure(whole, term, follow_byte);
+BaselineMask Walker::walk_baseline(const Frontier& whole, Term* term, FollowBytes follow_bytes) {
+  const uint32_t max_completion = walk_and_measure(whole, term, follow_bytes);
   return {term, ranges_, exits_, max_completion};
 }
 
@@ -165,10 +165,10 @@ void Walker::walk_subtree(uint32_t top, Term* term) {
 }
 
 // This goes breadth first, so that the processor can fetch many scattered nodes at once.
-bool Walker::walk_list(const Frontier& frontier, const Term* term, FollowByte follow_byte) {
+bool Walker::walk_list(const Frontier& frontier, const Term* term, FollowBytes follow_bytes) {
   if (!term->automaton() || !term->automaton()->is_list() || trie_.height() > longest_listed)
     return false;
-  begin(follow_byte);
+  begin(follow_bytes);
   longer_prefixes_.clear();
   const SortedStrings& strings = *term->automaton()->strings();
   auto reach = [&](uint32_t node, SortedStrings::Range group, uint32_t length) {
@@ -190,7 +190,7 @@ bool Walker::walk_list(const Frontier& frontier, const Term* term, FollowByte fo
       if (end == node + 1) continue;
       if (strings[prefix.strings.begin].size() == prefix.length)
         for (uint32_t child = node + 1; child < end; child = trie_[child].end)
-          if (!follow_byte_ || *follow_byte_ == trie_[child].byte) exits_.push_back(child);
+          if (follow_bytes_.admit(trie_[child].byte)) exits_.push_back(child);
       strings.for_each_group(prefix.strings, prefix.length, [&](uint8_t byte, auto group) {
         if (uint32_t child = trie_.child(node, byte)) reach(child, group, prefix.length + 1);
       });
@@ -207,8 +207,8 @@ bool Walker::measure_loop(Term* state, const Trie::Node& node) {
 }
 
 void Walker::walk_against_baseline(const BaselineMask& baseline, const Frontier& whole, Term* term,
-                                   FollowByte follow_byte) {
-  begin(follow_byte);
+                                   FollowBytes follow_bytes) {
+  begin(follow_bytes);
   baseline_exits_ = baseline.exits;
   max_completion_ = baseline.max_completion;
   counted_ = counted_classes(baseline, term);
@@ -230,11 +230,13 @@ void Walker::walk_against_baseline(const BaselineMask& baseline, const Frontier&
 }
 
 // Returns the classes of the characters that each take exactly one iteration of the counter `term`,
-// and that cannot be its follow byte. Only length decides about tokens made of these.
+// and that cannot be follow bytes. Only length decides about tokens made of these.
 CharClasses Walker::counted_classes(const BaselineMask& baseline, const Term* term) {
-  if (!follow_byte_ || !term->is_counter() || term->left != baseline.term->left) return 0;
+  if (!follow_bytes_.are_known || !term->is_counter() || term->left != baseline.term->left)
+    return 0;
   parser_.find_self_loops(baseline.term);
-  return baseline.term->self_loops & ~class_of[*follow_byte_];
+  return baseline.term->self_loops &
+         ~(class_of[follow_bytes_.lowest] | class_of[follow_bytes_.highest]);
 }
 
 void Walker::forbid_rejected(Bitmask mask) const {

@@ -6,7 +6,6 @@
 // the term. The masker uses them as its context-independent and context-dependent tokens.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "base/token_set.hpp"
@@ -17,9 +16,16 @@
 
 namespace cfg {
 
-// A FollowByte is the only byte that can follow a term, such as the closing quote after the
-// contents of a string. If it is known, exits that start with any other byte are dropped.
-using FollowByte = std::optional<uint8_t>;
+// FollowBytes are the only bytes that can follow a term, such as the closing quote after the
+// contents of a string. If they are known, exits that start with any other byte are dropped. There
+// may be two, since a character in a JSON string can also be written as an escape.
+struct FollowBytes {
+  bool are_known = false;
+  uint8_t lowest = 0, highest = 0;
+
+  bool admit(uint8_t byte) const { return !are_known || byte == lowest || byte == highest; }
+  bool operator==(const FollowBytes&) const = default;
+};
 
 // Returns an upper bound on the bytes that complete `term` after any token below `node`, if a
 // repetition at the head of `term` accepts all of those tokens. Otherwise returns `unbounded`.
@@ -30,22 +36,22 @@ class Walker {
   Walker(Engine& engine, const Trie& trie, size_t words);
 
   // Walks `term` over `frontier`. The results stay valid until the next walk.
-  void walk(const Frontier& frontier, Term* term, FollowByte follow_byte);
+  void walk(const Frontier& frontier, Term* term, FollowBytes follow_bytes);
   // The same, but it also returns a bound on the bytes that complete the term after any token.
-  uint32_t walk_and_measure(const Frontier& frontier, Term* term, FollowByte follow_byte);
+  uint32_t walk_and_measure(const Frontier& frontier, Term* term, FollowBytes follow_bytes);
   // If `term` is the state of a sorted list, walks its strings, which makes no terms. Otherwise
   // returns false.
-  bool walk_list(const Frontier& frontier, const Term* term, FollowByte follow_byte);
+  bool walk_list(const Frontier& frontier, const Term* term, FollowBytes follow_bytes);
   // Walks `term` over the whole trie, and records the walk as a baseline.
-  BaselineMask walk_baseline(const Frontier& whole, Term* term, FollowByte follow_byte);
+  BaselineMask walk_baseline(const Frontier& whole, Term* term, FollowBytes follow_bytes);
 
   // Returns the accepted tokens, after any of these walks.
   TokenSet accepted_tokens() const;
 
   // Walks `term` only where it can differ from `baseline`. Its language must be a subset of the
-  // baseline's, and `follow_byte` must be the one that the baseline was recorded with.
+  // baseline's, and `follow_bytes` must be those that the baseline was recorded with.
   void walk_against_baseline(const BaselineMask& baseline, const Frontier& whole, Term* term,
-                             FollowByte follow_byte);
+                             FollowBytes follow_bytes);
 
   // After `walk_against_baseline`, `rejects_more` says whether the term may reject tokens that the
   // baseline accepts, and `forbid_rejected` clears those tokens in `mask`.
@@ -76,7 +82,7 @@ class Walker {
     SortedStrings::Range strings;
   };
 
-  void begin(FollowByte follow_byte);
+  void begin(FollowBytes follow_bytes);
   template <bool measures>
   void walk_frontier(const Frontier& frontier, Term* term);
   template <bool measures>
@@ -94,7 +100,7 @@ class Walker {
   std::vector<Level> levels_;                       // the current path, indexed by depth
   std::vector<Prefix> prefixes_, longer_prefixes_;  // two levels of `walk_list`
 
-  FollowByte follow_byte_;
+  FollowBytes follow_bytes_;
   size_t visited_ = 0;
   uint32_t max_completion_ = 0;
   std::vector<uint32_t> exits_;

@@ -11,7 +11,7 @@ namespace cfg {
 struct Tuning {
   // A frontier with at most this many trie nodes is walked directly, without splitting the term.
   uint32_t light_frontier = 100;
-  // A term with fewer first bytes than this gets neither a baseline mask nor a follow byte.
+  // A term with fewer first bytes than this gets neither a baseline mask nor follow bytes.
   int wide_term = 24;
   // The work that splitting may take for one mask before the masker walks the whole trie instead.
   uint32_t split_work = 20000;

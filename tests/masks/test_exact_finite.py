@@ -116,6 +116,7 @@ NEAR_MISSES = [
     ['([a-z]* "/"?) "1"'],
     ['[^é/]* "/"'],
     ['[a-z]{2,9} "/"'],
+    ['[a-z1]{2} [/1] "z"'],
     ['[a-z] "zzzz" | "/"+', '"azzzz"'],
 ]
 
@@ -138,6 +139,8 @@ WIDE = [
     lambda: Grammar.from_regex(r'([^"\\\n]|\\["\\n]){3,30}'),
     lambda: Grammar.from_regex(r'[^"\s]{0,25}'),
     lambda: Grammar.from_regex("[a-z .]{2,}"),
+    lambda: Grammar.from_regex(r"(\w{4}[_e])+"),
+    lambda: Grammar.from_regex(r"(\w[\w-]{0,12}\w\.)+"),
 ]
 
 

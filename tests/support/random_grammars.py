@@ -54,15 +54,16 @@ def grammars(draw, token_ids=(), letters=LETTERS):
 
 @st.composite
 def strings(draw):
-    """Counted characters out of whole classes, some with escapes, and then a mark or a word."""
+    """Counted characters out of whole classes, some with escapes, and then one of a few words."""
     ranges = st.sampled_from(["az", "af", "19", "  ", "\xc0\u0fff", "\x80\U0010ffff", "\xe9\xe9"])
     text = st.tuples(
         st.just("text"), st.text(st.sampled_from(STRING_LETTERS), min_size=1, max_size=2)
     )
     plain = "class", draw(st.lists(ranges, min_size=1, max_size=3)), draw(st.booleans())
     character = "choice", [plain, *draw(st.lists(text, max_size=2))]
-    counts = draw(st.integers(0, 3)), draw(st.sampled_from([None, 0, 1, 3, 9]))
-    string = "sequence", [("repeat", character, *counts), draw(text)]
+    counts = draw(st.integers(0, 3)), draw(st.sampled_from([None, 0, 1, 3, 9, 13]))
+    end = "choice", draw(st.lists(text, min_size=1, max_size=3))
+    string = "sequence", [("repeat", character, *counts), end]
     return _written({"root": ("repeat", string, 1, draw(st.sampled_from([0, None])))})
 
 
