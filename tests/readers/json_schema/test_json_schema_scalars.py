@@ -103,6 +103,19 @@ def test_a_pattern_and_lengths_hold_together(pattern):
         assert [text for text in texts if grammar.accepts(f'"{text}"')] == expected
 
 
+def test_a_pattern_matches_anywhere_in_a_text():
+    pieces = ["a", "b", ".", "(ab|b)", "(a+|)", "(b*c)", "(^a)", "(b$)", "(a(?!b))", "((?<=a)b)"]
+    counts = ["", "", "*", "+", "?", "{2,}", "{2,3}", "{1,2}"]
+    texts = ["".join(letters) for length in range(6) for letters in product("abc", repeat=length)]
+    rng = Random(0)
+    for _ in range(150):
+        middle = "".join(rng.choice(pieces) + rng.choice(counts) for _ in range(rng.randint(1, 3)))
+        pattern = rng.choice(["", "", "^", "c+|"]) + middle + rng.choice(["", "", "$"])
+        grammar = Grammar.from_json_schema({"pattern": pattern})
+        expected = [text for text in texts if re.search(pattern, text)]
+        assert [text for text in texts if grammar.accepts(f'"{text}"')] == expected, pattern
+
+
 def test_many_patterns_hold_together():
     patterns = [
         "a",

@@ -51,6 +51,7 @@ def build(node: Node, meter: WorkMeter, *, search: bool = False, rules: bool = T
     With `search`, any text may come before and after the match.
     """
     if search:
+        node = _trimmed(_trimmed(node, BEHIND), AHEAD)
         node = _at_edge(_at_edge(node, BEHIND, padded=True), AHEAD, padded=True)
     elif node.looks:
         node = _at_edge(_at_edge(node, BEHIND), AHEAD)
@@ -140,6 +141,28 @@ def _lift_count(parts: list[Node]) -> Expression | None:
 def _outward(parts: list[_T], side: int) -> list[_T]:
     """Orders the parts so that the last one is at this side."""
     return parts[::-1] if side == BEHIND else parts[:]
+
+
+def _trimmed(node: Node, side: int) -> Node:
+    """Drops the optional parts at one side of a search pattern, where any text may stand anyway.
+
+    A text contains `ab+c*` if it contains `ab`. The shorter pattern leaves the parser fewer ways
+    to read each token.
+    """
+    if isinstance(node, Repetition):
+        if node.min == 1:
+            return _trimmed(node.body, side)
+        return repetition(node.body, node.min, node.min)
+    if isinstance(node, Alternation):
+        options = [_trimmed(part, side) for part in node.parts]
+        return EMPTY if EMPTY in options else alternation(options)
+    if isinstance(node, Concat):
+        parts = _outward(list(node.parts), side)
+        while parts:
+            if (last := _trimmed(parts.pop(), side)) is not EMPTY:
+                return concat(_outward([*parts, last], side))
+        return EMPTY
+    return node
 
 
 def _at_edge(node: Node, side: int, padded: bool = False) -> Node:
