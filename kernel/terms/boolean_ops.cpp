@@ -27,8 +27,28 @@ std::span<Term* const> alternatives(Term* const& term) {
 
 Term* BooleanOps::make(Kind kind, Term* left, Term* right) {
   Term* term = terms_.boolean_op(kind, left, right);
-  if (!is_decided(term)) search(term);
+  if (!is_decided(term) && !decide_without_bound(term)) search(term);
   return has_sentences(term) ? term : terms_.nothing();
+}
+
+// A pattern with a maximum length has a new state after each character. Those that differ only in
+// that bound share one search, as long as the shortest sentence is within it.
+bool BooleanOps::decide_without_bound(Term* term) {
+  // Inside a character, the counter comes after the rest of that character.
+  const bool is_inside = term->right->kind == Kind::concat;
+  const Term* counter = is_inside ? term->right->right : term->right;
+  if (term->kind != Kind::intersection || !counter->is_counter() || counter->min > 0 ||
+      counter->max < term->shortest)
+    return false;
+  Term* star = terms_.repeat(counter->left, 0, unbounded);
+  Term* relaxed = terms_.boolean_op(term->kind, term->left,
+                                    is_inside ? terms_.concat(term->right->left, star) : star);
+  if (!is_decided(relaxed)) search(relaxed, counter->max);
+  if (!is_decided(relaxed) || !has_sentences(relaxed) || relaxed->shortest > counter->max)
+    return false;
+  term->shortest = relaxed->shortest;
+  term->emptiness = Emptiness::nonempty;
+  return true;
 }
 
 // Calls `visit` for each successor of `term` until it returns true. The successors are partial
@@ -58,8 +78,9 @@ bool BooleanOps::any_successor(Term* term, Visit visit) {
 // is a lower bound for undecided terms. The goals are the terms that are known to have a sentence.
 //
 // If no goal is reachable, every visited term is marked as empty. Otherwise the terms on the best
-// path are marked as non-empty, and the others keep an improved lower bound.
-void BooleanOps::search(Term* start) {
+// path are marked as non-empty, and the others keep an improved lower bound. The search gives up
+// once it is clear that no sentence is as short as `longest`.
+void BooleanOps::search(Term* start, uint32_t longest) {
   struct Visit {
     Term* parent;
     uint32_t distance;
@@ -73,6 +94,7 @@ void BooleanOps::search(Term* start) {
 
   while (!queue.empty() && -std::get<0>(queue.top()) < best) {
     const int64_t estimate = -std::get<0>(queue.top());
+    if (estimate > longest) return;
     const uint32_t distance = std::get<1>(queue.top()) + 1;
     Term* term = std::get<2>(queue.top());
     queue.pop();

@@ -21,7 +21,8 @@ class BooleanOps {
   Term* make(Kind kind, Term* left, Term* right);
 
  private:
-  void search(Term* start);
+  bool decide_without_bound(Term* term);
+  void search(Term* start, uint32_t longest = unbounded);
 
   template <class Visit>
   bool any_successor(Term* term, Visit visit);
