@@ -17,11 +17,23 @@ const Term* counter_with_room(const Term* state, const Term* baseline_state, uin
   return found && state->max >= iterations ? state : nullptr;
 }
 
+// Returns the alternatives of `term` that are not lists of strings.
+Term* without_strings(Term* term, Terms& terms) {
+  if (term->is_string_list) return terms.nothing();
+  if (term->kind != Kind::choice) return term;
+  List<Term*> others = term->options;
+  std::erase_if(others, [](const Term* option) { return option->is_string_list; });
+  return terms.choice(others);
+}
+
 }  // namespace
 
 Term* BaselineMask::relax(Term* term, Terms& terms, BooleanOps& boolean_ops) {
   if (term->repeats_a_class()) return terms.repeat(term->left, 0, unbounded);
-  if (term->kind == Kind::difference) return term->right->is_string_list ? term->left : nullptr;
+  if (term->kind == Kind::difference) {
+    Term* patterns = without_strings(term->right, terms);
+    return patterns == term->right ? nullptr : boolean_ops.make(term->kind, term->left, patterns);
+  }
   if (term->kind != Kind::intersection || !term->right->is_counter()) return nullptr;
   return boolean_ops.make(term->kind, term->left, terms.repeat(term->right->left, 0, unbounded));
 }

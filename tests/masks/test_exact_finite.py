@@ -1,6 +1,7 @@
 """Intersections, differences, tables and poor vocabularies, beside plain sets of sentences."""
 
 import random
+import re
 from functools import cache, reduce
 from itertools import product
 from operator import sub
@@ -95,15 +96,17 @@ def test_a_budget_allows_only_what_fits_and_never_strands(tuning):
         assert fewest(text) == 0
 
 
-def test_exceptions_to_a_loop_equal_the_sets(tuning):
+@pytest.mark.parametrize("excluded", ["", "|a+é", "|.*üü.*"])
+def test_exceptions_to_a_loop_equal_the_sets(tuning, excluded):
     # Long enough for each token, and for a way on after it.
     keys = {"".join(letters) for size in range(6) for letters in product("aéü", repeat=size)}
-    for seed in range(100):
+    keys -= {key for key in keys if key and re.fullmatch(excluded, key)}
+    for seed in range(60):
         rng = random.Random(seed)
         token_bytes = random_tokens(rng, ALL_BYTES)
         names = {"".join(rng.choices("aéü", k=rng.randint(0, 3))) for _ in range(4)}
         ends = rng.choice([["b"], ["ba", "b"], ["b", "üb"]])
-        key = Grammar.from_regex("[aéü]*") - Grammar.from_regex("|".join(names))
+        key = Grammar.from_regex("[aéü]*") - Grammar.from_regex("|".join(names) + excluded)
         matcher = Matcher(key + Grammar.from_regex("|".join(ends)), Vocabulary(token_bytes, 0))
         sentences = {(key + end).encode() for key in keys - names for end in ends}
         expected = that_fit(b"", token_bytes, fewest_tokens(sentences, token_bytes), float("inf"))
@@ -118,6 +121,7 @@ NEAR_MISSES = [
     ['[a-z]{2,9} "/"'],
     ['[a-z1]{2} [/1] "z"'],
     ['[a-z] "zzzz" | "/"+', '"azzzz"'],
+    ['[a-z1]* "/"', '("a" [a-z1]* "z" | "z" | "a1" | "zz1") "/" | "/" | "az1/"'],
 ]
 
 
@@ -133,6 +137,7 @@ def test_masks_of_all_short_tokens_agree_with_single_tokens(tuning, bodies):
 
 WIDE = [
     lambda: Grammar.from_regex('[^"]*') - Grammar.from_regex(r"a|the|\.| t|ü| the\.|_id|"),
+    lambda: Grammar.from_regex('[^"]*') - Grammar.from_regex(r".*(th|_).*|e.*s|a|an|\.| t|ü|"),
     lambda: Grammar.from_regex(r"\w+( \w+)*\.") & Grammar.from_regex(".{0,19}"),
     lambda: Grammar.from_regex("[^@]*@[a-z]{3}") & Grammar.from_regex('[^"]{3,40}'),
     lambda: Grammar.until("</", max_length=150),
@@ -154,3 +159,20 @@ def test_guided_walks_of_a_real_vocabulary_agree_with_single_tokens(make_head, l
         allowed = matcher.allowed_tokens()
         assert allowed == [t for t in range(len(token_bytes)) if matcher.fork().advance(t)]
         matcher.advance(rng.choice(allowed))
+
+
+@pytest.mark.parametrize("pattern", ["(a|é)*éab", "a*(éé|bbb)", "[aé]*b[ab]{2}|éééé"])
+def test_a_pattern_with_a_maximum_length_equals_the_set(tuning, pattern):
+    """Its states share the search for a shortest sentence, which may be just too long."""
+    texts = ["".join(letters) for size in range(8) for letters in product("abé", repeat=size)]
+    for most in range(3, 8):
+        grammar = Grammar.from_regex(pattern) & Grammar.from_regex(f".{{0,{most}}}")
+        sentences = {t.encode() for t in texts if len(t) <= most and re.fullmatch(pattern, t)}
+        prefixes = {text[:size] for text in sentences for size in range(len(text) + 1)}
+        for prefix in prefixes:
+            matcher = Matcher(grammar, BYTES)
+            assert all(matcher.advance(byte + 1) for byte in prefix)
+            following = [
+                b + 1 for b in sorted(set("abé".encode())) if prefix + bytes([b]) in prefixes
+            ]
+            assert matcher.allowed_tokens() == [0] * (prefix in sentences) + following
