@@ -1,8 +1,8 @@
 // A baseline mask is the recorded walk of a relaxed term over the whole trie. The masks of stricter
 // terms are computed from it by walking only the subtrees where they can differ.
 //
-// Two common kinds of term benefit. "Any key except these" behaves like "any key" after a byte
-// or two. A pattern with a maximum length behaves like the pattern alone for all but the longest
+// Two common kinds of term benefit. "Any key except these" behaves like "any key" after a byte or
+// two. A pattern with a maximum length behaves like the pattern alone for all but the longest
 // tokens. Both produce many distinct states, each of which would otherwise need a full walk.
 #pragma once
 

@@ -32,7 +32,8 @@ Term* BooleanOps::make(Kind kind, Term* left, Term* right) {
 }
 
 // A pattern with a maximum length has a new state after each character. Those that differ only in
-// that bound share one search, as long as the shortest sentence is within it.
+// that bound share one search, as long as the shortest sentence is within it. A sentence has no
+// more iterations of the counter than it has bytes.
 bool BooleanOps::decide_without_bound(Term* term) {
   // Inside a character, the counter comes after the rest of that character.
   const bool is_inside = term->right->kind == Kind::concat;

@@ -161,11 +161,11 @@ def test_guided_walks_of_a_real_vocabulary_agree_with_single_tokens(make_head, l
         matcher.advance(rng.choice(allowed))
 
 
-@pytest.mark.parametrize("pattern", ["(a|é)*éab", "a*(éé|bbb)", "[aé]*b[ab]{2}|éééé"])
+@pytest.mark.parametrize("pattern", ["(a|é)*éab", "a*(\\n|éé|bbb)", "[aé]*b[ab]{2}|éééé"])
 def test_a_pattern_with_a_maximum_length_equals_the_set(tuning, pattern):
     """Its states share the search for a shortest sentence, which may be just too long."""
     texts = ["".join(letters) for size in range(8) for letters in product("abé", repeat=size)]
-    for most in range(3, 8):
+    for most in range(7, 2, -1):
         grammar = Grammar.from_regex(pattern) & Grammar.from_regex(f".{{0,{most}}}")
         sentences = {t.encode() for t in texts if len(t) <= most and re.fullmatch(pattern, t)}
         prefixes = {text[:size] for text in sentences for size in range(len(text) + 1)}
