@@ -16,8 +16,8 @@ namespace cfg {
 using NodeRange = std::pair<uint32_t, uint32_t>;
 
 struct BaselineMask {
-  // Returns the baseline's term for `term`: a difference without its excluded strings, or a counter
-  // without its bounds. Returns null if a baseline would not help.
+  // Returns the baseline's term for `term`: a difference that excludes only its patterns and not
+  // its listed strings, or a counter without its bounds. Returns null if a baseline would not help.
   static Term* relax(Term* term, Terms& terms, BooleanOps& boolean_ops);
 
   // Whether `state` is equivalent to `baseline_state`, a state of the recorded walk, up to depth

@@ -15,7 +15,7 @@ constexpr size_t lookup_cost = 16, walk_cost = 150, exit_cost = 6;
 
 constexpr uint32_t uses_before_merging = 8;
 
-// Few tokens have this many characters, so a counter with a bound as high has few exits.
+// Few tokens have this many characters, so such a bound adds few exits to those of a star.
 constexpr uint32_t long_counter = 12;
 
 // Whether a term should be walked as a unit, like a lexeme in a parser that has a lexer. Splitting

@@ -217,7 +217,7 @@ void Walker::walk_against_baseline(const BaselineMask& baseline, const Frontier&
     auto exits = take_before(baseline_exits_, node);
     exits_.insert(exits_.end(), exits.begin(), exits.end());
   };
-  // After a byte that starts none of its excluded strings, a difference equals its baseline.
+  // After a byte that starts nothing that it excludes, a difference equals its baseline.
   const ByteSet& may_differ = (term->kind == Kind::difference ? term->right : baseline.term)->first;
   (whole.first & may_differ).for_each([&](uint8_t byte) {
     size_t before = visited_;

@@ -33,7 +33,8 @@ Term* BooleanOps::make(Kind kind, Term* left, Term* right) {
 
 // A pattern with a maximum length has a new state after each character. Those that differ only in
 // that bound share one search, as long as the shortest sentence is within it. A sentence has no
-// more iterations of the counter than it has bytes.
+// more iterations of the counter than it has bytes. Returns whether this has proved `term`
+// non-empty.
 bool BooleanOps::decide_without_bound(Term* term) {
   // Inside a character, the counter comes after the rest of that character.
   const bool is_inside = term->right->kind == Kind::concat;
@@ -79,9 +80,9 @@ bool BooleanOps::any_successor(Term* term, Visit visit) {
 // is a lower bound for undecided terms. The goals are the terms that are known to have a sentence.
 //
 // If no goal is reachable, every visited term is marked as empty. Otherwise the terms on the best
-// path are marked as non-empty, and the others keep an improved lower bound. The search gives up
-// once it is clear that no sentence is as short as `longest`.
-void BooleanOps::search(Term* start, uint32_t longest) {
+// path are marked as non-empty, and the others keep an improved lower bound. Once every sentence
+// must be longer than `max_length`, the search stops and leaves `start` undecided.
+void BooleanOps::search(Term* start, uint32_t max_length) {
   struct Visit {
     Term* parent;
     uint32_t distance;
@@ -95,7 +96,7 @@ void BooleanOps::search(Term* start, uint32_t longest) {
 
   while (!queue.empty() && -std::get<0>(queue.top()) < best) {
     const int64_t estimate = -std::get<0>(queue.top());
-    if (estimate > longest) return;
+    if (estimate > max_length) return;
     const uint32_t distance = std::get<1>(queue.top()) + 1;
     Term* term = std::get<2>(queue.top());
     queue.pop();

@@ -22,7 +22,7 @@ class BooleanOps {
 
  private:
   bool decide_without_bound(Term* term);
-  void search(Term* start, uint32_t longest = unbounded);
+  void search(Term* start, uint32_t max_length = unbounded);
 
   template <class Visit>
   bool any_successor(Term* term, Visit visit);

@@ -161,7 +161,9 @@ def test_guided_walks_of_a_real_vocabulary_agree_with_single_tokens(make_head, l
         matcher.advance(rng.choice(allowed))
 
 
-@pytest.mark.parametrize("pattern", ["(a|é)*éab", "a*(\\n|éé|bbb)", "[aé]*b[ab]{2}|éééé"])
+@pytest.mark.parametrize(
+    "pattern", ["(a|é)*éab", "a*(éé|bbb)", "a*(\\n|bbb)", "[aé]*b[ab]{2}|éééé"]
+)
 def test_a_pattern_with_a_maximum_length_equals_the_set(tuning, pattern):
     """Its states share the search for a shortest sentence, which may be just too long."""
     texts = ["".join(letters) for size in range(8) for letters in product("abé", repeat=size)]

@@ -144,10 +144,10 @@ def _outward(parts: list[_T], side: int) -> list[_T]:
 
 
 def _trimmed(node: Node, side: int) -> Node:
-    """Drops the optional parts at one side of a search pattern, where any text may stand anyway.
+    """Cuts counts to their minimum at one side of a search pattern, where any text may stand.
 
-    A text contains `ab+c*` if it contains `ab`. The shorter pattern leaves the parser fewer ways
-    to read each token.
+    A text contains `ab+c*` exactly if it contains `ab`, and the shorter pattern leaves the parser
+    fewer ways to read each token. This stops at a lookaround, which must keep its place.
     """
     if isinstance(node, Repetition):
         if node.min == 1:
