@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import BYTES
 
-from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary, fill_bitmasks
+from transformers_cfg import Grammar, GrammarError, Matcher, Vocabulary, _kernel, fill_bitmasks
 from transformers_cfg._masks.bitmasks import unpack
 from transformers_cfg._masks.matcher import matcher_with_reserve
 
@@ -129,7 +129,8 @@ def test_no_threads():
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_limit_names_its_row_and_leaves_the_batch_usable(limits, llama3, threads):
-    patterns = "a", "b", f".*[aeiou].{{3{threads}}}", "c"
+    _kernel.tune()  # empties the caches, since a cached mask takes no work
+    patterns = "a", "b", ".*[aeiou].{31}", "c"
     matchers = [Matcher(Grammar.from_regex(each), llama3.vocabulary) for each in patterns]
     out = np.zeros((4, len(llama3.vocabulary) // 32), np.int32)
     before = limits(step_work=20_000)
