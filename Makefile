@@ -88,7 +88,7 @@ benchmarks: .venv/tests
 	$(BIN)/python benchmarks/languages.py
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/forced_text.py
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/forced_text.py --batch
-	$(BIN)/python benchmarks/server.py
+	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/server.py
 
 ENGINES_DIR ?= .venv-engines
 benchmark-vllm:
